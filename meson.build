@@ -1,0 +1,40 @@
+project('verbena', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0',
+  default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2', 'b_lundef=true'],
+)
+
+cc = meson.get_compiler('c')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DVERBENA_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-fvisibility=hidden',
+    '-ffunction-sections',
+    '-Wformat=2',
+    '-Wimplicit-fallthrough',
+    '-Wmissing-prototypes',
+    '-Wpointer-arith',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wwrite-strings',
+    '-Wno-unused-parameter',
+  ),
+  language: 'c',
+)
+
+src_include = include_directories('src')
+threads = dependency('threads')
+# Test programs link against the stock library. Ours takes only its headers: linking would pin
+# the system's copy in a program that ships a newer one.
+libibverbs = dependency('libibverbs')
+verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true)
+
+# One static library and one dependency object for each layer, from the bottom up.
+subdir('src/base')
+
+subdir('tests')

@@ -1,0 +1,8 @@
+base = declare_dependency(
+  link_with: static_library('base',
+    'idtable.c', 'lock.c', 'log.c', 'shm.c', 'sys.c',
+    include_directories: src_include,
+  ),
+  include_directories: src_include,
+  dependencies: threads,
+)

@@ -1,0 +1,9 @@
+# Each entry is a cmocka program, NAME.c, and the layers that it links.
+unit_tests = {
+  'idtable': [base],
+}
+
+foreach name, layers : unit_tests
+  test(name, executable('unit_' + name, name + '.c', dependencies: [cmocka, layers]),
+    suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
+endforeach
