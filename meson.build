@@ -36,5 +36,10 @@ verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true
 
 # One static library and one dependency object for each layer, from the bottom up.
 subdir('src/base')
+subdir('src/control')
+subdir('src/agent')
+
+# The products stand side by side, which is how they find each other.
+verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
 
 subdir('tests')

@@ -1,0 +1,166 @@
+#include "agent/agent.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include "agent/connection.h"
+#include "agent/host.h"
+#include "agent/member.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/shm.h"
+
+/* Long enough for a script's next command to find the agent still there. */
+#define LINGER_NS NS_PER_S
+
+/*
+ * A closed socket shows most deaths at once. This finds the rest: a process that closed the socket
+ * itself, or whose child still holds it.
+ */
+#define SWEEP_NS (500 * NS_PER_MS)
+
+static bool is_idle(const struct agent *agent)
+{
+	return list_empty(&agent->connections) && list_empty(&agent->members);
+}
+
+void agent_touch(struct agent *agent)
+{
+	agent->last_busy_ns = clock_now_ns();
+	if (!timer_running(&agent->housekeeping))
+		timer_start(&agent->loop, &agent->housekeeping, agent->last_busy_ns + SWEEP_NS);
+}
+
+static void keep_house(struct timer *timer, uint64_t now_ns)
+{
+	struct agent *agent = container_of(timer, struct agent, housekeeping);
+
+	members_sweep(agent);
+	if (!is_idle(agent))
+		timer_start(&agent->loop, timer, now_ns + SWEEP_NS);
+	else if (agent->leaves_when_idle && now_ns < agent->last_busy_ns + LINGER_NS)
+		timer_start(&agent->loop, timer, agent->last_busy_ns + LINGER_NS);
+	else if (agent->leaves_when_idle)
+		loop_stop(&agent->loop);
+}
+
+static void stop_on_signal(struct watch *watch, uint32_t events)
+{
+	loop_stop(&container_of(watch, struct agent, signals)->loop);
+}
+
+static int watch_signals(struct agent *agent)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	agent->signals.fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	agent->signals.ready = stop_on_signal;
+	return agent->signals.fd < 0 ? -errno : loop_watch(&agent->loop, &agent->signals, EPOLLIN);
+}
+
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
+
+static int create_shared_memory(struct agent *agent)
+{
+	agent->directory_fd = shm_create("verbena-directory", sizeof(*agent->directory));
+	if (agent->directory_fd < 0)
+		return agent->directory_fd;
+	agent->doorbells_fd = shm_create("verbena-doorbells", sizeof(*agent->doorbells));
+	if (agent->doorbells_fd < 0)
+		return agent->doorbells_fd;
+	agent->directory = shm_map(agent->directory_fd, sizeof(*agent->directory), true);
+	agent->doorbells = shm_map(agent->doorbells_fd, sizeof(*agent->doorbells), true);
+	shm_forbid_new_writers(agent->directory_fd);
+	return agent->directory && agent->doorbells ? 0 : -ENOMEM;
+}
+
+static int start(struct agent *agent)
+{
+	int error = loop_init(&agent->loop);
+
+	agent->instance = hash_u64(clock_read_ns(CLOCK_REALTIME) + (uint64_t)getpid());
+	agent->directory_fd = agent->doorbells_fd = agent->signals.fd = agent->listener.fd = -1;
+	agent->spare_fd = sys_open("/", O_PATH);
+	list_init(&agent->connections);
+	list_init(&agent->members);
+	timer_init(&agent->housekeeping, keep_house);
+	raise_descriptor_limit();
+
+	if (!error)
+		error = create_shared_memory(agent);
+	if (!error)
+		error = watch_signals(agent);
+	if (!error)
+		error = connections_listen(agent);
+	if (error)
+		log_error("cannot start the agent in %s: %s", agent->home.path, strerror(-error));
+	return error;
+}
+
+static void finish(struct agent *agent)
+{
+	/* Whoever sees a connection close may count on the directory being gone. */
+	home_release(&agent->home);
+	sys_close(agent->listener.fd);
+	connections_close(agent);
+	members_forget(agent);
+	hosts_forget(agent);
+	pages_free(agent->directory, sizeof(*agent->directory));
+	pages_free(agent->doorbells, sizeof(*agent->doorbells));
+	sys_close(agent->directory_fd);
+	sys_close(agent->doorbells_fd);
+	sys_close(agent->signals.fd);
+	sys_close(agent->spare_fd);
+	loop_destroy(&agent->loop);
+}
+
+static int serve(struct agent *agent, const struct agent_options *options)
+{
+	int error = start(agent);
+
+	if (!error) {
+		agent->leaves_when_idle = options->leaves_when_idle;
+		agent_touch(agent);
+		if (options->ready)
+			options->ready();
+		loop_run(&agent->loop);
+	}
+	finish(agent);
+	return error;
+}
+
+int agent_run(const struct settings *settings, const struct agent_options *options)
+{
+	struct agent *agent = calloc(1, sizeof(*agent));
+	int error;
+
+	if (!agent) {
+		log_error("no memory for the agent");
+		return -ENOMEM;
+	}
+	error = home_claim(&agent->home, settings);
+	if (!error)
+		error = serve(agent, options);
+	free(agent);
+	return error;
+}

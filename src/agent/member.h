@@ -1,0 +1,42 @@
+/*
+ * The processes in the fabric, and what each holds there. A member lives until its view says that
+ * it has died: a closed socket alone proves nothing, since its host may have closed that.
+ */
+#pragma once
+
+#include "agent/connection.h"
+
+struct member {
+	struct list node;
+	uint32_t id;
+	pid_t pid;
+	char command[COMMAND_SIZE];
+	struct host *host;
+	struct connection *connection; /* May be NULL. */
+
+	const struct process_view *view;
+	int view_fd;
+
+	struct list offers;
+	uint64_t linked_slots[MAX_PROCESSES / 64];
+	uint64_t groups[(MULTICAST_LIDS + 63) / 64];
+	uint16_t blocks[PROCESS_BLOCKS];
+	uint16_t block_count;
+};
+
+/* NULL if there is no such member. */
+struct member *member_by_id(const struct agent *agent, uint32_t id);
+
+/* Tells the member that it has a new link, or has lost a peer. */
+void member_send_mail(struct agent *agent, const struct member *member);
+
+/* Frees all that a dead member held, as the kernel would. */
+void member_reap_if_dead(struct agent *agent, struct member *member);
+void members_sweep(struct agent *agent);
+/* For the agent's exit: leaves the directory as it is, so that established traffic goes on. */
+void members_forget(struct agent *agent);
+
+int serve_join(struct call *call);
+int serve_rejoin(struct call *call);
+int serve_block(struct call *call);
+int serve_multicast(struct call *call);

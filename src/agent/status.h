@@ -1,0 +1,6 @@
+/* The snapshot that `verbena status` shows. */
+#pragma once
+
+#include "agent/connection.h"
+
+int serve_status(struct call *call);

@@ -1,0 +1,164 @@
+#include "control/client.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "control/spawn.h"
+
+static uint64_t patience_deadline_ns(void)
+{
+	return clock_now_ns() + AGENT_PATIENCE_S * NS_PER_S;
+}
+
+PRINTF_LIKE(3, 4) static int explain(struct message *message, int error, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message->body, sizeof(message->body), format, arguments);
+	va_end(arguments);
+	return error;
+}
+
+static int exchange(int socket, struct message *message)
+{
+	int error = message_send(socket, message);
+
+	message->fd_count = 0;
+	if (error)
+		return error;
+	if (sys_wait_fd(socket, POLLIN, patience_deadline_ns()) == 0)
+		return -ETIMEDOUT;
+	return message_receive(socket, message);
+}
+
+static int check_reply(struct message *reply, size_t size, size_t fds)
+{
+	if (reply->header.version != PROTOCOL_VERSION)
+		return explain(reply, -EPROTO,
+			       "the running agent speaks protocol %u, and this version of Verbena "
+			       "speaks %u; end that agent's programs, or use another --fabric",
+			       reply->header.version, PROTOCOL_VERSION);
+	if (reply->header.status < 0) {
+		reply->body[min_u64(reply->size, sizeof(reply->body) - 1)] = '\0';
+		return reply->header.status;
+	}
+	if (reply->size != size || reply->fd_count != fds)
+		return explain(reply, -EPROTO, "the agent's reply is malformed");
+	return 0;
+}
+
+int client_call(struct client *client, struct message *message, size_t reply_size, size_t reply_fds)
+{
+	int socket = guarded_fd_get(&client->socket);
+	int error = socket < 0 ? socket : exchange(socket, message);
+
+	if (error == -EMFILE)
+		return explain(message, error, "this process has no descriptor to spare");
+	if (error) {
+		client_close(client);
+		return explain(message, error == -ETIMEDOUT ? error : -ENOTCONN,
+			       "the agent does not answer: %s", strerror(-error));
+	}
+	error = check_reply(message, reply_size, reply_fds);
+	if (error)
+		message_close_fds(message);
+	return error;
+}
+
+/* If the host has closed stdout, its printf() must not find our socket there. */
+static int open_socket(void)
+{
+	int low = (int)sys_call(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	int high;
+
+	if (low < 0 || low > STDERR_FILENO)
+		return low;
+	high = (int)sys_call(fcntl, low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	sys_close(low);
+	return high;
+}
+
+static int connect_as_owner(int socket, const char *path)
+{
+	int directory = sys_open(path, O_PATH | O_DIRECTORY);
+	struct sockaddr_un address;
+	struct ucred agent;
+	socklen_t size = sizeof(agent);
+	int error;
+
+	if (directory < 0)
+		return directory;
+	agent_address(&address, path, directory);
+	do
+		error = (int)sys_call(connect, socket, &address, sizeof(address));
+	while (error == -EINTR);
+	sys_close(directory);
+	if (!error)
+		error = (int)sys_call(getsockopt, socket, SOL_SOCKET, SO_PEERCRED, &agent, &size);
+	return !error && agent.uid != geteuid() ? -EACCES : error;
+}
+
+int client_connect(struct client *client, const struct settings *settings)
+{
+	int socket = open_socket();
+	char path[PATH_MAX];
+	struct message hello;
+	int error;
+
+	client->socket.fd = -1;
+	settings_fabric_directory(settings, path);
+	error = socket < 0 ? socket : connect_as_owner(socket, path);
+	if (error) {
+		sys_close(socket);
+		if (error == -ENOENT || error == -ECONNREFUSED)
+			return -ENOENT;
+		log_error("cannot reach the fabric in %s: %s", path,
+			  error == -EACCES ? "it belongs to another user" : strerror(-error));
+		return error;
+	}
+
+	/* An agent that has answered stays for as long as the connection does. */
+	guarded_fd_adopt(&client->socket, socket);
+	message_init(&hello, REQUEST_HELLO, NULL, 0);
+	error = client_call(client, &hello, 0, 0);
+	if (error == -ENOTCONN)
+		return -ENOENT;
+	if (error) {
+		log_error("fabric '%s': %s", settings->fabric, hello.body);
+		client_close(client);
+	}
+	return error;
+}
+
+int client_connect_or_start(struct client *client, const struct settings *settings)
+{
+	uint64_t deadline_ns = patience_deadline_ns();
+
+	/* More than one round is needed when another agent is just starting or just leaving. */
+	for (uint64_t round = 0; clock_now_ns() < deadline_ns; round++) {
+		int error = client_connect(client, settings);
+
+		if (error != -ENOENT)
+			return error;
+		if (round)
+			sys_sleep(round * NS_PER_MS);
+		error = spawn_agent(settings, deadline_ns);
+		if (error)
+			return error;
+	}
+	log_error("fabric '%s': its agent did not start within %d seconds", settings->fabric,
+		  AGENT_PATIENCE_S);
+	return -ETIMEDOUT;
+}
+
+void client_close(struct client *client)
+{
+	guarded_fd_close(&client->socket);
+}

@@ -1,0 +1,101 @@
+/*
+ * The memory that a whole fabric shares. The directory tells a sender where a packet goes without
+ * a call to the agent, which alone can write to it. The doorbells wake sleeping processes.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/sys.h"
+#include "base/util.h"
+
+#define MAX_HOSTS 1024
+#define MAX_PROCESSES 4096
+
+/* QP and XRC SRQ numbers are unique in the fabric. A process takes them a block at a time. */
+#define BLOCK_NUMBERS 1024
+#define FABRIC_BLOCKS ((1 << 24) / BLOCK_NUMBERS)
+#define PROCESS_BLOCKS 320
+#define PROCESS_NUMBERS (PROCESS_BLOCKS * BLOCK_NUMBERS)
+
+#define SUBNET_PREFIX UINT64_C(0xfe80000000000000)
+#define SM_LID 1
+#define FIRST_MULTICAST_LID 0xc000
+#define MULTICAST_LIDS 0x3fff
+
+/* A process id is never 0, and names one stay in the fabric. Its slot is reused by later ones. */
+static inline uint32_t process_slot(uint32_t id)
+{
+	return id % MAX_PROCESSES;
+}
+
+/* Who has a block of numbers. */
+struct block_owner {
+	_Alignas(8) uint32_t process; /* 0 for nobody. */
+	uint16_t host;
+	uint16_t ordinal; /* Which of that process's blocks this is. */
+};
+
+struct directory_host {
+	uint64_t guid;
+	_Atomic uint16_t lid;
+};
+
+struct directory {
+	struct directory_host hosts[MAX_HOSTS];
+	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
+	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
+	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
+	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
+};
+
+static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)
+{
+	/* Pairs with the release in member_take_block(), which follows the host's entry. */
+	return atomic_load_explicit(&directory->blocks[number / BLOCK_NUMBERS % FABRIC_BLOCKS],
+				    memory_order_acquire);
+}
+
+/* Where @number stands among its owner's numbers. */
+static inline uint32_t number_index(struct block_owner owner, uint32_t number)
+{
+	return (uint32_t)owner.ordinal * BLOCK_NUMBERS + number % BLOCK_NUMBERS;
+}
+
+static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)
+{
+	return atomic_load_explicit(&directory->hosts[host].lid, memory_order_relaxed);
+}
+
+static inline bool directory_has_process(const struct directory *directory, uint32_t id)
+{
+	return atomic_load_explicit(&directory->processes[process_slot(id)],
+				    memory_order_acquire) == id;
+}
+
+static inline bool lid_is_multicast(uint16_t lid)
+{
+	return lid >= FIRST_MULTICAST_LID && lid < FIRST_MULTICAST_LID + MULTICAST_LIDS;
+}
+
+enum sleeper {
+	SLEEPER_THREAD, /* The library's background thread. */
+	SLEEPER_CALLER, /* A thread of the program that runs the engine while it awaits an event. */
+	SLEEPER_COUNT,
+};
+
+/* Anyone may write here, so nothing here can do more than cause a needless look. */
+struct doorbell {
+	_Alignas(CACHE_LINE) _Atomic uint32_t rings[SLEEPER_COUNT]; /* Futexes. */
+	_Atomic uint32_t mail; /* The agent has a new link, or a peer has gone. */
+};
+
+struct doorbells {
+	struct doorbell slots[MAX_PROCESSES];
+};
+
+static inline void doorbell_ring(struct doorbell *doorbell, enum sleeper sleeper)
+{
+	atomic_fetch_add(&doorbell->rings[sleeper], 1);
+	futex_wake(&doorbell->rings[sleeper], 1);
+}

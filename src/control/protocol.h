@@ -1,0 +1,92 @@
+/*
+ * The agent's protocol. On a SOCK_SEQPACKET socket, a client sends one request and reads one reply.
+ * Each is a header and a body, with up to MESSAGE_MAX_FDS descriptors. The body of a failed reply
+ * is the reason, as text.
+ */
+#pragma once
+
+#include "control/settings.h"
+#include "control/view.h"
+
+/* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
+#define PROTOCOL_VERSION 1
+
+#define AGENT_SOCKET "agent.sock"
+#define AGENT_PROGRAM "verbena-agent"
+
+#define MESSAGE_MAX_BODY 1024
+#define MESSAGE_MAX_FDS 2
+
+/* The same in every version, so that two versions can tell each other so. */
+struct message_header {
+	uint32_t version;
+	uint16_t type;
+	int16_t status; /* In a reply, 0 or a negative errno. */
+};
+
+enum request_type {
+	/* From anyone. */
+	REQUEST_HELLO,
+	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
+	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
+	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
+	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
+	/* From a process that has joined. */
+	REQUEST_BLOCK, /* -> the block's first number, as a uint32_t */
+	REQUEST_LINK, /* a peer's id, or 0 for any link on offer -> link_offer, rings, its view */
+	REQUEST_LINK_TAKEN, /* the peer's id. Until this, the agent keeps the link on offer. */
+	REQUEST_MULTICAST, /* multicast_request */
+	REQUEST_TYPE_COUNT,
+};
+
+#define COMMAND_SIZE 16
+
+struct join_request {
+	struct host_spec host;
+	char command[COMMAND_SIZE];
+};
+
+struct membership {
+	uint64_t agent; /* Tells this agent from a later one on the same socket. */
+	uint32_t process;
+	uint32_t host;
+};
+
+/* The size of the memory that two processes share; link/ring.h lays it out. */
+#define LINK_MEMORY_SIZE (1024 * 1024)
+
+struct link_offer {
+	uint32_t peer;
+	uint32_t host;
+};
+
+struct multicast_request {
+	uint16_t lid;
+	uint16_t member; /* 1 to receive what is sent to the LID, 0 to stop. */
+};
+
+struct down_reply {
+	uint32_t processes; /* How many were still in the fabric. */
+};
+
+struct host_status {
+	struct host_spec spec;
+	uint64_t guid;
+	uint32_t lid;
+	uint64_t counters[COUNTER_COUNT]; /* Of all its processes since the agent started. */
+};
+
+struct process_status {
+	int32_t pid; /* 0 if it is in a PID namespace that the agent cannot see. */
+	uint32_t host; /* An index into `hosts`. */
+	char command[COMMAND_SIZE];
+	uint64_t counters[COUNTER_COUNT];
+};
+
+struct fabric_status {
+	int32_t agent_pid;
+	uint32_t host_count;
+	uint32_t process_count;
+	struct host_status hosts[MAX_HOSTS];
+	struct process_status processes[MAX_PROCESSES];
+};

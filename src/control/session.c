@@ -1,0 +1,100 @@
+#include "control/session.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/shm.h"
+
+static int request_membership(struct session *session, int view_fd)
+{
+	struct join_request request = { .host = session->settings.host };
+	struct message message;
+	int error;
+
+	strncpy(request.command, program_invocation_short_name, sizeof(request.command) - 1);
+	message_init(&message, REQUEST_JOIN, &request, sizeof(request));
+	message_add_fd(&message, view_fd);
+	error = client_call(&session->client, &message, sizeof(session->self), 2);
+	if (error) {
+		log_error("cannot join fabric '%s': %s", session->settings.fabric, message.body);
+		return error;
+	}
+	memcpy(&session->self, message.body, sizeof(session->self));
+	session->directory = shm_map(message.fds[0], sizeof(*session->directory), false);
+	session->doorbells = shm_map(message.fds[1], sizeof(*session->doorbells), true);
+	message_close_fds(&message);
+	if (!session->directory || !session->doorbells)
+		return log_fail(-ENOMEM, "no memory to map the fabric's directory");
+	return 0;
+}
+
+static int join_with_view(struct session *session)
+{
+	int fd = shm_create("verbena-view", sizeof(*session->view));
+	int error = -ENOMEM;
+
+	if (fd < 0) {
+		log_error("cannot create shared memory: %s", strerror(-fd));
+		return fd;
+	}
+	session->view = shm_map(fd, sizeof(*session->view), true);
+	if (session->view) {
+		shm_forbid_new_writers(fd);
+		error = request_membership(session, fd);
+	}
+	sys_close(fd);
+	return error;
+}
+
+int session_join(struct session *session, const struct settings *settings)
+{
+	int error;
+
+	*session = (struct session){ .settings = *settings };
+	error = client_connect_or_start(&session->client, settings);
+	if (!error)
+		error = join_with_view(session);
+	if (error)
+		session_leave(session);
+	return error;
+}
+
+void session_leave(struct session *session)
+{
+	client_close(&session->client);
+	pages_free(session->view, sizeof(*session->view));
+	pages_free(session->directory, sizeof(*session->directory));
+	pages_free(session->doorbells, sizeof(*session->doorbells));
+}
+
+static int rejoin(struct session *session)
+{
+	struct message message;
+	int error = client_connect(&session->client, &session->settings);
+
+	if (error)
+		return error;
+	message_init(&message, REQUEST_REJOIN, &session->self, sizeof(session->self));
+	error = client_call(&session->client, &message, 0, 0);
+	if (error)
+		client_close(&session->client);
+	return error;
+}
+
+int session_call(struct session *session, struct message *message, size_t reply_size,
+		 size_t reply_fds)
+{
+	int error = guarded_fd_get(&session->client.socket) < 0 ? rejoin(session) : 0;
+
+	if (error == -EMFILE)
+		return error;
+	error = error ? -ENOTCONN : client_call(&session->client, message, reply_size, reply_fds);
+	if (error == -ENOTCONN)
+		return log_fail(-EIO,
+				"the agent of fabric '%s' has gone; close every device and "
+				"open it again to join a new one",
+				session->settings.fabric);
+	if (error && message->body[0])
+		log_reason("%s", message->body);
+	return error;
+}

@@ -1,0 +1,140 @@
+#include "control/settings.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/random.h"
+
+#define NAME_RULE \
+	"a name of 1 to 63 letters, digits, '.', '_' or '-' that starts with no '.' or '-'"
+
+void settings_init(struct settings *settings)
+{
+	*settings = (struct settings){
+		.root_is_default = true,
+		.fabric = DEFAULT_NAME,
+		.host.name = DEFAULT_NAME,
+	};
+	/* Not $TMPDIR or $XDG_RUNTIME_DIR: launchers change those, and would split the fabric. */
+	snprintf(settings->root, sizeof(settings->root), "/tmp/verbena-%u", geteuid());
+}
+
+bool name_is_valid(const char *name)
+{
+	size_t length = strnlen(name, NAME_SIZE);
+
+	return length > 0 && length < NAME_SIZE && name[0] != '.' && name[0] != '-' &&
+	       strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-") ==
+		       length;
+}
+
+const char *settings_set_root(struct settings *settings, const char *value)
+{
+	char path[sizeof(settings->root)];
+	char cwd[PATH_MAX] = "";
+	bool relative = value[0] != '/';
+
+	if (!value[0] || (relative && !getcwd(cwd, sizeof(cwd))) ||
+	    (size_t)snprintf(path, sizeof(path), "%s%s%s", cwd, relative ? "/" : "", value) >=
+		    sizeof(path))
+		return "the path of a directory, shorter than 3840 bytes";
+	memcpy(settings->root, path, sizeof(path));
+	settings->root_is_default = false;
+	return NULL;
+}
+
+const char *settings_set_fabric(struct settings *settings, const char *value)
+{
+	if (!name_is_valid(value))
+		return NAME_RULE;
+	snprintf(settings->fabric, sizeof(settings->fabric), "%s", value);
+	return NULL;
+}
+
+static bool parse_unicast_address(const char *text, struct in6_addr *address)
+{
+	uint32_t ipv4;
+
+	*address = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	if (inet_pton(AF_INET, text, &address->s6_addr32[3]) != 1 &&
+	    inet_pton(AF_INET6, text, address) != 1)
+		return false;
+	if (!IN6_IS_ADDR_V4MAPPED(address))
+		return !IN6_IS_ADDR_UNSPECIFIED(address) && !IN6_IS_ADDR_MULTICAST(address);
+	ipv4 = ntohl(address->s6_addr32[3]);
+	return ipv4 != INADDR_ANY && ipv4 != INADDR_BROADCAST && !IN_MULTICAST(ipv4);
+}
+
+const char *settings_set_host(struct settings *settings, const char *value)
+{
+	size_t length = strcspn(value, "=");
+	struct host_spec host = { 0 };
+
+	if (length < NAME_SIZE)
+		memcpy(host.name, value, length);
+	if (!name_is_valid(host.name))
+		return "NAME or NAME=ADDRESS, with " NAME_RULE;
+	if (value[length] && !parse_unicast_address(value + length + 1, &host.address))
+		return "NAME or NAME=ADDRESS, with a unicast IP address such as 127.0.0.2";
+	settings->host = host;
+	return NULL;
+}
+
+const char *settings_set_direct_copy(struct settings *settings, const char *value)
+{
+	static const char *const names[] = {
+		[DIRECT_COPY_AUTO] = "auto",
+		[DIRECT_COPY_ON] = "on",
+		[DIRECT_COPY_OFF] = "off",
+	};
+
+	for (size_t mode = 0; mode < ARRAY_SIZE(names); mode++) {
+		if (!strcmp(value, names[mode])) {
+			settings->direct_copy = (enum direct_copy_mode)mode;
+			return NULL;
+		}
+	}
+	return "auto, on or off";
+}
+
+int settings_from_environment(struct settings *settings)
+{
+	static const struct {
+		const char *name;
+		const char *(*set)(struct settings *settings, const char *value);
+	} variables[] = {
+		{ ENV_DIR, settings_set_root },
+		{ ENV_FABRIC, settings_set_fabric },
+		{ ENV_HOST, settings_set_host },
+		{ ENV_DIRECT_COPY, settings_set_direct_copy },
+	};
+
+	settings_init(settings);
+	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
+		const char *value = getenv(variables[i].name);
+		const char *accepted = value && *value ? variables[i].set(settings, value) : NULL;
+
+		if (accepted) {
+			log_error("%s is '%.100s', but takes %s", variables[i].name, value,
+				  accepted);
+			return -EINVAL;
+		}
+	}
+	return 0;
+}
+
+void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%s/%s", settings->root, settings->fabric);
+}
+
+uint64_t host_guid(const char *name)
+{
+	/* A locally administered EUI-64, whose next two bytes spell "vb". */
+	return UINT64_C(0x027662) << 40 | hash_string(name) >> 24;
+}

@@ -1,0 +1,56 @@
+/*
+ * What the user chose. The command parses its options into these and exports them; the library
+ * reads them back from the environment.
+ */
+#pragma once
+
+#include <limits.h>
+#include <netinet/in.h>
+
+#include "base/util.h"
+
+#define ENV_DIR "VERBENA_DIR"
+#define ENV_FABRIC "VERBENA_FABRIC"
+#define ENV_HOST "VERBENA_HOST"
+#define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
+
+#define DEFAULT_NAME "default"
+/* The room for a fabric's or a host's name, with its NUL. */
+#define NAME_SIZE 64
+
+enum direct_copy_mode {
+	DIRECT_COPY_AUTO,
+	DIRECT_COPY_ON,
+	DIRECT_COPY_OFF,
+};
+
+struct host_spec {
+	char name[NAME_SIZE];
+	struct in6_addr address; /* IPv4 is mapped. All zeroes lets the agent choose. */
+};
+
+struct settings {
+	char root[PATH_MAX - NAME_SIZE * 4]; /* Holds one directory for each fabric. Absolute. */
+	bool root_is_default;
+	char fabric[NAME_SIZE];
+	struct host_spec host;
+	enum direct_copy_mode direct_copy;
+};
+
+void settings_init(struct settings *settings);
+
+/* Each returns NULL, or, leaving @settings alone, a phrase that says what it accepts. */
+const char *settings_set_root(struct settings *settings, const char *value);
+const char *settings_set_fabric(struct settings *settings, const char *value);
+const char *settings_set_host(struct settings *settings, const char *value);
+const char *settings_set_direct_copy(struct settings *settings, const char *value);
+
+/* The defaults, overridden by the environment. Prints why, and returns -EINVAL, on a bad value. */
+int settings_from_environment(struct settings *settings);
+
+void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX]);
+
+bool name_is_valid(const char *name);
+
+/* A host's node and port GUID, which depends on its name alone. */
+uint64_t host_guid(const char *name);

@@ -1,0 +1,98 @@
+/*
+ * What a process publishes about itself. It alone can write here; its peers and the agent map the
+ * view read-only and treat what they read as input.
+ */
+#pragma once
+
+#include <linux/futex.h>
+
+#include "control/directory.h"
+
+/* X(CONSTANT, name in `verbena status`) */
+#define COUNTERS(X)                             \
+	X(PACKETS_SENT, "packets_sent")         \
+	X(PACKETS_RECEIVED, "packets_received") \
+	X(BYTES_SENT, "bytes_sent")             \
+	X(BYTES_RECEIVED, "bytes_received")     \
+	X(DIRECT_COPIES, "direct_copies")       \
+	X(DIRECT_BYTES, "direct_bytes")         \
+	X(RETRANSMISSIONS, "retransmissions")   \
+	X(RNR_NAKS, "rnr_naks")                 \
+	X(SEND_DROPS, "send_drops")             \
+	X(RECEIVE_DROPS, "receive_drops")       \
+	X(QKEY_VIOLATIONS, "qkey_violations")   \
+	X(FAILED_COMPLETIONS, "failed_completions")
+
+enum counter {
+#define X(constant, name) COUNTER_##constant,
+	COUNTERS(X)
+#undef X
+	COUNTER_COUNT
+};
+
+/* Regions whose key index is beyond this are not published, and are reached by ring only. */
+#define VIEW_KEYS 65536
+
+/* Valid while `key` reads the same before and after the other fields. */
+struct view_key {
+	_Atomic uint32_t key;
+	_Atomic uint32_t pd;
+	_Atomic uint32_t access;
+	_Atomic uint64_t iova;
+	_Atomic uint64_t length;
+	_Atomic uint64_t address;
+};
+
+struct view_qp {
+	_Alignas(8) uint32_t peer_qpn; /* 0 unless the QP is executing that peer's requests. */
+	uint32_t pd : 24;
+	uint32_t access : 4;
+	uint32_t owes_reply : 1; /* It has consumed a request whose answer is not in a ring yet. */
+	uint32_t unused : 3;
+};
+
+/*
+ * How to get the process's attention: 0 if it will look at its rings soon in any case, or else
+ * which sleeper to wake, in a value that differs for each sleep.
+ */
+#define BELL_SILENT 0
+
+static inline uint32_t bell_value(uint32_t generation, enum sleeper sleeper)
+{
+	return generation << 2 | 2 | sleeper;
+}
+
+static inline enum sleeper bell_sleeper(uint32_t bell)
+{
+	return (enum sleeper)(bell & 1);
+}
+
+struct process_view {
+	/*
+	 * A robust futex that holds the background thread's id. The kernel marks it when that
+	 * thread ends, by exit, signal or exec. It is 0 where robust futexes are not to be had.
+	 */
+	_Atomic uint32_t life;
+	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
+
+	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
+	/* A hint that some thread is draining the rings right now. */
+	_Alignas(CACHE_LINE) _Atomic uint32_t draining;
+	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
+
+	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
+	struct view_key keys[VIEW_KEYS];
+};
+
+static inline bool view_says_dead(const struct process_view *view)
+{
+	return atomic_load_explicit(&view->life, memory_order_acquire) & FUTEX_OWNER_DIED;
+}
+
+/* One thread at a time may count, so this needs no atomic addition. */
+static inline void view_count(struct process_view *view, enum counter counter, uint64_t amount)
+{
+	uint64_t value = atomic_load_explicit(&view->counters[counter], memory_order_relaxed);
+
+	atomic_store_explicit(&view->counters[counter], value + amount, memory_order_relaxed);
+}
