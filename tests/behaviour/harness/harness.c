@@ -1,0 +1,170 @@
+#include "harness.h"
+
+#include <fnmatch.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+/* SIGALRM ends a program whose case hangs inside a verb. */
+#define CASE_LIMIT_S (3 * PATIENCE_MS / 1000)
+
+struct harness_options harness_options;
+
+static uint64_t pattern_word(uint64_t seed, size_t offset)
+{
+	/* No byte is zero, so a pattern never passes for untouched memory. */
+	return hash_u64(hash_u64(seed ^ harness_options.seed << 32) + offset) | 0x0101010101010101;
+}
+
+void pattern_fill(void *memory, size_t length, uint64_t seed)
+{
+	uint8_t *bytes = memory;
+	size_t whole = length & ~(size_t)7;
+	uint64_t tail = pattern_word(seed, whole);
+
+	for (size_t i = 0; i < whole; i += 8) {
+		uint64_t word = pattern_word(seed, i);
+
+		memcpy(bytes + i, &word, 8);
+	}
+	memcpy(bytes + whole, &tail, length - whole);
+}
+
+bool pattern_matches(const void *memory, size_t length, uint64_t seed)
+{
+	const uint8_t *bytes = memory;
+
+	for (size_t i = 0; i < length; i += 8) {
+		uint64_t word = pattern_word(seed, i);
+
+		if (length - i >= 8 ? memcmp(bytes + i, &word, 8) != 0 :
+				      memcmp(bytes + i, &word, length - i) != 0) {
+			fprintf(stderr, "pattern %llu is broken in the word at %zu of %zu bytes\n",
+				(unsigned long long)seed, i, length);
+			return false;
+		}
+	}
+	return true;
+}
+
+size_t count_leading_zeros(const void *memory, size_t length)
+{
+	const uint8_t *bytes = memory;
+	size_t count = 0;
+
+	while (count < length && !bytes[count])
+		count++;
+	return count;
+}
+
+void sleep_ms(unsigned int ms)
+{
+	struct timespec left = timespec_from_ns(ms * NS_PER_MS);
+
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
+}
+
+bool readable_within(int fd, int ms)
+{
+	struct pollfd wanted = { .fd = fd, .events = POLLIN };
+	int ready;
+
+	do
+		ready = poll(&wanted, 1, ms);
+	while (ready < 0 && errno == EINTR);
+	return ready > 0;
+}
+
+uint64_t patience_deadline(void)
+{
+	return clock_now_ns() + PATIENCE_MS * NS_PER_MS;
+}
+
+void keep_waiting(uint64_t deadline_ns)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	if (now_ns > deadline_ns)
+		fail_msg("still waiting after %d ms", PATIENCE_MS);
+	/* Spin through short waits only, to leave the cores to other tests. */
+	if (deadline_ns - now_ns < (PATIENCE_MS - 10) * NS_PER_MS)
+		sleep_ms(1);
+}
+
+static int forbid_direct_copy(void)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+	struct sock_fprog program = { .len = ARRAY_SIZE(code), .filter = code };
+
+	return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+	       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+int harness_setup(void **state)
+{
+	alarm(CASE_LIMIT_S);
+	return 0;
+}
+
+int harness_teardown(void **state)
+{
+	close_all_endpoints();
+	peer_kill_all();
+	alarm(0);
+	return 0;
+}
+
+static int run_matching(const struct CMUnitTest *cases, size_t count, const char *pattern)
+{
+	struct CMUnitTest *chosen = calloc(count, sizeof(*chosen));
+	size_t matches = 0;
+	int failures = 1;
+
+	for (size_t i = 0; chosen && i < count; i++) {
+		if (!fnmatch(pattern, cases[i].name, 0))
+			chosen[matches++] = cases[i];
+	}
+	if (matches)
+		failures = _cmocka_run_group_tests(program_invocation_short_name, chosen, matches,
+						   NULL, NULL);
+	else
+		fprintf(stderr, "no case matches %s\n", pattern);
+	free(chosen);
+	return failures != 0;
+}
+
+int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv)
+{
+	const char *seed = getenv("VERBENA_TEST_SEED");
+	const char *pattern = "*";
+
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--loopback")) {
+			harness_options.loopback = true;
+		} else if (!strcmp(argv[i], "--forbid-direct-copy")) {
+			if (forbid_direct_copy()) {
+				printf("1..0 # SKIP no seccomp filters: %s\n", strerror(errno));
+				return 0;
+			}
+		} else if (argv[i][0] == '-') {
+			fprintf(stderr, "unknown option %s: see harness.h\n", argv[i]);
+			return 2;
+		} else {
+			pattern = argv[i];
+		}
+	}
+	harness_options.seed = seed ? strtoull(seed, NULL, 0) : 1;
+	/* A child must not inherit half a line. */
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	printf("# seed %llu\n", (unsigned long long)harness_options.seed);
+	return run_matching(cases, count, pattern);
+}

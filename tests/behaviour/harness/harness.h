@@ -1,0 +1,109 @@
+/*
+ * What every behaviour test includes. The tests are ordinary verbs programs: they know nothing of
+ * the library's insides, and use the first device that they find.
+ *
+ *	static void write_arrives(void **state)
+ *	{
+ *		struct endpoint *a = open_pair(.type = IBV_QPT_UC), *b = a->other;
+ *
+ *		pattern_fill(a->buf, 100, 1);
+ *		...
+ *	}
+ *
+ * A helper that cannot do its job fails the case. Endpoints and peers are closed after each case.
+ */
+#pragma once
+
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+#include <infiniband/verbs.h>
+
+#include "base/clock.h"
+#include "base/random.h"
+#include "base/util.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+
+/* How long to wait for something that must happen. Only a failing case ever waits this long. */
+#define PATIENCE_MS 60000
+/* How long to watch for something that must not happen. */
+#define QUIET_MS 30
+
+#include "peer.h"
+
+#include "endpoint.h"
+#include "traffic.h"
+
+/* A row of the table of cases. With CASE_WITH(), *state is @argument. */
+#define CASE(function) NAMED_CASE(#function, function, NULL)
+#define CASE_WITH(function, label, argument) NAMED_CASE(#function "/" label, function, argument)
+#define NAMED_CASE(name, function, argument)                                        \
+	{                                                                           \
+		name, function, harness_setup, harness_teardown, (void *)(argument) \
+	}
+
+/* Cases that read their QP type with type_of(). */
+#define CASE_ON(function, type) CASE_WITH(function, #type, &(enum ibv_qp_type){ IBV_QPT_##type })
+#define CASE_ON_RC_UC(function) CASE_ON(function, RC), CASE_ON(function, UC)
+#define CASE_ON_RC_UC_UD(function) CASE_ON_RC_UC(function), CASE_ON(function, UD)
+
+static inline enum ibv_qp_type type_of(void **state)
+{
+	return *(enum ibv_qp_type *)*state;
+}
+
+/*
+ * The body of main(). The command line is [OPTION...] [PATTERN], where PATTERN selects cases by
+ * name, with * and ?.
+ *
+ *	--loopback		open_peer() and open_pair() stay in this process
+ *	--forbid-direct-copy	a seccomp filter answers process_vm_readv/writev with EPERM
+ */
+#define RUN_CASES(cases, argc, argv) harness_run(cases, ARRAY_SIZE(cases), argc, argv)
+
+struct harness_options {
+	bool loopback;
+	uint64_t seed; /* $VERBENA_TEST_SEED, or 1. */
+};
+
+extern struct harness_options harness_options;
+
+int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv);
+int harness_setup(void **state);
+int harness_teardown(void **state);
+
+/* Asserts that a verb which returns an object refused, with @error in errno. */
+#define assert_refused(call, error)             \
+	do {                                    \
+		errno = 0;                      \
+		assert_null(call);              \
+		assert_int_equal(errno, error); \
+	} while (0)
+
+/* Each byte of a pattern depends on the seed and on its position. */
+void pattern_fill(void *memory, size_t length, uint64_t seed);
+bool pattern_matches(const void *memory, size_t length, uint64_t seed);
+/* The offset of the first byte that is not zero, or @length. */
+size_t count_leading_zeros(const void *memory, size_t length);
+
+#define assert_pattern(memory, length, seed) assert_true(pattern_matches(memory, length, seed))
+#define assert_zeros(memory, length) assert_int_equal(count_leading_zeros(memory, length), length)
+
+void sleep_ms(unsigned int ms);
+bool readable_within(int fd, int ms);
+
+/* For `while (!done()) keep_waiting(deadline);`. It lets others run, and fails when time is up. */
+uint64_t patience_deadline(void);
+void keep_waiting(uint64_t deadline_ns);

@@ -1,0 +1,3 @@
+subdir('harness')
+
+behaviour_transfer = executable('transfer', 'transfer.c', dependencies: harness)
