@@ -1,0 +1,52 @@
+/* The verbena command: what a subcommand is, and the list of them. */
+#pragma once
+
+#include "control/settings.h"
+
+/* Beside EXIT_SUCCESS and EXIT_FAILURE. The last three are those of env(1) and the shells. */
+enum {
+	EXIT_USAGE = 2,
+	EXIT_CANNOT_LAUNCH = 125,
+	EXIT_NOT_EXECUTABLE = 126,
+	EXIT_NOT_FOUND = 127,
+};
+
+/* An option of one subcommand. */
+struct command_option {
+	const char *name; /* Without its dashes. */
+	char letter; /* Its short form, or 0. */
+	const char *value; /* What the help calls its value, or NULL if it takes none. */
+	const char *help;
+	/* Returns NULL, or a phrase that says what it accepts. */
+	const char *(*set)(const char *value);
+};
+
+/* The options that several subcommands share. Each stands for an environment variable. */
+enum {
+	TAKES_FABRIC = 1 << 0,
+	TAKES_HOST = 1 << 1,
+	TAKES_DIRECT_COPY = 1 << 2,
+	TAKES_ALL_SETTINGS = ~0,
+};
+
+/* For `max_operands`: the first operand starts a command line, and ends the options. */
+#define OPERANDS_ARE_A_COMMAND (-1)
+
+struct command {
+	const char *name;
+	const char *summary;
+	const char *operands; /* As the usage line shows them, or NULL. */
+	const char *description;
+	const char *examples;
+	int max_operands;
+	int settings; /* TAKES_* */
+	const struct command_option *options; /* Ends with an empty entry. May be NULL. */
+	/* Returns the exit status. @operands ends with NULL. The environment has @settings too. */
+	int (*run)(const struct settings *settings, char **operands);
+};
+
+extern const struct command agent_command;
+extern const struct command down_command;
+extern const struct command env_command;
+extern const struct command run_command;
+extern const struct command status_command;

@@ -1,0 +1,107 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "cli/options.h"
+
+/* In the order of the help text. */
+/* clang-format off */
+static const struct command *const commands[] = {
+	&run_command,
+	&env_command,
+	&status_command,
+	&agent_command,
+	&down_command,
+};
+/* clang-format on */
+
+static void print_help(FILE *stream)
+{
+	fputs("Usage: verbena SUBCOMMAND [OPTIONS] ...\n"
+	      "       verbena --help | --version\n"
+	      "\n"
+	      "An RDMA adapter in software. It runs unmodified programs with no hardware,\n"
+	      "kernel module or root.\n"
+	      "\n"
+	      "Subcommands:\n",
+	      stream);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
+	fputs("\n"
+	      "Examples:\n"
+	      "  verbena demo\n"
+	      "  verbena run -- ibv_devinfo\n"
+	      "  verbena run --help\n",
+	      stream);
+}
+
+static const struct command *find_command(const char *name)
+{
+	char names[LOG_LINE_MAX] = "";
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		size_t used = strlen(names);
+
+		if (!strcmp(name, commands[i]->name))
+			return commands[i];
+		snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
+			 commands[i]->name);
+	}
+	log_error("'%.100s' is no subcommand; start with one of %s", name, names);
+	return NULL;
+}
+
+static int invoke(const struct command *command, char **arguments)
+{
+	enum parse_result result = options_parse(command, arguments);
+	struct settings settings;
+
+	if (result == PARSE_HELP) {
+		options_print_help(command);
+		return EXIT_SUCCESS;
+	}
+	if (result == PARSE_FAILED || settings_from_environment(&settings))
+		return EXIT_USAGE;
+	return command->run(&settings, arguments);
+}
+
+static int dispatch(const char *first, char **rest)
+{
+	bool wants_help =
+		!strcmp(first, "--help") || !strcmp(first, "-h") || !strcmp(first, "help");
+	const struct command *command;
+
+	if (!strcmp(first, "--version")) {
+		puts("verbena " VERBENA_VERSION);
+		return EXIT_SUCCESS;
+	}
+	if (wants_help && !rest[0]) {
+		print_help(stdout);
+		return EXIT_SUCCESS;
+	}
+	command = find_command(wants_help ? rest[0] : first);
+	if (!command)
+		return EXIT_USAGE;
+	if (!wants_help)
+		return invoke(command, rest);
+	options_print_help(command);
+	return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+
+	if (argc < 2) {
+		print_help(stderr);
+		return EXIT_USAGE;
+	}
+	status = dispatch(argv[1], argv + 2);
+	if (fflush(stdout) || ferror(stdout)) {
+		log_error("cannot write the output: %s", strerror(errno));
+		return status ? status : EXIT_FAILURE;
+	}
+	return status;
+}

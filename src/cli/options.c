@@ -1,0 +1,201 @@
+#include "cli/options.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+
+#define MAX_OPTIONS 48
+
+static const struct setting {
+	int flag;
+	const char *variable;
+	const char *(*set)(struct settings *settings, const char *value);
+	struct command_option option;
+} shared[] = {
+	{ TAKES_FABRIC,
+	  ENV_FABRIC,
+	  settings_set_fabric,
+	  { .name = "fabric",
+	    .value = "NAME",
+	    .help = "separate fabrics never meet (default: " DEFAULT_NAME ")" } },
+	{ TAKES_HOST,
+	  ENV_HOST,
+	  settings_set_host,
+	  { .name = "host",
+	    .value = "NAME[=ADDRESS]",
+	    .help = "be a host with its own GUID, LID, GID and address" } },
+	{ TAKES_DIRECT_COPY,
+	  ENV_DIRECT_COPY,
+	  settings_set_direct_copy,
+	  { .name = "direct-copy",
+	    .value = "auto|on|off",
+	    .help = "only \"on\" relaxes Yama (default: auto)" } },
+};
+
+static const struct command_option help_option = {
+	.name = "help",
+	.letter = 'h',
+	.help = "show this text",
+};
+
+/* All the options of one command. A shared one has no `set` of its own. */
+struct option_list {
+	const struct command_option *at[MAX_OPTIONS + 1]; /* Ends with NULL. */
+};
+
+static struct option_list options_of(const struct command *command)
+{
+	struct option_list list = { 0 };
+	size_t count = 0;
+
+	for (const struct command_option *own = command->options; own && own->name; own++)
+		list.at[count++] = own;
+	for (size_t i = 0; i < ARRAY_SIZE(shared); i++) {
+		if (command->settings & shared[i].flag)
+			list.at[count++] = &shared[i].option;
+	}
+	list.at[count] = &help_option;
+	return list;
+}
+
+const char *options_variable(size_t index)
+{
+	return index < ARRAY_SIZE(shared) ? shared[index].variable : NULL;
+}
+
+/* Whether @word is --name, --name=VALUE, -l or -lVALUE. Points @value at VALUE, or at NULL. */
+static bool spells(const char *word, const struct command_option *option, const char **value)
+{
+	size_t length = strlen(option->name);
+	const char *rest = word + 2;
+
+	if (word[1] != '-') {
+		*value = *rest ? rest : NULL;
+		return word[1] == option->letter;
+	}
+	if (strncmp(rest, option->name, length) != 0)
+		return false;
+	*value = rest[length] ? rest + length + 1 : NULL;
+	return !rest[length] || rest[length] == '=';
+}
+
+static const struct command_option *find(const struct command *command, const char *word,
+					 const char **value)
+{
+	struct option_list list = options_of(command);
+	char names[LOG_LINE_MAX] = "";
+
+	for (size_t i = 0; list.at[i]; i++) {
+		size_t used = strlen(names);
+
+		if (spells(word, list.at[i], value))
+			return list.at[i];
+		snprintf(names + used, sizeof(names) - used, "%s--%s", i ? ", " : "",
+			 list.at[i]->name);
+	}
+	log_error("%s has no option '%.100s'; it takes %s", command->name, word, names);
+	return NULL;
+}
+
+static const char *set_shared(const struct command_option *option, const char *value)
+{
+	const struct setting *setting = container_of(option, struct setting, option);
+	struct settings trial;
+	const char *accepted;
+
+	settings_init(&trial);
+	accepted = setting->set(&trial, value);
+	if (!accepted && setenv(setting->variable, value, 1))
+		return "a value that fits in memory";
+	return accepted;
+}
+
+static bool apply(const struct command_option *option, const char *value)
+{
+	const char *accepted;
+
+	if (option->value && !value) {
+		log_error("--%s needs a value: %s", option->name, option->value);
+		return false;
+	}
+	if (!option->value && value) {
+		log_error("--%s takes no value, but was given '%.100s'", option->name, value);
+		return false;
+	}
+	accepted = option->set ? option->set(value) : set_shared(option, value);
+	if (accepted)
+		log_error("--%s is '%.100s', but takes %s", option->name, value ? value : "",
+			  accepted);
+	return !accepted;
+}
+
+static bool check_operands(const struct command *command, char **operands, int count)
+{
+	if (command->max_operands == OPERANDS_ARE_A_COMMAND) {
+		if (!count)
+			log_error("%s needs a command, as in: verbena %s -- ibv_devinfo",
+				  command->name, command->name);
+		return count > 0;
+	}
+	if (count > command->max_operands)
+		log_error("%s does not expect '%.100s'; see `verbena %s --help`", command->name,
+			  operands[command->max_operands], command->name);
+	return count <= command->max_operands;
+}
+
+enum parse_result options_parse(const struct command *command, char **arguments)
+{
+	bool options_ended = false;
+	int count = 0;
+
+	for (char **next = arguments; *next;) {
+		const struct command_option *option;
+		const char *value;
+		char *word = *next++;
+
+		if (options_ended || word[0] != '-' || !word[1]) {
+			arguments[count++] = word;
+			options_ended |= command->max_operands == OPERANDS_ARE_A_COMMAND;
+			continue;
+		}
+		if (!strcmp(word, "--")) {
+			options_ended = true;
+			continue;
+		}
+		option = find(command, word, &value);
+		if (option == &help_option)
+			return PARSE_HELP;
+		if (option && option->value && !value && *next)
+			value = *next++;
+		if (!option || !apply(option, value))
+			return PARSE_FAILED;
+	}
+	arguments[count] = NULL;
+	return check_operands(command, arguments, count) ? PARSE_RUN : PARSE_FAILED;
+}
+
+static void print_option(const struct command_option *option)
+{
+	char letter[sizeof("-x, ")] = "";
+	char spelling[80];
+
+	if (option->letter)
+		snprintf(letter, sizeof(letter), "-%c, ", option->letter);
+	snprintf(spelling, sizeof(spelling), "%s--%s %s", letter, option->name,
+		 option->value ? option->value : "");
+	printf("  %-26s %s\n", spelling, option->help);
+}
+
+void options_print_help(const struct command *command)
+{
+	struct option_list list = options_of(command);
+
+	printf("Usage: verbena %s [OPTIONS]%s%s\n\n%s\nOptions:\n", command->name,
+	       command->operands ? " " : "", command->operands ? command->operands : "",
+	       command->description);
+	for (size_t i = 0; list.at[i]; i++)
+		print_option(list.at[i]);
+	printf("\nExamples:\n%s", command->examples);
+}

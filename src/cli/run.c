@@ -1,0 +1,52 @@
+/* `verbena run` and `verbena env`: two ways to give a program the adapter. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/cli.h"
+#include "cli/launch.h"
+
+const struct command run_command = {
+	.name = "run",
+	.summary = "run a program on the adapter",
+	.operands = "[--] COMMAND...",
+	.description =
+		"Runs COMMAND, and all that it starts, with the RDMA device verbena0. The exit\n"
+		"status and the signals are COMMAND's.\n",
+	.examples = "  verbena run -- ibv_devinfo\n"
+		    "  verbena run --host server -- ib_write_bw &\n"
+		    "  verbena run --host client -- ib_write_bw localhost\n"
+		    "  verbena run --fabric job-17 -- ctest\n",
+	.max_operands = OPERANDS_ARE_A_COMMAND,
+	.settings = TAKES_ALL_SETTINGS,
+	.run = launch_exec,
+};
+
+static int print_export(const char *name, const char *value)
+{
+	printf("export %s='", name);
+	for (; *value; value++) {
+		if (*value == '\'')
+			fputs("'\\''", stdout);
+		else
+			putchar(*value);
+	}
+	puts("'");
+	return 0;
+}
+
+static int print_exports(const struct settings *settings, char **operands)
+{
+	return launch_describe(settings, print_export) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const struct command env_command = {
+	.name = "env",
+	.summary = "print the same settings as shell exports",
+	.description =
+		"Prints what `verbena run` would put in the environment, as commands for a POSIX\n"
+		"shell. After them, every program that the shell starts has the adapter.\n",
+	.examples = "  eval \"$(verbena env)\"\n"
+		    "  eval \"$(verbena env --fabric ci --host node1)\" && gdb ./server\n",
+	.settings = TAKES_ALL_SETTINGS,
+	.run = print_exports,
+};

@@ -1,0 +1,236 @@
+/* `verbena status`: a fabric's hosts, processes and counters, as tables or as JSON. */
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/shm.h"
+#include "cli/cli.h"
+#include "control/client.h"
+
+/* Fields may be added within a version, but none is removed or changed. */
+#define JSON_VERSION 1
+
+static const char *const counter_names[COUNTER_COUNT] = {
+#define X(constant, name) [COUNTER_##constant] = (name),
+	COUNTERS(X)
+#undef X
+};
+
+static bool wants_json;
+
+struct text {
+	char bytes[INET6_ADDRSTRLEN];
+};
+
+static struct text address_text(const struct in6_addr *address)
+{
+	struct text text;
+
+	if (IN6_IS_ADDR_V4MAPPED(address))
+		inet_ntop(AF_INET, &address->s6_addr32[3], text.bytes, sizeof(text.bytes));
+	else
+		inet_ntop(AF_INET6, address, text.bytes, sizeof(text.bytes));
+	return text;
+}
+
+static struct text gid_text(uint64_t guid)
+{
+	const uint64_t halves[] = { htobe64(SUBNET_PREFIX), htobe64(guid) };
+	struct text text;
+
+	inet_ntop(AF_INET6, halves, text.bytes, sizeof(text.bytes));
+	return text;
+}
+
+/* A process chooses its own name. What could mean something to a terminal or in JSON becomes '?'.
+ */
+static struct text command_text(const struct process_status *process)
+{
+	struct text text = { "" };
+
+	for (size_t i = 0; i < COMMAND_SIZE && process->command[i]; i++) {
+		unsigned char c = (unsigned char)process->command[i];
+
+		text.bytes[i] = (char)(c < ' ' || c > '~' || c == '"' || c == '\\' ? '?' : c);
+	}
+	return text;
+}
+
+static void sum_counters(const struct fabric_status *status, uint64_t totals[COUNTER_COUNT])
+{
+	for (int counter = 0; counter < COUNTER_COUNT; counter++) {
+		totals[counter] = 0;
+		for (uint32_t i = 0; i < status->host_count; i++)
+			totals[counter] += status->hosts[i].counters[counter];
+	}
+}
+
+static void print_json_counters(const uint64_t counters[COUNTER_COUNT])
+{
+	for (int i = 0; i < COUNTER_COUNT; i++)
+		printf("%s\"%s\": %" PRIu64, i ? ", " : "\"counters\": {", counter_names[i],
+		       counters[i]);
+	putchar('}');
+}
+
+static void print_json_host(const struct host_status *host)
+{
+	printf("{\"name\": \"%s\", \"lid\": %u, \"guid\": \"0x%016" PRIx64 "\", \"gid\": \"%s\", "
+	       "\"address\": \"%s\", ",
+	       host->spec.name, host->lid, host->guid, gid_text(host->guid).bytes,
+	       address_text(&host->spec.address).bytes);
+	print_json_counters(host->counters);
+	putchar('}');
+}
+
+static void print_json_process(const struct fabric_status *status,
+			       const struct process_status *process)
+{
+	printf("{\"pid\": %d, \"command\": \"%s\", \"host\": \"%s\", ", process->pid,
+	       command_text(process).bytes, status->hosts[process->host].spec.name);
+	print_json_counters(process->counters);
+	putchar('}');
+}
+
+/* The names of fabrics and hosts need no escaping: see name_is_valid(). */
+static void print_json(const char *fabric, const struct fabric_status *status)
+{
+	uint64_t totals[COUNTER_COUNT];
+
+	printf("{\n  \"version\": %d,\n  \"fabric\": \"%s\",\n  \"running\": %s,\n"
+	       "  \"agent_pid\": %d,\n  \"hosts\": [",
+	       JSON_VERSION, fabric, status->agent_pid ? "true" : "false", status->agent_pid);
+	for (uint32_t i = 0; i < status->host_count; i++) {
+		printf("%s\n    ", i ? "," : "");
+		print_json_host(&status->hosts[i]);
+	}
+	printf("%s],\n  \"processes\": [", status->host_count ? "\n  " : "");
+	for (uint32_t i = 0; i < status->process_count; i++) {
+		printf("%s\n    ", i ? "," : "");
+		print_json_process(status, &status->processes[i]);
+	}
+	printf("%s],\n  ", status->process_count ? "\n  " : "");
+	sum_counters(status, totals);
+	print_json_counters(totals);
+	puts("\n}");
+}
+
+static void print_hosts(const struct fabric_status *status, int width)
+{
+	printf("\n%-*s  %5s  %-18s  %s\n", width, "HOST", "LID", "GUID", "ADDRESS");
+	for (uint32_t i = 0; i < status->host_count; i++) {
+		const struct host_status *host = &status->hosts[i];
+
+		printf("%-*s  %5u  0x%016" PRIx64 "  %s\n", width, host->spec.name, host->lid,
+		       host->guid, address_text(&host->spec.address).bytes);
+	}
+}
+
+static void print_processes(const struct fabric_status *status, int width)
+{
+	printf("\n%-*s  %7s  %-15s  %14s  %14s  %14s\n", width, "HOST", "PID", "COMMAND",
+	       "BYTES_SENT", "BYTES_RECEIVED", "DIRECT_BYTES");
+	for (uint32_t i = 0; i < status->process_count; i++) {
+		const struct process_status *process = &status->processes[i];
+
+		printf("%-*s  %7d  %-15s  %14" PRIu64 "  %14" PRIu64 "  %14" PRIu64 "\n", width,
+		       status->hosts[process->host].spec.name, process->pid,
+		       command_text(process).bytes, process->counters[COUNTER_BYTES_SENT],
+		       process->counters[COUNTER_BYTES_RECEIVED],
+		       process->counters[COUNTER_DIRECT_BYTES]);
+	}
+}
+
+static void print_counters(const struct fabric_status *status)
+{
+	uint64_t totals[COUNTER_COUNT];
+
+	sum_counters(status, totals);
+	printf("\n%-20s  %14s\n", "COUNTER", "TOTAL");
+	for (int i = 0; i < COUNTER_COUNT; i++)
+		printf("%-20s  %14" PRIu64 "\n", counter_names[i], totals[i]);
+}
+
+static void print_tables(const char *fabric, const struct fabric_status *status)
+{
+	uint64_t width = strlen("HOST");
+
+	if (!status->agent_pid) {
+		printf("Fabric '%s' is not running. The first program to use it starts it.\n",
+		       fabric);
+		return;
+	}
+	printf("Fabric '%s' is running, with agent %d.\n", fabric, status->agent_pid);
+	for (uint32_t i = 0; i < status->host_count; i++)
+		width = max_u64(width, strlen(status->hosts[i].spec.name));
+	if (status->host_count)
+		print_hosts(status, (int)width);
+	if (status->process_count)
+		print_processes(status, (int)width);
+	print_counters(status);
+}
+
+/* Returns pages for the caller to free, all zeroes if no agent runs, or NULL after saying why. */
+static const struct fabric_status *fetch_status(const struct settings *settings)
+{
+	const struct fabric_status *status;
+	struct message message;
+	struct client client;
+	int error = client_connect(&client, settings);
+
+	if (error)
+		return error == -ENOENT ? pages_alloc(sizeof(*status)) : NULL;
+	message_init(&message, REQUEST_STATUS, NULL, 0);
+	error = client_call(&client, &message, 0, 1);
+	client_close(&client);
+	if (error) {
+		log_error("fabric '%s': %s", settings->fabric, message.body);
+		return NULL;
+	}
+	status = shm_map(message.fds[0], sizeof(*status), false);
+	message_close_fds(&message);
+	if (!status)
+		log_error("cannot map the status of fabric '%s'", settings->fabric);
+	return status;
+}
+
+static int show_status(const struct settings *settings, char **operands)
+{
+	const struct fabric_status *status = fetch_status(settings);
+
+	if (!status)
+		return EXIT_FAILURE;
+	if (wants_json)
+		print_json(settings->fabric, status);
+	else
+		print_tables(settings->fabric, status);
+	pages_free(status, sizeof(*status));
+	return EXIT_SUCCESS;
+}
+
+static const char *set_json(const char *value)
+{
+	wants_json = true;
+	return NULL;
+}
+
+static const struct command_option options[] = {
+	{ .name = "json", .help = "print JSON, with counters for each host too", .set = set_json },
+	{ 0 },
+};
+
+const struct command status_command = {
+	.name = "status",
+	.summary = "show a fabric's hosts, processes and counters",
+	.description =
+		"Shows each host with its LID, GUID and address, each process that has the device\n"
+		"open, and the traffic since the agent started. It starts no agent.\n",
+	.examples = "  verbena status\n"
+		    "  verbena status --json | jq .counters.bytes_sent\n",
+	.settings = TAKES_FABRIC,
+	.options = options,
+	.run = show_status,
+};
