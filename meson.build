@@ -38,8 +38,12 @@ verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true
 subdir('src/base')
 subdir('src/control')
 subdir('src/agent')
+subdir('src/preload')
+subdir('src/cli')
 
 # The products stand side by side, which is how they find each other.
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
+verbena_library = shared_library('verbena', link_whole: hooks, dependencies: control)
+verbena = executable('verbena', cli_sources, dependencies: agent)
 
 subdir('tests')

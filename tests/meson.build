@@ -1,4 +1,8 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 
+# A test that needs a fabric runs as test(NAME, with_fabric, args: [PROGRAM], env: fabric_env).
+with_fabric = find_program('with-fabric')
+fabric_env = {'VERBENA': verbena.full_path()}
+
 subdir('unit')
 subdir('behaviour')

@@ -8,6 +8,7 @@ struct host {
 	uint16_t index; /* In the agent and in the directory. */
 	uint16_t lid;
 	uint64_t guid;
+	bool has_sysfs;
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
 };
 

@@ -12,6 +12,7 @@
 #define PROTOCOL_VERSION 1
 
 #define AGENT_SOCKET "agent.sock"
+#define SYSFS_DIRECTORY "hosts"
 #define AGENT_PROGRAM "verbena-agent"
 
 #define MESSAGE_MAX_BODY 1024
@@ -29,6 +30,7 @@ enum request_type {
 	REQUEST_HELLO,
 	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
+	REQUEST_SYSFS, /* host_spec. The host's tree is then in SYSFS_DIRECTORY/NAME. */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	/* From a process that has joined. */

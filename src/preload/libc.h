@@ -1,0 +1,101 @@
+/*
+ * The libc functions that this library interposes. A hook passes on what is not ours through
+ * real_libc(), which leads to the next definition: libc's, or another preloaded library's.
+ *
+ * A file with hooks must be built without _FILE_OFFSET_BITS and _FORTIFY_SOURCE, which rename them.
+ */
+#pragma once
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+/* Hooks have no symbol version, so they stand in for every version of libc's function. */
+#define HOOK __attribute__((visibility("default")))
+
+/* What programs built with _FORTIFY_SOURCE call. */
+int __open_2(const char *path, int flags);
+int __open64_2(const char *path, int flags);
+int __openat_2(int directory, const char *path, int flags);
+int __openat64_2(int directory, const char *path, int flags);
+ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
+ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
+char *__realpath_chk(const char *path, char *resolved, size_t room);
+
+/* What programs built for glibc before 2.33 call. */
+int __xstat(int version, const char *path, struct stat *status);
+int __xstat64(int version, const char *path, struct stat64 *status);
+int __lxstat(int version, const char *path, struct stat *status);
+int __lxstat64(int version, const char *path, struct stat64 *status);
+int __fxstatat(int version, int directory, const char *path, struct stat *status, int flags);
+int __fxstatat64(int version, int directory, const char *path, struct stat64 *status, int flags);
+
+/* Each must exist in glibc: a failed lookup allocates, and an allocator may call a hook. */
+/* clang-format off */
+#define LIBC_FUNCTIONS(X) \
+	X(__fxstatat) \
+	X(__fxstatat64) \
+	X(__lxstat) \
+	X(__lxstat64) \
+	X(__open64_2) \
+	X(__open_2) \
+	X(__openat64_2) \
+	X(__openat_2) \
+	X(__readlink_chk) \
+	X(__readlinkat_chk) \
+	X(__realpath_chk) \
+	X(__xstat) \
+	X(__xstat64) \
+	X(access) \
+	X(canonicalize_file_name) \
+	X(chdir) \
+	X(dlopen) \
+	X(dlvsym) \
+	X(eaccess) \
+	X(euidaccess) \
+	X(faccessat) \
+	X(fopen) \
+	X(fopen64) \
+	X(fstatat) \
+	X(fstatat64) \
+	X(getxattr) \
+	X(lgetxattr) \
+	X(listxattr) \
+	X(llistxattr) \
+	X(lstat) \
+	X(lstat64) \
+	X(open) \
+	X(open64) \
+	X(openat) \
+	X(openat64) \
+	X(opendir) \
+	X(readlink) \
+	X(readlinkat) \
+	X(realpath) \
+	X(scandir) \
+	X(scandir64) \
+	X(socket) \
+	X(stat) \
+	X(stat64) \
+	X(statx)
+/* clang-format on */
+
+struct libc {
+#define X(name) __typeof__(name) *(name);
+	LIBC_FUNCTIONS(X)
+#undef X
+};
+
+/* Takes no lock and keeps errno. Once the library's constructors have run, it is one load. */
+const struct libc *real_libc(void);
+
+/* Turns a negative errno into libc's way of failing. */
+long libc_result(long result);

@@ -1,0 +1,79 @@
+/* Hooks for the functions that open a file by its name. */
+#include <errno.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "preload/libc.h"
+#include "preload/sysfs.h"
+
+/* The tree is made of ordinary files, which root or their owner could change. */
+static int check_access(const char *path, int flags)
+{
+	bool is_device = path[strspn(path, "/")] == 'd';
+
+	if (flags & (O_CREAT | O_TRUNC) || (!is_device && (flags & O_ACCMODE) != O_RDONLY))
+		return log_fail(-EACCES, "%s cannot be created or changed", path);
+	return 0;
+}
+
+/* Opens a path that sysfs_owns(), and fails as open() does. */
+static int open_ours(const char *path, int flags)
+{
+	int error = check_access(path, flags);
+
+	if (error)
+		return (int)libc_result(error);
+	return real_libc()->open(SYSFS_PATH(path), flags, 0);
+}
+
+#define OPEN_HOOK(name, parameters, arguments)         \
+	HOOK int name parameters                       \
+	{                                              \
+		if (unlikely(sysfs_owns(path)))        \
+			return open_ours(path, flags); \
+		return real_libc()->name arguments;    \
+	}
+
+/* The optional argument that follows `flags`. */
+#define MODE_ARGUMENT                                                    \
+	__extension__({                                                  \
+		mode_t mode = 0;                                         \
+		va_list rest;                                            \
+                                                                         \
+		va_start(rest, flags);                                   \
+		if (flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE) \
+			mode = va_arg(rest, mode_t);                     \
+		va_end(rest);                                            \
+		mode;                                                    \
+	})
+
+OPEN_HOOK(open, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
+OPEN_HOOK(open64, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
+OPEN_HOOK(openat, (int at, const char *path, int flags, ...), (at, path, flags, MODE_ARGUMENT))
+OPEN_HOOK(openat64, (int at, const char *path, int flags, ...), (at, path, flags, MODE_ARGUMENT))
+OPEN_HOOK(__open_2, (const char *path, int flags), (path, flags))
+OPEN_HOOK(__open64_2, (const char *path, int flags), (path, flags))
+OPEN_HOOK(__openat_2, (int at, const char *path, int flags), (at, path, flags))
+OPEN_HOOK(__openat64_2, (int at, const char *path, int flags), (at, path, flags))
+
+static FILE *open_stream(__typeof__(fopen) *real, const char *path, const char *mode)
+{
+	if (unlikely(sysfs_owns(path))) {
+		int flags = mode[0] != 'r' ? O_CREAT : strchr(mode, '+') ? O_RDWR : O_RDONLY;
+
+		if (libc_result(check_access(path, flags)))
+			return NULL;
+	}
+	return real(SYSFS_PATH(path), mode);
+}
+
+HOOK FILE *fopen(const char *path, const char *mode)
+{
+	return open_stream(real_libc()->fopen, path, mode);
+}
+
+HOOK FILE *fopen64(const char *path, const char *mode)
+{
+	return open_stream(real_libc()->fopen64, path, mode);
+}
