@@ -45,5 +45,6 @@ subdir('src/cli')
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
 verbena_library = shared_library('verbena', link_whole: hooks, dependencies: control)
 verbena = executable('verbena', cli_sources, dependencies: agent)
+verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
 
 subdir('tests')

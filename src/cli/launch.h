@@ -4,6 +4,7 @@
 #include "control/settings.h"
 
 #define LIBRARY_NAME "libverbena.so"
+#define DEMO_PROGRAM "verbena-demo"
 
 /* Takes one variable of the program's environment. Returns 0 or a negative errno. */
 typedef int launch_exporter(const char *name, const char *value);

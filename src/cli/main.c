@@ -11,6 +11,8 @@
 static const struct command *const commands[] = {
 	&run_command,
 	&env_command,
+	&demo_command,
+	&doctor_command,
 	&status_command,
 	&agent_command,
 	&down_command,

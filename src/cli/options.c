@@ -124,10 +124,11 @@ static bool apply(const struct command_option *option, const char *value)
 		log_error("--%s takes no value, but was given '%.100s'", option->name, value);
 		return false;
 	}
+	if (!value)
+		value = "";
 	accepted = option->set ? option->set(value) : set_shared(option, value);
 	if (accepted)
-		log_error("--%s is '%.100s', but takes %s", option->name, value ? value : "",
-			  accepted);
+		log_error("--%s is '%.100s', but takes %s", option->name, value, accepted);
 	return !accepted;
 }
 

@@ -1,0 +1,7 @@
+/* Decides, from its file alone, whether a program will take a preloaded library. */
+#pragma once
+
+#include "base/util.h"
+
+/* Looks @name up as a shell would, follows its interpreters, and prints findings. */
+bool inspect_program(const char *name);
