@@ -36,6 +36,8 @@ verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true
 
 # One static library and one dependency object for each layer, from the bottom up.
 subdir('src/base')
+subdir('src/wire')
+subdir('src/cm')
 subdir('src/control')
 subdir('src/agent')
 subdir('src/preload')

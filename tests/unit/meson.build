@@ -1,5 +1,9 @@
 # Each entry is a cmocka program, NAME.c, and the layers that it links.
 unit_tests = {
+  'cm': [cm],
+  'cm_wire': [wire],
+  'deadlines': [base],
+  'hashmap': [base],
   'idtable': [base],
 }
 

@@ -1,0 +1,7 @@
+cm = declare_dependency(
+  link_with: static_library('cm',
+    'conn.c', 'receive.c', 'send.c', 'state.c',
+    dependencies: wire,
+  ),
+  dependencies: wire,
+)

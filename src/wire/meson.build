@@ -1,0 +1,7 @@
+wire = declare_dependency(
+  link_with: static_library('wire',
+    'cm.c', 'cm_ip.c', 'mad.c', 'mad_path.c',
+    dependencies: base,
+  ),
+  dependencies: base,
+)
