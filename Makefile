@@ -29,7 +29,7 @@ format: need-lint
 	@scripts/sources c | xargs clang-format -i
 
 bench: need-bench all
-	@bench/run --build '$(BUILD)' $(ROWS)
+	@VERBENA='$(BUILD)/verbena' tests/with-fabric bench/run $(ROWS)
 
 clean:
 	rm -rf '$(BUILD)'

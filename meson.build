@@ -50,3 +50,4 @@ verbena = executable('verbena', cli_sources, dependencies: agent)
 verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
 
 subdir('tests')
+subdir('bench')

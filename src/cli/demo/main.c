@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/median.h"
 #include "base/random.h"
 #include "cli/demo/side.h"
 #include "control/settings.h"
@@ -64,19 +65,9 @@ static void end_round(struct step *step, uint64_t start_ns)
 	step->round_ns[step->rounds++] = clock_now_ns() - start_ns;
 }
 
-static int compare_u64(const void *a, const void *b)
-{
-	uint64_t left = *(const uint64_t *)a, right = *(const uint64_t *)b;
-
-	return (left > right) - (left < right);
-}
-
 static double median_ns(struct step *step)
 {
-	size_t middle = step->rounds / 2;
-
-	qsort(step->round_ns, step->rounds, sizeof(step->round_ns[0]), compare_u64);
-	return (double)step->round_ns[middle];
+	return (double)median_u64(step->round_ns, step->rounds);
 }
 
 static void report(const struct side *side, const char *name, size_t count, const char *size,

@@ -1,0 +1,182 @@
+"""Ways to take one figure. Each runs real programs, and converts what they print to one unit."""
+
+import csv
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Protocol
+
+VERBENA = Path(os.environ.get("VERBENA", Path(__file__).parent.parent / "build/verbena")).resolve()
+TIME_LIMIT_S = 120
+
+# perftest and UCX both print "MB/s" for units of 2^20 bytes. Our GB is 10^9 bytes.
+GB_PER_MIB = 2**20 / 1e9
+
+LATENCY = "us"
+BANDWIDTH = "GB/s"
+RATE = "M/s"
+
+
+class Failure(Exception):
+    """A program failed, or printed no result."""
+
+
+class Measure(Protocol):
+    """Equal measures are taken only once in a round, however many rows use them."""
+
+    @property
+    def unit(self) -> str: ...
+
+    @property
+    def label(self) -> str: ...
+
+    def take(self) -> float: ...
+
+
+def on_adapter(*command: str, fabric: str = "bench") -> list[str]:
+    return [str(VERBENA), "run", "--fabric", fabric, "--", *command]
+
+
+def pinned(one_core: bool) -> list[str]:
+    return ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))] if one_core else []
+
+
+def output_of(command: list[str]) -> str:
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+                            timeout=TIME_LIMIT_S)
+    if result.returncode:
+        raise Failure(f"{' '.join(command)}: status {result.returncode}\n{result.stdout}")
+    return result.stdout
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def await_listener(server: "subprocess.Popen[str]", port: int, log: IO[str]) -> None:
+    deadline = time.monotonic() + TIME_LIMIT_S
+    while not output_of(["ss", "-Htln", f"sport = :{port}"]):
+        if server.poll() is not None or time.monotonic() > deadline:
+            log.seek(0)
+            raise Failure(f"the server did not listen\n{log.read()}")
+        time.sleep(0.01)
+
+
+def client_output(command: list[str]) -> str:
+    """Runs a program that takes "-p PORT" as a server, and with an address as its client."""
+    port = free_port()
+    command = [*command, "-p", str(port)]
+    with (tempfile.TemporaryFile("w+") as log,
+          subprocess.Popen(command, stdout=log, stderr=log, text=True) as server):
+        try:
+            await_listener(server, port, log)
+            output = output_of([*command, "127.0.0.1"])
+            if server.wait(TIME_LIMIT_S):
+                log.seek(0)
+                raise Failure(f"the server ended with status {server.returncode}\n{log.read()}")
+            return output
+        finally:
+            server.kill()
+
+
+def size_text(size: int) -> str:
+    for unit, shift in (("MiB", 20), ("KiB", 10)):
+        if size >= 1 << shift:
+            return f"{size >> shift} {unit}"
+    return f"{size} B"
+
+
+@dataclass(frozen=True)
+class Perftest:
+    """A stock perftest program: its median latency, or its average bandwidth or rate."""
+
+    program: str
+    size: int
+    unit: str
+    options: tuple[str, ...] = ()
+    one_core: bool = False
+
+    @property
+    def label(self) -> str:
+        place = ", one core" if self.one_core else ""
+        return f"{' '.join((self.program, *self.options))}, {size_text(self.size)}{place}"
+
+    def take(self) -> float:
+        # -F changes no measurement: it lets perftest report on a CPU whose frequency varies.
+        command = on_adapter(self.program, "-s", str(self.size), "-F", *self.options)
+        output = client_output(pinned(self.one_core) + command)
+        # Latency: bytes, iterations, min, max, typical, ...
+        # Bandwidth: bytes, iterations, peak MiB/s, average MiB/s, millions of messages a second
+        column, scale = (3, GB_PER_MIB) if self.unit == BANDWIDTH else (4, 1.0)
+        for fields in map(str.split, output.splitlines()):
+            if fields[:1] == [str(self.size)]:
+                return float(fields[column]) * scale
+        raise Failure(f"no result in:\n{output}")
+
+
+@dataclass(frozen=True)
+class Ucx:
+    """ucx_perftest over UCX's own shared memory, with the same statistics as Perftest."""
+
+    test: str
+    size: int
+    unit: str
+
+    @property
+    def label(self) -> str:
+        return f"UCX {self.test}"
+
+    def take(self) -> float:
+        iterations = min(1_000_000, (4 << 30) // self.size)
+        output = client_output([
+            "env", "UCX_TLS=posix,cma", "ucx_perftest", "-t", self.test, "-s", str(self.size),
+            "-n", str(iterations), "-w", str(iterations // 100), "-f", "-v"])
+        column, scale = {
+            LATENCY: ("50.0_percentile_lat", 1.0),
+            BANDWIDTH: ("overall_bw", GB_PER_MIB),
+            RATE: ("overall_mr", 1e-6),
+        }[self.unit]
+        table = [line for line in output.splitlines() if line.count(",") >= 7]
+        for record in csv.DictReader(table):
+            return float(record[column]) * scale
+        raise Failure(f"no result in:\n{output}")
+
+
+@dataclass(frozen=True)
+class PingPong:
+    """pingpong.c: the median time one way."""
+
+    channel: str
+    label: str
+    one_core: bool = False
+    unit: str = LATENCY
+
+    def take(self) -> float:
+        program = VERBENA.parent / "bench/pingpong"
+        return float(output_of([*pinned(self.one_core), str(program), self.channel]))
+
+
+@dataclass(frozen=True)
+class ColdStart:
+    """The time that a program takes in a fabric that has no agent yet."""
+
+    program: str
+    unit: str = "ms"
+
+    @property
+    def label(self) -> str:
+        return f"{self.program}, no agent yet"
+
+    def take(self) -> float:
+        fabric = f"bench-cold-{os.getpid()}"
+        start = time.perf_counter()
+        output_of(on_adapter(self.program, fabric=fabric))
+        elapsed = time.perf_counter() - start
+        output_of([str(VERBENA), "down", "--fabric", fabric])
+        return elapsed * 1000
