@@ -6,3 +6,4 @@ fabric_env = {'VERBENA': verbena.full_path()}
 
 subdir('unit')
 subdir('behaviour')
+subdir('scripts')

@@ -16,7 +16,8 @@ listens_or_died() {
 
 # on_host HOST COMMAND...: becomes COMMAND, with its output in the file HOST. Run it with '&'.
 on_host() {
-	exec timeout "$TIME_LIMIT_S" "$VERBENA" run --host "$1" -- "${@:2}" >"$1" 2>&1
+	exec >"$1" 2>&1
+	exec timeout "$TIME_LIMIT_S" "$VERBENA" run --host "$1" -- "${@:2}"
 }
 
 # await_pair SERVER_PID CLIENT_PID: fails as soon as one does, and shows what both printed.

@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# The scripts that judge the project must be able to fail it.
+# shellcheck disable=SC2016 # The dollars in single quotes are for the shell under test.
+# shellcheck source=../lib/tap.sh
+source "$(dirname "$0")/../lib/tap.sh"
+
+top=$(realpath "$(dirname "$0")/../..")
+
+has_ended() {
+	[[ $(ps -o stat= -p "$1") != [^Z]* ]]
+}
+
+with_fabric_keeps_the_status_and_leaves_nothing() {
+	local directory sleeper agent
+
+	expect 7 "$top/tests/with-fabric" sh -c '
+		timeout 100 "$VERBENA" run -- sh -c ": </dev/infiniband/uverbs0; echo >up; sleep 100" &
+		until [ -e up ]; do sleep 0.01; done
+		echo "$VERBENA_DIR" $! "$("$VERBENA" status --json | jq .agent_pid)"
+		exit 7'
+	read -r directory sleeper agent <<<"$out"
+	[[ $directory != "$VERBENA_DIR" && ! -e $directory ]]
+	at_least "$agent" 1
+	await has_ended "$sleeper"
+	await has_ended "$agent"
+}
+
+with_fabric_cleans_up_on_a_signal() {
+	"$top/tests/with-fabric" sh -c 'echo "$VERBENA_DIR" $$ >new; mv new up; exec sleep 100' &
+	await test -e up
+	kill $!
+	wait $! || equals $? 143
+	read -r directory sleeper <up
+	[[ ! -e $directory ]]
+	await has_ended "$sleeper"
+}
+
+check_layers_refuses_an_upward_include() {
+	mkdir -p src/{base,device}
+	echo '#include "base/a.h"' >src/device/b.h
+	echo '#include <stdio.h>' >src/base/a.h
+	expect 0 "$top/scripts/check-layers"
+	echo '#include "device/b.h"' >>src/base/a.h
+	expect 123 "$top/scripts/check-layers"
+	contains "$out" "src/base/a.h:2: base includes device/b.h"
+	echo '#include "../device/b.h"' >src/base/a.h
+	expect 123 "$top/scripts/check-layers"
+	mv src/base src/elsewhere
+	expect 123 "$top/scripts/check-layers"
+	contains "$out" "elsewhere has no layer"
+}
+
+run_tests_counts_cases() {
+	cat >meson.build <<-'END'
+		project('sample')
+		sh = find_program('sh')
+		foreach name, script : {
+		  'good': 'echo 1..3; echo ok 1; echo ok 2; echo "ok 3 # SKIP"',
+		  'bad': 'echo 1..2; echo ok 1; echo not ok 2',
+		  'crash': 'echo 1..1; echo ok 1; exit 3',
+		  'short': 'echo 1..2; echo ok 1',
+		}
+		  test(name, sh, args: ['-c', script], protocol: 'tap')
+		endforeach
+		test('plain', sh, args: ['-c', 'true'])
+	END
+	meson setup build
+	expect 0 "$top/scripts/run-tests" build good plain
+	equals "${out##*$'\n'}" "3 passed, 0 failed, 1 skipped"
+	expect 1 "$top/scripts/run-tests" build
+	equals "${out##*$'\n'}" "6 passed, 3 failed, 1 skipped"
+	expect 1 "$top/scripts/run-tests" build --suite none
+	equals "${out##*$'\n'}" "0 passed, 1 failed"
+	expect 1 "$top/scripts/run-tests" --failures-so-far=1 build plain
+	equals "${out##*$'\n'}" "1 passed, 1 failed"
+}
+
+check with_fabric_keeps_the_status_and_leaves_nothing
+check with_fabric_cleans_up_on_a_signal
+check check_layers_refuses_an_upward_include
+check run_tests_counts_cases
+finish
