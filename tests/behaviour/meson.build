@@ -1,3 +1,39 @@
 subdir('harness')
 
-behaviour_transfer = executable('transfer', 'transfer.c', dependencies: harness)
+foreach name : [
+  'atomic',
+  'cq',
+  'device',
+  'domains',
+  'drain',
+  'errors',
+  'events',
+  'extended_cq',
+  'extended_qp',
+  'footprint',
+  'guest',
+  'hosts',
+  'limits',
+  'liveness',
+  'memory',
+  'multicast',
+  'ordering',
+  'paging',
+  'posting',
+  'progress',
+  'regions',
+  'retries',
+  'revocation',
+  'srq',
+  'states',
+  'threads',
+  'tour',
+  'transfer',
+  'unreliable',
+  'unsupported',
+  'volume',
+  'windows',
+  'xrc',
+]
+  executable(name, name + '.c', dependencies: harness)
+endforeach

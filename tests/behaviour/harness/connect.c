@@ -27,7 +27,8 @@ struct ibv_qp_attr qp_attributes(const struct endpoint *e, enum ibv_qp_state sta
 int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
 	bool datagram = type == IBV_QPT_UD;
-	bool reliable = !datagram && type != IBV_QPT_UC;
+	bool responds = type == IBV_QPT_RC || type == IBV_QPT_XRC_RECV;
+	bool requests = type == IBV_QPT_RC || type == IBV_QPT_XRC_SEND;
 	int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
 	int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 	int requester =
@@ -38,9 +39,10 @@ int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 		return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (datagram ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
 	case IBV_QPS_RTR:
-		return IBV_QP_STATE | (datagram ? 0 : path) | (reliable ? responder : 0);
+		return IBV_QP_STATE | (datagram ? 0 : path) | (responds ? responder : 0);
 	case IBV_QPS_RTS:
-		return IBV_QP_STATE | IBV_QP_SQ_PSN | (reliable ? requester : 0);
+		return IBV_QP_STATE | IBV_QP_SQ_PSN | (requests ? requester : 0) |
+		       (type == IBV_QPT_XRC_RECV ? IBV_QP_TIMEOUT : 0);
 	default:
 		return IBV_QP_STATE;
 	}
@@ -121,4 +123,9 @@ struct endpoint *connect_pair(struct endpoint *a, struct endpoint *b)
 	advance_qp(a, IBV_QPS_RTS);
 	advance_qp(b, IBV_QPS_RTS);
 	return a;
+}
+
+struct endpoint *add_connection(struct endpoint *a)
+{
+	return connect_pair(open_sibling(a), open_sibling(a->other));
 }

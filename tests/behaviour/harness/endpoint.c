@@ -15,7 +15,6 @@ static void serve_calls(struct peer *test, void *unused)
 	struct call call;
 	struct endpoint *e = &call.endpoint;
 
-	endpoints = NULL;
 	for (;;) {
 		void *argument;
 
@@ -82,15 +81,24 @@ struct ibv_context *open_device(void)
 	return context;
 }
 
+struct ibv_device_attr query_device(struct ibv_context *context)
+{
+	struct ibv_device_attr attr;
+
+	assert_int_equal(ibv_query_device(context, &attr), 0);
+	return attr;
+}
+
 static int gid_index(const struct endpoint *e)
 {
 	return e->port.link_layer == IBV_LINK_LAYER_ETHERNET && e->port.gid_tbl_len > 1;
 }
 
-static void create_qp(struct endpoint *e, void *unused)
+struct ibv_qp_init_attr qp_init_attributes(const struct endpoint *e)
 {
 	const struct config *c = &e->config;
-	struct ibv_qp_init_attr init = {
+
+	return (struct ibv_qp_init_attr){
 		.qp_type = c->type,
 		.send_cq = e->send_cq,
 		.recv_cq = e->recv_cq,
@@ -102,12 +110,40 @@ static void create_qp(struct endpoint *e, void *unused)
 			 .max_recv_sge = c->srq ? 0 : c->max_sge,
 			 .max_inline_data = c->max_inline },
 	};
+}
 
-	e->qp = ibv_create_qp(e->pd, &init);
-	assert_non_null(e->qp);
+struct ibv_qp_init_attr_ex qp_init_attributes_ex(const struct endpoint *e)
+{
+	struct ibv_qp_init_attr plain = qp_init_attributes(e);
+	struct ibv_qp_init_attr_ex init = {
+		.comp_mask = IBV_QP_INIT_ATTR_PD |
+			     (e->config.extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = e->pd,
+		.send_ops_flags = send_operations(e->config.type),
+	};
+
+	memcpy(&init, &plain, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+	return init;
+}
+
+void replace_qp(struct endpoint *e, struct ibv_qp *qp)
+{
+	assert_non_null(qp);
+	if (e->qp)
+		destroy_qp(e);
+	e->qp = qp;
+	e->self.qpn = qp->qp_num;
+	e->config.type = qp->qp_type;
+}
+
+static void create_qp(struct endpoint *e, void *unused)
+{
+	struct ibv_qp_init_attr_ex init = qp_init_attributes_ex(e);
+
+	/* With only the PD in its mask, this calls ibv_create_qp(). */
+	replace_qp(e, ibv_create_qp_ex(e->context, &init));
 	e->cap = init.cap;
-	e->self.qpn = e->qp->qp_num;
-	e->self.psn = c->psn;
+	e->self.psn = e->config.psn;
 }
 
 static void create_queues(struct endpoint *e)
@@ -185,6 +221,7 @@ static struct endpoint *add_endpoint(const struct endpoint *model)
 	struct endpoint *e = malloc(sizeof(*e));
 
 	*e = *model;
+	e->opener = getpid();
 	e->next = endpoints;
 	endpoints = e;
 	return e;
@@ -226,6 +263,7 @@ static void destroy_objects(struct endpoint *e, void *unused)
 	if (e->is_sibling)
 		return;
 	DESTROY(ibv_destroy_srq, e->srq);
+	DESTROY(ibv_close_xrcd, e->xrcd);
 	if (!e->config.one_cq)
 		DESTROY(ibv_destroy_cq, e->recv_cq);
 	DESTROY(ibv_destroy_cq, e->send_cq);
@@ -233,6 +271,30 @@ static void destroy_objects(struct endpoint *e, void *unused)
 	DESTROY(ibv_dereg_mr, e->mr);
 	DESTROY(ibv_dealloc_pd, e->pd);
 	DESTROY(ibv_close_device, e->context);
+}
+
+static void do_destroy_qp(struct endpoint *e, void *unused)
+{
+	assert_int_equal(ibv_destroy_qp(e->qp), 0);
+	e->qp = NULL;
+}
+
+void destroy_qp(struct endpoint *e)
+{
+	run_in(e, do_destroy_qp, NULL, 0);
+}
+
+static void do_close_device(struct endpoint *e, void *unused)
+{
+	size_t first = offsetof(struct endpoint, context);
+
+	assert_int_equal(ibv_close_device(e->context), 0);
+	memset((char *)e + first, 0, offsetof(struct endpoint, is_sibling) - first);
+}
+
+void close_device_only(struct endpoint *e)
+{
+	run_in(e, do_close_device, NULL, 0);
 }
 
 void close_endpoint(struct endpoint *e)
@@ -258,7 +320,8 @@ void close_endpoint(struct endpoint *e)
 
 void close_all_endpoints(void)
 {
-	while (endpoints)
+	/* A child leaves alone those that it inherited. */
+	while (endpoints && endpoints->opener == getpid())
 		close_endpoint(endpoints);
 }
 

@@ -21,6 +21,7 @@ struct config {
 	uint32_t send_depth, recv_depth, max_sge, max_inline;
 	int cq_depth; /* 0: as deep as both queues together. */
 	bool srq, one_cq, channel, signal_all;
+	bool extended; /* The QP is made for ibv_wr_*(), and post_send() uses those calls. */
 	enum ibv_mtu mtu; /* 0: the port's. */
 	uint32_t psn; /* Of the first packet sent. */
 	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer, max_rd_atomic, max_dest_rd_atomic;
@@ -28,21 +29,22 @@ struct config {
 };
 
 /* The defaults, with the fields given as arguments changed: CONFIG(.srq = true). */
-#define CONFIG(...)                                    \
-	(&(struct config){ .type = IBV_QPT_RC,         \
-			   .size = MIB,                \
-			   .mr_access = FULL_ACCESS,   \
-			   .qp_access = REMOTE_ACCESS, \
-			   .send_depth = 64,           \
-			   .recv_depth = 64,           \
-			   .max_sge = 1,               \
-			   .psn = 0x123456,            \
-			   .timeout = 14,              \
-			   .retry_cnt = 7,             \
-			   .rnr_retry = 7,             \
-			   .min_rnr_timer = 1,         \
-			   .max_rd_atomic = 16,        \
-			   .max_dest_rd_atomic = 16,   \
+#define CONFIG(...)                                              \
+	(&(struct config){ .type = IBV_QPT_RC,                   \
+			   .size = MIB,                          \
+			   .mr_access = FULL_ACCESS,             \
+			   .qp_access = REMOTE_ACCESS,           \
+			   .send_depth = 64,                     \
+			   .recv_depth = 64,                     \
+			   .max_sge = 1,                         \
+			   .psn = 0x123456,                      \
+			   .timeout = 14,                        \
+			   .retry_cnt = 7,                       \
+			   .rnr_retry = 7,                       \
+			   .min_rnr_timer = 1,                   \
+			   .max_rd_atomic = 16,                  \
+			   .max_dest_rd_atomic = 16,             \
+			   .extended = harness_options.extended, \
 			   __VA_ARGS__ })
 
 /* What one end tells the other. */
@@ -50,6 +52,7 @@ struct address {
 	union ibv_gid gid;
 	uint16_t lid;
 	uint32_t qpn, psn;
+	uint32_t srqn; /* For XRC. */
 	uint64_t addr; /* Of the buffer, in its own process. */
 	uint32_t rkey;
 };
@@ -71,15 +74,18 @@ struct endpoint {
 	struct ibv_mr *mr, *extra_mr;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *send_cq, *recv_cq;
+	struct ibv_xrcd *xrcd;
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
 	struct ibv_ah *ah;
 
 	bool is_sibling, busy;
+	pid_t opener;
 	struct endpoint *next;
 };
 
 struct ibv_context *open_device(void);
+struct ibv_device_attr query_device(struct ibv_context *context);
 
 /* These take the arguments of CONFIG(), and leave the QP in RESET. */
 #define open_local(...) endpoint_open(CONFIG(__VA_ARGS__), false)
@@ -93,11 +99,21 @@ struct endpoint *open_sibling(struct endpoint *e);
 /* Destroys what is left of the objects, and ends the child. Close siblings first. */
 void close_endpoint(struct endpoint *e);
 void close_all_endpoints(void);
+void destroy_qp(struct endpoint *e);
+/* Closes the device without destroying its objects first. */
+void close_device_only(struct endpoint *e);
+/* What the endpoint's QP was created from. */
+struct ibv_qp_init_attr qp_init_attributes(const struct endpoint *e);
+struct ibv_qp_init_attr_ex qp_init_attributes_ex(const struct endpoint *e);
+/* Destroys the QP of a local endpoint, and has it use @qp from now on. */
+void replace_qp(struct endpoint *e, struct ibv_qp *qp);
 
 /* Gives each the address of the other, and changes no QP. */
 void introduce(struct endpoint *a, struct endpoint *b);
 /* Brings both QPs from RESET to RTS, and returns @a. */
 struct endpoint *connect_pair(struct endpoint *a, struct endpoint *b);
+/* Connects a sibling of @a to a sibling of its @other, and returns the first. */
+struct endpoint *add_connection(struct endpoint *a);
 /* Takes the QP from its state up to INIT, RTR or RTS, aimed at e->remote. */
 void advance_qp(struct endpoint *e, enum ibv_qp_state goal);
 /* The attributes that advance_qp() uses, and the mask that the step into @state requires. */

@@ -117,10 +117,20 @@ int harness_setup(void **state)
 
 int harness_teardown(void **state)
 {
+	unsetenv("CMOCKA_TEST_ABORT");
 	close_all_endpoints();
 	peer_kill_all();
 	alarm(0);
 	return 0;
+}
+
+/* cmocka 1.1.5 reports a skipped case as "not ok N # SKIP", which Meson takes for a failure. */
+static ssize_t write_report(void *unused, const char *line, size_t size)
+{
+	bool skipped = size > 4 && !memcmp(line, "not ", 4) && memmem(line, size, "# SKIP", 6);
+	size_t cut = skipped ? 4 : 0;
+
+	return write(STDOUT_FILENO, line + cut, size - cut) < 0 ? 0 : (ssize_t)size;
 }
 
 static int run_matching(const struct CMUnitTest *cases, size_t count, const char *pattern)
@@ -150,6 +160,8 @@ int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **a
 	for (int i = 1; i < argc; i++) {
 		if (!strcmp(argv[i], "--loopback")) {
 			harness_options.loopback = true;
+		} else if (!strcmp(argv[i], "--extended")) {
+			harness_options.extended = true;
 		} else if (!strcmp(argv[i], "--forbid-direct-copy")) {
 			if (forbid_direct_copy()) {
 				printf("1..0 # SKIP no seccomp filters: %s\n", strerror(errno));
@@ -163,6 +175,7 @@ int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **a
 		}
 	}
 	harness_options.seed = seed ? strtoull(seed, NULL, 0) : 1;
+	stdout = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = write_report });
 	/* A child must not inherit half a line. */
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	printf("# seed %llu\n", (unsigned long long)harness_options.seed);

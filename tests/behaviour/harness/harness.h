@@ -54,6 +54,15 @@
 		name, function, harness_setup, harness_teardown, (void *)(argument) \
 	}
 
+/* Cases that read an opcode with opcode_of(). */
+#define CASE_FOR(function, opcode) \
+	CASE_WITH(function, #opcode, &(enum ibv_wr_opcode){ IBV_WR_##opcode })
+
+static inline enum ibv_wr_opcode opcode_of(void **state)
+{
+	return *(enum ibv_wr_opcode *)*state;
+}
+
 /* Cases that read their QP type with type_of(). */
 #define CASE_ON(function, type) CASE_WITH(function, #type, &(enum ibv_qp_type){ IBV_QPT_##type })
 #define CASE_ON_RC_UC(function) CASE_ON(function, RC), CASE_ON(function, UC)
@@ -69,12 +78,13 @@ static inline enum ibv_qp_type type_of(void **state)
  * name, with * and ?.
  *
  *	--loopback		open_peer() and open_pair() stay in this process
+ *	--extended		post_send() uses ibv_wr_*()
  *	--forbid-direct-copy	a seccomp filter answers process_vm_readv/writev with EPERM
  */
 #define RUN_CASES(cases, argc, argv) harness_run(cases, ARRAY_SIZE(cases), argc, argv)
 
 struct harness_options {
-	bool loopback;
+	bool loopback, extended;
 	uint64_t seed; /* $VERBENA_TEST_SEED, or 1. */
 };
 
@@ -104,6 +114,11 @@ size_t count_leading_zeros(const void *memory, size_t length);
 void sleep_ms(unsigned int ms);
 bool readable_within(int fd, int ms);
 
-/* For `while (!done()) keep_waiting(deadline);`. It lets others run, and fails when time is up. */
+/* A turn of a polling loop: it lets others run, and fails the case when time is up. */
 uint64_t patience_deadline(void);
 void keep_waiting(uint64_t deadline_ns);
+
+/* Polls a condition until it holds. */
+#define wait_until(condition)                                         \
+	for (uint64_t deadline_ = patience_deadline(); !(condition);) \
+	keep_waiting(deadline_)

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+struct peer peer_parent;
 static struct peer *peers;
 
 static void become_child(void)
@@ -32,7 +33,8 @@ struct peer *peer_start(peer_main *body, void *argument)
 	if (!pid) {
 		become_child();
 		close(fds[0]);
-		body(&(struct peer){ .pid = getppid(), .fd = fds[1] }, argument);
+		peer_parent = (struct peer){ .pid = getppid(), .fd = fds[1] };
+		body(&peer_parent, argument);
 		_exit(0);
 	}
 	close(fds[1]);
@@ -125,4 +127,35 @@ void peer_kill_all(void)
 		close(peer->fd);
 		free(peer);
 	}
+}
+
+pthread_t thread_start(void *(*body)(void *), void *argument)
+{
+	pthread_t thread;
+
+	setenv("CMOCKA_TEST_ABORT", "1", 0);
+	assert_int_equal(pthread_create(&thread, NULL, body, argument), 0);
+	return thread;
+}
+
+void *thread_join(pthread_t thread)
+{
+	void *result = NULL;
+
+	assert_int_equal(pthread_join(thread, &result), 0);
+	return result;
+}
+
+void assert_blocked(pthread_t thread)
+{
+	sleep_ms(QUIET_MS);
+	assert_int_equal(pthread_tryjoin_np(thread, NULL), EBUSY);
+}
+
+uint64_t cpu_time_ns(pid_t pid)
+{
+	clockid_t clock;
+
+	assert_int_equal(clock_getcpuclockid(pid, &clock), 0);
+	return clock_read_ns(clock);
 }

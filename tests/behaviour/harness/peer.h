@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <sys/types.h>
 
 /* The process at the other end. In the child, that is the test. */
@@ -14,6 +15,9 @@ struct peer {
 	bool stopped;
 	struct peer *next;
 };
+
+/* In a child, the test. */
+extern struct peer peer_parent;
 
 typedef void peer_main(struct peer *test, void *argument);
 
@@ -33,3 +37,15 @@ void peer_stop(struct peer *peer);
 void peer_continue(struct peer *peer);
 
 void peer_kill_all(void);
+
+/*
+ * Threads may assert too. Once a case has started one, any failure aborts the program, because
+ * the thread may be using the case's variables.
+ */
+pthread_t thread_start(void *(*body)(void *), void *argument);
+void *thread_join(pthread_t thread);
+/* Waits QUIET_MS, and asserts that the thread has not returned. */
+void assert_blocked(pthread_t thread);
+
+/* The processor time that a process has used. 0 means this one. */
+uint64_t cpu_time_ns(pid_t pid);

@@ -33,6 +33,7 @@ struct ibv_send_wr build_send(const struct endpoint *e, const struct request *r,
 		.opcode = r->opcode,
 		.send_flags = r->flags | (r->unsignaled ? 0 : IBV_SEND_SIGNALED),
 		.imm_data = r->imm,
+		.qp_type.xrc.remote_srqn = e->remote.srqn,
 	};
 
 	*sge = only_piece(e, r);
@@ -57,15 +58,13 @@ static void do_send(struct endpoint *e, void *argument)
 {
 	struct posting *p = argument;
 	struct ibv_sge sge;
-	struct ibv_send_wr wr = build_send(e, &p->request, &sge), *bad = NULL;
+	struct ibv_send_wr wr = build_send(e, &p->request, &sge);
 
 	if (p->request.sg_list) {
 		wr.sg_list = p->pieces;
 		wr.num_sge = p->request.num_sge;
 	}
-	p->result = ibv_post_send(e->qp, &wr, &bad);
-	if (p->result)
-		assert_ptr_equal(bad, &wr);
+	p->result = post_work(e, &wr);
 }
 
 static void do_recv(struct endpoint *e, void *argument)
@@ -109,12 +108,10 @@ int recv_request(struct endpoint *e, const struct request *request)
 
 struct ibv_wc wait_cq(struct ibv_cq *cq)
 {
-	uint64_t deadline = patience_deadline();
 	struct ibv_wc wc = { 0 };
 	int count;
 
-	while (!(count = ibv_poll_cq(cq, 1, &wc)))
-		keep_waiting(deadline);
+	wait_until(count = ibv_poll_cq(cq, 1, &wc));
 	assert_int_equal(count, 1);
 	return wc;
 }
@@ -188,4 +185,51 @@ void assert_delivers(struct endpoint *from, struct endpoint *to)
 	complete_send(from, IBV_WR_SEND, .length = length);
 	assert_int_equal(expect_recv(to, seed, IBV_WC_SUCCESS).byte_len, total);
 	assert_pattern(to->buf + payload_offset(to), length, seed);
+}
+
+struct endpoint *warm_up(struct endpoint *a)
+{
+	post_recv(a->other, .length = payload_offset(a));
+	complete_send(a, IBV_WR_SEND);
+	expect_recv(a->other, 0, IBV_WC_SUCCESS);
+	sleep_ms(5);
+	return a;
+}
+
+void arm_cq(struct ibv_cq *cq, bool solicited_only)
+{
+	assert_int_equal(ibv_req_notify_cq(cq, solicited_only), 0);
+}
+
+struct ibv_cq *take_cq_event(struct ibv_comp_channel *channel)
+{
+	struct ibv_cq *cq = NULL;
+	void *context = &cq;
+
+	assert_return_code(ibv_get_cq_event(channel, &cq, &context), errno);
+	assert_ptr_equal(context, cq->cq_context);
+	ibv_ack_cq_events(cq, 1);
+	return cq;
+}
+
+struct ibv_wc sleep_on_cq(struct ibv_cq *cq)
+{
+	struct ibv_wc wc = { 0 };
+	int count;
+
+	for (bool armed = false; !(count = ibv_poll_cq(cq, 1, &wc)); armed = !armed) {
+		if (armed)
+			take_cq_event(cq->channel);
+		else
+			arm_cq(cq, false);
+	}
+	assert_int_equal(count, 1);
+	return wc;
+}
+
+void repeat_until_refused(struct endpoint *e, void *request)
+{
+	do
+		assert_int_equal(send_request(e, request), 0);
+	while (wait_cq(e->send_cq).status == IBV_WC_SUCCESS);
 }

@@ -36,6 +36,13 @@ struct ibv_send_wr build_send(const struct endpoint *e, const struct request *re
 			      struct ibv_sge *sge);
 struct ibv_sge piece_of(const struct endpoint *e, size_t offset, size_t length);
 
+/* Posts one request on a QP of this process, with ibv_wr_*() if the QP is an extended one. */
+int post_work(struct endpoint *e, struct ibv_send_wr *wr);
+/* The calls between ibv_wr_start() and ibv_wr_complete() that stand for @wr. */
+void add_to_batch(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr);
+/* The send_ops_flags for all that a type of QP can do. */
+uint64_t send_operations(enum ibv_qp_type type);
+
 /* Waits for the next completion of a CQ of this process. */
 struct ibv_wc wait_cq(struct ibv_cq *cq);
 
@@ -64,3 +71,30 @@ static inline size_t payload_offset(const struct endpoint *e)
 
 /* Sends a fresh pattern from the start of one buffer to the start of the other, and checks it. */
 void assert_delivers(struct endpoint *from, struct endpoint *to);
+
+/*
+ * Makes a fresh connection an established one whose peer has gone back to sleep, which is when
+ * the library may take shortcuts. No buffer changes. Returns @a.
+ */
+struct endpoint *warm_up(struct endpoint *a);
+
+/* The shortest time in which an RC endpoint can run out of retries. */
+static inline uint64_t retry_time_ns(const struct endpoint *e)
+{
+	return (UINT64_C(4096) << e->config.timeout) * (e->config.retry_cnt + 1);
+}
+
+/* A word that a peer may be writing to. */
+static inline uint64_t load_word(const void *memory)
+{
+	return __atomic_load_n((const uint64_t *)memory, __ATOMIC_ACQUIRE);
+}
+
+/* For CQs of this process. take_cq_event() blocks, then acknowledges, and returns the CQ. */
+void arm_cq(struct ibv_cq *cq, bool solicited_only);
+struct ibv_cq *take_cq_event(struct ibv_comp_channel *channel);
+/* Like wait_cq(), but asleep on the CQ's channel. */
+struct ibv_wc sleep_on_cq(struct ibv_cq *cq);
+
+/* An endpoint_function that sends a struct request again and again, until it fails. */
+void repeat_until_refused(struct endpoint *e, void *request);

@@ -1,0 +1,324 @@
+/* Peers that are stopped, exit, are killed or replace themselves. */
+#include "harness.h"
+
+#include <linux/sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+/* 2 tries of 4 ms. */
+#define IMPATIENT .timeout = 10, .retry_cnt = 1
+
+static void stopped_peer_is_waited_for(void **state)
+{
+	for (int warm = 0; warm < 2; warm++) {
+		struct endpoint *a = open_pair(IMPATIENT, .size = 8 * MIB), *b = a->other;
+
+		if (warm)
+			warm_up(a);
+		pattern_fill(a->buf, 4 * MIB, 1);
+		post_recv(b, .length = 4 * MIB);
+		peer_stop(b->peer);
+		post_send(a, IBV_WR_SEND, .id = 1, .length = 4 * MIB);
+		post_send(a, IBV_WR_RDMA_READ, .id = 2, .offset = 4 * MIB, .length = 4 * MIB);
+		sleep_ms(warm ? 1500 : 200);
+		assert_quiet(a);
+		peer_continue(b->peer);
+		expect_send(a, 1, IBV_WC_SUCCESS);
+		expect_send(a, 2, IBV_WC_SUCCESS);
+		assert_pattern(a->buf + 4 * MIB, 4 * MIB, 1);
+	}
+}
+
+static void stopped_requester_does_not_time_out(void **state)
+{
+	struct endpoint *b = open_pair(IMPATIENT, .size = 32 * MIB), *a = b->other;
+
+	pattern_fill(b->buf, 32 * MIB, 1);
+	post_send(a, IBV_WR_RDMA_READ, .length = 32 * MIB);
+	for (int i = 0; i < 5; i++) {
+		peer_stop(a->peer);
+		sleep_ms(QUIET_MS);
+		peer_continue(a->peer);
+		usleep(500);
+	}
+	expect_send(a, 0, IBV_WC_SUCCESS);
+	assert_pattern(a->buf, 32 * MIB, 1);
+}
+
+static void stopped_receiver_does_not_stall_an_unreliable_sender(void **state)
+{
+	struct endpoint *a = warm_up(open_pair(.type = type_of(state))), *b = a->other;
+	struct endpoint *bystander = open_pair();
+
+	peer_stop(b->peer);
+	for (int i = 0; i < 20000; i++)
+		complete_send(a, IBV_WR_SEND, .length = 4 * KIB);
+	assert_delivers(bystander, bystander->other);
+	peer_continue(b->peer);
+
+	/* An RC message on the same path gets through only after what was left of the others. */
+	b->config.type = a->config.type = IBV_QPT_RC;
+	warm_up(add_connection(a));
+	b->config.type = a->config.type = type_of(state);
+	assert_delivers(a, b);
+}
+
+static void assert_peer_is_missed(struct endpoint *a, enum ibv_wr_opcode opcode)
+{
+	uint64_t start_ns = clock_now_ns();
+
+	pattern_fill(a->buf, 8, 1);
+	post_recv(a, .id = 3);
+	post_send(a, opcode, .id = 1, .length = 8);
+	post_send(a, IBV_WR_SEND, .id = 2);
+	expect_send(a, 1, IBV_WC_RETRY_EXC_ERR);
+	assert_in_range(clock_now_ns() - start_ns, retry_time_ns(a), UINT64_MAX);
+	expect_send(a, 2, IBV_WC_WR_FLUSH_ERR);
+	expect_recv(a, 3, IBV_WC_WR_FLUSH_ERR);
+	assert_state(a, IBV_QPS_ERR);
+	assert_zeros(a->other->buf, 8);
+}
+
+/* Returns a connection on which RDMA has already taken its fastest path. */
+static struct endpoint *open_established_pair(void)
+{
+	struct endpoint *a = warm_up(open_pair(IMPATIENT));
+
+	complete_send(a, IBV_WR_RDMA_WRITE, .length = 8);
+	return a;
+}
+
+static void killed_peer_exhausts_the_retries(void **state)
+{
+	struct endpoint *a = open_established_pair(), *bystander = open_pair();
+
+	peer_kill(a->other->peer);
+	/* As on hardware, an idle QP learns nothing. */
+	assert_quiet(a);
+	assert_state(a, IBV_QPS_RTS);
+	assert_peer_is_missed(a, opcode_of(state));
+	assert_delivers(bystander, bystander->other);
+}
+
+static void peer_killed_before_any_traffic_exhausts_the_retries(void **state)
+{
+	struct endpoint *a = open_pair(IMPATIENT);
+
+	peer_kill(a->other->peer);
+	assert_peer_is_missed(a, IBV_WR_SEND);
+}
+
+static void unreaped_peer_is_dead_too(void **state)
+{
+	struct endpoint *a = open_established_pair();
+	struct peer *peer = a->other->peer;
+	siginfo_t info;
+
+	kill(peer->pid, SIGKILL);
+	assert_return_code(waitid(P_PID, peer->pid, &info, WEXITED | WNOWAIT), errno);
+	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	peer_kill(peer);
+}
+
+static void peer_killed_under_a_full_ring_wakes_a_sleeper(void **state)
+{
+	struct endpoint *a = warm_up(open_pair(IMPATIENT, .size = 32 * MIB, .channel = true));
+
+	peer_stop(a->other->peer);
+	arm_cq(a->send_cq, false);
+	post_send(a, IBV_WR_SEND, .id = 1, .length = 32 * MIB);
+	post_send(a, IBV_WR_SEND, .id = 2);
+	assert_quiet(a);
+	peer_kill(a->other->peer);
+	assert_true(readable_within(a->channel->fd, PATIENCE_MS));
+	expect_send(a, 1, IBV_WC_RETRY_EXC_ERR);
+	expect_send(a, 2, IBV_WC_WR_FLUSH_ERR);
+}
+
+static void send_for_ever(struct endpoint *e, void *unused)
+{
+	for (;;) {
+		complete_send(e, IBV_WR_RDMA_WRITE, .length = MIB);
+		complete_send(e, IBV_WR_RDMA_READ, .length = MIB);
+		complete_send(e, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8);
+	}
+}
+
+static void peer_killed_at_any_moment_wedges_nobody(void **state)
+{
+	struct endpoint *bystander = open_pair();
+	uint64_t random = harness_options.seed;
+
+	for (int round = 0; round < 20; round++) {
+		struct endpoint *a = open_pair(IMPATIENT), *b = a->other;
+
+		start_in(b, send_for_ever, NULL, 0);
+		usleep(random_next(&random) % 10000);
+		peer_kill(b->peer);
+		post_send(a, IBV_WR_RDMA_READ, .length = MIB);
+		expect_send(a, 0, IBV_WC_RETRY_EXC_ERR);
+		close_endpoint(a);
+		assert_delivers(bystander, bystander->other);
+	}
+}
+
+static void receive_and_exit(struct endpoint *e, void *unused)
+{
+	expect_recv(e, 0, IBV_WC_SUCCESS);
+	_exit(0);
+}
+
+static void receiver_that_exits_at_once_has_acknowledged(void **state)
+{
+	for (int round = 0; round < 20; round++) {
+		struct endpoint *a = open_pair(IMPATIENT), *b = a->other;
+
+		post_recv(b, .length = KIB);
+		start_in(b, receive_and_exit, NULL, 0);
+		post_send(a, IBV_WR_SEND, .length = KIB);
+		peer_join(b->peer);
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	}
+}
+
+static void send_and_exit(struct endpoint *e, void *unused)
+{
+	post_send(e, IBV_WR_SEND, .length = 1000);
+	if (e->config.type != IBV_QPT_RC)
+		expect_send(e, 0, IBV_WC_SUCCESS);
+	_exit(0);
+}
+
+static void posted_message_survives_its_sender(void **state)
+{
+	for (int warm = 0; warm < 2; warm++) {
+		struct endpoint *a = open_peer(.type = type_of(state));
+		struct endpoint *b = open_peer(.type = type_of(state));
+
+		connect_pair(a, b);
+		if (warm)
+			warm_up(a);
+		pattern_fill(a->buf, 1000, 1);
+		post_recv(b, .length = MIB);
+		peer_stop(b->peer);
+		start_in(a, send_and_exit, NULL, 0);
+		peer_join(a->peer);
+		sleep_ms(QUIET_MS);
+		peer_continue(b->peer);
+		expect_recv(b, 0, IBV_WC_SUCCESS);
+		assert_pattern(b->buf + payload_offset(b), 1000, 1);
+	}
+}
+
+/* The grandchild keeps every descriptor and mapping until the test closes the pipe. */
+static void fork_a_survivor(struct endpoint *e, void *argument)
+{
+	const int *lifeline = argument;
+	pid_t pid = fork();
+
+	assert_return_code(pid, errno);
+	if (!pid) {
+		close(lifeline[1]);
+		readable_within(lifeline[0], PATIENCE_MS);
+		_exit(0);
+	}
+}
+
+static void forked_child_does_not_hide_its_parents_death(void **state)
+{
+	struct endpoint *a;
+	int lifeline[2];
+
+	assert_return_code(pipe(lifeline), errno);
+	a = open_established_pair();
+	run_in(a->other, fork_a_survivor, lifeline, sizeof(lifeline));
+	peer_kill(a->other->peer);
+	assert_peer_is_missed(a, opcode_of(state));
+	close(lifeline[0]);
+	close(lifeline[1]);
+}
+
+static void exec_sleep(struct endpoint *e, void *unused)
+{
+	execlp("sleep", "sleep", "600", NULL);
+	fail();
+}
+
+static void peer_that_execs_is_gone(void **state)
+{
+	struct endpoint *a = open_established_pair(), *b = a->other;
+
+	start_in(b, exec_sleep, NULL, 0);
+	assert_true(readable_within(b->peer->fd, PATIENCE_MS)); /* The exec closes it. */
+	assert_peer_is_missed(a, opcode_of(state));
+}
+
+static void process_with_a_dead_peers_id_is_left_alone(void **state)
+{
+	struct endpoint *a = open_established_pair(), *b = a->other;
+	pid_t pid = b->peer->pid;
+	struct clone_args args = { .exit_signal = SIGCHLD,
+				   .set_tid = (uintptr_t)&pid,
+				   .set_tid_size = 1 };
+	void *address = u64_to_ptr(b->self.addr);
+	long impostor;
+
+	/* It has memory where the peer had its buffer, which we can see. */
+	if (mmap(address, KIB, PROT_READ | PROT_WRITE,
+		 MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != address)
+		skip();
+	peer_kill(b->peer);
+	impostor = syscall(SYS_clone3, &args, sizeof(args));
+	if (!impostor) {
+		sleep_ms(PATIENCE_MS);
+		_exit(0);
+	}
+	if (impostor < 0)
+		skip(); /* Choosing the id takes a privilege. */
+	b->peer->pid = pid;
+	b->busy = true;
+	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	assert_zeros(address, KIB);
+	munmap(address, KIB);
+}
+
+static void newcomer_does_not_get_a_dead_peers_traffic(void **state)
+{
+	struct endpoint *a = open_established_pair(), *newcomer;
+
+	peer_kill(a->other->peer);
+	sleep_ms(QUIET_MS);
+	newcomer = open_peer();
+	connect_pair(open_sibling(a), newcomer);
+	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	assert_zeros(newcomer->buf, 8);
+	assert_delivers(newcomer->other, newcomer);
+}
+
+#define FOR_EACH_KIND(function) \
+	CASE_FOR(function, SEND), CASE_FOR(function, RDMA_WRITE), CASE_FOR(function, RDMA_READ)
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest cases[] = {
+		CASE(stopped_peer_is_waited_for),
+		CASE(stopped_requester_does_not_time_out),
+		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UC),
+		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UD),
+		FOR_EACH_KIND(killed_peer_exhausts_the_retries),
+		CASE(peer_killed_before_any_traffic_exhausts_the_retries),
+		CASE(unreaped_peer_is_dead_too),
+		CASE(peer_killed_under_a_full_ring_wakes_a_sleeper),
+		CASE(peer_killed_at_any_moment_wedges_nobody),
+		CASE(receiver_that_exits_at_once_has_acknowledged),
+		CASE_ON_RC_UC_UD(posted_message_survives_its_sender),
+		FOR_EACH_KIND(forked_child_does_not_hide_its_parents_death),
+		FOR_EACH_KIND(peer_that_execs_is_gone),
+		CASE(process_with_a_dead_peers_id_is_left_alone),
+		CASE(newcomer_does_not_get_a_dead_peers_traffic),
+	};
+
+	return RUN_CASES(cases, argc, argv);
+}
