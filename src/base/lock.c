@@ -32,3 +32,12 @@ void lock_wake(struct lock *lock)
 {
 	futex_wake(&lock->state, 1);
 }
+
+void lock_acquire_last(struct lock *lock)
+{
+	/* A waiter that has just been woken may need this very core. */
+	for (int i = 0; i < SPINS && atomic_load_explicit(&lock->waiters, memory_order_relaxed);
+	     i++)
+		sys_call(sched_yield, 0);
+	lock_acquire(lock);
+}

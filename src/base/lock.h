@@ -23,6 +23,9 @@ struct lock {
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
+/* Takes the lock once the threads that now wait for it have had a chance to. */
+void lock_acquire_last(struct lock *lock);
+
 static inline bool lock_grab(struct lock *lock)
 {
 	uint32_t expected = LOCK_FREE;

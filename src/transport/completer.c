@@ -1,0 +1,292 @@
+/* The requester's other half: responses, timers, retries and send completions. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "transport/internal.h"
+
+#define RNR_RETRY_FOREVER 7
+
+static void complete_oldest(struct transport *transport, enum ibv_wc_status status)
+{
+	uint32_t index = transport->sq.done++;
+	const struct send_wqe *wqe = send_queue_at(&transport->sq, index);
+
+	if (status || wqe->flags & IBV_SEND_SIGNALED) {
+		const struct ibv_wc wc = {
+			.wr_id = wqe->wr_id,
+			.status = status,
+			.opcode = request_kind(wqe)->completion,
+			.byte_len = status ? 0 : wqe->length,
+			.qp_num = transport->keys.qpn,
+		};
+
+		transport->ops->complete_send(transport, &wc, index);
+	}
+}
+
+void completer_succeed(struct transport *transport)
+{
+	complete_oldest(transport, IBV_WC_SUCCESS);
+	if (unlikely(transport_state(transport) == IBV_QPS_SQD) &&
+	    transport->sq.done == transport->sq.started && transport->attr.en_sqd_async_notify)
+		transport->ops->raise_event(transport, IBV_EVENT_SQ_DRAINED);
+}
+
+void completer_flush(struct transport *transport)
+{
+	struct requester *requester = &transport->requester;
+	struct send_queue *sq = &transport->sq;
+
+	while (sq->done != sq->posted)
+		complete_oldest(transport, IBV_WC_WR_FLUSH_ERR);
+	sq->next = sq->started = sq->posted;
+	requester->unacked_psn = requester->next_psn = requester->fresh_psn;
+	requester->offset = 0;
+	requester->rnr_wait_ns = 0;
+}
+
+void completer_fail(struct transport *transport, enum ibv_wc_status status)
+{
+	complete_oldest(transport, status);
+	if (transport_is_reliable(transport)) {
+		transport_fail(transport);
+		return;
+	}
+	transport->attr.qp_state = IBV_QPS_SQE;
+	transport->ops->changed(transport);
+	completer_flush(transport);
+}
+
+static struct send_wqe *oldest(const struct transport *transport)
+{
+	return send_queue_at(&transport->sq, transport->sq.done);
+}
+
+/* Makes the first unacknowledged PSN the next to be sent. */
+static void resume_at_unacked(struct transport *transport)
+{
+	struct requester *requester = &transport->requester;
+	struct send_queue *sq = &transport->sq;
+
+	sq->next = sq->done;
+	requester->next_psn = requester->unacked_psn;
+	requester->reads_out = 0;
+	requester->offset = 0;
+	if (sq->done != sq->started)
+		requester->offset =
+			psn_distance(oldest(transport)->first_psn, requester->unacked_psn)
+			<< transport->mtu_shift;
+}
+
+static void retry(struct transport *transport, const char *cause)
+{
+	struct requester *requester = &transport->requester;
+
+	if (requester->retries++ >= transport->attr.retry_cnt) {
+		log_reason("qp 0x%x: gave up on PSN %u to qp 0x%x at LID %u after %u retries: %s",
+			   transport->keys.qpn, requester->unacked_psn, transport->attr.dest_qp_num,
+			   transport->attr.ah_attr.dlid, transport->attr.retry_cnt, cause);
+		completer_fail(transport, IBV_WC_RETRY_EXC_ERR);
+		return;
+	}
+	transport->ops->count(transport, INCIDENT_RETRANSMISSION);
+	requester->recovering = true;
+	requester->deadline_ns = 0;
+	resume_at_unacked(transport);
+}
+
+/* Every packet that follows a gap shows the gap again, and that is only one loss. */
+static void retry_once(struct transport *transport, const char *cause)
+{
+	if (!transport->requester.recovering)
+		retry(transport, cause);
+}
+
+/* Moves past @count PSNs of the oldest request, and completes it if they are its last. */
+static inline void retire(struct transport *transport, uint32_t count, bool is_last)
+{
+	struct requester *requester = &transport->requester;
+	bool overtakes = count > psn_distance(requester->unacked_psn, requester->next_psn);
+
+	requester->unacked_psn = psn_add(requester->unacked_psn, count);
+	requester->retries = requester->rnr_retries = 0;
+	requester->acknowledged = true;
+	requester->recovering = false;
+	requester->rnr_wait_ns = 0;
+	requester->deadline_ns = 0;
+	if (is_last) {
+		requester->reads_out -= request_kind(oldest(transport))->wants_reply;
+		completer_succeed(transport);
+	}
+	/* After going back, a late answer can cover more than has been sent again. */
+	if (unlikely(overtakes))
+		resume_at_unacked(transport);
+}
+
+/* Takes every PSN before @end as executed. Returns false if a reply to one of them was lost. */
+static bool retire_until(struct transport *transport, uint32_t end)
+{
+	struct requester *requester = &transport->requester;
+
+	while (requester->unacked_psn != end) {
+		const struct send_wqe *wqe = oldest(transport);
+		uint32_t covered = psn_distance(requester->unacked_psn, end);
+		uint32_t left = psn_count(wqe->length, transport->mtu_shift) -
+				psn_distance(wqe->first_psn, requester->unacked_psn);
+
+		if (request_kind(wqe)->wants_reply) {
+			retry_once(transport, "responses were lost");
+			return false;
+		}
+		retire(transport, min_u32(covered, left), covered >= left);
+	}
+	return true;
+}
+
+/* The encoding runs 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on, and 0 is the longest. */
+static uint32_t rnr_wait_ns(unsigned int code)
+{
+	unsigned int step = code ? code : 32;
+
+	return step == 1 ? 10000 : (step % 2 ? 30000U : 20000U) << (step / 2 - 1);
+}
+
+static void wait_for_receiver(struct transport *transport, uint8_t syndrome)
+{
+	struct requester *requester = &transport->requester;
+
+	if (requester->rnr_wait_ns)
+		return;
+	transport->ops->count(transport, INCIDENT_RNR_NAK);
+	if (transport->attr.rnr_retry != RNR_RETRY_FOREVER &&
+	    requester->rnr_retries++ >= transport->attr.rnr_retry) {
+		log_reason("qp 0x%x: qp 0x%x still has no receive posted after %u retries",
+			   transport->keys.qpn, transport->attr.dest_qp_num,
+			   transport->attr.rnr_retry);
+		completer_fail(transport, IBV_WC_RNR_RETRY_EXC_ERR);
+		return;
+	}
+	requester->retries = 0;
+	requester->rnr_wait_ns = rnr_wait_ns(syndrome & ~SYNDROME_TYPE_MASK);
+	requester->deadline_ns = 0;
+	resume_at_unacked(transport);
+}
+
+static enum ibv_wc_status status_of_nak(uint8_t syndrome)
+{
+	switch (syndrome) {
+	case SYNDROME_INVALID_REQUEST:
+		return IBV_WC_REM_INV_REQ_ERR;
+	case SYNDROME_ACCESS_ERROR:
+		return IBV_WC_REM_ACCESS_ERR;
+	case SYNDROME_OPERATION_ERROR:
+		return IBV_WC_REM_OP_ERR;
+	default:
+		return IBV_WC_BAD_RESP_ERR;
+	}
+}
+
+static void receive_acknowledgement(struct transport *transport, const struct packet *packet)
+{
+	uint8_t syndrome = aeth_syndrome(packet->aeth);
+	bool is_ack = (syndrome & SYNDROME_TYPE_MASK) == SYNDROME_TYPE_ACK;
+
+	/* An ACK covers its own PSN, and a NAK only those before it. */
+	if (!retire_until(transport, psn_add(packet->psn, is_ack)) || is_ack)
+		return;
+	if ((syndrome & SYNDROME_TYPE_MASK) == SYNDROME_TYPE_RNR) {
+		wait_for_receiver(transport, syndrome);
+	} else if (syndrome == SYNDROME_SEQUENCE_ERROR) {
+		retry_once(transport, "packets were lost");
+	} else {
+		log_reason(
+			"qp 0x%x: qp 0x%x refused PSN %u with syndrome 0x%x; its process logs why",
+			transport->keys.qpn, transport->attr.dest_qp_num, packet->psn, syndrome);
+		completer_fail(transport, status_of_nak(syndrome));
+	}
+}
+
+static enum ibv_wc_status bad_response(const struct transport *transport,
+				       const struct packet *packet)
+{
+	return log_fail(
+		IBV_WC_BAD_RESP_ERR,
+		"qp 0x%x: a response with opcode 0x%x and %u bytes does not fit the request "
+		"at PSN %u; do both ends have the same path MTU?",
+		transport->keys.qpn, packet->opcode, packet->length, packet->psn);
+}
+
+/* Checks a response against the oldest request, and places its data. */
+static enum ibv_wc_status place_response(struct transport *transport, const struct arrival *arrival,
+					 unsigned int traits)
+{
+	const struct packet *packet = &arrival->packet;
+	const struct send_wqe *wqe = oldest(transport);
+	uint32_t offset = psn_distance(wqe->first_psn, packet->psn) << transport->mtu_shift;
+	bool is_atomic = opcode_operation(packet->opcode) == OP_ATOMIC_ACKNOWLEDGE;
+	uint32_t length = is_atomic ? ATOMIC_SIZE : packet->length;
+	const void *data = is_atomic ? (const void *)&packet->original : arrival->payload;
+	uint32_t left = wqe->opcode == IBV_WR_ATOMIC_WRITE ? 0 : wqe->length - offset;
+
+	if (is_atomic != (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+			  wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) ||
+	    !request_kind(wqe)->wants_reply || !packet_fits_mtu(transport, packet, traits) ||
+	    (traits & IS_LAST ? length != left : length >= left) || (is_atomic && packet->length))
+		return bad_response(transport, packet);
+	return sges_scatter(&transport->keys, wqe->sges, offset, length, data) ?
+		       IBV_WC_SUCCESS :
+		       IBV_WC_LOC_PROT_ERR;
+}
+
+void completer_receive(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits)
+{
+	const struct requester *requester = &transport->requester;
+	const struct packet *packet = &arrival->packet;
+	enum ibv_wc_status status;
+
+	/* An answer to a PSN that is not outstanding is a duplicate, or a ghost. */
+	if (psn_distance(requester->unacked_psn, packet->psn) >=
+	    psn_distance(requester->unacked_psn, requester->fresh_psn)) {
+		transport->ops->count(transport, INCIDENT_DROP);
+		return;
+	}
+	if (opcode_operation(packet->opcode) == OP_ACKNOWLEDGE) {
+		receive_acknowledgement(transport, packet);
+		return;
+	}
+	if (!retire_until(transport, packet->psn & PSN_MASK))
+		return;
+	status = place_response(transport, arrival, traits);
+	if (status)
+		completer_fail(transport, status);
+	else
+		retire(transport, psn_count(packet->length, transport->mtu_shift),
+		       traits & IS_LAST);
+}
+
+uint64_t transport_tick(struct transport *transport, uint64_t now_ns, bool answer_may_come)
+{
+	struct requester *requester = &transport->requester;
+	uint64_t timeout_ns = UINT64_C(4096) << transport->attr.timeout;
+
+	if (!transport_needs_ticks(transport))
+		return NEVER;
+	if (!requester->deadline_ns) {
+		if (answer_may_come && !requester->rnr_wait_ns)
+			return NEVER;
+		requester->deadline_ns =
+			now_ns + (requester->rnr_wait_ns ? requester->rnr_wait_ns : timeout_ns);
+	}
+	if (now_ns < requester->deadline_ns)
+		return requester->deadline_ns;
+
+	if (requester->rnr_wait_ns) {
+		requester->rnr_wait_ns = 0;
+		requester->deadline_ns = 0;
+	} else {
+		retry(transport,
+		      "no answer came; is the peer alive, in RTR, and expecting that PSN?");
+	}
+	/* What is sent again needs a tick to start its timer. */
+	return now_ns;
+}

@@ -1,0 +1,91 @@
+/* Unreliable datagrams: one packet each, with its own address. */
+#include <string.h>
+
+#include "base/log.h"
+#include "transport/internal.h"
+#include "wire/grh.h"
+
+/* A request whose Q_Key has this bit sends the QP's own instead. */
+#define QKEY_CONTROLLED 0x80000000U
+
+static void write_grh(const struct transport *transport, const struct send_wqe *wqe, uint8_t *out)
+{
+	const struct ibv_global_route *route = &wqe->datagram.address.grh;
+	struct grh grh = {
+		.traffic_class = route->traffic_class,
+		.flow_label = route->flow_label,
+		.hop_limit = route->hop_limit,
+		.payload_length =
+			grh_datagram_length(wqe->length, wqe->opcode == IBV_WR_SEND_WITH_IMM),
+	};
+
+	memcpy(grh.sgid, transport->gid->raw, GID_SIZE);
+	memcpy(grh.dgid, route->dgid.raw, GID_SIZE);
+	grh_encode(out, &grh);
+}
+
+bool datagram_send(struct transport *transport, struct send_wqe *wqe)
+{
+	const struct ibv_ah_attr *address = &wqe->datagram.address;
+	uint32_t grh_size = address->is_global ? GRH_SIZE : 0;
+	const struct packet packet = {
+		.opcode = SERVICE_UD | request_kind(wqe)->only,
+		.flags = (grh_size ? PACKET_HAS_GRH : 0) |
+			 (wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0),
+		.pkey = DEFAULT_PKEY,
+		.dest_qpn = wqe->datagram.qpn & QPN_MASK,
+		.psn = transport->requester.next_psn,
+		.length = grh_size + wqe->length,
+		.dlid = address->dlid,
+		.sl = address->sl,
+		.mtu_shift = transport->mtu_shift,
+		.src_qpn = transport->keys.qpn,
+		.immediate = wqe->immediate,
+		.qkey = wqe->datagram.qkey & QKEY_CONTROLLED ? transport->attr.qkey :
+							       wqe->datagram.qkey,
+	};
+	uint8_t *payload = transport->ops->begin_packet(transport, &packet, address);
+
+	if (!payload)
+		return false;
+	if (grh_size)
+		write_grh(transport, wqe, payload);
+	if (request_gather(transport, wqe, 0, wqe->length, payload + grh_size))
+		transport->ops->end_packet(transport);
+	else
+		wqe->status = IBV_WC_LOC_PROT_ERR;
+	return true;
+}
+
+void datagram_receive(struct transport *transport, const struct arrival *arrival,
+		      unsigned int traits)
+{
+	const struct packet *packet = &arrival->packet;
+	/* The first 40 bytes of the buffer are the GRH's, whether or not there is one. */
+	uint32_t offset = packet->flags & PACKET_HAS_GRH ? 0 : GRH_SIZE;
+	enum ibv_wc_status status;
+
+	if (unlikely(packet->qkey != transport->attr.qkey)) {
+		log_reason("qp 0x%x: dropped a datagram with Q_Key 0x%x: the QP's is 0x%x",
+			   transport->keys.qpn, packet->qkey, transport->attr.qkey);
+		transport->ops->count(transport, INCIDENT_QKEY_VIOLATION);
+		return;
+	}
+	if (unlikely(offset + packet->length - GRH_SIZE > 1U << transport->mtu_shift)) {
+		transport->ops->count(transport, INCIDENT_DROP);
+		return;
+	}
+	if (unlikely(!responder_claim(transport, transport->rq))) {
+		log_reason("qp 0x%x: dropped a datagram: no receive is posted",
+			   transport->keys.qpn);
+		transport->ops->count(transport, INCIDENT_DROP);
+		return;
+	}
+	status = responder_scatter(transport, offset, packet->length, arrival->payload);
+	if (unlikely(status)) {
+		responder_abort(transport, status);
+		transport_fail(transport);
+		return;
+	}
+	responder_deliver(transport, arrival, traits, offset + packet->length);
+}

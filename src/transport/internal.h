@@ -1,0 +1,108 @@
+/* What the transport's files share. */
+#pragma once
+
+#include "transport/transport.h"
+
+/* Counted against a turn's budget for each packet, so that small ones end a turn too. */
+#define PACKET_COST 512
+
+/* How one kind of work request becomes packets and a completion. */
+struct request_kind {
+	enum ibv_wc_opcode completion;
+	enum operation first, middle, last, only;
+	bool is_local; /* It makes no packet. */
+	bool wants_reply; /* It uses one of the responder's READ and atomic resources. */
+};
+
+/* Indexed by enum ibv_wr_opcode. */
+extern const struct request_kind request_kinds[];
+
+static inline const struct request_kind *request_kind(const struct send_wqe *wqe)
+{
+	return &request_kinds[wqe->opcode];
+}
+
+/* What a failed check of the responder leads to. */
+struct verdict {
+	uint8_t syndrome; /* For a reliable QP's requester. */
+	enum ibv_wc_status status; /* For the receive request in use, if there is one. */
+	bool raises_event;
+	enum ibv_event_type event;
+};
+
+extern const struct verdict access_violation;
+
+/* The headers that every packet on a connection has. */
+static inline struct packet packet_for_peer(const struct transport *transport,
+					    enum operation operation, uint32_t psn)
+{
+	return (struct packet){
+		.opcode = transport->service | operation,
+		.pkey = DEFAULT_PKEY,
+		.dest_qpn = transport->attr.dest_qp_num,
+		.psn = psn,
+		.dlid = transport->attr.ah_attr.dlid,
+		.sl = transport->attr.ah_attr.sl,
+		.mtu_shift = transport->mtu_shift,
+	};
+}
+
+/* Whether the packets that this one stands for all have a legal length at our path MTU. */
+static inline bool packet_fits_mtu(const struct transport *transport, const struct packet *packet,
+				   unsigned int traits)
+{
+	uint32_t mtu = 1U << transport->mtu_shift;
+
+	if (unlikely(packet->mtu_shift != transport->mtu_shift))
+		return traits & IS_LAST && packet->length <= mtu &&
+		       packet->length <= 1U << (packet->mtu_shift & 31);
+	return traits & IS_LAST || (packet->length && !(packet->length & (mtu - 1)));
+}
+
+static inline void spend(uint32_t *budget, uint32_t length)
+{
+	*budget -= min_u32(*budget, length + PACKET_COST);
+}
+
+/* requester.c */
+enum transmit_result requester_transmit(struct transport *transport, uint32_t budget);
+/* Copies part of a request's data. */
+bool request_gather(const struct transport *transport, const struct send_wqe *wqe, uint32_t offset,
+		    uint32_t length, void *to);
+
+/* completer.c */
+void completer_receive(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits);
+/* Completes the oldest request. */
+void completer_succeed(struct transport *transport);
+/* Completes the oldest request with an error, and flushes the rest. */
+void completer_fail(struct transport *transport, enum ibv_wc_status status);
+void completer_flush(struct transport *transport);
+
+/* responder.c */
+void responder_receive(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits);
+/* Takes the next request of @queue, unless one is in use. Returns false if there is none. */
+bool responder_claim(struct transport *transport, struct recv_queue *queue);
+/* Places data in the request in use. Returns a completion status. */
+enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset, uint32_t length,
+				     const void *from);
+/* Completes the request in use, with a message that ends in @arrival. */
+void responder_deliver(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits, uint32_t length);
+/* Completes the request in use, if any, with @status. */
+void responder_abort(struct transport *transport, enum ibv_wc_status status);
+void responder_flush(struct transport *transport);
+
+/* replies.c */
+void replies_owe_ack(struct transport *transport, uint8_t syndrome, uint32_t psn);
+bool replies_have_room(const struct transport *transport);
+void replies_add(struct transport *transport, const struct reply *reply);
+void replies_repeat(struct transport *transport, uint32_t psn);
+enum transmit_result replies_transmit(struct transport *transport, uint32_t budget);
+
+/* datagram.c */
+/* Returns false if the link has no room. Sets wqe->status if the request fails. */
+bool datagram_send(struct transport *transport, struct send_wqe *wqe);
+void datagram_receive(struct transport *transport, const struct arrival *arrival,
+		      unsigned int traits);

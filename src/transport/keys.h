@@ -1,0 +1,82 @@
+/* Memory keys, and every access that the transport makes to the program's memory. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/idtable.h"
+
+#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
+enum backing {
+	BACKING_MAPPED, /* It was mapped when it was registered. */
+	BACKING_ON_DEMAND, /* It may be unmapped at any moment, and that is no crash. */
+	BACKING_NONE, /* Reads give zeroes, and writes vanish. */
+};
+
+/* What a region or a window grants. */
+struct memory_key {
+	uint32_t key;
+	uint32_t pd;
+	uint32_t access;
+	uint32_t qpn; /* If not 0, the only QP that may use it. */
+	bool valid;
+	bool is_window;
+	enum backing backing;
+	uint64_t iova;
+	uint64_t length;
+	uint64_t address; /* Where `iova` is in this process. */
+};
+
+struct key_table {
+	struct idtable ids;
+	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
+	/* For BACKING_ON_DEMAND. Both return false instead of faulting. */
+	bool (*copy_safely)(void *to, const void *from, size_t length);
+	bool (*is_writable)(void *address, size_t length);
+};
+
+/* Who is using a key. */
+struct key_user {
+	const struct key_table *table;
+	uint32_t pd;
+	uint32_t qpn;
+};
+
+/* A key is an index, which is never 0, above an 8-bit tag. */
+static inline uint32_t key_index(uint32_t key)
+{
+	return key >> 8;
+}
+
+/* Sets entry->key, or returns -ENOMEM. */
+int keys_add(struct key_table *table, struct memory_key *entry);
+void keys_remove(struct key_table *table, const struct memory_key *entry);
+/* Gives the entry a key that it has not had lately, with the same index. */
+void keys_renew(struct key_table *table, struct memory_key *entry);
+
+/* The entry with the index of @key, whatever its tag and state, or NULL. */
+static inline struct memory_key *keys_find(const struct key_table *table, uint32_t key)
+{
+	return idtable_get(&table->ids, key_index(key) - 1);
+}
+
+/* Returns NULL, and logs why, unless @key grants @access (0 is a local read) to the range. */
+const struct memory_key *key_check(const struct key_user *user, uint32_t key, uint64_t iova,
+				   uint64_t length, uint32_t access);
+
+static inline void *key_pointer(const struct memory_key *entry, uint64_t iova)
+{
+	return u64_to_ptr(entry->address + (iova - entry->iova));
+}
+
+/* These check the key first. Each returns false, having logged why, if it fails. */
+bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t access, void *to);
+/* The last byte lands last, for a program that spins on it. */
+bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
+	       const void *from);
+
+/* Move @length bytes at @offset in a list that is known to be long enough. */
+bool sges_gather(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		 uint32_t length, void *to);
+bool sges_scatter(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		  uint32_t length, const void *from);

@@ -1,0 +1,8 @@
+transport = declare_dependency(
+  link_with: static_library('transport',
+    'completer.c', 'datagram.c', 'keys.c', 'queues.c', 'replies.c', 'requester.c', 'responder.c',
+    'transport.c',
+    dependencies: [wire, verbs_headers],
+  ),
+  dependencies: [wire, verbs_headers],
+)

@@ -1,0 +1,121 @@
+/*
+ * Work queues. Their counters run freely and wrap at 2^32; storage is a power of two, while the
+ * depth that the program sees is exactly what it asked for. The caller supplies the storage.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "base/util.h"
+
+#define MAX_SGE 32
+
+/* In send_wqe.flags, above enum ibv_send_flags. */
+#define WQE_RESUMES (1 << 7)
+
+struct window_binding {
+	uint32_t rkey; /* The window's index, and its new tag. */
+	uint32_t region;
+	uint32_t access;
+	uint64_t iova;
+	uint64_t length;
+};
+
+struct send_wqe {
+	uint64_t wr_id;
+	uint8_t opcode; /* enum ibv_wr_opcode */
+	uint8_t flags;
+	uint8_t status; /* Once set, it completes with this error when its turn comes. */
+	uint8_t sge_count;
+	uint32_t length;
+	uint32_t first_psn;
+	uint32_t immediate; /* In host order. Or the key to invalidate. */
+	uint32_t srqn;
+	uint32_t responder; /* XRC: the process that has that SRQ, or 0 for the target QP's own. */
+	union {
+		struct {
+			uint64_t va;
+			uint64_t swap_or_add;
+			uint64_t compare;
+			uint32_t rkey;
+		} remote;
+		struct {
+			struct ibv_ah_attr address;
+			uint32_t qpn;
+			uint32_t qkey;
+		} datagram;
+		struct window_binding bind;
+	};
+	struct ibv_sge sges[]; /* With IBV_SEND_INLINE, the data itself. */
+};
+
+/* freed <= done <= next <= started <= posted */
+struct send_queue {
+	uint8_t *storage;
+	uint32_t stride;
+	uint32_t mask;
+	uint32_t depth;
+
+	uint32_t freed; /* A completion at or after each earlier request has been polled. */
+	uint32_t done; /* Earlier ones have completed. */
+	uint32_t next; /* Being sent, for the first time or again. */
+	uint32_t started; /* Earlier ones have been sent at least in part. */
+	uint32_t posted;
+};
+
+struct recv_wqe {
+	uint64_t wr_id;
+	uint32_t capacity;
+	uint32_t sge_count;
+	struct ibv_sge sges[];
+};
+
+struct recv_queue {
+	uint8_t *storage;
+	uint32_t stride;
+	uint32_t mask;
+	uint32_t depth;
+	uint32_t max_sge;
+	uint32_t pd; /* Of the keys in its requests. */
+	uint32_t limit; /* An SRQ's armed low-water mark, or 0. */
+
+	uint32_t freed; /* How many completions have been polled. */
+	uint32_t taken;
+	uint32_t posted;
+};
+
+/* Both leave the queue empty and without storage. */
+void send_queue_init(struct send_queue *queue, uint32_t depth, uint32_t max_sge,
+		     uint32_t max_inline);
+void recv_queue_init(struct recv_queue *queue, uint32_t depth, uint32_t max_sge, uint32_t pd);
+
+static inline size_t send_queue_bytes(const struct send_queue *queue)
+{
+	return ((size_t)queue->mask + 1) * queue->stride;
+}
+
+static inline size_t recv_queue_bytes(const struct recv_queue *queue)
+{
+	return ((size_t)queue->mask + 1) * queue->stride;
+}
+
+static inline struct send_wqe *send_queue_at(const struct send_queue *queue, uint32_t index)
+{
+	return (void *)(queue->storage + (size_t)(index & queue->mask) * queue->stride);
+}
+
+static inline struct recv_wqe *recv_queue_at(const struct recv_queue *queue, uint32_t index)
+{
+	return (void *)(queue->storage + (size_t)(index & queue->mask) * queue->stride);
+}
+
+static inline uint32_t send_queue_room(const struct send_queue *queue)
+{
+	return queue->depth - (queue->posted - queue->freed);
+}
+
+/* Posts one request, or returns -EINVAL or -ENOMEM. */
+int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr);
+
+/* Moves the requests of @from to @to, which is empty, has storage and is deep enough. */
+void recv_queue_move(struct recv_queue *to, const struct recv_queue *from);

@@ -1,0 +1,227 @@
+/* Turns work requests into packets. */
+#include <string.h>
+
+#include "base/bytes.h"
+#include "transport/internal.h"
+
+#define SEGMENTED(name, suffix)                                   \
+	.first = OP_##name##_FIRST, .middle = OP_##name##_MIDDLE, \
+	.last = OP_##name##_LAST##suffix, .only = OP_##name##_ONLY##suffix
+
+const struct request_kind request_kinds[] = {
+	[IBV_WR_SEND] = { IBV_WC_SEND, SEGMENTED(SEND, ) },
+	[IBV_WR_SEND_WITH_IMM] = { IBV_WC_SEND, SEGMENTED(SEND, _IMM) },
+	[IBV_WR_SEND_WITH_INV] = { IBV_WC_SEND, SEGMENTED(SEND, _INVALIDATE) },
+	[IBV_WR_RDMA_WRITE] = { IBV_WC_RDMA_WRITE, SEGMENTED(WRITE, ) },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { IBV_WC_RDMA_WRITE, SEGMENTED(WRITE, _IMM) },
+	[IBV_WR_RDMA_READ] = { IBV_WC_RDMA_READ, .only = OP_READ_REQUEST, .wants_reply = true },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { IBV_WC_COMP_SWAP, .only = OP_COMPARE_SWAP,
+					.wants_reply = true },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { IBV_WC_FETCH_ADD, .only = OP_FETCH_ADD,
+					  .wants_reply = true },
+	[IBV_WR_ATOMIC_WRITE] = { IBV_WC_ATOMIC_WRITE, .only = OP_ATOMIC_WRITE,
+				  .wants_reply = true },
+	[IBV_WR_LOCAL_INV] = { IBV_WC_LOCAL_INV, .is_local = true },
+	[IBV_WR_BIND_MW] = { IBV_WC_BIND_MW, .is_local = true },
+};
+
+bool request_gather(const struct transport *transport, const struct send_wqe *wqe, uint32_t offset,
+		    uint32_t length, void *to)
+{
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return sges_gather(&transport->keys, wqe->sges, offset, length, to);
+	memcpy(to, (const uint8_t *)wqe->sges + offset, length);
+	return true;
+}
+
+/* Whether a request that is next in line has to wait for earlier ones to complete. */
+static bool must_wait(const struct transport *transport, const struct send_wqe *wqe)
+{
+	const struct requester *requester = &transport->requester;
+	const struct request_kind *kind = request_kind(wqe);
+
+	if (transport->sq.next == transport->sq.done)
+		return false;
+	/* A local operation may revoke a key that an earlier request needs in order to be resent.
+	 */
+	if (wqe->status || kind->is_local || wqe->responder != requester->responder)
+		return true;
+	if (requester->offset)
+		return false;
+	if (wqe->flags & IBV_SEND_FENCE && requester->reads_out)
+		return true;
+	/* Adapters store the limit as a logarithm, so that 0 acts as 1. */
+	if (kind->wants_reply && requester->reads_out >= max_u32(transport->attr.max_rd_atomic, 1))
+		return true;
+	return psn_distance(requester->unacked_psn, requester->next_psn) +
+		       psn_count(wqe->length, transport->mtu_shift) >
+	       PSN_WINDOW;
+}
+
+static inline struct packet request_packet(const struct transport *transport,
+					   const struct send_wqe *wqe, enum operation operation)
+{
+	const struct requester *requester = &transport->requester;
+	struct packet packet = packet_for_peer(transport, operation, requester->next_psn);
+
+	packet.srqn = wqe->srqn;
+	packet.immediate = wqe->immediate;
+	packet.rkey = wqe->remote.rkey;
+	packet.va = wqe->remote.va + requester->offset;
+	packet.dma_length = wqe->length - requester->offset;
+	if (wqe->flags & WQE_RESUMES && !requester->offset)
+		packet.flags = PACKET_RESUMES;
+	return packet;
+}
+
+/* Accounts for a packet that has left, with the next @length bytes of the request. */
+static inline void advance(struct transport *transport, struct send_wqe *wqe, uint32_t length)
+{
+	struct requester *requester = &transport->requester;
+	struct send_queue *sq = &transport->sq;
+	bool is_fresh = requester->next_psn == requester->fresh_psn;
+
+	if (sq->next == sq->started) {
+		wqe->first_psn = requester->next_psn;
+		sq->started++;
+	}
+	requester->next_psn = psn_add(requester->next_psn, psn_count(length, transport->mtu_shift));
+	if (is_fresh || psn_distance(requester->fresh_psn, requester->next_psn) < PSN_WINDOW)
+		requester->fresh_psn = requester->next_psn;
+	requester->offset += length;
+	if (requester->offset == wqe->length) {
+		requester->offset = 0;
+		requester->reads_out += request_kind(wqe)->wants_reply;
+		sq->next++;
+	}
+	if (!transport_is_reliable(transport)) {
+		requester->unacked_psn = requester->next_psn;
+		if (!requester->offset)
+			completer_succeed(transport);
+	}
+}
+
+/* These return false if the link has no room. */
+
+static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_t *budget)
+{
+	const struct request_kind *kind = request_kind(wqe);
+	uint32_t offset = transport->requester.offset;
+	uint32_t length = min_u32(wqe->length - offset, transport->max_payload);
+	bool is_last = offset + length == wqe->length;
+	enum operation last = offset ? kind->last : kind->only;
+	enum operation other = offset ? kind->middle : kind->first;
+	struct packet packet = request_packet(transport, wqe, is_last ? last : other);
+	void *payload;
+
+	packet.length = length;
+	if (is_last && transport_is_reliable(transport))
+		packet.flags |= PACKET_WANTS_ACK;
+	if (is_last && wqe->flags & IBV_SEND_SOLICITED)
+		packet.flags |= PACKET_SOLICITED;
+	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
+	if (!payload)
+		return false;
+	if (unlikely(!request_gather(transport, wqe, offset, length, payload))) {
+		wqe->status = IBV_WC_LOC_PROT_ERR;
+		return true;
+	}
+	transport->ops->end_packet(transport);
+	advance(transport, wqe, length);
+	spend(budget, length);
+	return true;
+}
+
+static bool send_read_or_atomic(struct transport *transport, struct send_wqe *wqe)
+{
+	struct packet packet = request_packet(transport, wqe, request_kind(wqe)->only);
+	uint8_t *payload;
+
+	if (wqe->opcode != IBV_WR_RDMA_READ)
+		packet.length =
+			wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : ATOMIC_OPERANDS_SIZE;
+	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
+	if (!payload)
+		return false;
+	if (packet.length == ATOMIC_OPERANDS_SIZE) {
+		store_be64(payload, wqe->remote.swap_or_add);
+		store_be64(payload + ATOMIC_SIZE, wqe->remote.compare);
+	} else if (!request_gather(transport, wqe, 0, packet.length, payload)) {
+		wqe->status = IBV_WC_LOC_PROT_ERR;
+		return true;
+	}
+	transport->ops->end_packet(transport);
+	advance(transport, wqe, packet.dma_length);
+	return true;
+}
+
+static bool send_datagram(struct transport *transport, struct send_wqe *wqe)
+{
+	if (!datagram_send(transport, wqe))
+		return false;
+	if (!wqe->status)
+		advance(transport, wqe, wqe->length);
+	return true;
+}
+
+static bool takes_shortcut(struct transport *transport, const struct send_wqe *wqe)
+{
+	const struct send_queue *sq = &transport->sq;
+
+	return (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_READ) &&
+	       sq->started == sq->done && sq->posted == sq->done + 1 &&
+	       transport->service == SERVICE_RC && transport->requester.acknowledged &&
+	       transport->ops->take_shortcut && transport->ops->take_shortcut(transport, wqe);
+}
+
+/* Deals with the oldest request, and returns true, if that needs no packet. */
+static bool finish_at_once(struct transport *transport, struct send_wqe *wqe)
+{
+	if (!wqe->status && request_kind(wqe)->is_local)
+		wqe->status = transport->ops->execute_locally(transport, wqe);
+	if (wqe->status) {
+		completer_fail(transport, wqe->status);
+		return true;
+	}
+	if (!request_kind(wqe)->is_local && !takes_shortcut(transport, wqe))
+		return false;
+	transport->sq.next = ++transport->sq.started;
+	completer_succeed(transport);
+	return true;
+}
+
+static bool send_packet(struct transport *transport, struct send_wqe *wqe, uint32_t *budget)
+{
+	if (unlikely(wqe->responder != transport->requester.responder)) {
+		wqe->flags |= WQE_RESUMES;
+		transport->requester.responder = wqe->responder;
+	}
+	if (transport->service != SERVICE_UD && !request_kind(wqe)->wants_reply)
+		return send_data(transport, wqe, budget);
+	spend(budget, 0);
+	return transport->service == SERVICE_UD ? send_datagram(transport, wqe) :
+						  send_read_or_atomic(transport, wqe);
+}
+
+enum transmit_result requester_transmit(struct transport *transport, uint32_t budget)
+{
+	struct send_queue *sq = &transport->sq;
+
+	if (unlikely(transport_state(transport) >= IBV_QPS_SQE))
+		completer_flush(transport);
+
+	while (sq->next != sq->posted && !transport->requester.rnr_wait_ns) {
+		struct send_wqe *wqe = send_queue_at(sq, sq->next);
+
+		if (must_wait(transport, wqe) ||
+		    (transport_state(transport) == IBV_QPS_SQD && sq->next == sq->started))
+			break;
+		if (!budget)
+			return TRANSMIT_MORE;
+		if (sq->next == sq->done && finish_at_once(transport, wqe))
+			continue;
+		if (!send_packet(transport, wqe, &budget))
+			return TRANSMIT_BLOCKED;
+	}
+	return TRANSMIT_DONE;
+}

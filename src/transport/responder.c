@@ -1,0 +1,438 @@
+/*
+ * Executes the requests of a connected QP. Each step returns NULL, or the verdict on a request that
+ * it refuses; reject() alone turns verdicts into NAKs, completions and events.
+ */
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/log.h"
+#include "transport/internal.h"
+
+static const struct verdict not_ready = { .syndrome = SYNDROME_TYPE_RNR };
+static const struct verdict invalid_request = { SYNDROME_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
+						true, IBV_EVENT_QP_REQ_ERR };
+const struct verdict access_violation = { SYNDROME_ACCESS_ERROR, IBV_WC_LOC_ACCESS_ERR, true,
+					  IBV_EVENT_QP_ACCESS_ERR };
+/* These two are the receive request's own fault, and its completion says all. */
+static const struct verdict receive_too_short = { .syndrome = SYNDROME_INVALID_REQUEST,
+						  .status = IBV_WC_LOC_LEN_ERR };
+static const struct verdict receive_malformed = { .syndrome = SYNDROME_OPERATION_ERROR,
+						  .status = IBV_WC_LOC_PROT_ERR };
+
+/* One request packet on its way through the steps. */
+struct request {
+	const struct packet *packet;
+	const uint8_t *payload;
+	unsigned int traits;
+	struct recv_queue *queue;
+	struct key_user keys; /* In XRC, with the protection domain of the SRQ. */
+};
+
+#define refuse(verdict, transport, format, ...)                                            \
+	log_fail(&(verdict), "qp 0x%x: refused a request: " format, (transport)->keys.qpn, \
+		 __VA_ARGS__)
+
+bool responder_claim(struct transport *transport, struct recv_queue *queue)
+{
+	struct responder *responder = &transport->responder;
+	const struct recv_wqe *wqe;
+
+	if (responder->source)
+		return true;
+	if (queue->taken == queue->posted)
+		return false;
+	wqe = recv_queue_at(queue, queue->taken++);
+	responder->source = queue;
+	responder->wr_id = wqe->wr_id;
+	responder->capacity = wqe->capacity;
+	for (uint32_t i = 0; i < wqe->sge_count; i++)
+		responder->sges[i] = wqe->sges[i];
+	if (unlikely(queue->posted - queue->taken < queue->limit)) {
+		queue->limit = 0;
+		transport->ops->reach_srq_limit(transport, queue);
+	}
+	return true;
+}
+
+enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset, uint32_t length,
+				     const void *from)
+{
+	const struct responder *responder = &transport->responder;
+	const struct key_user keys = { transport->keys.table, responder->source->pd,
+				       transport->keys.qpn };
+
+	if (unlikely(!range_within(offset, length, 0, responder->capacity)))
+		return log_fail(IBV_WC_LOC_LEN_ERR,
+				"qp 0x%x: a message needs at least %" PRIu64 " bytes%s, but the "
+				"receive request has %u",
+				keys.qpn, (uint64_t)offset + length,
+				transport->service == SERVICE_UD ? " with the 40 of a GRH" : "",
+				responder->capacity);
+	return sges_scatter(&keys, responder->sges, offset, length, from) ? IBV_WC_SUCCESS :
+									    IBV_WC_LOC_PROT_ERR;
+}
+
+static inline void complete(struct transport *transport, struct ibv_wc *wc, bool solicited)
+{
+	struct recv_queue *source = transport->responder.source;
+
+	wc->wr_id = transport->responder.wr_id;
+	wc->qp_num = transport->keys.qpn;
+	transport->responder.source = NULL;
+	transport->ops->complete_receive(transport, source, wc, solicited);
+}
+
+void responder_deliver(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits, uint32_t length)
+{
+	const struct packet *packet = &arrival->packet;
+	struct ibv_wc wc = {
+		.opcode = traits & IS_WRITE ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV,
+		.byte_len = length,
+		.src_qp = transport->attr.dest_qp_num,
+		.slid = arrival->slid,
+		.sl = packet->sl & 0xf,
+	};
+
+	if (transport->service == SERVICE_UD) {
+		wc.src_qp = packet->src_qpn & QPN_MASK;
+		wc.wc_flags = packet->flags & PACKET_HAS_GRH ? IBV_WC_GRH : 0;
+	}
+	if (traits & HAS_IMMEDIATE) {
+		wc.wc_flags |= IBV_WC_WITH_IMM;
+		wc.imm_data = htobe32(packet->immediate);
+	} else if (traits & HAS_INVALIDATE) {
+		wc.wc_flags |= IBV_WC_WITH_INV;
+		wc.invalidated_rkey = packet->invalidate_key;
+	}
+	complete(transport, &wc, packet->flags & PACKET_SOLICITED);
+}
+
+void responder_abort(struct transport *transport, enum ibv_wc_status status)
+{
+	struct ibv_wc wc = { .status = status, .opcode = IBV_WC_RECV };
+
+	if (transport->responder.source)
+		complete(transport, &wc, false);
+}
+
+void responder_flush(struct transport *transport)
+{
+	struct responder *responder = &transport->responder;
+
+	responder->owes_ack = false;
+	responder->due_replies = 0;
+	responder->fatal = NULL;
+	do
+		responder_abort(transport, IBV_WC_WR_FLUSH_ERR);
+	while (transport->rq && !transport->rq_is_shared &&
+	       responder_claim(transport, transport->rq));
+}
+
+static void drop(struct transport *transport)
+{
+	transport->responder.kind = 0;
+	transport->ops->count(transport, INCIDENT_DROP);
+}
+
+static void answer_duplicate(struct transport *transport, const struct request *request)
+{
+	struct responder *responder = &transport->responder;
+
+	if (request->traits & (IS_READ | IS_ATOMIC))
+		replies_repeat(transport, request->packet->psn);
+	else if (request->packet->flags & PACKET_WANTS_ACK && !responder->owes_ack)
+		replies_owe_ack(transport, SYNDROME_ACK,
+				psn_add(responder->expected_psn, PSN_MASK));
+}
+
+/* Returns true if the packet is the one to execute, and deals with it if not. */
+static inline bool check_sequence(struct transport *transport, const struct request *request)
+{
+	struct responder *responder = &transport->responder;
+	uint32_t psn = request->packet->psn & PSN_MASK;
+	bool reliable = transport_is_reliable(transport);
+
+	/* In UC a new message is always welcome, and ends one that has lost its tail. */
+	if (unlikely(reliable ? transport->service == SERVICE_XRC &&
+					request->packet->flags & PACKET_RESUMES :
+				request->traits & IS_FIRST)) {
+		responder->expected_psn = psn;
+		responder->kind = 0;
+	}
+	if (likely(psn == responder->expected_psn))
+		return true;
+
+	if (!reliable) {
+		drop(transport);
+		return false;
+	}
+	transport->ops->count(transport, INCIDENT_DROP);
+	if (!responder->established && !responder->nak_outstanding)
+		log_reason("qp 0x%x: the peer sends from PSN %u, but rq_psn is %u",
+			   transport->keys.qpn, psn, responder->expected_psn);
+	if (psn_distance(responder->expected_psn, psn) >= PSN_WINDOW) {
+		answer_duplicate(transport, request);
+	} else if (!responder->nak_outstanding) {
+		responder->nak_outstanding = true;
+		replies_owe_ack(transport, SYNDROME_SEQUENCE_ERROR, responder->expected_psn);
+	}
+	return false;
+}
+
+static inline const struct verdict *check_form(struct transport *transport, struct request *request)
+{
+	const struct packet *packet = request->packet;
+	unsigned int continues = request->traits & IS_FIRST ? 0 : request->traits & KIND_TRAITS;
+
+	if (unlikely(continues != transport->responder.kind))
+		return refuse(invalid_request, transport, "opcode 0x%x is out of sequence",
+			      packet->opcode);
+	if (unlikely(!packet_fits_mtu(transport, packet, request->traits)))
+		return refuse(invalid_request, transport,
+			      "%u bytes sent at path MTU %u do not fit path MTU %u", packet->length,
+			      1U << (packet->mtu_shift & 31), 1U << transport->mtu_shift);
+	if (unlikely(transport->service == SERVICE_XRC)) {
+		request->queue = transport->ops->find_srq(transport, packet->srqn);
+		if (!request->queue)
+			return refuse(access_violation, transport, "its domain has no SRQ 0x%x",
+				      packet->srqn);
+		request->keys.pd = request->queue->pd;
+	}
+	return NULL;
+}
+
+static inline const struct verdict *check_qp_access(const struct transport *transport,
+						    uint32_t access)
+{
+	if (unlikely(!(transport->attr.qp_access_flags & access)))
+		return refuse(invalid_request, transport, "qp_access_flags 0x%x lack 0x%x",
+			      transport->attr.qp_access_flags, access);
+	return NULL;
+}
+
+static const struct verdict *execute_send(struct transport *transport,
+					  const struct request *request)
+{
+	struct responder *responder = &transport->responder;
+	const struct packet *packet = request->packet;
+	enum ibv_wc_status status;
+
+	if (!responder_claim(transport, request->queue))
+		return &not_ready;
+	status =
+		responder_scatter(transport, responder->received, packet->length, request->payload);
+	if (unlikely(status))
+		return status == IBV_WC_LOC_LEN_ERR ? &receive_too_short : &receive_malformed;
+	if (request->traits & HAS_INVALIDATE &&
+	    !transport->ops->invalidate_remotely(transport, request->keys.pd,
+						 packet->invalidate_key))
+		return &access_violation;
+	return NULL;
+}
+
+static const struct verdict *execute_write(struct transport *transport,
+					   const struct request *request)
+{
+	struct responder *responder = &transport->responder;
+	const struct verdict *verdict = check_qp_access(transport, IBV_ACCESS_REMOTE_WRITE);
+	const struct packet *packet = request->packet;
+	struct ibv_sge *target = &responder->target;
+	struct ibv_sge range;
+	uint32_t left;
+
+	if (verdict)
+		return verdict;
+	if (request->traits & IS_FIRST)
+		*target = (struct ibv_sge){ packet->va, packet->dma_length, packet->rkey };
+	left = target->length - responder->received;
+	if (unlikely(request->traits & IS_LAST ? packet->length != left : packet->length >= left))
+		return refuse(invalid_request, transport, "its packets do not add up to %u bytes",
+			      target->length);
+	if (request->traits & HAS_IMMEDIATE && !responder_claim(transport, request->queue))
+		return &not_ready;
+	/* With no data, the key and the address mean nothing (IBA C9-88). */
+	if (!packet->length)
+		return NULL;
+	/* No part of a message is written unless all of it may be. */
+	if ((request->traits & (IS_FIRST | IS_LAST)) == IS_FIRST &&
+	    !key_check(&request->keys, target->lkey, target->addr, target->length,
+		       IBV_ACCESS_REMOTE_WRITE))
+		return &access_violation;
+	range = (struct ibv_sge){ target->addr + responder->received, packet->length,
+				  target->lkey };
+	return key_write(&request->keys, &range, IBV_ACCESS_REMOTE_WRITE, request->payload) ?
+		       NULL :
+		       &access_violation;
+}
+
+static const struct verdict *check_resources(const struct transport *transport, uint32_t access)
+{
+	if (unlikely(!replies_have_room(transport)))
+		return refuse(invalid_request, transport,
+			      "more READs and atomics are in flight than max_dest_rd_atomic, %u",
+			      transport->attr.max_dest_rd_atomic);
+	return check_qp_access(transport, access);
+}
+
+static const struct verdict *execute_read(struct transport *transport,
+					  const struct request *request)
+{
+	const struct verdict *verdict = check_resources(transport, IBV_ACCESS_REMOTE_READ);
+	const struct packet *packet = request->packet;
+
+	if (verdict)
+		return verdict;
+	if (unlikely(packet->dma_length > MAX_MESSAGE_SIZE || packet->length))
+		return refuse(invalid_request, transport, "a READ of %u bytes is malformed",
+			      packet->dma_length);
+	if (packet->dma_length && !key_check(&request->keys, packet->rkey, packet->va,
+					     packet->dma_length, IBV_ACCESS_REMOTE_READ))
+		return &access_violation;
+	replies_add(transport, &(struct reply){ .psn = transport->responder.expected_psn,
+						.length = packet->dma_length,
+						.rkey = packet->rkey,
+						.pd = request->keys.pd,
+						.value = packet->va });
+	return NULL;
+}
+
+/* The processor's own atomics make this safe against every other process that maps the word. */
+static uint64_t apply_atomic(enum operation operation, uint64_t *word, const uint8_t *operands)
+{
+	uint64_t value;
+
+	if (operation == OP_FETCH_ADD)
+		return __atomic_fetch_add(word, load_be64(operands), __ATOMIC_SEQ_CST);
+	if (operation == OP_COMPARE_SWAP) {
+		value = load_be64(operands + ATOMIC_SIZE);
+		__atomic_compare_exchange_n(word, &value, load_be64(operands), false,
+					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+		return value;
+	}
+	memcpy(&value, operands, sizeof(value));
+	__atomic_store_n(word, value, __ATOMIC_RELEASE);
+	return 0;
+}
+
+static const struct verdict *execute_atomic(struct transport *transport,
+					    const struct request *request)
+{
+	const struct packet *packet = request->packet;
+	enum operation operation = opcode_operation(packet->opcode);
+	bool is_write = operation == OP_ATOMIC_WRITE;
+	uint32_t access = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+	const struct verdict *verdict = check_resources(transport, access);
+	const struct memory_key *entry;
+	uint64_t *word;
+
+	if (verdict)
+		return verdict;
+	if (packet->va % ATOMIC_SIZE ||
+	    packet->length != (is_write ? ATOMIC_SIZE : ATOMIC_OPERANDS_SIZE))
+		return refuse(invalid_request, transport,
+			      "an atomic at 0x%" PRIx64 " is not 8 aligned bytes", packet->va);
+	entry = key_check(&request->keys, packet->rkey, packet->va, ATOMIC_SIZE, access);
+	if (!entry)
+		return &access_violation;
+	word = key_pointer(entry, packet->va);
+	if ((uintptr_t)word % ATOMIC_SIZE)
+		return refuse(invalid_request, transport, "rkey 0x%x is misaligned", packet->rkey);
+	if (entry->backing == BACKING_ON_DEMAND &&
+	    !request->keys.table->is_writable(word, ATOMIC_SIZE))
+		return refuse(access_violation, transport, "0x%" PRIx64 " is not writable",
+			      packet->va);
+
+	/* An atomic write is answered like a READ of nothing. */
+	replies_add(transport,
+		    &(struct reply){ .psn = transport->responder.expected_psn,
+				     .value = apply_atomic(operation, word, request->payload),
+				     .is_atomic = !is_write });
+	return NULL;
+}
+
+static inline const struct verdict *execute(struct transport *transport,
+					    const struct request *request)
+{
+	if (request->traits & IS_FIRST)
+		transport->responder.received = 0;
+	if (request->traits & IS_SEND)
+		return execute_send(transport, request);
+	if (request->traits & IS_WRITE)
+		return execute_write(transport, request);
+	if (request->traits & IS_READ)
+		return execute_read(transport, request);
+	return execute_atomic(transport, request);
+}
+
+static void reject(struct transport *transport, const struct verdict *verdict)
+{
+	struct responder *responder = &transport->responder;
+
+	if (verdict == &not_ready && transport_is_reliable(transport)) {
+		responder->nak_outstanding = true;
+		replies_owe_ack(transport, SYNDROME_TYPE_RNR | transport->attr.min_rnr_timer,
+				responder->expected_psn);
+	} else if (transport_is_reliable(transport)) {
+		responder->fatal = verdict;
+		replies_owe_ack(transport, verdict->syndrome, responder->expected_psn);
+	} else if (verdict == &receive_too_short || verdict == &receive_malformed) {
+		responder_abort(transport, verdict->status);
+		transport_fail(transport);
+	} else {
+		if (verdict == &not_ready)
+			log_reason("qp 0x%x: dropped a message: no receive is posted",
+				   transport->keys.qpn);
+		drop(transport);
+	}
+}
+
+static inline void accept_packet(struct transport *transport, const struct arrival *arrival,
+				 unsigned int traits)
+{
+	struct responder *responder = &transport->responder;
+	const struct packet *packet = &arrival->packet;
+	uint32_t length = traits & IS_READ ? packet->dma_length : packet->length;
+
+	responder->expected_psn =
+		psn_add(responder->expected_psn, psn_count(length, transport->mtu_shift));
+	responder->nak_outstanding = false;
+	responder->received += packet->length;
+	responder->kind = traits & IS_LAST ? 0 : traits & KIND_TRAITS;
+	responder->msn += !!(traits & IS_LAST);
+
+	/* An acknowledgement that has not left yet moves along, and stops being a NAK. */
+	if (traits & (IS_SEND | IS_WRITE) && transport_is_reliable(transport) &&
+	    (packet->flags & PACKET_WANTS_ACK || responder->owes_ack))
+		replies_owe_ack(transport, SYNDROME_ACK,
+				psn_add(responder->expected_psn, PSN_MASK));
+	if (traits & IS_LAST && traits & (IS_SEND | HAS_IMMEDIATE))
+		responder_deliver(transport, arrival, traits, responder->received);
+
+	if (unlikely(!responder->established)) {
+		responder->established = true;
+		transport->ops->changed(transport);
+		if (transport_state(transport) == IBV_QPS_RTR)
+			transport->ops->raise_event(transport, IBV_EVENT_COMM_EST);
+	}
+}
+
+void responder_receive(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits)
+{
+	struct request request = { &arrival->packet, arrival->payload, traits, transport->rq,
+				   transport->keys };
+	const struct verdict *verdict;
+
+	if (unlikely(transport->responder.fatal) || !check_sequence(transport, &request))
+		return;
+	verdict = check_form(transport, &request);
+	if (likely(!verdict))
+		verdict = execute(transport, &request);
+	if (likely(!verdict))
+		accept_packet(transport, arrival, traits);
+	else
+		reject(transport, verdict);
+}

@@ -1,0 +1,124 @@
+/* A QP's states, and the division of its work between requester and responder. */
+#include <string.h>
+
+#include "base/log.h"
+#include "transport/internal.h"
+
+#define DATAGRAM_MTU_SHIFT 12
+
+static void reset(struct transport *transport)
+{
+	struct send_queue *sq = &transport->sq;
+	struct recv_queue *rq = transport->rq;
+
+	if (transport->responder.source)
+		transport->responder.source->freed++;
+	if (rq && !transport->rq_is_shared)
+		rq->freed = rq->taken = rq->posted;
+	sq->freed = sq->done = sq->next = sq->started = sq->posted;
+	memset(&transport->attr, 0, sizeof(transport->attr));
+	memset(&transport->requester, 0, sizeof(transport->requester));
+	memset(&transport->responder, 0, sizeof(transport->responder));
+}
+
+void transport_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask)
+{
+	struct requester *requester = &transport->requester;
+	enum ibv_qp_state from = transport_state(transport);
+
+	if (attr->qp_state == IBV_QPS_RESET) {
+		reset(transport);
+		return;
+	}
+	if (attr->qp_state == IBV_QPS_ERR) {
+		transport_fail(transport);
+		return;
+	}
+	transport->attr = *attr;
+	transport->mtu_shift =
+		transport->service == SERVICE_UD ? DATAGRAM_MTU_SHIFT : 7 + attr->path_mtu;
+	if (mask & IBV_QP_RQ_PSN)
+		transport->responder.expected_psn = attr->rq_psn;
+	if (mask & IBV_QP_SQ_PSN)
+		requester->unacked_psn = requester->next_psn = requester->fresh_psn = attr->sq_psn;
+
+	if (attr->qp_state == IBV_QPS_SQD && from != IBV_QPS_SQD) {
+		bool notify = mask & IBV_QP_EN_SQD_ASYNC_NOTIFY && attr->en_sqd_async_notify;
+
+		transport->attr.en_sqd_async_notify = notify;
+		if (notify && transport->sq.done == transport->sq.started)
+			transport->ops->raise_event(transport, IBV_EVENT_SQ_DRAINED);
+	}
+}
+
+void transport_query(const struct transport *transport, struct ibv_qp_attr *attr)
+{
+	*attr = transport->attr;
+	attr->cur_qp_state = attr->qp_state;
+	attr->rq_psn = transport->responder.expected_psn;
+	attr->sq_psn = transport->requester.fresh_psn;
+	attr->sq_draining =
+		attr->qp_state == IBV_QPS_SQD && transport->sq.done != transport->sq.started;
+}
+
+void transport_fail(struct transport *transport)
+{
+	bool is_news = transport_state(transport) != IBV_QPS_ERR;
+
+	transport->attr.qp_state = IBV_QPS_ERR;
+	if (is_news)
+		transport->ops->changed(transport);
+	completer_flush(transport);
+	responder_flush(transport);
+	if (is_news && transport->rq_is_shared)
+		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+/* Returns NULL, or why the packet is not for this QP. */
+static inline const char *mismatch(const struct transport *transport, const struct arrival *arrival,
+				   unsigned int traits)
+{
+	if (!transport_is_receiving(transport))
+		return "the QP is not in a state to receive";
+	if (!traits)
+		return "its opcode is not one of this QP type's";
+	if ((arrival->packet.pkey | 0x8000) != DEFAULT_PKEY)
+		return "it is from another partition";
+	if (transport->service != SERVICE_UD && arrival->slid != transport->attr.ah_attr.dlid)
+		return "the QP is connected to another LID";
+	return NULL;
+}
+
+void transport_receive(struct transport *transport, const struct arrival *arrival)
+{
+	unsigned int traits = opcode_traits(arrival->packet.opcode, transport->service);
+	const char *reason = mismatch(transport, arrival, traits);
+
+	if (unlikely(reason)) {
+		log_reason("qp 0x%x: dropped a packet with opcode 0x%x from LID %u: %s",
+			   transport->keys.qpn, arrival->packet.opcode, arrival->slid, reason);
+		transport->ops->count(transport, INCIDENT_DROP);
+	} else if (traits & IS_RESPONSE) {
+		completer_receive(transport, arrival, traits);
+	} else if (transport->service == SERVICE_UD) {
+		datagram_receive(transport, arrival, traits);
+	} else {
+		responder_receive(transport, arrival, traits);
+	}
+}
+
+enum transmit_result transport_transmit(struct transport *transport, uint32_t budget)
+{
+	enum transmit_result first, second;
+	bool requester_first = transport->requester.turn;
+
+	transport_acknowledge(transport);
+	if (likely(!transport_owes_answer(transport)))
+		return requester_transmit(transport, budget);
+
+	/* On a crowded link, whichever goes first takes the room that there is. */
+	transport->requester.turn = !requester_first;
+	first = (requester_first ? requester_transmit : replies_transmit)(transport, budget);
+	second = (requester_first ? replies_transmit : requester_transmit)(transport, budget);
+	return first > second ? first : second;
+}

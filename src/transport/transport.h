@@ -1,0 +1,211 @@
+/*
+ * The InfiniBand transport of one QP: its requester and its responder. It makes no system call and
+ * reads no clock. Its owner supplies packets, the time and a lock, and gets packets, completions
+ * and events back through the ops, none of which may call back into the transport.
+ */
+#pragma once
+
+#include "transport/keys.h"
+#include "transport/queues.h"
+#include "wire/packet.h"
+
+#define MAX_MESSAGE_SIZE (1U << 30)
+#define MAX_RD_ATOMIC 16
+
+struct transport;
+
+enum incident {
+	INCIDENT_RETRANSMISSION,
+	INCIDENT_RNR_NAK,
+	INCIDENT_DROP,
+	INCIDENT_QKEY_VIOLATION,
+};
+
+struct transport_ops {
+	/*
+	 * Returns where to put the packet's payload, or NULL if the link has no room now. The
+	 * packet leaves at end_packet(), and is abandoned if that does not follow.
+	 */
+	void *(*begin_packet)(struct transport *transport, const struct packet *packet,
+			      const struct ibv_ah_attr *destination);
+	void (*end_packet)(struct transport *transport);
+
+	/* Polling this completion frees the send queue up to and with request @index. */
+	void (*complete_send)(struct transport *transport, const struct ibv_wc *wc, uint32_t index);
+	void (*complete_receive)(struct transport *transport, struct recv_queue *queue,
+				 const struct ibv_wc *wc, bool solicited);
+	void (*raise_event)(struct transport *transport, enum ibv_event_type event);
+	void (*reach_srq_limit)(struct transport *transport, struct recv_queue *queue);
+	/* The state has changed by itself, or the responder has executed its first request. */
+	void (*changed)(struct transport *transport);
+	void (*count)(struct transport *transport, enum incident incident);
+
+	/* Executes a bind or a local invalidation. */
+	enum ibv_wc_status (*execute_locally)(struct transport *transport,
+					      const struct send_wqe *wqe);
+	bool (*invalidate_remotely)(struct transport *transport, uint32_t pd, uint32_t key);
+	/* The SRQ that an XRC request names, or NULL. */
+	struct recv_queue *(*find_srq)(struct transport *transport, uint32_t srqn);
+	/*
+	 * May be NULL. Offered an RC WRITE or READ with nothing before or behind it, on a
+	 * connection that has had a packet acknowledged. Returns true if it has moved the data
+	 * without packets.
+	 */
+	bool (*take_shortcut)(struct transport *transport, const struct send_wqe *wqe);
+};
+
+struct requester {
+	uint32_t unacked_psn;
+	uint32_t next_psn;
+	uint32_t fresh_psn; /* The first that has never been sent. */
+	uint32_t offset; /* How much of request `next` has been sent. */
+	uint32_t responder; /* XRC: where the outstanding requests went. */
+	uint8_t reads_out; /* READs and atomics between `done` and `next`. */
+	uint8_t retries;
+	uint8_t rnr_retries;
+	bool acknowledged; /* Ever, on this connection. */
+	bool recovering; /* It has gone back, and nothing has been acknowledged since. */
+	bool turn; /* Whether it goes before the responder. */
+	uint32_t rnr_wait_ns; /* If not 0, it sends nothing until the timer ends. */
+	uint64_t deadline_ns; /* 0 until transport_tick() starts the timer. */
+};
+
+/* The answer to a READ or an atomic request. It is kept, so that a duplicate can be answered. */
+struct reply {
+	uint32_t psn;
+	uint32_t length;
+	uint32_t start; /* The offset at which this run of responses begins. */
+	uint32_t sent;
+	uint32_t rkey;
+	uint32_t pd;
+	uint64_t value; /* The address to read, or what the atomic request found. */
+	bool is_atomic;
+};
+
+struct responder {
+	uint32_t expected_psn;
+	uint32_t msn;
+	bool established; /* It has executed a request. */
+	bool nak_outstanding; /* Later packets are dropped in silence until the expected one comes.
+			       */
+
+	bool owes_ack;
+	uint8_t syndrome;
+	uint32_t ack_psn;
+	const struct verdict *fatal; /* The QP fails with this once the NAK has left. */
+
+	/* The message in progress. */
+	unsigned int kind; /* IS_SEND, IS_WRITE or 0. */
+	uint32_t received;
+	struct ibv_sge target; /* Of a WRITE. */
+
+	/* Bit i of a mask stands for replies[i], and the oldest is replies[reply_count % size]. */
+	uint32_t reply_count;
+	uint32_t due_replies;
+	uint32_t unanswered_replies; /* Due for the first time. */
+	struct reply replies[MAX_RD_ATOMIC];
+
+	/* The receive request in use, copied so that an SRQ's other QPs need not wait for it. */
+	struct recv_queue *source; /* NULL if there is none. */
+	uint64_t wr_id;
+	uint32_t capacity;
+	struct ibv_sge sges[MAX_SGE];
+};
+
+struct transport {
+	/* The owner sets these. */
+	const struct transport_ops *ops;
+	struct key_user keys; /* With the QP's number and protection domain. */
+	enum service service;
+	uint32_t max_payload; /* Of one packet: a power of two, and at least the largest MTU. */
+	const union ibv_gid *gid;
+	struct send_queue sq;
+	struct recv_queue *rq; /* NULL in XRC. */
+	bool rq_is_shared;
+
+	uint8_t mtu_shift;
+	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
+	struct requester requester;
+	struct responder responder;
+};
+
+/* A packet as it arrives. The payload may be in memory that its sender can still change. */
+struct arrival {
+	struct packet packet;
+	const uint8_t *payload;
+	uint16_t slid;
+};
+
+enum transmit_result {
+	TRANSMIT_DONE, /* Nothing more can be sent until a request, a packet or a timer comes. */
+	TRANSMIT_MORE, /* The turn is over. */
+	TRANSMIT_BLOCKED, /* begin_packet() returned NULL. */
+};
+
+/*
+ * Applies a transition that the caller has found legal. @attr is complete, and @mask says which of
+ * its fields are new. RESET forgets every request without completing it.
+ */
+void transport_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask);
+void transport_query(const struct transport *transport, struct ibv_qp_attr *attr);
+
+/* Moves to the error state and flushes both queues. In that state, flushes what is new. */
+void transport_fail(struct transport *transport);
+
+/* Takes any packet at all. It sends nothing, so it never needs room on a link. */
+void transport_receive(struct transport *transport, const struct arrival *arrival);
+
+/* Sends the acknowledgement that is owed, if no reply must go first and the link has room. */
+void transport_acknowledge(struct transport *transport);
+
+/* Takes one turn at sending replies and requests, about @budget bytes of each. */
+enum transmit_result transport_transmit(struct transport *transport, uint32_t budget);
+
+/*
+ * Starts and ends timers, and returns the next deadline, which may be NEVER. The acknowledgement
+ * timer does not start while @answer_may_come: a link that loses nothing knows when a peer is
+ * merely slow. Call transport_transmit() afterwards.
+ */
+uint64_t transport_tick(struct transport *transport, uint64_t now_ns, bool answer_may_come);
+
+static inline enum ibv_qp_state transport_state(const struct transport *transport)
+{
+	return transport->attr.qp_state;
+}
+
+static inline bool transport_is_reliable(const struct transport *transport)
+{
+	return transport->service == SERVICE_RC || transport->service == SERVICE_XRC;
+}
+
+static inline bool transport_is_receiving(const struct transport *transport)
+{
+	return transport_state(transport) >= IBV_QPS_RTR &&
+	       transport_state(transport) != IBV_QPS_ERR;
+}
+
+/* Whether it has consumed a request whose answer has not left. */
+static inline bool transport_owes_answer(const struct transport *transport)
+{
+	return transport->responder.owes_ack || transport->responder.due_replies;
+}
+
+static inline bool transport_has_output(const struct transport *transport)
+{
+	return transport_owes_answer(transport) ||
+	       (transport->sq.next != transport->sq.posted && !transport->requester.rnr_wait_ns);
+}
+
+static inline bool transport_needs_ticks(const struct transport *transport)
+{
+	const struct requester *requester = &transport->requester;
+
+	return requester->rnr_wait_ns ||
+	       (requester->unacked_psn != requester->fresh_psn && transport->attr.timeout);
+}
+
+/* Whether an RNR NAK has just asked for a wait, which starts with the next tick. */
+static inline bool transport_needs_tick_now(const struct transport *transport)
+{
+	return transport->requester.rnr_wait_ns && !transport->requester.deadline_ns;
+}
