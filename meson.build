@@ -37,15 +37,23 @@ verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true
 # One static library and one dependency object for each layer, from the bottom up.
 subdir('src/base')
 subdir('src/wire')
+subdir('src/transport')
 subdir('src/cm')
 subdir('src/control')
+subdir('src/link')
+subdir('src/device')
 subdir('src/agent')
 subdir('src/preload')
 subdir('src/cli')
 
 # The products stand side by side, which is how they find each other.
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
-verbena_library = shared_library('verbena', link_whole: hooks, dependencies: control)
+verbena_library = shared_library('verbena',
+  link_whole: [hooks, verbs],
+  dependencies: device,
+  link_args: library_link_args,
+  link_depends: export_map,
+)
 verbena = executable('verbena', cli_sources, dependencies: agent)
 verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
 

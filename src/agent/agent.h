@@ -36,6 +36,7 @@ struct agent {
 	struct member *slots[MAX_PROCESSES];
 	uint32_t last_process;
 	uint32_t last_block;
+	uint64_t domains_made;
 };
 
 struct agent_options {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "agent/domain.h"
 #include "agent/member.h"
 #include "agent/offer.h"
 #include "agent/status.h"
@@ -56,6 +57,8 @@ static const struct service {
 	[REQUEST_LINK] = { serve_link, sizeof(uint32_t), 0, true },
 	[REQUEST_LINK_TAKEN] = { serve_link_taken, sizeof(uint32_t), 0, true },
 	[REQUEST_MULTICAST] = { serve_multicast, sizeof(struct multicast_request), 0, true },
+	[REQUEST_DOMAIN_OPEN] = { serve_domain_open, sizeof(struct domain_request), 0, true },
+	[REQUEST_DOMAIN_CLOSE] = { serve_domain_close, sizeof(uint32_t), 0, true },
 };
 
 static int dispatch(struct call *call)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/domain.h"
 #include "agent/host.h"
 #include "agent/offer.h"
 #include "base/bitmap.h"
@@ -54,6 +55,7 @@ static void admit(struct call *call, struct member *member)
 	};
 
 	list_init(&member->offers);
+	list_init(&member->domains);
 	list_append(&agent->members, &member->node);
 	attach(member, call->connection);
 	agent->slots[process_slot(member->id)] = member;
@@ -184,6 +186,7 @@ static void unpublish(struct agent *agent, struct member *member)
 static void free_member(struct agent *agent, struct member *member)
 {
 	offers_withdraw(member);
+	domains_release(member);
 	attach(member, NULL);
 	agent->slots[process_slot(member->id)] = NULL;
 	list_remove(&member->node);

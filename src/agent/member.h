@@ -18,6 +18,7 @@ struct member {
 	int view_fd;
 
 	struct list offers;
+	struct list domains;
 	uint64_t linked_slots[MAX_PROCESSES / 64];
 	uint64_t groups[(MULTICAST_LIDS + 63) / 64];
 	uint16_t blocks[PROCESS_BLOCKS];

@@ -38,6 +38,8 @@ enum request_type {
 	REQUEST_LINK, /* a peer's id, or 0 for any link on offer -> link_offer, rings, its view */
 	REQUEST_LINK_TAKEN, /* the peer's id. Until this, the agent keeps the link on offer. */
 	REQUEST_MULTICAST, /* multicast_request */
+	REQUEST_DOMAIN_OPEN, /* domain_request -> the XRC domain, as a uint32_t */
+	REQUEST_DOMAIN_CLOSE, /* the XRC domain */
 	REQUEST_TYPE_COUNT,
 };
 
@@ -65,6 +67,13 @@ struct link_offer {
 struct multicast_request {
 	uint16_t lid;
 	uint16_t member; /* 1 to receive what is sent to the LID, 0 to stop. */
+};
+
+struct domain_request {
+	uint64_t device;
+	uint64_t inode;
+	uint32_t has_file;
+	uint32_t flags; /* O_CREAT and O_EXCL. */
 };
 
 struct down_reply {

@@ -43,12 +43,19 @@ struct view_key {
 	_Atomic uint64_t address;
 };
 
+#define MAX_DOMAIN ((1U << 22) - 1)
+
 struct view_qp {
-	_Alignas(8) uint32_t peer_qpn; /* 0 unless the QP is executing that peer's requests. */
-	uint32_t pd : 24;
-	uint32_t access : 4;
-	uint32_t owes_reply : 1; /* It has consumed a request whose answer is not in a ring yet. */
-	uint32_t unused : 3;
+	uint64_t peer_qpn : 24; /* 0 unless it is ready to execute that QP's requests. */
+	uint64_t domain : 22; /* Its protection domain or, for an XRC target, its XRC domain. */
+	uint64_t access : 4;
+	uint64_t mtu_shift : 4;
+	uint64_t min_rnr_timer : 5;
+	uint64_t is_xrc_target : 1;
+	uint64_t is_established : 1; /* It has executed a request that came by ring. */
+	uint64_t owes_reply : 1; /* It has consumed a request whose answer is not in a ring yet. */
+	uint64_t has_failed : 1;
+	uint64_t unused : 1;
 };
 
 /*
@@ -79,6 +86,8 @@ struct process_view {
 	/* A hint that some thread is draining the rings right now. */
 	_Alignas(CACHE_LINE) _Atomic uint32_t draining;
 	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
+	/* How many stand-ins for other processes' XRC targets owe a reply. */
+	_Atomic uint32_t guest_debts;
 
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];

@@ -4,3 +4,20 @@ hooks = static_library('hooks',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: control,
 )
+
+verbs = static_library('verbs',
+  'verbs_device.c', 'verbs_marshal.c', 'verbs_names.c', 'verbs_objects.c', 'verbs_ops.c',
+  'verbs_refused.c',
+  dependencies: device,
+)
+
+export_map = files('verbs.map')
+library_link_args = [
+  '-Wl,--version-script=' + meson.current_source_dir() / 'verbs.map',
+  '-Wl,-Bsymbolic-functions',
+  '-Wl,--gc-sections',
+  # Its thread may be running when a program that came through dlopen() calls dlclose().
+  '-Wl,-z,nodelete',
+  # A lazy lookup would take the loader's lock while we hold the engine's.
+  '-Wl,-z,now',
+]

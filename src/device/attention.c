@@ -1,0 +1,173 @@
+#include "device/attention.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "device/engine.h"
+
+/* A few wake-ups' worth. */
+#define SPIN_NS (60 * NS_PER_US)
+#define PASSES_PER_CLOCK 16
+#define MAX_SPIN_MISSES 7
+
+/* Fruitless polls before a yield: some 15 us on a core of one's own, and hardly any on a shared
+ * one. */
+#define PATIENT_POLLS 1024
+#define IMPATIENT_POLLS 16
+
+struct doorbell *attention_doorbell(const struct engine *engine)
+{
+	return session_doorbell(&engine->session, engine->session.self.process);
+}
+
+static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
+{
+	/* Peers keep these lines in their caches, and a needless store would take them away. */
+	if (atomic_load_explicit(word, memory_order_relaxed) != value)
+		atomic_store_explicit(word, value, memory_order_release);
+}
+
+static uint32_t own_bell(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->session.view->bell, memory_order_relaxed);
+}
+
+void attention_set_draining(struct engine *engine, bool draining)
+{
+	store_if_changed(&engine->session.view->draining, draining);
+}
+
+void attention_silence_bell(struct engine *engine)
+{
+	store_if_changed(&engine->session.view->bell, BELL_SILENT);
+}
+
+bool attention_set_bell(struct engine *engine, enum sleeper sleeper)
+{
+	attention_set_draining(engine, false);
+	store_if_changed(&engine->session.view->bell,
+			 bell_value(++engine->attention.bell_generation, sleeper));
+	/* Pairs with the fence in links_announce(). */
+	atomic_thread_fence(memory_order_seq_cst);
+	return !progress_run(engine);
+}
+
+void attention_request(struct engine *engine)
+{
+	uint32_t bell = own_bell(engine);
+
+	if (bell != BELL_SILENT) {
+		engine->attention.to_wake |= 1U << bell_sleeper(bell);
+		attention_silence_bell(engine);
+	}
+}
+
+void attention_by(struct engine *engine, uint64_t deadline_ns)
+{
+	struct attention *attention = &engine->attention;
+
+	/* While the thread naps, the program's polls look at the timers. */
+	if (attention->thread_state == THREAD_SLEEPING &&
+	    deadline_ns < attention->thread_wakes_ns) {
+		attention->thread_wakes_ns = deadline_ns;
+		attention->to_wake |= 1U << SLEEPER_THREAD;
+	}
+}
+
+void attention_hand_over(struct engine *engine)
+{
+	struct attention *attention = &engine->attention;
+
+	attention->polls = 0;
+	if (attention->leader || attention->thread_state == THREAD_RUNNING)
+		return;
+	/* A pass is bounded, so one that found work may have left some. */
+	if (!attention_set_bell(engine, SLEEPER_THREAD) && progress_run(engine))
+		attention_request(engine);
+}
+
+/* Lets every thread that waits for the lock have it first. */
+static void give_way(struct engine *engine)
+{
+	engine_leave(engine);
+	for (int tries = 0; tries < PASSES_PER_CLOCK; tries++) {
+		cpu_relax();
+		if (lock_try(&engine->lock))
+			return;
+	}
+	lock_acquire_last(&engine->lock);
+}
+
+bool attention_spin(struct engine *engine, struct spin_history *history,
+		    bool (*is_done)(const struct engine *engine))
+{
+	uint64_t deadline_ns = NEVER;
+	bool has_moved = false;
+
+	if (history->skips) {
+		history->skips--;
+		return false;
+	}
+	for (unsigned int pass = 1; !is_done(engine); pass++) {
+		attention_set_draining(engine, true);
+		give_way(engine);
+		if (progress_run(engine)) {
+			has_moved = true;
+			deadline_ns = NEVER;
+		}
+		if (pass % PASSES_PER_CLOCK == 0) {
+			uint64_t now_ns = clock_now_ns();
+
+			if (now_ns >= deadline_ns)
+				break;
+			if (deadline_ns == NEVER) {
+				deadline_ns = now_ns + SPIN_NS;
+				progress_tick(engine, now_ns);
+			} else {
+				progress_chase(engine, now_ns);
+			}
+		}
+	}
+	if (has_moved || is_done(engine)) {
+		history->misses = 0;
+	} else {
+		history->skips = (1U << history->misses) - 1;
+		history->misses += history->misses < MAX_SPIN_MISSES;
+	}
+	return has_moved;
+}
+
+static _Thread_local struct {
+	unsigned int fruitless;
+	bool is_crowded;
+	long switches;
+} poller __attribute__((tls_model("initial-exec")));
+
+void attention_poll_succeeded(void)
+{
+	poller.fruitless = 0;
+}
+
+/* Returns whether another thread has run on this core since the last call. */
+static bool yield_core(void)
+{
+	struct rusage usage = { 0 };
+	long before = poller.switches;
+
+	sys_call(sched_yield, 0);
+	sys_call(getrusage, RUSAGE_THREAD, &usage);
+	poller.switches = usage.ru_nivcsw;
+	return poller.switches != before;
+}
+
+void attention_poll_failed(struct engine *engine)
+{
+	if (++poller.fruitless < (poller.is_crowded ? IMPATIENT_POLLS : PATIENT_POLLS))
+		return;
+	poller.fruitless = 0;
+	if (lock_try(&engine->lock)) {
+		progress_chase(engine, clock_now_ns());
+		engine_leave(engine);
+	}
+	poller.is_crowded = yield_core();
+}

@@ -1,0 +1,70 @@
+/*
+ * Who is looking at the rings. Whoever is awake makes progress: a thread that polls a CQ, a thread
+ * that waits for a completion event (the leader), or else the background thread. The bell in the
+ * process's view tells senders which of them to wake, if any. All of this is under the engine's
+ * lock.
+ */
+#pragma once
+
+#include "control/view.h"
+
+struct engine;
+struct event_queue;
+
+enum thread_state {
+	THREAD_RUNNING,
+	THREAD_NAPPING, /* The program polls, and the thread will check on it shortly. */
+	THREAD_SLEEPING, /* Until its doorbell or `thread_wakes_ns`. */
+};
+
+/*
+ * Spinning pays only when this thread has a core of its own. No system call can say so, but the
+ * outcome does: on a shared core, the reply that it spins for cannot be made meanwhile.
+ */
+struct spin_history {
+	uint8_t misses; /* In a row. */
+	uint8_t skips; /* How many more waits go straight to sleep. */
+};
+
+struct attention {
+	enum thread_state thread_state;
+	uint64_t thread_wakes_ns;
+	bool thread_must_exit;
+
+	struct event_queue *leader; /* What the leader waits for, or NULL if there is none. */
+	bool leader_sleeps;
+	struct spin_history leader_spins;
+
+	uint32_t
+		polls; /* Passes made by pollers since the thread last looked, or a CQ was armed. */
+	uint32_t bell_generation;
+	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
+};
+
+struct doorbell *attention_doorbell(const struct engine *engine);
+
+/*
+ * Publishes that @sleeper must be woken, and makes the pass that has to follow. Returns false if
+ * that found work, in which case there may be more.
+ */
+bool attention_set_bell(struct engine *engine, enum sleeper sleeper);
+void attention_silence_bell(struct engine *engine);
+void attention_set_draining(struct engine *engine, bool draining);
+
+/* Makes sure that another pass follows soon, whatever the calling thread does next. */
+void attention_request(struct engine *engine);
+/* Makes sure that the timers are looked at by about @deadline_ns. */
+void attention_by(struct engine *engine, uint64_t deadline_ns);
+/* The program is about to stop looking: makes sure that the next packet wakes somebody. */
+void attention_hand_over(struct engine *engine);
+
+/*
+ * Makes passes, releasing the lock between them, until @is_done or until nothing has moved for a
+ * while. Does nothing if that has not paid lately. Returns whether anything moved.
+ */
+bool attention_spin(struct engine *engine, struct spin_history *history,
+		    bool (*is_done)(const struct engine *engine));
+
+/* For a thread whose poll found nothing. It is called without the lock, and yields now and then. */
+void attention_poll_failed(struct engine *engine);
+void attention_poll_succeeded(void);

@@ -1,0 +1,127 @@
+#include "device/context.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+static const struct {
+	const char *name;
+	uint32_t limit;
+} kinds[OBJECT_KIND_COUNT] = {
+	[OBJECT_AH] = { "address handle", MAX_AH },
+	[OBJECT_QP] = { "QP", MAX_QP },
+	[OBJECT_SRQ] = { "SRQ", MAX_SRQ },
+	[OBJECT_MW] = { "memory window", MAX_MW },
+	[OBJECT_MR] = { "memory region", MAX_MR },
+	[OBJECT_DM] = { "device memory buffer", MAX_DM_BYTES },
+	[OBJECT_CQ] = { "CQ", MAX_CQ },
+	[OBJECT_CHANNEL] = { "completion channel", MAX_CQ },
+	[OBJECT_XRCD] = { "XRC domain", MAX_PD },
+	[OBJECT_PD] = { "protection domain", MAX_PD },
+	[OBJECT_TD] = { "thread domain", MAX_PD },
+};
+
+int context_open(struct ibv_device *device, struct context **opened)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int error = context ? engine_get(&context->engine) : -ENOMEM;
+
+	if (!error) {
+		/* The queue's reference keeps the engine from here on. */
+		error = event_queue_create(context->engine, &context->async_events);
+		engine_put(context->engine);
+	}
+	if (error) {
+		free(context);
+		return error;
+	}
+	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+		list_init(&context->objects[kind]);
+	context->verbs.sz = sizeof(context->verbs);
+	context->verbs.context = (struct ibv_context){
+		.device = device,
+		.cmd_fd = -1,
+		.async_fd = context->async_events->fd.fd,
+		.num_comp_vectors = COMPLETION_VECTORS,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
+	};
+	*opened = context;
+	return 0;
+}
+
+void context_close(struct context *context)
+{
+	context->is_closing = true;
+	for (int kind = 0; kind < OBJECT_KIND_COUNT && !context->engine->is_inherited; kind++) {
+		struct list *objects = &context->objects[kind];
+
+		/* The newest first: a parent domain depends on an older object of its own kind. */
+		for (struct list *node = objects->prev, *older; node != objects; node = older) {
+			struct object *object = container_of(node, struct object, node);
+
+			older = node->prev;
+			object->destroy(object);
+		}
+	}
+	event_queue_destroy(context->async_events);
+	free(context);
+}
+
+int object_enter_new(struct ibv_context *ibv, struct object *object, enum object_kind kind,
+		     int (*destroy)(struct object *object))
+{
+	struct context *context = to_context(ibv);
+	struct engine *engine = context->engine;
+	int error = engine_enter(engine);
+
+	if (error)
+		return error;
+	if (engine->object_counts[kind] == kinds[kind].limit) {
+		engine_leave(engine);
+		return log_fail(-ENOMEM, "cannot create another %s: the device's limit is %u",
+				kinds[kind].name, kinds[kind].limit);
+	}
+	*object = (struct object){ .kind = kind, .destroy = destroy };
+	list_append(&context->objects[kind], &object->node);
+	engine->object_counts[kind]++;
+	return 0;
+}
+
+static void forget(struct engine *engine, struct object *object)
+{
+	list_remove(&object->node);
+	engine->object_counts[object->kind]--;
+}
+
+int object_enter_last(struct ibv_context *context, struct object *object)
+{
+	struct engine *engine = engine_of(context);
+	int error = engine_enter(engine);
+
+	if (error)
+		return error;
+	/* On hardware, what peers have sent by now would have arrived before this call. */
+	progress_run(engine);
+	if (object->users) {
+		log_reason("cannot destroy a %s that %u other objects still use",
+			   kinds[object->kind].name, object->users);
+		engine_leave(engine);
+		return -EBUSY;
+	}
+	forget(engine, object);
+	return 0;
+}
+
+void object_abandon(struct ibv_context *context, struct object *object)
+{
+	forget(engine_of(context), object);
+	engine_leave(engine_of(context));
+}
+
+void context_await_acknowledgements(struct ibv_context *context,
+				    struct acknowledgements acknowledgements, uint32_t delivered)
+{
+	if (!to_context(context)->is_closing)
+		acknowledgements_await(acknowledgements, delivered);
+}

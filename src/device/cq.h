@@ -1,0 +1,70 @@
+/* Completion queues. */
+#pragma once
+
+#include "device/pd.h"
+
+struct completion {
+	struct ibv_wc wc;
+	/* Polling it adds `slots` to a work queue's count of freed slots, as on hardware. */
+	uint32_t *freed;
+	uint32_t slots;
+	uint64_t time_ns;
+};
+
+enum arming {
+	ARMED_NOT,
+	ARMED_FOR_SOLICITED,
+	ARMED_FOR_ANY,
+};
+
+struct cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	struct engine *engine;
+
+	struct completion *entries;
+	uint32_t mask;
+	uint32_t capacity;
+	uint32_t head;
+	_Atomic uint32_t count; /* May be read without the lock. */
+
+	enum arming arming;
+	bool has_overrun;
+	bool ignores_overrun;
+	bool has_timestamps;
+
+	struct event_source completion_event;
+	struct event_source error_event;
+	struct object object;
+	struct buffer buffer;
+	struct ibv_pd *parent_domain;
+
+	/* Held from ibv_start_poll() to ibv_end_poll(), and covers `current`. */
+	struct lock reader;
+	struct completion current;
+};
+
+static inline struct cq *to_cq(struct ibv_cq *ibv)
+{
+	return container_of(ibv, struct cq, ibv);
+}
+
+int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+	      struct ibv_cq **cq);
+int cq_resize(struct ibv_cq *cq, int capacity);
+int cq_destroy(struct ibv_cq *cq);
+int cq_arm(struct ibv_cq *cq, bool solicited_only);
+
+/* Runs the engine. Returns a count, or -EOVERFLOW once a CQ that has overrun is empty. */
+int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
+/* The same for one completion, which it leaves in cq->current. */
+int cq_poll_current(struct cq *cq);
+
+/* These two are called with the engine's lock. */
+void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
+	     bool solicited);
+/* Removes the completions of the work queue that has @freed: only those of @qpn, unless that is 0.
+ */
+void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn);

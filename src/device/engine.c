@@ -1,0 +1,178 @@
+#include "device/engine.h"
+
+#include <endian.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "base/shm.h"
+#include "device/memory.h"
+#include "device/qp.h"
+#include "device/thread.h"
+#include "device/xrc.h"
+#include "link/exposure.h"
+
+static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct engine *current;
+
+/* The child has none of the engine's shared mappings and not its thread, so it must start anew. */
+static void disown_in_child(void)
+{
+	pthread_mutex_init(&lifetime_lock, NULL);
+	if (current) {
+		current->is_inherited = true;
+		client_close(&current->session.client);
+		current = NULL;
+	}
+}
+
+static void watch_for_forks(void)
+{
+	pthread_atfork(NULL, NULL, disown_in_child);
+}
+
+int engine_refuse_child(void)
+{
+	return log_fail(-EIO, "a forked child cannot use its parent's RDMA objects; "
+			      "it may open the device itself");
+}
+
+static void init(struct engine *engine)
+{
+	struct session *session = &engine->session;
+
+	links_init(&engine->links, session);
+	progress_init(&engine->progress);
+	numbers_init(&engine->numbers);
+	list_init(&engine->xrc_qps);
+	list_init(&engine->groups);
+	engine->pds.limit = MAX_PD;
+	engine->keys = (struct key_table){
+		.ids.limit = MAX_MR + MAX_MW,
+		.salt = hash_u64(session->self.process),
+		.copy_safely = session->settings.direct_copy == DIRECT_COPY_OFF ?
+				       memory_copy_through_pipe :
+				       memory_copy_safely,
+		.is_writable = memory_is_writable,
+	};
+	engine->gid.global.subnet_prefix = htobe64(SUBNET_PREFIX);
+	engine->gid.global.interface_id = htobe64(session_guid(session));
+	exposure_start(session);
+}
+
+static void destroy(struct engine *engine)
+{
+	xrc_forget_guests(engine);
+	list_for_each_safe(link, &engine->links.all, struct link, node)
+		link_close(&engine->links, link);
+	idtable_clear(&engine->pds);
+	idtable_clear(&engine->keys.ids);
+	numbers_destroy(&engine->numbers);
+	session_leave(&engine->session);
+	pages_free(engine, sizeof(*engine));
+}
+
+static int create(struct engine **created)
+{
+	struct settings settings;
+	struct engine *engine;
+	int error = settings_from_environment(&settings);
+
+	if (error)
+		return error;
+	engine = pages_alloc(sizeof(*engine));
+	if (!engine)
+		return log_fail(-ENOMEM, "no memory for the adapter");
+	error = session_join(&engine->session, &settings);
+	if (error) {
+		pages_free(engine, sizeof(*engine));
+		return error;
+	}
+	init(engine);
+	error = thread_start(engine);
+	if (error)
+		destroy(engine);
+	else
+		*created = engine;
+	return error;
+}
+
+/* Returns the cancellation state, which is off meanwhile: starting and stopping both wait. */
+static int lock_lifetime(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int cancel_state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	pthread_once(&once, watch_for_forks);
+	pthread_mutex_lock(&lifetime_lock);
+	return cancel_state;
+}
+
+static void unlock_lifetime(int cancel_state)
+{
+	pthread_mutex_unlock(&lifetime_lock);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+int engine_get(struct engine **engine)
+{
+	int cancel_state = lock_lifetime();
+	int error = current ? 0 : create(&current);
+
+	if (current)
+		current->users++;
+	*engine = current;
+	unlock_lifetime(cancel_state);
+	return error;
+}
+
+void engine_hold(struct engine *engine)
+{
+	int cancel_state = lock_lifetime();
+
+	engine->users++;
+	unlock_lifetime(cancel_state);
+}
+
+void engine_put(struct engine *engine)
+{
+	int cancel_state = lock_lifetime();
+
+	if (!engine->is_inherited && !--engine->users) {
+		current = NULL;
+		thread_stop(engine);
+		destroy(engine);
+	}
+	unlock_lifetime(cancel_state);
+}
+
+void engine_drain(struct engine *engine)
+{
+	if (!engine_enter(engine)) {
+		progress_run(engine);
+		engine_leave(engine);
+	}
+}
+
+void engine_leave(struct engine *engine)
+{
+	struct doorbell *doorbell = attention_doorbell(engine);
+	unsigned int sleepers;
+
+	while (unlikely(engine->has_overrun)) {
+		engine->has_overrun = false;
+		qps_fail_after_overrun(engine);
+	}
+	if (!list_empty(&engine->links.with_news))
+		links_announce(&engine->links);
+	if (unlikely(progress_has_backlog(&engine->progress)))
+		attention_request(engine);
+
+	/* Woken under the lock, our own threads would only run into it. */
+	sleepers = engine->attention.to_wake;
+	engine->attention.to_wake = 0;
+	lock_release(&engine->lock);
+	for (; unlikely(sleepers); sleepers &= sleepers - 1)
+		doorbell_ring(doorbell, (enum sleeper)__builtin_ctz(sleepers));
+}

@@ -1,0 +1,324 @@
+#include "device/progress.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device/multicast.h"
+#include "device/qp.h"
+#include "device/xrc.h"
+
+/* What a QP may send before the next has its turn. */
+#define TURN_BYTES (RING_BYTES / 2)
+/* How many turns one pass gives, which bounds the time for which it holds the lock. */
+#define PASS_TURNS 64
+
+/*
+ * Reading the clock would cost a small message a quarter of its latency, so sending starts no
+ * timer. Instead, while requests are outstanding, a tick looks for QPs that have not moved.
+ */
+#define TICK_NS (8 * NS_PER_MS)
+#define MIN_TICK_NS (20 * NS_PER_US)
+/* Ticks go on for a while after the last request, since starting them costs a wake-up. */
+#define IDLE_TICKS 8
+
+void progress_init(struct progress *progress)
+{
+	list_init(&progress->ready);
+	list_init(&progress->touched);
+	list_init(&progress->timed);
+	progress->next_tick_ns = NEVER;
+}
+
+void progress_add(struct qp *qp)
+{
+	list_init(&qp->schedule.turn);
+	list_init(&qp->schedule.touched);
+	list_init(&qp->schedule.timed);
+}
+
+void progress_remove(struct qp *qp)
+{
+	list_remove(&qp->schedule.turn);
+	list_remove(&qp->schedule.touched);
+	list_remove(&qp->schedule.timed);
+}
+
+static void tick_by(struct engine *engine, uint64_t deadline_ns)
+{
+	if (deadline_ns < engine->progress.next_tick_ns) {
+		engine->progress.next_tick_ns = deadline_ns;
+		attention_by(engine, deadline_ns);
+	}
+}
+
+static inline void keep_ticking(struct engine *engine)
+{
+	engine->progress.idle_ticks = 0;
+	if (unlikely(engine->progress.next_tick_ns == NEVER))
+		tick_by(engine, clock_now_ns() + TICK_NS);
+}
+
+static void wait_for_room(struct engine *engine, struct qp *qp, struct link *link)
+{
+	bool is_first = list_empty(&link->waiting);
+
+	list_append(&link->waiting, &qp->schedule.turn);
+	if (is_first && !qp->schedule.has_turn) {
+		/* Room may have come before the peer could see this, so a pass must look again. */
+		link_want_room(link, true);
+		attention_request(engine);
+	}
+	keep_ticking(engine);
+}
+
+static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
+{
+	enum transmit_result result = transport_transmit(&qp->transport, TURN_BYTES);
+
+	if (unlikely(result == TRANSMIT_MORE))
+		list_append(&engine->progress.ready, &qp->schedule.turn);
+	else if (unlikely(result == TRANSMIT_BLOCKED))
+		wait_for_room(engine, qp, engine->outgoing.full_link);
+
+	if (transport_needs_ticks(&qp->transport)) {
+		if (!list_linked(&qp->schedule.timed))
+			list_append(&engine->progress.timed, &qp->schedule.timed);
+		keep_ticking(engine);
+	}
+	qp_show_debt(qp);
+	return result;
+}
+
+void progress_send(struct qp *qp)
+{
+	/* A QP that has failed has only completions to make, and needs no room for those. */
+	if (unlikely(transport_state(&qp->transport) >= IBV_QPS_SQE))
+		list_remove(&qp->schedule.turn);
+	if (likely(!list_linked(&qp->schedule.turn)))
+		take_turn(qp->engine, qp);
+}
+
+/* Gives each QP that waits for @link a turn, in order, for as long as there is room. */
+static bool serve_waiting(struct engine *engine, struct link *link)
+{
+	bool moved = false;
+
+	for (int turns = 0; turns < PASS_TURNS; turns++) {
+		struct qp *qp = list_first(&link->waiting, struct qp, schedule.turn);
+		uint32_t position = link->out.position;
+		enum transmit_result result;
+
+		if (!qp)
+			break;
+		list_remove(&qp->schedule.turn);
+		qp->schedule.has_turn = true;
+		result = take_turn(engine, qp);
+		qp->schedule.has_turn = false;
+		if (result != TRANSMIT_BLOCKED || link->out.position != position) {
+			moved = true;
+		} else if (engine->outgoing.full_link == link) {
+			/* It got nothing, and so keeps its place. */
+			list_remove(&qp->schedule.turn);
+			list_append(link->waiting.next, &qp->schedule.turn);
+			break;
+		}
+	}
+	if (list_empty(&link->waiting))
+		link_want_room(link, false);
+	return moved;
+}
+
+static bool serve_ready(struct engine *engine)
+{
+	struct list *ready = &engine->progress.ready;
+	struct list round;
+	struct qp *qp;
+
+	if (likely(list_empty(ready)))
+		return false;
+	list_init(&round);
+	list_splice(&round, ready);
+	for (int turns = 0;
+	     turns < PASS_TURNS && (qp = list_first(&round, struct qp, schedule.turn)); turns++) {
+		list_remove(&qp->schedule.turn);
+		take_turn(engine, qp);
+	}
+	list_splice(&round, ready);
+	list_splice(ready, &round);
+	return true;
+}
+
+/* Follows up the packets that a QP has received. */
+static void respond(struct engine *engine, struct qp *qp)
+{
+	struct transport *transport = &qp->transport;
+
+	transport_acknowledge(transport);
+	if (transport_has_output(transport))
+		progress_send(qp);
+	qp_show_debt(qp);
+	if (unlikely(transport_needs_tick_now(transport)))
+		tick_by(engine, transport_tick(transport, clock_now_ns(), false));
+}
+
+static void deliver(struct engine *engine, struct link *link, const struct arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
+	struct qp *qp;
+
+	if (unlikely(packet->dest_qpn == MULTICAST_QPN)) {
+		multicast_deliver(engine, arrival);
+		return;
+	}
+	qp = qp_find(engine, packet->dest_qpn);
+	if (unlikely(!qp || qp->transport.service == SERVICE_XRC))
+		qp = xrc_accept(engine, qp, arrival);
+	if (unlikely(!qp)) {
+		log_reason("dropped a packet for qp 0x%x, which does not exist", packet->dest_qpn);
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
+	transport_receive(&qp->transport, arrival);
+	/* Replying at once keeps a later WRITE from showing through an earlier small READ. */
+	if (unlikely(qp->transport.responder.due_replies))
+		progress_send(qp);
+	if (!list_linked(&qp->schedule.touched))
+		list_append(&engine->progress.touched, &qp->schedule.touched);
+}
+
+/* Takes at least every packet that was there at the start, and at most a ring's worth. */
+static void drain(struct engine *engine, struct link *link)
+{
+	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
+	uint64_t bytes = 0;
+	uint32_t count = 0;
+	struct qp *qp;
+
+	do {
+		uint32_t end;
+
+		arrival.payload = ring_peek(&link->in, &arrival.packet, &end);
+		if (likely(arrival.payload)) {
+			deliver(engine, link, &arrival);
+			bytes += arrival.packet.length;
+		} else {
+			engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		}
+		ring_pop(&link->in, &arrival.packet, end);
+	} while (++count < RING_SLOTS && bytes < RING_BYTES + RING_SLOTS * SLOT_PAYLOAD &&
+		 ring_has_packet(&link->in));
+
+	/* One acknowledgement for each QP, before the lock lets anyone see a completion. */
+	while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
+		list_remove(&qp->schedule.touched);
+		respond(engine, qp);
+	}
+	ring_release(&link->in);
+	link_note_news(&engine->links, link);
+	engine_count(engine, COUNTER_PACKETS_RECEIVED, count);
+	engine_count(engine, COUNTER_BYTES_RECEIVED, bytes);
+}
+
+/* What a peer posted before it ended is still delivered. Its QPs here then time out. */
+static void close_dead_links(struct engine *engine)
+{
+	list_for_each_safe(link, &engine->links.all, struct link, node) {
+		if (!link_peer_is_dead(&engine->links, link))
+			continue;
+		if (ring_has_packet(&link->in))
+			drain(engine, link);
+		list_splice(&engine->progress.ready, &link->waiting);
+		link_close(&engine->links, link);
+	}
+}
+
+static void read_mail(struct engine *engine)
+{
+	int error;
+
+	atomic_store(&attention_doorbell(engine)->mail, 0);
+	error = links_accept(&engine->links);
+	engine->progress.mail_is_stuck = error && error != -EIO;
+	if (engine->progress.mail_is_stuck)
+		keep_ticking(engine);
+	close_dead_links(engine);
+	xrc_dismiss_guests(engine);
+}
+
+bool progress_run(struct engine *engine)
+{
+	bool moved = false;
+
+	if (unlikely(atomic_load_explicit(&attention_doorbell(engine)->mail, memory_order_relaxed)))
+		read_mail(engine);
+	list_for_each(link, &engine->links.all, struct link, node) {
+		ring_reclaim(&link->out);
+		if (ring_has_packet(&link->in)) {
+			drain(engine, link);
+			moved = true;
+		}
+		if (unlikely(!list_empty(&link->waiting)))
+			moved |= serve_waiting(engine, link);
+	}
+	return serve_ready(engine) || moved;
+}
+
+/* Returns whether any QP is waiting for room. */
+static bool watch_links(struct engine *engine, uint64_t now_ns)
+{
+	bool has_waiters = false;
+
+	list_for_each(link, &engine->links.all, struct link, node) {
+		link_watch(link, now_ns);
+		has_waiters |= !list_empty(&link->waiting);
+	}
+	return has_waiters;
+}
+
+/* Returns the earliest deadline. */
+static uint64_t tick_qps(struct engine *engine, uint64_t now_ns)
+{
+	uint64_t earliest_ns = NEVER;
+
+	list_for_each_safe(qp, &engine->progress.timed, struct qp, schedule.timed) {
+		struct transport *transport = &qp->transport;
+		uint64_t deadline_ns = transport_tick(transport, now_ns, route_answer_may_come(qp));
+
+		earliest_ns = min_u64(earliest_ns, deadline_ns);
+		if (transport_has_output(transport) && !list_linked(&qp->schedule.turn))
+			list_append(&engine->progress.ready, &qp->schedule.turn);
+		if (!transport_needs_ticks(transport))
+			list_remove(&qp->schedule.timed);
+	}
+	return earliest_ns;
+}
+
+void progress_tick(struct engine *engine, uint64_t now_ns)
+{
+	struct progress *progress = &engine->progress;
+	uint64_t deadline_ns;
+
+	if (now_ns < progress->next_tick_ns)
+		return;
+	if (progress->mail_is_stuck)
+		read_mail(engine);
+	close_dead_links(engine);
+	if (watch_links(engine, now_ns) || !list_empty(&progress->timed))
+		progress->idle_ticks = 0;
+	/* No timer may end while its answer lies in a ring, however long we ourselves were stopped.
+	 */
+	progress_run(engine);
+
+	deadline_ns = min_u64(tick_qps(engine, now_ns), now_ns + TICK_NS);
+	progress->next_tick_ns = NEVER;
+	if (++progress->idle_ticks < IDLE_TICKS)
+		tick_by(engine, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
+	serve_ready(engine);
+}
+
+void progress_chase(struct engine *engine, uint64_t now_ns)
+{
+	if (engine->progress.next_tick_ns != NEVER) {
+		watch_links(engine, now_ns);
+		progress_tick(engine, now_ns);
+	}
+}

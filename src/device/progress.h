@@ -1,0 +1,48 @@
+/*
+ * Moves packets: drains the rings, gives QPs their turns at sending, and runs their timers. Any
+ * thread that holds the engine's lock may do this, and attention.h sees to it that one does.
+ */
+#pragma once
+
+#include "base/list.h"
+
+struct engine;
+struct qp;
+
+struct progress {
+	struct list ready; /* QPs with something to send, and no known reason to wait. */
+	struct list touched; /* QPs that have received packets in this pass. */
+	struct list timed; /* QPs that may need ticks. */
+	uint64_t next_tick_ns; /* NEVER while the engine is idle. */
+	unsigned int idle_ticks;
+	bool mail_is_stuck; /* A link on offer could not be mapped, and each tick tries again. */
+};
+
+/* A QP's places on those lists. */
+struct qp_schedule {
+	struct list turn; /* On `ready`, or on the link that it waits for. */
+	struct list touched;
+	struct list timed;
+	bool has_turn; /* It has waited for a link, and so may pass the QPs that still do. */
+};
+
+void progress_init(struct progress *progress);
+void progress_add(struct qp *qp);
+void progress_remove(struct qp *qp);
+
+/* Makes one bounded pass, with no system call unless the agent has mail. True if anything moved. */
+bool progress_run(struct engine *engine);
+
+/* Lets a QP send what it can right now, and schedules the rest. */
+void progress_send(struct qp *qp);
+
+/* Runs the timers if they are due. */
+void progress_tick(struct engine *engine, uint64_t now_ns);
+
+/* For a thread that is waiting in vain: runs the timers, and wakes peers that have not consumed. */
+void progress_chase(struct engine *engine, uint64_t now_ns);
+
+static inline bool progress_has_backlog(const struct progress *progress)
+{
+	return !list_empty(&progress->ready);
+}

@@ -1,0 +1,168 @@
+/* What a QP's transport does to the rest of the engine, and what it shows to other processes. */
+#include "device/cq.h"
+#include "device/mw.h"
+#include "device/qp.h"
+#include "device/srq.h"
+#include "device/xrc.h"
+#include "link/exposure.h"
+
+static _Atomic struct view_qp *view_entry(const struct qp *qp)
+{
+	return &qp->engine->session.view->qps[qp->numbered.index];
+}
+
+void qp_show(struct qp *qp)
+{
+	const struct transport *transport = &qp->transport;
+	const struct ibv_qp_attr *attr = &transport->attr;
+	uint32_t access = attr->qp_access_flags & REMOTE_ACCESS;
+
+	if (qp->role != QP_REAL)
+		return;
+	if (!attr->max_dest_rd_atomic)
+		access &= IBV_ACCESS_REMOTE_WRITE;
+	atomic_store(view_entry(qp),
+		     ((struct view_qp){
+			     .peer_qpn = transport_is_receiving(transport) ? attr->dest_qp_num : 0,
+			     .domain = qp->xrc_domain ? qp->xrc_domain : transport->keys.pd,
+			     .access = access,
+			     .mtu_shift = transport->mtu_shift,
+			     .min_rnr_timer = attr->min_rnr_timer,
+			     .is_xrc_target = qp->xrc_domain != 0,
+			     .is_established = transport->responder.established,
+			     .owes_reply = qp->shows_debt,
+			     .has_failed = attr->qp_state == IBV_QPS_ERR,
+		     }));
+}
+
+void qp_hide(struct qp *qp)
+{
+	struct view_qp shown = atomic_load(view_entry(qp));
+	struct link *link;
+
+	if (!shown.is_established)
+		return;
+	shown.is_established = false;
+	atomic_store(view_entry(qp), shown);
+	link = route_peer_link(qp);
+	if (link)
+		exposure_revoke(link);
+}
+
+void qp_change_debt(struct qp *qp)
+{
+	qp->shows_debt = !qp->shows_debt;
+	if (qp->role == QP_GUEST)
+		qp->engine->session.view->guest_debts += qp->shows_debt ? 1 : -1;
+	else
+		qp_show(qp);
+}
+
+void qp_raise(struct qp *qp, enum ibv_event_type type)
+{
+	if (qp->role == QP_GUEST) {
+		xrc_report(qp, type);
+		return;
+	}
+	for (int i = 0; i < QP_EVENT_COUNT; i++) {
+		if (qp->events[i].event.event_type == type)
+			event_raise(to_context(qp->ibv.qp_base.context)->async_events,
+				    &qp->events[i]);
+	}
+}
+
+static bool has_overrun(struct ibv_cq *cq)
+{
+	return cq && to_cq(cq)->has_overrun;
+}
+
+void qps_fail_after_overrun(struct engine *engine)
+{
+	for (uint32_t index = 0; index < engine->numbers.table.capacity; index++) {
+		struct numbered *item = idtable_get(&engine->numbers.table, index);
+		struct qp *qp =
+			item && !item->is_srq ? container_of(item, struct qp, numbered) : NULL;
+
+		if (!qp || !transport_is_receiving(&qp->transport))
+			continue;
+		if (has_overrun(qp->ibv.qp_base.send_cq) || has_overrun(qp->ibv.qp_base.recv_cq)) {
+			qp_raise(qp, IBV_EVENT_QP_FATAL);
+			transport_fail(&qp->transport);
+			qp_show_debt(qp);
+		}
+	}
+}
+
+static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
+{
+	struct qp *qp = qp_of_transport(transport);
+	uint32_t slots = index + 1 - qp->reported;
+
+	qp->reported = index + 1;
+	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
+}
+
+static struct srq *srq_of_queue(struct recv_queue *queue)
+{
+	return container_of(queue, struct srq, queue);
+}
+
+static void complete_receive(struct transport *transport, struct recv_queue *queue,
+			     const struct ibv_wc *wc, bool solicited)
+{
+	struct ibv_cq *cq = qp_of_transport(transport)->ibv.qp_base.recv_cq;
+
+	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
+}
+
+static void raise_event(struct transport *transport, enum ibv_event_type event)
+{
+	qp_raise(qp_of_transport(transport), event);
+}
+
+static void reach_srq_limit(struct transport *transport, struct recv_queue *queue)
+{
+	struct srq *srq = srq_of_queue(queue);
+
+	event_raise(to_context(srq->ibv.context)->async_events, &srq->limit_event);
+}
+
+static void changed(struct transport *transport)
+{
+	struct qp *qp = qp_of_transport(transport);
+
+	if (!transport_is_receiving(transport)) {
+		if (qp->role == QP_GUEST)
+			xrc_report(qp, IBV_EVENT_QP_FATAL);
+		else
+			qp_hide(qp);
+	}
+	qp_show(qp);
+}
+
+static void count(struct transport *transport, enum incident incident)
+{
+	static const enum counter counters[] = {
+		[INCIDENT_RETRANSMISSION] = COUNTER_RETRANSMISSIONS,
+		[INCIDENT_RNR_NAK] = COUNTER_RNR_NAKS,
+		[INCIDENT_DROP] = COUNTER_RECEIVE_DROPS,
+		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
+	};
+
+	engine_count(qp_of_transport(transport)->engine, counters[incident], 1);
+}
+
+const struct transport_ops qp_transport_ops = {
+	.begin_packet = route_begin,
+	.end_packet = route_end,
+	.complete_send = complete_send,
+	.complete_receive = complete_receive,
+	.raise_event = raise_event,
+	.reach_srq_limit = reach_srq_limit,
+	.changed = changed,
+	.count = count,
+	.execute_locally = mw_execute,
+	.invalidate_remotely = mw_invalidate_remotely,
+	.find_srq = xrc_find_srq,
+	.take_shortcut = route_directly,
+};

@@ -1,0 +1,147 @@
+#include "device/query.h"
+
+#include <endian.h>
+
+#include "base/log.h"
+#include "control/identity.h"
+
+#define CAPABILITIES                                                                           \
+	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | \
+	 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |           \
+	 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC)
+
+#define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define ODP_ALL \
+	(ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
+
+/* Encodings of the PortInfo attribute, which make up PORT_RATE. */
+enum {
+	WIDTH_4X = 2,
+	SPEED_EDR = 32,
+	PHYSICAL_LINK_UP = 5,
+	ONE_VIRTUAL_LANE = 1
+};
+
+int port_check(uint32_t port)
+{
+	if (port != PORT_NUMBER)
+		return log_fail(-EINVAL, "port_num is %u, but the only port is %d", port,
+				PORT_NUMBER);
+	return 0;
+}
+
+int port_check_index(uint32_t port, uint32_t index, const char *table)
+{
+	if (index >= PORT_TABLE_LENGTH)
+		return log_fail(-EINVAL, "the %s index is %u, but the port has only index 0", table,
+				index);
+	return port_check(port);
+}
+
+static int check_context(struct ibv_context *context)
+{
+	return engine_of(context)->is_inherited ? engine_refuse_child() : 0;
+}
+
+int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
+{
+	__be64 guid = engine_of(context)->gid.global.interface_id;
+
+	*attr = (struct ibv_device_attr_ex){
+		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			      { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES } },
+		.xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = CORE_CLOCK_KHZ,
+		.device_cap_flags_ex = CAPABILITIES,
+		.max_dm_size = MAX_DM_BYTES,
+		.phys_port_cnt_ex = 1,
+	};
+	/* The vendor and the part are 0: a real one would send clients to its vendor's library. */
+	attr->orig_attr = (struct ibv_device_attr){
+		.fw_ver = DEVICE_FIRMWARE,
+		.node_guid = guid,
+		.sys_image_guid = guid,
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = ~((uint64_t)getpagesize() - 1),
+		.hw_ver = DEVICE_REVISION,
+		.max_qp = MAX_QP,
+		.max_qp_wr = MAX_QP_WR,
+		.device_cap_flags = CAPABILITIES,
+		.max_sge = MAX_SGE,
+		.max_sge_rd = MAX_SGE,
+		.max_cq = MAX_CQ,
+		.max_cqe = MAX_CQE,
+		.max_mr = MAX_MR,
+		.max_pd = MAX_PD,
+		.max_qp_rd_atom = MAX_RD_ATOMIC,
+		.max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
+		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
+		.atomic_cap = IBV_ATOMIC_HCA,
+		.max_mw = MAX_MW,
+		.max_mcast_grp = MAX_MULTICAST_GROUPS,
+		.max_mcast_qp_attach = MAX_QPS_PER_GROUP,
+		.max_total_mcast_qp_attach = MAX_MULTICAST_GROUPS * MAX_QPS_PER_GROUP,
+		.max_ah = MAX_AH,
+		.max_srq = MAX_SRQ,
+		.max_srq_wr = MAX_SRQ_WR,
+		.max_srq_sge = MAX_SGE,
+		.max_pkeys = PORT_TABLE_LENGTH,
+		.local_ca_ack_delay = 15,
+		.phys_port_cnt = 1,
+	};
+	return check_context(context);
+}
+
+int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
+{
+	const struct session *session = &engine_of(context)->session;
+	int error = check_context(context);
+
+	if (error)
+		return error;
+	*attr = (struct ibv_port_attr){
+		.state = IBV_PORT_ACTIVE,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = IBV_MTU_4096,
+		.gid_tbl_len = PORT_TABLE_LENGTH,
+		.port_cap_flags = PORT_CAPABILITIES,
+		.max_msg_sz = MAX_MESSAGE_SIZE,
+		.qkey_viol_cntr = (uint32_t)session->view->counters[COUNTER_QKEY_VIOLATIONS],
+		.pkey_tbl_len = PORT_TABLE_LENGTH,
+		.lid = session_lid(session),
+		.sm_lid = SM_LID,
+		.max_vl_num = ONE_VIRTUAL_LANE,
+		.subnet_timeout = 18,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_EDR,
+		.phys_state = PHYSICAL_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_INFINIBAND,
+	};
+	return port_check(port);
+}
+
+int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
+	      struct ibv_gid_entry *entry)
+{
+	int error = port_check_index(port, index, "GID");
+
+	*entry = (struct ibv_gid_entry){
+		.gid = engine_of(context)->gid,
+		.gid_index = index,
+		.port_num = port,
+		.gid_type = IBV_GID_TYPE_IB,
+	};
+	return error ? error : check_context(context);
+}
+
+int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be16 *pkey)
+{
+	int error = port_check_index(port, index, "P_Key");
+
+	if (!error)
+		error = check_context(context);
+	if (!error)
+		*pkey = htobe16(DEFAULT_PKEY);
+	return error;
+}

@@ -1,0 +1,293 @@
+#include "device/route.h"
+
+#include <endian.h>
+
+#include "base/log.h"
+#include "device/qp.h"
+#include "link/direct.h"
+
+/* Returns NULL, or why no switch or port would pass the packet on to @owner. */
+static inline const char *obstacle(const struct directory *directory, struct block_owner owner,
+				   const struct ibv_ah_attr *destination)
+{
+	const union ibv_gid *gid = &destination->grh.dgid;
+
+	if (unlikely(!owner.process))
+		return "no process has that QP number";
+	if (unlikely(destination->dlid != directory_lid(directory, owner.host)))
+		return "that QP is on a host with another LID";
+	if (destination->is_global &&
+	    (be64toh(gid->global.subnet_prefix) != SUBNET_PREFIX ||
+	     be64toh(gid->global.interface_id) != directory->hosts[owner.host].guid))
+		return "that QP is on a host with another GID";
+	return NULL;
+}
+
+static inline int obtain_link(struct engine *engine, uint32_t peer, struct link **link)
+{
+	*link = links_find(&engine->links, peer);
+	return likely(*link) ? 0 : links_open(&engine->links, peer, link);
+}
+
+/* Returns NULL if the packet is lost. */
+static inline struct link *unicast_link(struct qp *qp, uint32_t number,
+					const struct ibv_ah_attr *destination)
+{
+	const struct directory *directory = qp->engine->session.directory;
+	struct block_owner owner = directory_owner(directory, number);
+	const char *reason = obstacle(directory, owner, destination);
+	struct link *link;
+
+	if (unlikely(reason))
+		return log_fail(NULL, "qp 0x%x: lost a packet for qp 0x%x at LID %u: %s",
+				qp->numbered.number, number, destination->dlid, reason);
+	obtain_link(qp->engine, owner.process, &link);
+	return link;
+}
+
+/*
+ * Returns where the payload goes. Returns NULL if there is no room, and then sets *@is_dropped if
+ * the packet is unreliable and has waited long enough.
+ */
+static inline void *reserve(struct qp *qp, struct link *link, const struct packet *packet,
+			    bool *is_dropped)
+{
+	bool may_pass =
+		list_empty(&link->waiting) || qp->schedule.has_turn || packet_is_ack(packet);
+	void *payload = likely(may_pass) ? ring_reserve(&link->out, packet) : NULL;
+
+	*is_dropped = !payload && link->stalled && !transport_is_reliable(&qp->transport);
+	if (unlikely(!payload))
+		qp->engine->outgoing.full_link = link;
+	return payload;
+}
+
+static inline void commit(struct engine *engine, struct link *link, uint32_t length)
+{
+	link_commit(&engine->links, link);
+	engine_count(engine, COUNTER_PACKETS_SENT, 1);
+	engine_count(engine, COUNTER_BYTES_SENT, length);
+}
+
+/* Steps *@slot past the next process that belongs to the group, and returns the link to it. */
+static struct link *next_member(struct engine *engine, uint16_t lid, uint32_t *slot)
+{
+	const struct directory *directory = engine->session.directory;
+
+	while (*slot < MAX_PROCESSES) {
+		uint64_t rest =
+			directory->groups[lid - FIRST_MULTICAST_LID][*slot / 64] >> *slot % 64;
+		struct link *link;
+		uint32_t peer;
+
+		if (!rest) {
+			*slot = (uint32_t)align_up(*slot + 1, 64);
+			continue;
+		}
+		*slot += (uint32_t)__builtin_ctzll(rest);
+		peer = directory->processes[(*slot)++];
+		if (peer && !obtain_link(engine, peer, &link))
+			return link;
+	}
+	return NULL;
+}
+
+static bool is_multicast(const struct packet *packet)
+{
+	return packet->dest_qpn == MULTICAST_QPN && lid_is_multicast(packet->dlid) &&
+	       opcode_service(packet->opcode) == SERVICE_UD;
+}
+
+static bool group_has_room(struct qp *qp, const struct packet *packet)
+{
+	uint32_t slot = 0;
+	bool is_dropped;
+
+	for (struct link *link; (link = next_member(qp->engine, packet->dlid, &slot));) {
+		if (!reserve(qp, link, packet, &is_dropped) && !is_dropped)
+			return false;
+	}
+	return true;
+}
+
+static void send_to_group(struct engine *engine)
+{
+	const struct packet *packet = &engine->outgoing.packet;
+	uint32_t slot = 0;
+
+	for (struct link *link; (link = next_member(engine, packet->dlid, &slot));) {
+		void *payload = ring_reserve(&link->out, packet);
+
+		if (payload) {
+			memcpy(payload, engine->outgoing.scratch, packet->length);
+			commit(engine, link, packet->length);
+		} else {
+			engine_count(engine, COUNTER_SEND_DROPS, 1);
+		}
+	}
+}
+
+uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn)
+{
+	const struct directory *directory = qp->engine->session.directory;
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
+	struct block_owner owner = directory_owner(directory, srqn);
+
+	if (obstacle(directory, owner, &attr->ah_attr) ||
+	    owner.process == directory_owner(directory, attr->dest_qp_num).process)
+		return 0;
+	return owner.process;
+}
+
+void *route_begin(struct transport *transport, const struct packet *packet,
+		  const struct ibv_ah_attr *destination)
+{
+	struct qp *qp = qp_of_transport(transport);
+	struct outgoing *outgoing = &qp->engine->outgoing;
+	bool to_guest = transport->requester.responder;
+	bool is_dropped = true;
+	void *payload = NULL;
+	struct link *link = NULL;
+
+	if (likely(!is_multicast(packet)))
+		link = unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn, destination);
+	else if (!group_has_room(qp, packet))
+		return NULL;
+	if (likely(link))
+		payload = reserve(qp, link, packet, &is_dropped);
+
+	outgoing->link = payload ? link : NULL;
+	outgoing->length = packet->length;
+	if (unlikely(is_dropped)) {
+		outgoing->packet = *packet;
+		payload = outgoing->scratch;
+	}
+	if (payload && !(operation_traits[opcode_operation(packet->opcode)] & IS_RESPONSE))
+		qp->trail = link ? (struct trail){ link->peer, link->out.position + 1, to_guest } :
+				   (struct trail){ 0 };
+	return payload;
+}
+
+void route_end(struct transport *transport)
+{
+	struct engine *engine = qp_of_transport(transport)->engine;
+	const struct outgoing *outgoing = &engine->outgoing;
+
+	if (likely(outgoing->link))
+		commit(engine, outgoing->link, outgoing->length);
+	else if (is_multicast(&outgoing->packet))
+		send_to_group(engine);
+	else
+		engine_count(engine, COUNTER_SEND_DROPS, 1);
+}
+
+int route_prepare(struct qp *qp, uint32_t dest_qpn, const struct ibv_ah_attr *destination)
+{
+	const struct directory *directory = qp->engine->session.directory;
+	struct block_owner owner = directory_owner(directory, dest_qpn);
+	struct link *link;
+	int error;
+
+	if (obstacle(directory, owner, destination))
+		return 0;
+	error = obtain_link(qp->engine, owner.process, &link);
+	return error == -ENOENT ? 0 : error;
+}
+
+struct link *route_peer_link(const struct qp *qp)
+{
+	const struct engine *engine = qp->engine;
+
+	return links_find(
+		&engine->links,
+		directory_owner(engine->session.directory, qp->transport.attr.dest_qp_num).process);
+}
+
+static uint32_t view_index(const struct engine *engine, uint32_t number)
+{
+	return number_index(directory_owner(engine->session.directory, number), number) %
+	       PROCESS_NUMBERS;
+}
+
+struct link *route_link_to(struct engine *engine, uint32_t number)
+{
+	uint32_t peer = directory_owner(engine->session.directory, number).process;
+	struct link *link = NULL;
+
+	if (peer)
+		obtain_link(engine, peer, &link);
+	return link;
+}
+
+struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
+			       uint32_t number)
+{
+	return atomic_load(&link->view->qps[view_index(engine, number)]);
+}
+
+bool route_answer_may_come(const struct qp *qp)
+{
+	const struct link *link = links_find(&qp->engine->links, qp->trail.peer);
+
+	if (!link)
+		return false;
+	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
+	if (link_has_unconsumed(link, qp->trail.position))
+		return true;
+	if (qp->trail.to_guest)
+		return atomic_load(&link->view->guest_debts);
+	return route_peer_view(qp->engine, link, qp->transport.attr.dest_qp_num).owes_reply;
+}
+
+/* Returns how many iovecs describe the request's own memory, or 0 if that is at all unusual. */
+static size_t local_iovecs(const struct transport *transport, const struct send_wqe *wqe,
+			   struct iovec *iovecs)
+{
+	uint32_t access = wqe->opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_LOCAL_WRITE : 0;
+	size_t count = 0;
+
+	if (wqe->flags & IBV_SEND_INLINE) {
+		iovecs[0] = (struct iovec){ (void *)wqe->sges, wqe->length };
+		return 1;
+	}
+	for (const struct ibv_sge *sge = wqe->sges; sge < wqe->sges + wqe->sge_count; sge++) {
+		const struct memory_key *entry;
+
+		if (!sge->length)
+			continue;
+		entry = key_check(&transport->keys, sge->lkey, sge->addr, sge->length, access);
+		if (!entry || entry->backing == BACKING_NONE)
+			return 0;
+		iovecs[count++] = (struct iovec){ key_pointer(entry, sge->addr), sge->length };
+	}
+	return count;
+}
+
+bool route_directly(struct transport *transport, const struct send_wqe *wqe)
+{
+	struct qp *qp = qp_of_transport(transport);
+	struct engine *engine = qp->engine;
+	struct link *link = route_peer_link(qp);
+	struct iovec local[MAX_SGE];
+	struct direct_request request;
+
+	if (!link || !wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
+	    !direct_is_worthwhile(&engine->links, link))
+		return false;
+	request = (struct direct_request){
+		.qpn = qp->numbered.number,
+		.dest_index = view_index(engine, transport->attr.dest_qp_num),
+		.mtu_shift = transport->mtu_shift,
+		.rkey = wqe->remote.rkey,
+		.length = wqe->length,
+		.va = wqe->remote.va,
+		.is_write = wqe->opcode == IBV_WR_RDMA_WRITE,
+		.local = local,
+		.local_count = local_iovecs(transport, wqe, local),
+	};
+	if (!request.local_count || !direct_copy(&engine->links, link, &request))
+		return false;
+	engine_count(engine, COUNTER_DIRECT_COPIES, 1);
+	engine_count(engine, COUNTER_DIRECT_BYTES, wqe->length);
+	return true;
+}

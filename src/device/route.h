@@ -1,0 +1,52 @@
+/* Takes a QP's outgoing packets to the process that has their destination. */
+#pragma once
+
+#include "control/view.h"
+#include "link/ring.h"
+#include "transport/transport.h"
+
+struct engine;
+struct link;
+struct qp;
+
+/* The packet between route_begin() and route_end(). */
+struct outgoing {
+	struct link *link; /* NULL if it is in `scratch`. */
+	uint32_t length;
+	struct link *full_link; /* The one that made route_begin() return NULL. */
+
+	/* A packet for a multicast group, or for nobody. */
+	struct packet packet;
+	uint8_t scratch[RING_MAX_PAYLOAD];
+};
+
+/* Where a QP's last request went. */
+struct trail {
+	uint32_t peer; /* 0 if it was lost. */
+	uint32_t position; /* In the ring, just after it. */
+	bool to_guest; /* See xrc.h. */
+};
+
+/* Three of struct transport_ops. */
+void *route_begin(struct transport *transport, const struct packet *packet,
+		  const struct ibv_ah_attr *destination);
+void route_end(struct transport *transport);
+bool route_directly(struct transport *transport, const struct send_wqe *wqe);
+
+/* Opens the link that a connection will need. A destination that does not exist is no error. */
+int route_prepare(struct qp *qp, uint32_t dest_qpn, const struct ibv_ah_attr *destination);
+
+/* The process to which an XRC request for @srqn goes, or 0 if that is the target QP's own. */
+uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn);
+
+/* The link to the process that has @number, which it opens if need be, or NULL. */
+struct link *route_link_to(struct engine *engine, uint32_t number);
+/* What the process at the far end of @link publishes about its QP @number. */
+struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
+			       uint32_t number);
+
+/* The link to a connected QP's peer, or NULL if none is open. */
+struct link *route_peer_link(const struct qp *qp);
+
+/* Whether a live peer has yet to consume, or to answer, the QP's last request. */
+bool route_answer_may_come(const struct qp *qp);

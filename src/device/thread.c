@@ -1,0 +1,128 @@
+#include "device/thread.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device/engine.h"
+
+/*
+ * A program that made this many passes during the last nap is polling. Senders then skip the
+ * doorbell, so if it stops, a packet can wait for the rest of a nap, unless its sender nudges us.
+ */
+#define BUSY_POLLS 16
+#define NAP_NS NS_PER_MS
+
+struct start {
+	struct engine *engine;
+	_Atomic uint32_t is_running;
+};
+
+/* This thread takes no robust mutex of glibc's, and so can have a list of its own. */
+static void hold_life(struct process_view *view)
+{
+	static _Thread_local struct robust_list_head head;
+	static _Thread_local struct robust_list entry;
+
+	entry.next = &head.list;
+	head = (struct robust_list_head){ .list.next = &entry,
+					  .futex_offset = (char *)&view->life - (char *)&entry };
+	if (!sys_call(set_robust_list, &head, sizeof(head)))
+		atomic_store(&view->life, (uint32_t)gettid());
+}
+
+static bool program_is_looking(const struct engine *engine)
+{
+	const struct attention *attention = &engine->attention;
+
+	return attention->polls >= BUSY_POLLS || attention->leader || attention->thread_must_exit;
+}
+
+static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t until_ns)
+{
+	struct attention *attention = &engine->attention;
+
+	attention->thread_state = state;
+	attention->thread_wakes_ns = until_ns;
+	attention->polls = 0;
+	engine_leave(engine);
+	futex_wait(&attention_doorbell(engine)->rings[SLEEPER_THREAD], rings, until_ns);
+	lock_acquire(&engine->lock);
+	attention->thread_state = THREAD_RUNNING;
+}
+
+static void take_a_look(struct engine *engine, struct spin_history *spins)
+{
+	struct attention *attention = &engine->attention;
+	bool has_moved;
+	uint64_t now_ns;
+	uint32_t rings;
+
+	if (!attention->leader)
+		attention_silence_bell(engine);
+	has_moved = progress_run(engine);
+	if (has_moved && !program_is_looking(engine))
+		attention_spin(engine, spins, program_is_looking);
+	now_ns = clock_now_ns();
+	progress_tick(engine, now_ns);
+
+	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
+	rings = atomic_load(&attention_doorbell(engine)->rings[SLEEPER_THREAD]);
+	if (attention->thread_must_exit || atomic_load(&attention_doorbell(engine)->mail))
+		return;
+	if (!attention->leader && attention->polls >= BUSY_POLLS) {
+		attention_silence_bell(engine);
+		rest(engine, THREAD_NAPPING, rings, now_ns + NAP_NS);
+	} else if (attention->leader || attention_set_bell(engine, SLEEPER_THREAD)) {
+		rest(engine, THREAD_SLEEPING, rings, engine->progress.next_tick_ns);
+	} else {
+		attention_silence_bell(engine);
+		engine_leave(engine);
+		lock_acquire_last(&engine->lock);
+	}
+}
+
+static void *run(void *argument)
+{
+	struct start *start = argument;
+	struct engine *engine = start->engine;
+	struct spin_history spins = { 0 };
+
+	pthread_setname_np(pthread_self(), "verbena");
+	hold_life(engine->session.view);
+	lock_acquire(&engine->lock);
+	atomic_store(&start->is_running, 1);
+	futex_wake(&start->is_running, 1);
+	while (!engine->attention.thread_must_exit)
+		take_a_look(engine, &spins);
+	engine_leave(engine);
+	return NULL;
+}
+
+int thread_start(struct engine *engine)
+{
+	struct start start = { .engine = engine };
+	sigset_t all, saved;
+	int error;
+
+	/* The program's signals go to its own threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = pthread_create(&engine->thread, NULL, run, &start);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (error)
+		return log_fail(-ENOMEM, "cannot start the adapter's thread: %s", strerror(error));
+	while (!atomic_load(&start.is_running))
+		futex_wait(&start.is_running, 0, NEVER);
+	return 0;
+}
+
+void thread_stop(struct engine *engine)
+{
+	lock_acquire(&engine->lock);
+	engine->attention.thread_must_exit = true;
+	engine->attention.to_wake |= 1U << SLEEPER_THREAD;
+	engine_leave(engine);
+	pthread_join(engine->thread, NULL);
+}

@@ -1,0 +1,113 @@
+#include "link/exposure.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+#include "base/clock.h"
+
+#define REVOKE_SPINS 200
+#define REVOKE_NAP_NS (20 * NS_PER_US)
+
+/* Returns 0 unless /proc shows the process ids that we use, which revocation relies on. */
+static uint64_t own_pid_namespace(void)
+{
+	struct stat status;
+	char name[16] = "";
+
+	if (sys_call(readlinkat, AT_FDCWD, "/proc/self", name, sizeof(name) - 1) < 0 ||
+	    strtol(name, NULL, 10) != getpid() ||
+	    sys_call(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status, 0))
+		return 0;
+	return status.st_ino;
+}
+
+void exposure_start(struct session *session)
+{
+	if (session->settings.direct_copy == DIRECT_COPY_OFF)
+		return;
+	/* This fails where there is no Yama, and then there is nothing to relax. */
+	if (session->settings.direct_copy == DIRECT_COPY_ON)
+		sys_call(prctl, PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0L, 0L, 0L);
+	session->view->pid_namespace = own_pid_namespace();
+}
+
+static struct view_key *view_entry(const struct links *links, const struct memory_key *entry)
+{
+	if (key_index(entry->key) >= VIEW_KEYS || !(entry->access & REMOTE_ACCESS))
+		return NULL;
+	return &links->session->view->keys[key_index(entry->key)];
+}
+
+void exposure_show_key(struct links *links, const struct memory_key *entry)
+{
+	struct view_key *shown = view_entry(links, entry);
+
+	if (!shown)
+		return;
+	shown->pd = entry->pd;
+	shown->access = entry->access;
+	shown->iova = entry->iova;
+	shown->length = entry->length;
+	shown->address = entry->address;
+	shown->key = entry->key;
+}
+
+void exposure_hide_key(struct links *links, const struct memory_key *entry)
+{
+	struct view_key *shown = view_entry(links, entry);
+
+	if (!shown)
+		return;
+	shown->key = 0;
+	list_for_each(link, &links->all, struct link, node)
+		exposure_revoke(link);
+}
+
+/* A thread that is stopped, asleep or gone is not in the middle of a copy. */
+static bool may_be_copying(pid_t thread)
+{
+	char path[32], text[256];
+	const char *name_end;
+	ssize_t length;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
+	length = sys_read_file(path, text, sizeof(text));
+	/* With no descriptor to look with, all that we can tell is whether it still exists. */
+	if (length == -EMFILE || length == -ENFILE || length == -ENOMEM)
+		return !sys_call(tkill, thread, 0);
+	name_end = length > 0 ? strrchr(text, ')') : NULL;
+	return name_end && name_end[1] && (name_end[2] == 'R' || name_end[2] == 'D');
+}
+
+static void wait_for_copy(const struct direct_intent *intent, uint32_t sequence)
+{
+	for (int spins = 0; atomic_load(&intent->sequence) == sequence; spins++) {
+		if (spins < REVOKE_SPINS)
+			cpu_relax();
+		else if (may_be_copying(atomic_load(&intent->thread)))
+			sys_sleep(REVOKE_NAP_NS);
+		else
+			break;
+	}
+}
+
+void exposure_revoke(struct link *link)
+{
+	struct direct_intent *intent = &link->in.ring->intent;
+	uint32_t sequence;
+
+	/* Pairs with the store of the sequence in copy_under_intent(). */
+	atomic_thread_fence(memory_order_seq_cst);
+	sequence = atomic_load(&intent->sequence);
+	if (sequence % 2 == 0)
+		return;
+	/*
+	 * A null address makes the copy fail there, and the request then takes the ring. A zero
+	 * length would instead shift the data of the first iovec into the second.
+	 */
+	for (size_t i = 0; i < ARRAY_SIZE(intent->remote); i++)
+		__atomic_store_n(&intent->remote[i].iov_base, NULL, __ATOMIC_SEQ_CST);
+	wait_for_copy(intent, sequence);
+}

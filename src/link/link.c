@@ -1,0 +1,189 @@
+#include "link/link.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/shm.h"
+
+/* About what a wake-up costs: waiting this long first at most doubles the delay. */
+#define NUDGE_AFTER_NS (20 * NS_PER_US)
+
+/* Longer than a busy machine keeps a runnable process waiting. */
+#define STALL_AFTER_NS (500 * NS_PER_MS)
+
+_Static_assert(2 * sizeof(struct ring) <= LINK_MEMORY_SIZE, "two rings fit a link's memory");
+
+void links_init(struct links *links, struct session *session)
+{
+	links->session = session;
+	list_init(&links->all);
+	list_init(&links->with_news);
+}
+
+static bool is_loopback(const struct links *links, const struct link *link)
+{
+	return link->peer == links->session->self.process;
+}
+
+static void free_link(const struct links *links, struct link *link)
+{
+	pages_free(link->memory, LINK_MEMORY_SIZE);
+	if (!is_loopback(links, link))
+		pages_free(link->view, sizeof(*link->view));
+	pages_free(link, sizeof(*link));
+}
+
+/* @fds are the link's memory and the peer's view, or NULL for a link to this process itself. */
+static int add_link(struct links *links, const struct link_offer *offer, const int *fds)
+{
+	const struct session *session = links->session;
+	struct link *link = pages_alloc(sizeof(*link));
+	struct link **slot = &links->by_slot[process_slot(offer->peer)];
+	struct ring *rings;
+
+	if (!link)
+		return log_fail(-ENOMEM, "no memory for a link to another process");
+	link->peer = offer->peer;
+	link->memory =
+		fds ? shm_map(fds[0], LINK_MEMORY_SIZE, true) : pages_alloc(LINK_MEMORY_SIZE);
+	link->view = fds ? shm_map(fds[1], sizeof(*link->view), false) : session->view;
+	if (!link->memory || !link->view) {
+		free_link(links, link);
+		return log_fail(-ENOMEM, "no memory to map a link to another process");
+	}
+
+	rings = link->memory;
+	link->out.ring = &rings[session->self.process > offer->peer];
+	link->in.ring = &rings[session->self.process < offer->peer];
+	link->host = (uint16_t)(offer->host % MAX_HOSTS);
+	link->doorbell = session_doorbell(session, offer->peer);
+	list_init(&link->news_node);
+	list_init(&link->waiting);
+	list_append(&links->all, &link->node);
+	/* A process that has ended may have left packets, and its slot to a successor. */
+	if (!*slot || directory_has_process(session->directory, offer->peer))
+		*slot = link;
+	return 0;
+}
+
+static bool has_link(const struct links *links, uint32_t peer)
+{
+	list_for_each(link, &links->all, struct link, node) {
+		if (link->peer == peer)
+			return true;
+	}
+	return false;
+}
+
+/* A @peer of 0 takes whichever link is on offer. */
+static int take_offer(struct links *links, uint32_t peer)
+{
+	struct link_offer offer;
+	struct message message;
+	int error;
+
+	message_init(&message, REQUEST_LINK, &peer, sizeof(peer));
+	error = session_call(links->session, &message, sizeof(offer), 2);
+	if (error)
+		return error;
+	memcpy(&offer, message.body, sizeof(offer));
+	if (!has_link(links, offer.peer))
+		error = add_link(links, &offer, message.fds);
+	message_close_fds(&message);
+	if (error)
+		return error;
+	message_init(&message, REQUEST_LINK_TAKEN, &offer.peer, sizeof(offer.peer));
+	return session_call(links->session, &message, 0, 0);
+}
+
+int links_open(struct links *links, uint32_t peer, struct link **link)
+{
+	const struct membership *self = &links->session->self;
+	int error = peer == self->process ?
+			    add_link(links, &(struct link_offer){ peer, self->host }, NULL) :
+			    take_offer(links, peer);
+
+	*link = links_find(links, peer);
+	if (*link)
+		return 0;
+	return error ? error : -ENOENT;
+}
+
+int links_accept(struct links *links)
+{
+	int error;
+
+	do
+		error = take_offer(links, 0);
+	while (!error);
+	return error == -ENOENT ? 0 : error;
+}
+
+void link_close(struct links *links, struct link *link)
+{
+	if (links_find(links, link->peer) == link)
+		links->by_slot[process_slot(link->peer)] = NULL;
+	list_remove(&link->node);
+	list_remove(&link->news_node);
+	free_link(links, link);
+}
+
+bool link_peer_is_dead(const struct links *links, const struct link *link)
+{
+	return view_says_dead(link->view) ||
+	       !directory_has_process(links->session->directory, link->peer);
+}
+
+static void ring_bell(struct link *link)
+{
+	uint32_t bell = atomic_load_explicit(&link->view->bell, memory_order_acquire);
+
+	/* Only the peer resets its bell, so a sender that dies here cannot make it miss others. */
+	if (bell != BELL_SILENT && bell != link->rung_bell) {
+		link->rung_bell = bell;
+		doorbell_ring(link->doorbell, bell_sleeper(bell));
+	}
+}
+
+void links_announce(struct links *links)
+{
+	struct link *link;
+
+	/*
+	 * We publish packets or room, fence, and read the bell. A sleeper publishes its bell,
+	 * fences, and looks at the rings: see attention_set_bell(). At least one of us sees the
+	 * other.
+	 */
+	atomic_thread_fence(memory_order_seq_cst);
+	while ((link = list_first(&links->with_news, struct link, news_node))) {
+		list_remove(&link->news_node);
+		if (link->has_sent ||
+		    atomic_load_explicit(&link->in.ring->wants_room, memory_order_relaxed))
+			ring_bell(link);
+		link->has_sent = false;
+	}
+}
+
+void link_want_room(struct link *link, bool wanted)
+{
+	atomic_store_explicit(&link->out.ring->wants_room, wanted, memory_order_relaxed);
+	/* The caller tries once more, in case the peer freed room before it could see this. */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+void link_watch(struct link *link, uint64_t now_ns)
+{
+	uint32_t consumed = ring_consumed(&link->out);
+	bool is_empty = consumed == link->out.position;
+
+	if (is_empty || consumed != link->stuck_position || !link->stuck_since_ns) {
+		link->stuck_position = consumed;
+		link->stuck_since_ns = is_empty ? 0 : now_ns;
+		link->nudged = link->stalled = false;
+		return;
+	}
+	if (!link->nudged && now_ns >= link->stuck_since_ns + NUDGE_AFTER_NS) {
+		link->nudged = true;
+		doorbell_ring(link->doorbell, SLEEPER_THREAD);
+	}
+	link->stalled = now_ns >= link->stuck_since_ns + STALL_AFTER_NS;
+}

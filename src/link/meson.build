@@ -1,0 +1,7 @@
+link = declare_dependency(
+  link_with: static_library('link',
+    'direct.c', 'exposure.c', 'link.c',
+    dependencies: [control, transport],
+  ),
+  dependencies: [control, transport],
+)

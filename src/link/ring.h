@@ -1,0 +1,181 @@
+/*
+ * One direction of a link: a single-producer, single-consumer queue of packets in shared memory.
+ *
+ * A packet's headers fill a slot, and a short payload follows them there, so that a small message
+ * costs one cache line. A longer payload lies in a ring of bytes. Each side keeps its own position
+ * in private, and nothing that the other side writes can make it stray outside the ring.
+ *
+ * An acknowledgement always finds a slot. Other packets may fill only half of them, and a producer
+ * takes slots back only just before it drains the opposite ring. So at most half of a ring holds
+ * other packets, and at most half holds answers to the opposite ring's.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "wire/packet.h"
+
+#define RING_SLOTS 512U
+#define RING_WINDOW (RING_SLOTS / 2)
+#define RING_BYTES (256U * 1024)
+#define SLOT_PAYLOAD 72U
+
+/* Small enough that the two copies of a message overlap, and large enough to hide the headers. */
+#define RING_MAX_PAYLOAD (32U * 1024)
+
+struct ring_slot {
+	_Alignas(2 *
+		 CACHE_LINE) _Atomic uint32_t stamp; /* Its position plus one, once it is full. */
+	uint32_t offset; /* Of a longer payload, in bytes ever written. */
+	struct packet packet;
+	uint8_t payload[SLOT_PAYLOAD];
+};
+
+_Static_assert(sizeof(struct ring_slot) == 2 * CACHE_LINE, "a slot is two cache lines");
+
+/* The direct copy that the ring's producer is making; see direct.c. */
+struct direct_intent {
+	_Atomic uint32_t sequence; /* Odd during a copy. */
+	_Atomic int32_t thread;
+	struct iovec remote[2]; /* The kernel reads these from here. */
+};
+
+struct ring {
+	/* The consumer writes these. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed_slots;
+	_Atomic uint32_t consumed_bytes;
+
+	/* The producer writes the rest. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t wants_room;
+	_Alignas(2 * CACHE_LINE) struct direct_intent intent;
+	struct ring_slot slots[RING_SLOTS];
+	_Alignas(4096) uint8_t bytes[RING_BYTES];
+};
+
+struct ring_producer {
+	struct ring *ring;
+	uint32_t position;
+	uint32_t reclaimed; /* What it last saw of consumed_slots. */
+	uint32_t offset;
+	uint32_t reclaimed_bytes;
+	uint32_t reserved_end; /* Becomes `offset` when the packet is committed. */
+};
+
+struct ring_consumer {
+	struct ring *ring;
+	uint32_t position;
+};
+
+/* Pairs with the release in ring_release(). */
+static inline uint32_t ring_consumed(const struct ring_producer *producer)
+{
+	return atomic_load_explicit(&producer->ring->consumed_slots, memory_order_acquire);
+}
+
+/* Takes back consumed slots when they run short. Drain the opposite ring next. */
+static inline void ring_reclaim(struct ring_producer *producer)
+{
+	if (producer->position - producer->reclaimed > RING_WINDOW / 2)
+		producer->reclaimed = ring_consumed(producer);
+}
+
+/* Returns where a long payload would start, and sets *@fits. No payload wraps round. */
+static inline uint32_t ring_place(struct ring_producer *producer, uint32_t length, bool *fits)
+{
+	uint32_t until_wrap = RING_BYTES - producer->offset % RING_BYTES;
+	uint32_t start = producer->offset + (length > until_wrap ? until_wrap : 0);
+
+	/* Pairs with the release in ring_pop(). */
+	if (start + length - producer->reclaimed_bytes > RING_BYTES)
+		producer->reclaimed_bytes =
+			atomic_load_explicit(&producer->ring->consumed_bytes, memory_order_acquire);
+	*fits = start + length - producer->reclaimed_bytes <= RING_BYTES;
+	return start;
+}
+
+static inline bool packet_is_ack(const struct packet *packet)
+{
+	return opcode_operation(packet->opcode) == OP_ACKNOWLEDGE;
+}
+
+/*
+ * Returns where the payload goes, or NULL if there is no room. A reservation that is not committed
+ * is forgotten. The payload is at most RING_MAX_PAYLOAD.
+ */
+static inline void *ring_reserve(struct ring_producer *producer, const struct packet *packet)
+{
+	struct ring_slot *slot = &producer->ring->slots[producer->position % RING_SLOTS];
+	uint32_t start;
+	bool fits;
+
+	if (producer->position - producer->reclaimed >=
+	    (packet_is_ack(packet) ? RING_SLOTS : RING_WINDOW))
+		return NULL;
+	if (packet->length <= SLOT_PAYLOAD) {
+		slot->packet = *packet;
+		producer->reserved_end = producer->offset;
+		return slot->payload;
+	}
+	start = ring_place(producer, packet->length, &fits);
+	if (!fits)
+		return NULL;
+	slot->offset = start;
+	slot->packet = *packet;
+	producer->reserved_end = start + (uint32_t)align_up(packet->length, CACHE_LINE);
+	return &producer->ring->bytes[start % RING_BYTES];
+}
+
+static inline void ring_commit(struct ring_producer *producer)
+{
+	struct ring_slot *slot = &producer->ring->slots[producer->position++ % RING_SLOTS];
+
+	producer->offset = producer->reserved_end;
+	/* Pairs with the acquire in ring_has_packet(). */
+	atomic_store_explicit(&slot->stamp, producer->position, memory_order_release);
+}
+
+static inline bool ring_has_packet(const struct ring_consumer *consumer)
+{
+	const struct ring_slot *slot = &consumer->ring->slots[consumer->position % RING_SLOTS];
+
+	return atomic_load_explicit(&slot->stamp, memory_order_acquire) == consumer->position + 1;
+}
+
+/*
+ * Copies out the next packet's headers, and sets *@end for ring_pop(). Returns its payload, or NULL
+ * if the headers put that out of bounds.
+ */
+static inline const uint8_t *ring_peek(const struct ring_consumer *consumer, struct packet *packet,
+				       uint32_t *end)
+{
+	const struct ring_slot *slot = &consumer->ring->slots[consumer->position % RING_SLOTS];
+	uint32_t offset = slot->offset;
+
+	*packet = slot->packet;
+	/* From here on the compiler must use the copies, which the producer cannot change. */
+	atomic_signal_fence(memory_order_seq_cst);
+	*end = offset + (uint32_t)align_up(packet->length, CACHE_LINE);
+	if (packet->length <= SLOT_PAYLOAD)
+		return slot->payload;
+	if (!range_within(offset % RING_BYTES, packet->length, 0, RING_BYTES))
+		return NULL;
+	return &consumer->ring->bytes[offset % RING_BYTES];
+}
+
+/* Frees the packet's payload at once. Its slot stays taken until ring_release(). */
+static inline void ring_pop(struct ring_consumer *consumer, const struct packet *packet,
+			    uint32_t end)
+{
+	consumer->position++;
+	if (packet->length > SLOT_PAYLOAD)
+		atomic_store_explicit(&consumer->ring->consumed_bytes, end, memory_order_release);
+}
+
+/* Says that every popped packet has been answered, or is marked in the view as owed an answer. */
+static inline void ring_release(struct ring_consumer *consumer)
+{
+	atomic_store_explicit(&consumer->ring->consumed_slots, consumer->position,
+			      memory_order_release);
+}

@@ -1,0 +1,59 @@
+/*
+ * The verbs that this device lacks. Each must exist all the same: the stock one would take our
+ * context for its own, and crash. None reads its arguments, so this file does without the header,
+ * whose version would decide which of them it declares.
+ */
+#include <errno.h>
+
+#include "base/log.h"
+
+#define REFUSE(type, name, result)                                                    \
+	__attribute__((visibility("default"))) type name(void);                       \
+	type name(void)                                                               \
+	{                                                                             \
+		errno = log_fail(EOPNOTSUPP, "the device does not have " #name "()"); \
+		return result;                                                        \
+	}
+
+#define REFUSE_POINTER(name) REFUSE(void *, name, NULL)
+#define REFUSE_ERRNO(name) REFUSE(int, name, EOPNOTSUPP)
+#define REFUSE_DESCRIPTOR(name) REFUSE(int, name, -1)
+#define REFUSE_VOID(name) REFUSE(void, name, )
+
+/* Objects shared between processes through the kernel's command descriptor. */
+REFUSE_POINTER(ibv_import_device)
+REFUSE_POINTER(ibv_import_pd)
+REFUSE_POINTER(ibv_import_mr)
+REFUSE_POINTER(ibv_import_dm)
+REFUSE_VOID(ibv_unimport_pd)
+REFUSE_VOID(ibv_unimport_mr)
+REFUSE_VOID(ibv_unimport_dm)
+
+/* Vendors' connection options. librdmacm goes on only after exactly this error. */
+REFUSE_ERRNO(ibv_query_ece)
+REFUSE_ERRNO(ibv_set_ece)
+
+/* The port is not Ethernet. */
+REFUSE_ERRNO(ibv_resolve_eth_l2_from_gid)
+
+/* dma-buf, and memory that a provider allocates or steers. */
+REFUSE_POINTER(ibv_reg_dmabuf_mr)
+REFUSE_DESCRIPTOR(ibv_dm_export_dmabuf_fd)
+REFUSE_DESCRIPTOR(ibv_export_buf_dmabuf_fd)
+REFUSE_POINTER(ibv_alloc_dmah)
+REFUSE_ERRNO(ibv_dealloc_dmah)
+REFUSE_POINTER(ibv_alloc_buf)
+REFUSE_VOID(ibv_free_buf)
+REFUSE_POINTER(ibv_reg_buf_mr)
+
+/* Completion counters. */
+REFUSE_ERRNO(_ibv_query_comp_cntr_caps)
+REFUSE_POINTER(ibv_create_comp_cntr)
+REFUSE_ERRNO(ibv_destroy_comp_cntr)
+REFUSE_ERRNO(ibv_qp_attach_comp_cntr)
+REFUSE_ERRNO(ibv_set_comp_cntr)
+REFUSE_ERRNO(ibv_set_err_comp_cntr)
+REFUSE_ERRNO(ibv_inc_comp_cntr)
+REFUSE_ERRNO(ibv_inc_err_comp_cntr)
+REFUSE_ERRNO(ibv_read_comp_cntr)
+REFUSE_ERRNO(ibv_read_err_comp_cntr)
