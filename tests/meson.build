@@ -7,3 +7,6 @@ fabric_env = {'VERBENA': verbena.full_path()}
 subdir('unit')
 subdir('behaviour')
 subdir('scripts')
+subdir('cli')
+subdir('preload')
+subdir('clients')

@@ -1,0 +1,104 @@
+#!/usr/bin/env bash
+# The adapter's files under /sys and /dev, as stock tools see them.
+# shellcheck disable=SC2016 # The dollars in single quotes are for the shell under test.
+# shellcheck source=../lib/tap.sh
+source "$(dirname "$0")/../lib/tap.sh"
+
+device=/sys/class/infiniband/verbena0
+
+read_file() {
+	"$VERBENA" run -- cat "$device/$1"
+}
+
+ibstat_shows_the_port() {
+	start_agent
+	expect 0 "$VERBENA" run --host a -- ibstat
+	matches "$out" "CA 'verbena0'.*State: Active.*LinkUp.*Link layer: InfiniBand"
+	contains "$out" "Base lid: $(status '.hosts[0].lid')"
+	contains "$out" "Node GUID: $(status '.hosts[0].guid')"
+	equals "$err" ""
+}
+
+ibstatus_shows_the_port() {
+	start_agent
+	expect 0 "$VERBENA" run -- ibstatus
+	matches "$out" "'verbena0' port 1.*fe80:0000:.*base lid:[[:space:]]+0x2.*4: ACTIVE"
+	equals "$err" ""
+}
+
+the_files_agree_with_the_verbs() {
+	local lanes speed
+
+	expect 0 "$VERBENA" run -- ibv_devinfo -v
+	for file in node_guid sys_image_guid fw_ver board_id; do
+		matches "$out" "$file:[[:space:]]+$(read_file $file)"$'\n'
+	done
+	matches "$out" "hw_ver:[[:space:]]+0x$(read_file hw_rev)"$'\n'
+	matches "$out" "port_lid:[[:space:]]+$(($(read_file ports/1/lid)))"$'\n'
+	matches "$out" "sm_lid:[[:space:]]+$(($(read_file ports/1/sm_lid)))"$'\n'
+	matches "$out" "port_cap_flags:[[:space:]]+$(read_file ports/1/cap_mask)"$'\n'
+	matches "$out" "GID\[ +0\]:[[:space:]]+$(read_file ports/1/gids/0)"
+	matches "$out" "pkey_tbl_len:[[:space:]]+$("$VERBENA" run ls $device/ports/1/pkeys | wc -l)"$'\n'
+	matches "$out" "gid_tbl_len:[[:space:]]+$("$VERBENA" run ls $device/ports/1/gids | wc -l)"$'\n'
+	lanes=$(grep -oP 'active_width:\s+\K\d+' .out)
+	speed=$(grep -oP 'active_speed:\s+\K\d+' .out)
+	matches "$(read_file ports/1/rate)" "^$((lanes * speed)) Gb/sec \(${lanes}X"
+}
+
+each_host_has_its_own_files() {
+	[[ $(VERBENA_HOST=a read_file node_guid) != $(VERBENA_HOST=b read_file node_guid) ]]
+	equals "$(VERBENA_HOST=b read_file node_desc)" "b verbena0"
+}
+
+ordinary_tools_can_look_around() {
+	expect 0 "$VERBENA" run -- ls -lR /sys/class/infiniband /dev/infiniband/
+	contains "$out" "$device/ports/1/gids:"
+	equals "$err" ""
+	expect 0 "$VERBENA" run -- find /sys/class/infiniband -name link_layer -exec cat {} +
+	equals "$out" InfiniBand
+	expect 0 "$VERBENA" run -- bash -c 'cd "$0" && echo ports/* "$0"/device/net/*' $device
+	equals "$out" "ports/1 $device/device/net/lo"
+	expect 0 "$VERBENA" run -- cat /sys//class//misc/rdma_cm/abi_version
+	equals "$out" 4
+	expect 0 "$VERBENA" run -- sh -c 'test -c "$0" -a -r "$0" -a -w "$0"' /dev/infiniband/uverbs0
+	expect 1 "$VERBENA" run -- test -e /sys/class/infiniband/mlx5_0
+}
+
+the_files_cannot_be_changed() {
+	start_agent
+	for file in $device/node_desc $device/new /dev/infiniband/new; do
+		expect 1 "$VERBENA" run -- tee -a "$file"
+		contains "$err" "Permission denied"
+		expect 1 "$VERBENA" run -- dd of="$file"
+		contains "$err" "Permission denied"
+	done
+	equals "$(read_file node_desc)" "default verbena0"
+}
+
+similar_paths_start_no_agent() {
+	expect 2 "$VERBENA" run -- ls /dev/infinibandit /sys/class/infinibandit sys/class/infiniband
+	[[ ! -e $VERBENA_DIR/$VERBENA_FABRIC ]]
+}
+
+a_process_gets_new_files_after_the_agent_went() {
+	expect 0 "$VERBENA" run -- bash -c \
+		'read -r a <"$1" && "$0" down && read -r b <"$1" && echo "$a$b"' \
+		"$VERBENA" $device/node_type
+	equals "$out" "1: CA1: CA"
+}
+
+a_fabric_out_of_reach_is_explained() {
+	VERBENA_DIR=/dev/null/x expect 1 "$VERBENA" run -- cat $device/node_type
+	matches "$err" "verbena: .*/dev/null/x"
+}
+
+check ibstat_shows_the_port
+check ibstatus_shows_the_port
+check the_files_agree_with_the_verbs
+check each_host_has_its_own_files
+check ordinary_tools_can_look_around
+check the_files_cannot_be_changed
+check similar_paths_start_no_agent
+check a_process_gets_new_files_after_the_agent_went
+check a_fabric_out_of_reach_is_explained
+finish
