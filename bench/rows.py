@@ -63,4 +63,5 @@ ROWS = [
     Row("send_lat_one_core", latency("send", one_core=True),
         PingPong("tcp", "blocking TCP", one_core=True), goal=at_most(2)),
     Row("start", ColdStart("ibv_devices"), goal=at_most(50)),
+    Row("start_and_open", ColdStart("ibv_devinfo")),
 ]
