@@ -1,0 +1,10 @@
+# Each entry is a script, NAME.sh, and its time limit. Both ends spin, so they run alone.
+client_tests = {
+  'ibverbs-utils': 300,
+  'perftest': 600,
+}
+
+foreach name, seconds : client_tests
+  test(name, with_fabric, args: files(name + '.sh'), env: fabric_env,
+    suite: 'clients', protocol: 'tap', timeout: seconds, is_parallel: false)
+endforeach
