@@ -5,6 +5,8 @@ unit_tests = {
   'deadlines': [base],
   'hashmap': [base],
   'idtable': [base],
+  'ring': [wire],
+  'transport': [transport, declare_dependency(sources: 'transport_sim.c')],
 }
 
 foreach name, layers : unit_tests

@@ -1,0 +1,231 @@
+#include "transport_sim.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "unit.h"
+
+#define LID 1
+
+static struct sim_end *end_of(struct transport *transport)
+{
+	return container_of(transport, struct sim_end, transport);
+}
+
+static struct sim_end *peer_of(struct sim_end *end)
+{
+	return end == &end->sim->a ? &end->sim->b : &end->sim->a;
+}
+
+static void *begin_packet(struct transport *transport, const struct packet *packet,
+			  const struct ibv_ah_attr *destination)
+{
+	struct sim_end *end = end_of(transport);
+
+	assert_in_range(packet->length, 0, transport->max_payload);
+	if (end->in_flight == SIM_WIRE_PACKETS)
+		return NULL;
+	end->wire[end->in_flight].packet = *packet;
+	return end->wire[end->in_flight].payload;
+}
+
+static void end_packet(struct transport *transport)
+{
+	end_of(transport)->in_flight++;
+}
+
+static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
+{
+	struct sim_end *end = end_of(transport);
+
+	assert_in_range(end->send_count, 0, SIM_DEPTH - 1);
+	end->sends[end->send_count++] = *wc;
+}
+
+static void complete_receive(struct transport *transport, struct recv_queue *queue,
+			     const struct ibv_wc *wc, bool solicited)
+{
+	struct sim_end *end = end_of(transport);
+
+	assert_in_range(end->receive_count, 0, SIM_DEPTH - 1);
+	end->receives[end->receive_count++] = *wc;
+}
+
+static void raise_event(struct transport *transport, enum ibv_event_type event)
+{
+	end_of(transport)->events |= 1U << event;
+}
+
+static void changed(struct transport *transport)
+{
+}
+
+static void count(struct transport *transport, enum incident incident)
+{
+	end_of(transport)->incidents[incident]++;
+}
+
+static const struct transport_ops ops = {
+	.begin_packet = begin_packet,
+	.end_packet = end_packet,
+	.complete_send = complete_send,
+	.complete_receive = complete_receive,
+	.raise_event = raise_event,
+	.changed = changed,
+	.count = count,
+};
+
+static void init_end(struct sim *sim, struct sim_end *end, uint32_t psn, uint32_t max_payload)
+{
+	const struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTS,
+		.path_mtu = IBV_MTU_256,
+		.rq_psn = psn,
+		.sq_psn = psn,
+		.qp_access_flags = REMOTE_ACCESS,
+		.ah_attr.dlid = LID,
+		.max_rd_atomic = 4,
+		.max_dest_rd_atomic = 4,
+		.min_rnr_timer = 12,
+		.timeout = 10,
+		.retry_cnt = 7,
+		.rnr_retry = 7,
+	};
+	struct transport *transport = &end->transport;
+
+	end->sim = sim;
+	end->keys.ids.limit = 1;
+	end->region = (struct memory_key){
+		.access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS,
+		.valid = true,
+		.length = SIM_MEMORY,
+		.address = (uintptr_t)end->memory,
+	};
+	assert_int_equal(keys_add(&end->keys, &end->region), 0);
+	*transport = (struct transport){
+		.ops = &ops,
+		.keys.table = &end->keys,
+		.service = SERVICE_RC,
+		.max_payload = max_payload,
+		.rq = &end->rq,
+	};
+	send_queue_init(&transport->sq, SIM_DEPTH, 1, 0);
+	recv_queue_init(&end->rq, SIM_DEPTH, 1, 0);
+	transport->sq.storage = test_malloc(send_queue_bytes(&transport->sq));
+	end->rq.storage = test_malloc(recv_queue_bytes(&end->rq));
+	transport_modify(transport, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
+}
+
+struct sim *sim_create(uint32_t psn, uint32_t max_payload)
+{
+	struct sim *sim = test_calloc(1, sizeof(*sim));
+
+	sim->now_ns = NS_PER_S;
+	sim->drop_next = -1;
+	init_end(sim, &sim->a, psn, max_payload);
+	init_end(sim, &sim->b, psn, max_payload);
+	return sim;
+}
+
+static void destroy_end(struct sim_end *end)
+{
+	idtable_clear(&end->keys.ids);
+	test_free(end->transport.sq.storage);
+	test_free(end->rq.storage);
+}
+
+void sim_destroy(struct sim *sim)
+{
+	destroy_end(&sim->a);
+	destroy_end(&sim->b);
+	test_free(sim);
+}
+
+struct send_wqe *sim_post_send(struct sim_end *end, enum ibv_wr_opcode opcode, uint32_t offset,
+			       uint32_t length, uint32_t remote_offset)
+{
+	struct send_queue *sq = &end->transport.sq;
+	struct send_wqe *wqe = send_queue_at(sq, sq->posted);
+
+	*wqe = (struct send_wqe){
+		.wr_id = sq->posted++,
+		.opcode = (uint8_t)opcode,
+		.flags = IBV_SEND_SIGNALED,
+		.sge_count = 1,
+		.length = length,
+		.remote = { .va = remote_offset, .rkey = peer_of(end)->region.key },
+	};
+	wqe->sges[0] = (struct ibv_sge){ offset, length, end->region.key };
+	return wqe;
+}
+
+void sim_post_receive(struct sim_end *end, uint32_t offset, uint32_t length)
+{
+	struct ibv_sge sge = { offset, length, end->region.key };
+	const struct ibv_recv_wr wr = { .wr_id = end->rq.posted, .sg_list = &sge, .num_sge = 1 };
+
+	assert_int_equal(recv_queue_post(&end->rq, &wr), 0);
+}
+
+static bool happens(struct sim *sim, unsigned int percent)
+{
+	return random_next(&sim->random) % 100 < percent;
+}
+
+/* Lets one packet from @end arrive, or get lost. */
+static void carry(struct sim *sim, struct sim_end *end)
+{
+	unsigned int index = 0;
+	struct arrival arrival;
+	bool is_lost;
+
+	if (happens(sim, sim->reorder_percent))
+		index = random_next(&sim->random) % min_u32(end->in_flight, 4);
+	arrival = (struct arrival){ .packet = end->wire[index].packet,
+				    .payload = end->wire[index].payload,
+				    .slid = LID };
+	is_lost = (int)opcode_operation(arrival.packet.opcode) == sim->drop_next;
+	if (is_lost)
+		sim->drop_next = -1;
+	else if (!happens(sim, sim->drop_percent))
+		transport_receive(&peer_of(end)->transport, &arrival);
+	if (is_lost || !happens(sim, sim->duplicate_percent))
+		memmove(&end->wire[index], &end->wire[index + 1],
+			(--end->in_flight - index) * sizeof(end->wire[0]));
+}
+
+/* Returns false if there was nothing to do. */
+static bool step(struct sim *sim)
+{
+	bool moved = false;
+
+	for (struct sim_end *end = &sim->a; end; end = end == &sim->a ? &sim->b : NULL) {
+		moved |= transport_transmit(&end->transport,
+					    1 + random_next(&sim->random) % 4096) == TRANSMIT_MORE;
+		for (uint64_t burst = 1 + random_next(&sim->random) % 4;
+		     burst && end->in_flight && !sim->peer_is_slow; burst--) {
+			carry(sim, end);
+			moved = true;
+		}
+	}
+	return moved;
+}
+
+void sim_run(struct sim *sim, uint64_t duration_ns)
+{
+	uint64_t end_ns = sim->now_ns + duration_ns;
+
+	for (;;) {
+		uint64_t deadline_ns;
+
+		while (step(sim))
+			continue;
+		deadline_ns =
+			min_u64(transport_tick(&sim->a.transport, sim->now_ns, sim->peer_is_slow),
+				transport_tick(&sim->b.transport, sim->now_ns, sim->peer_is_slow));
+		if (deadline_ns > end_ns)
+			break;
+		sim->now_ns = deadline_ns;
+	}
+	sim->now_ns = end_ns;
+}
