@@ -71,20 +71,20 @@ VERB struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *op
 				(unsigned int)attr->access);
 }
 
-/* The region survives every failure, which is what this code says. */
+/* libibverbs itself refuses only a malformed call. Any other failure is the command's. */
 VERB int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		      int access)
 {
-	int error;
-
 	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED ||
 	    (flags & IBV_REREG_MR_CHANGE_TRANSLATION && (!address || !length)) ||
-	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS)))
-		error = log_fail(-EINVAL, "ibv_rereg_mr()'s flags 0x%x do not match its arguments",
-				 flags);
-	else
-		error = mr_change(mr, flags, pd, address, length, (unsigned int)access);
-	return as_errno(error) ? IBV_REREG_MR_ERR_INPUT : 0;
+	    (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))) {
+		log_reason("ibv_rereg_mr()'s flags 0x%x do not match its arguments", flags);
+		errno = EINVAL;
+		return IBV_REREG_MR_ERR_INPUT;
+	}
+	if (as_errno(mr_change(mr, flags, pd, address, length, (unsigned int)access)))
+		return IBV_REREG_MR_ERR_CMD;
+	return 0;
 }
 
 VERB int ibv_dereg_mr(struct ibv_mr *mr)
