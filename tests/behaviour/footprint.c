@@ -6,6 +6,14 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+static const char *fabrics_directory(void)
+{
+	const char *path = getenv("VERBENA_DIR");
+
+	assert_non_null(path); /* The fabric must be this test's own: use tests/with-fabric. */
+	return path ? path : "";
+}
+
 static int count_entries(const char *path)
 {
 	DIR *directory = opendir(path);
@@ -46,7 +54,7 @@ static struct footprint measure(void)
 static void process_that_uses_no_verb_gains_nothing(void **state)
 {
 	assert_int_equal(measure().threads, 1);
-	assert_int_equal(count_entries(getenv("VERBENA_DIR")), 0);
+	assert_int_equal(count_entries(fabrics_directory()), 0);
 }
 
 static void use_and_close(void)
@@ -135,20 +143,23 @@ static void idle_process_uses_no_processor(void **state)
 	finish_in(b, NULL, 0);
 }
 
-static void waiting_for_a_stopped_peer_uses_no_processor(void **state)
+static void waiting_for_a_stopped_peer_does_not_spin(void **state)
 {
 	struct endpoint *a = warm_up(open_pair(.size = 32 * MIB, .timeout = 18));
+	uint64_t before_ns;
 
 	peer_stop(a->other->peer);
 	post_send(a, IBV_WR_SEND, .length = 32 * MIB);
-	assert_idle(a->other->peer->pid);
+	before_ns = cpu_time_ns(0);
+	sleep_ms(500);
+	assert_in_range(cpu_time_ns(0) - before_ns, 0, 50 * NS_PER_MS);
 }
 
 /* An agent's environment names its directory. */
 static bool is_our_agent(const char *pid)
 {
 	char path[PATH_MAX], text[PATH_MAX] = "";
-	const char *directory = getenv("VERBENA_DIR");
+	const char *directory = fabrics_directory();
 	FILE *file;
 	size_t size;
 
@@ -181,14 +192,14 @@ static void agent_and_files_go_after_the_last_process(void **state)
 	struct endpoint *a = warm_up(connect_pair(open_peer(), open_peer()));
 
 	assert_int_equal(count_agents(), 1);
-	assert_int_equal(count_entries(getenv("VERBENA_DIR")), 1);
+	assert_int_equal(count_entries(fabrics_directory()), 1);
 	peer_kill(a->peer);
 	close_all_endpoints();
 	for (int waited_ms = 0; count_agents(); waited_ms += 100) {
 		assert_in_range(waited_ms, 0, PATIENCE_MS);
 		sleep_ms(100);
 	}
-	assert_int_equal(count_entries(getenv("VERBENA_DIR")), 0);
+	assert_int_equal(count_entries(fabrics_directory()), 0);
 	use_and_close();
 }
 
@@ -199,7 +210,7 @@ int main(int argc, char **argv)
 		CASE(last_close_releases_everything),
 		CASE(departed_peers_cost_nothing),
 		CASE(idle_process_uses_no_processor),
-		CASE(waiting_for_a_stopped_peer_uses_no_processor),
+		CASE(waiting_for_a_stopped_peer_does_not_spin),
 		CASE(agent_and_files_go_after_the_last_process),
 	};
 

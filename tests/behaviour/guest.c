@@ -203,7 +203,8 @@ static void run_without_standard_streams(struct peer *test, void *unused)
 	struct endpoint *a;
 
 	close_range(STDIN_FILENO, STDERR_FILENO, 0);
-	a = connect_pair(open_local(.fabric = "daemon"), open_local());
+	a = open_local(.fabric = "daemon");
+	connect_pair(a, open_local());
 	/* A daemon points them at /dev/null, whatever they are by now. */
 	null = open("/dev/null", O_RDWR);
 	dup2(null, STDIN_FILENO);

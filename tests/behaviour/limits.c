@@ -191,11 +191,9 @@ static void last_qp_works(void **state)
 	struct endpoint *b = open_peer(), *a = open_local(.send_depth = 1, .recv_depth = 1);
 	struct ibv_qp_init_attr init = qp_init_attributes(a);
 	void **qps = EXHAUST(device.max_qp, 1, ibv_create_qp(a->pd, &init));
-	struct ibv_qp *last = qps[0];
 
-	qps[0] = a->qp;
-	a->qp = last;
-	a->self.qpn = last->qp_num;
+	replace_qp(a, qps[0]);
+	qps[0] = ibv_create_qp(a->pd, &init);
 	connect_pair(a, b);
 	assert_delivers(a, b);
 	assert_delivers(b, a);

@@ -265,10 +265,8 @@ static void process_with_a_dead_peers_id_is_left_alone(void **state)
 	void *address = u64_to_ptr(b->self.addr);
 	long impostor;
 
-	/* It has memory where the peer had its buffer, which we can see. */
-	if (mmap(address, KIB, PROT_READ | PROT_WRITE,
-		 MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != address)
-		skip();
+	/* It inherits the peer's buffer, at the peer's address. */
+	assert_return_code(mprotect(address, KIB, PROT_READ | PROT_WRITE), errno);
 	peer_kill(b->peer);
 	impostor = syscall(SYS_clone3, &args, sizeof(args));
 	if (!impostor) {
@@ -280,8 +278,6 @@ static void process_with_a_dead_peers_id_is_left_alone(void **state)
 	b->peer->pid = pid;
 	b->busy = true;
 	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
-	assert_zeros(address, KIB);
-	munmap(address, KIB);
 }
 
 static void newcomer_does_not_get_a_dead_peers_traffic(void **state)

@@ -1,39 +1,81 @@
 subdir('harness')
 
-foreach name : [
-  'atomic',
-  'cq',
-  'device',
-  'domains',
-  'drain',
-  'errors',
-  'events',
-  'extended_cq',
-  'extended_qp',
-  'footprint',
-  'guest',
-  'hosts',
-  'limits',
-  'liveness',
-  'memory',
-  'multicast',
-  'ordering',
-  'paging',
-  'posting',
-  'progress',
-  'regions',
-  'retries',
-  'revocation',
-  'srq',
-  'states',
-  'threads',
-  'tour',
-  'transfer',
-  'unreliable',
-  'unsupported',
-  'volume',
-  'windows',
-  'xrc',
-]
-  executable(name, name + '.c', dependencies: harness)
+# Each program, NAME.c, runs with direct copy on "auto" and "off", and in the further ways listed:
+#   loopback  both ends are in one process
+#   extended  sends are posted with ibv_wr_*()
+#   seccomp   the system calls of direct copy fail with EPERM
+#   nobody    as an unprivileged user
+behaviour_tests = {
+  'atomic': ['loopback', 'extended'],
+  'cq': ['loopback'],
+  'device': ['nobody'],
+  'domains': [],
+  'drain': [],
+  'errors': ['loopback', 'extended'],
+  'events': ['loopback'],
+  'extended_cq': [],
+  'extended_qp': [],
+  'footprint': [],
+  'guest': ['nobody'],
+  'hosts': [],
+  'limits': [],
+  'liveness': [],
+  'memory': ['loopback', 'seccomp', 'nobody'],
+  'multicast': ['loopback'],
+  'ordering': ['loopback', 'seccomp', 'nobody', 'extended'],
+  'paging': ['seccomp'],
+  'posting': ['loopback'],
+  'progress': ['seccomp'],
+  'regions': [],
+  'retries': ['loopback'],
+  'revocation': ['nobody'],
+  'srq': ['loopback'],
+  'states': [],
+  'threads': [],
+  'transfer': ['loopback', 'seccomp', 'nobody', 'extended'],
+  'unreliable': ['loopback'],
+  'unsupported': [],
+  'volume': [],
+  'windows': ['extended'],
+  'xrc': ['extended'],
+}
+
+behaviour_options = {
+  'suite': 'behaviour',
+  'protocol': 'tap',
+  'env': fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+  'depends': [verbena, verbena_agent, verbena_library],
+  'timeout': 600,
+}
+on_adapter = [verbena, 'run', '--']
+
+foreach name, ways : behaviour_tests
+  program = executable(name, name + '.c', dependencies: harness)
+  commands = {
+    'auto': [verbena, 'run', '--direct-copy', 'auto', '--', program],
+    'off': [verbena, 'run', '--direct-copy', 'off', '--', program],
+    'loopback': [on_adapter, program, '--loopback'],
+    'extended': [on_adapter, program, '--extended'],
+    'seccomp': [on_adapter, program, '--forbid-direct-copy'],
+    'nobody': [files('as-nobody'), program],
+  }
+  foreach way : ['auto', 'off'] + ways
+    test(name + '-' + way, with_fabric, args: commands[way], kwargs: behaviour_options)
+  endforeach
 endforeach
+
+# The tools cannot run a program that is already built with a sanitizer.
+if get_option('b_sanitize') == 'none'
+  tour = executable('tour', 'tour.c', dependencies: harness)
+  tour_asan = executable('tour-asan', 'tour.c', harness_sources, dependencies: harness_base,
+    c_args: '-fsanitize=address', link_args: '-fsanitize=address')
+  tools = {
+    'asan': [tour_asan],
+    'valgrind': ['valgrind', '--quiet', '--error-exitcode=9', tour],
+    'gdb': ['gdb', '--nx', '--batch-silent', '--return-child-result', '-ex', 'break breakpoint',
+      '-ex', 'run', '-ex', 'shell sleep 0.5', '-ex', 'continue', tour],
+  }
+  foreach tool, command : tools
+    test('tour-' + tool, with_fabric, args: [on_adapter, command], kwargs: behaviour_options)
+  endforeach
+endif

@@ -140,14 +140,13 @@ static void freed_memory_fails_the_request(void **state)
 	expect_send(b, 0, IBV_WC_REM_ACCESS_ERR);
 }
 
-static void memory_may_vanish_under_traffic(void **state)
+static void assert_memory_may_vanish(struct endpoint *a, enum ibv_wr_opcode opcode)
 {
-	struct endpoint *a = open_on_demand(state);
 	uint64_t random = harness_options.seed;
 
-	for (int round = 0; round < 30; round++) {
+	for (int round = 0; round < 15; round++) {
 		struct endpoint *requester = add_connection(a)->other;
-		struct request request = into_second_half(opcodes[round % ARRAY_SIZE(opcodes)]);
+		struct request request = into_second_half(opcode);
 
 		map_area(0, LENGTH, PROT_READ | PROT_WRITE);
 		start_in(requester, repeat_until_refused, &request, sizeof(request));
@@ -156,6 +155,15 @@ static void memory_may_vanish_under_traffic(void **state)
 		finish_in(requester, &request, sizeof(request));
 		assert_state(requester, IBV_QPS_ERR);
 	}
+}
+
+/* Not under an atomic: Linux has no 64-bit atomic operation that survives a fault. */
+static void memory_may_vanish_under_a_copy(void **state)
+{
+	struct endpoint *a = open_on_demand(state);
+
+	assert_memory_may_vanish(a, IBV_WR_RDMA_WRITE);
+	assert_memory_may_vanish(a, IBV_WR_RDMA_READ);
 }
 
 static int prefetch(struct endpoint *a, struct ibv_sge sge)
@@ -199,7 +207,7 @@ int main(int argc, char **argv)
 		ON_BOTH(hole_fails_the_request_and_not_the_process),
 		ON_BOTH(read_only_page_cannot_be_written),
 		CASE(freed_memory_fails_the_request),
-		ON_BOTH(memory_may_vanish_under_traffic),
+		ON_BOTH(memory_may_vanish_under_a_copy),
 		ON_BOTH(advice_brings_pages_in),
 	};
 

@@ -50,7 +50,7 @@ static const struct transition transitions[] = {
 	  .optional = { PKEY | IBV_QP_QKEY, PKEY | IBV_QP_AV | ACCESS,
 			PKEY | IBV_QP_AV | ACCESS | IBV_QP_PORT | REQUESTER | RESPONDER } },
 	{ IBV_QPS_SQE, IBV_QPS_RTS,
-	  .optional = { IBV_QP_CUR_STATE | IBV_QP_QKEY, IBV_QP_CUR_STATE | ACCESS } },
+	  .optional = { IBV_QP_CUR_STATE | IBV_QP_QKEY, IBV_QP_CUR_STATE | ACCESS, 0 } },
 };
 
 static int mask_for(const struct masks *masks, enum ibv_qp_type type)

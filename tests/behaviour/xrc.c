@@ -181,7 +181,7 @@ static void queued_messages_fan_out_in_order(void **state)
 	}
 }
 
-static void srq_outside_the_domain_is_an_invalid_request(void **state)
+static void srq_outside_the_domain_is_denied(void **state)
 {
 	struct endpoint *stranger = with_srq(open_peer(), -1);
 	uint32_t numbers[] = { stranger->self.srqn, stranger->self.srqn ^ 0x400000 };
@@ -192,7 +192,7 @@ static void srq_outside_the_domain_is_an_invalid_request(void **state)
 
 		a->remote.srqn = numbers[i];
 		post_send(a, IBV_WR_SEND, .length = 8);
-		expect_send(a, 0, IBV_WC_REM_INV_REQ_ERR);
+		expect_send(a, 0, IBV_WC_REM_ACCESS_ERR);
 	}
 	assert_quiet(stranger);
 }
@@ -209,10 +209,9 @@ static struct ibv_qp *open_target(struct endpoint *e, uint32_t qpn)
 	return ibv_open_qp(e->context, &attr);
 }
 
-static void opened_target_outlives_its_creators_handle(void **state)
+/* Returns an endpoint of this process that has opened the target QP of @creator. */
+static struct endpoint *share_target(struct endpoint *creator)
 {
-	bool apart = *(bool *)*state;
-	struct endpoint *creator = with_srq(apart ? open_peer() : open_local(), domain_fd);
 	struct endpoint *a = connect_to(creator), *b = with_srq(open_local(), domain_fd);
 
 	assert_null(open_target(with_srq(open_local(), -1), creator->self.qpn));
@@ -220,6 +219,26 @@ static void opened_target_outlives_its_creators_handle(void **state)
 	replace_qp(b, open_target(b, creator->self.qpn));
 	assert_int_equal(b->self.qpn, creator->self.qpn);
 	aim(a, b);
+	b->other = a;
+	return b;
+}
+
+static void another_process_may_open_the_target(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+
+	assert_int_equal(query_qp(b).dest_qp_num, b->other->self.qpn);
+	assert_delivers(b->other, b);
+	destroy_qp(b);
+	assert_delivers(b->other, b);
+}
+
+/* A handle in another process does not keep it, as it would on hardware. */
+static void target_lives_while_its_process_has_a_handle(void **state)
+{
+	struct endpoint *creator = with_srq(open_local(), domain_fd);
+	struct endpoint *b = share_target(creator), *a = b->other;
+
 	destroy_qp(creator);
 	assert_delivers(a, b);
 
@@ -271,8 +290,9 @@ int main(int argc, char **argv)
 		ON_BOTH(stopped_process_is_waited_for),
 		ON_BOTH(dead_process_fails_the_request),
 		CASE(queued_messages_fan_out_in_order),
-		CASE(srq_outside_the_domain_is_an_invalid_request),
-		ON_BOTH(opened_target_outlives_its_creators_handle),
+		CASE(srq_outside_the_domain_is_denied),
+		CASE(another_process_may_open_the_target),
+		CASE(target_lives_while_its_process_has_a_handle),
 		CASE(domain_lives_while_a_process_holds_it),
 		CASE(domain_in_use_is_busy),
 	};

@@ -197,7 +197,7 @@ static void *map_buffer(int fd, size_t size)
 }
 
 /*
- * The child registers its buffer at an address where the test has nothing, so a library that
+ * The child registers its buffer at an address that the test cannot touch, so a library that
  * mistook a remote address for a local one would not get away with it.
  */
 static void start_child(struct endpoint *e)
@@ -213,7 +213,7 @@ static void start_child(struct endpoint *e)
 	close(fd);
 	e->self.addr = (uintptr_t)childs_view;
 	e->peer = peer_start(serve_calls, NULL);
-	munmap(childs_view, size);
+	mprotect(childs_view, size, PROT_NONE);
 }
 
 static struct endpoint *add_endpoint(const struct endpoint *model)
@@ -315,6 +315,8 @@ void close_endpoint(struct endpoint *e)
 	}
 	if (!e->is_sibling)
 		munmap(e->buf, e->config.size);
+	if (!e->is_sibling && e->peer)
+		munmap(u64_to_ptr(e->self.addr), e->config.size);
 	free(e);
 }
 

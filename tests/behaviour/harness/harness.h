@@ -37,7 +37,9 @@
 #define GIB ((size_t)1 << 30)
 
 /* How long to wait for something that must happen. Only a failing case ever waits this long. */
+#ifndef PATIENCE_MS
 #define PATIENCE_MS 60000
+#endif
 /* How long to watch for something that must not happen. */
 #define QUIET_MS 30
 
