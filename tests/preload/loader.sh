@@ -36,8 +36,9 @@ dlopen_still_searches_the_callers_runpath() {
 	expect 0 "$VERBENA" run -- ./host
 }
 
+# With a high vm.mmap_rnd_bits, a PIE may land where the sanitizer of gcc 12 wants its heap.
 address_sanitizer_starts_and_still_finds_bugs() {
-	cc -g -fsanitize=address -x c -o program - -libverbs <<-'END'
+	cc -g -no-pie -fsanitize=address -x c -o program - -libverbs <<-'END'
 		#include <infiniband/verbs.h>
 		#include <stdio.h>
 		int main(void)
@@ -49,7 +50,7 @@ address_sanitizer_starts_and_still_finds_bugs() {
 			return !devices[0];
 		}
 	END
-	expect 1 "$VERBENA" run -- setarch -R ./program
+	expect 1 "$VERBENA" run -- ./program
 	matches "$err" "^verbena0.*heap-use-after-free"
 }
 

@@ -14,7 +14,7 @@ with_fabric_keeps_the_status_and_leaves_nothing() {
 	local directory sleeper agent
 
 	expect 7 "$top/tests/with-fabric" sh -c '
-		timeout 100 "$VERBENA" run -- sh -c ": </dev/infiniband/uverbs0; echo >up; sleep 100" &
+		timeout 100 "$VERBENA" run -- sh -c "test -e /dev/infiniband; echo >up; sleep 100" &
 		until [ -e up ]; do sleep 0.01; done
 		echo "$VERBENA_DIR" $! "$("$VERBENA" status --json | jq .agent_pid)"
 		exit 7'
