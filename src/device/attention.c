@@ -10,10 +10,10 @@
 #define PASSES_PER_CLOCK 16
 #define MAX_SPIN_MISSES 7
 
-/* Fruitless polls before a yield: some 15 us on a core of one's own, and hardly any on a shared
- * one. */
-#define PATIENT_POLLS 1024
-#define IMPATIENT_POLLS 16
+/* How many fruitless polls, of some 15 ns each, go before a yield. */
+#define MIN_PATIENCE 16
+#define USUAL_PATIENCE 1024
+#define MAX_PATIENCE 4096
 
 struct doorbell *attention_doorbell(const struct engine *engine)
 {
@@ -139,35 +139,51 @@ bool attention_spin(struct engine *engine, struct spin_history *history,
 
 static _Thread_local struct {
 	unsigned int fruitless;
-	bool is_crowded;
+	unsigned int patience;
 	long switches;
 } poller __attribute__((tls_model("initial-exec")));
+
+void attention_poll(struct engine *engine)
+{
+	engine->attention.polls++;
+	if (progress_run(engine))
+		attention_poll_succeeded();
+}
 
 void attention_poll_succeeded(void)
 {
 	poller.fruitless = 0;
 }
 
-/* Returns whether another thread has run on this core since the last call. */
-static bool yield_core(void)
+/*
+ * Alone on its core, a poller loses little by yielding now and then. Beside another poller, which
+ * may be the very peer that it waits for, it should yield at once. Beside a thread that computes,
+ * each yield costs a whole time slice, and so is worth putting off by a small part of one.
+ */
+static void yield_core(uint64_t now_ns)
 {
 	struct rusage usage = { 0 };
-	long before = poller.switches;
+	uint64_t patience = USUAL_PATIENCE;
 
 	sys_call(sched_yield, 0);
 	sys_call(getrusage, RUSAGE_THREAD, &usage);
+	if (usage.ru_nivcsw != poller.switches)
+		patience = max_u64((clock_now_ns() - now_ns) / NS_PER_US, poller.patience / 2);
 	poller.switches = usage.ru_nivcsw;
-	return poller.switches != before;
+	poller.patience = (unsigned int)min_u64(patience, MAX_PATIENCE);
 }
 
 void attention_poll_failed(struct engine *engine)
 {
-	if (++poller.fruitless < (poller.is_crowded ? IMPATIENT_POLLS : PATIENT_POLLS))
+	uint64_t now_ns;
+
+	if (++poller.fruitless < max_u32(poller.patience, MIN_PATIENCE))
 		return;
 	poller.fruitless = 0;
+	now_ns = clock_now_ns();
 	if (lock_try(&engine->lock)) {
-		progress_chase(engine, clock_now_ns());
+		progress_chase(engine, now_ns);
 		engine_leave(engine);
 	}
-	poller.is_crowded = yield_core();
+	yield_core(now_ns);
 }

@@ -65,6 +65,9 @@ void attention_hand_over(struct engine *engine);
 bool attention_spin(struct engine *engine, struct spin_history *history,
 		    bool (*is_done)(const struct engine *engine));
 
+/* Makes a pass for a thread that polls a CQ. */
+void attention_poll(struct engine *engine);
+
 /* For a thread whose poll found nothing. It is called without the lock, and yields now and then. */
 void attention_poll_failed(struct engine *engine);
 void attention_poll_succeeded(void);

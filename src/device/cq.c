@@ -103,10 +103,8 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 		lock_acquire(&engine->lock);
 	}
 	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
-	if (count_of(cq) < wanted) {
-		engine->attention.polls++;
-		progress_run(engine);
-	}
+	if (count_of(cq) < wanted)
+		attention_poll(engine);
 	return 1;
 }
 
