@@ -75,8 +75,24 @@ run_tests_counts_cases() {
 	equals "${out##*$'\n'}" "1 passed, 1 failed"
 }
 
+bench_runs_the_rows_that_are_named() {
+	expect 0 "$top/bench/run" --rounds 2 'start*'
+	matches "$out" "ibv_devices.* ms .*<= 50 (met|MISSED).*ibv_devinfo.* ms "
+	equals "$(wc -l <.out)" 3
+	expect 2 "$top/bench/run" nonsense
+	contains "$err" "the rows are send_lat"
+}
+
+bench_fails_when_a_program_does() {
+	VERBENA=/bin/false expect 1 "$top/bench/run" --rounds 1 start send_lat_one_core
+	matches "$out" "ib_send_lat.*failed.*ibv_devices.*failed"
+	[[ $out != *met* ]]
+}
+
 check with_fabric_keeps_the_status_and_leaves_nothing
 check with_fabric_cleans_up_on_a_signal
 check check_layers_refuses_an_upward_include
 check run_tests_counts_cases
+check bench_runs_the_rows_that_are_named
+check bench_fails_when_a_program_does
 finish
