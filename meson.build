@@ -45,17 +45,19 @@ subdir('src/device')
 subdir('src/agent')
 subdir('src/preload')
 subdir('src/cli')
+subdir('compat')
 
 # The products stand side by side, which is how they find each other.
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
 verbena_library = shared_library('verbena',
-  link_whole: [hooks, verbs],
-  dependencies: device,
+  link_whole: [hooks, verbs, connections],
+  dependencies: [device, cm],
   link_args: library_link_args,
   link_depends: export_map,
 )
 verbena = executable('verbena', cli_sources, dependencies: agent)
 verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
+verbena_cmpost = executable('verbena-cmpost', cmpost_sources, dependencies: [base, compat])
 
 subdir('tests')
 subdir('bench')

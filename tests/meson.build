@@ -6,6 +6,7 @@ fabric_env = {'VERBENA': verbena.full_path()}
 
 subdir('unit')
 subdir('behaviour')
+subdir('connections')
 subdir('scripts')
 subdir('cli')
 subdir('preload')

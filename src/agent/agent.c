@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
+#include "agent/cm.h"
 #include "agent/connection.h"
 #include "agent/host.h"
 #include "agent/member.h"
@@ -109,6 +110,8 @@ static int start(struct agent *agent)
 	if (!error)
 		error = create_shared_memory(agent);
 	if (!error)
+		error = cm_service_start(agent);
+	if (!error)
 		error = watch_signals(agent);
 	if (!error)
 		error = connections_listen(agent);
@@ -123,6 +126,7 @@ static void finish(struct agent *agent)
 	home_release(&agent->home);
 	sys_close(agent->listener.fd);
 	connections_close(agent);
+	cm_service_stop(agent);
 	members_forget(agent);
 	hosts_forget(agent);
 	pages_free(agent->directory, sizeof(*agent->directory));

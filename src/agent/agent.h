@@ -37,6 +37,8 @@ struct agent {
 	uint32_t last_process;
 	uint32_t last_block;
 	uint64_t domains_made;
+
+	struct cm_service *cm;
 };
 
 struct agent_options {

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "agent/domain.h"
+#include "agent/cm.h"
 #include "agent/member.h"
 #include "agent/offer.h"
 #include "agent/status.h"
@@ -59,6 +60,7 @@ static const struct service {
 	[REQUEST_MULTICAST] = { serve_multicast, sizeof(struct multicast_request), 0, true },
 	[REQUEST_DOMAIN_OPEN] = { serve_domain_open, sizeof(struct domain_request), 0, true },
 	[REQUEST_DOMAIN_CLOSE] = { serve_domain_close, sizeof(uint32_t), 0, true },
+	[REQUEST_CM] = { serve_cm, 0, 2, true },
 };
 
 static int dispatch(struct call *call)

@@ -28,7 +28,7 @@ struct host *host_by_address(const struct agent *agent, const struct in6_addr *a
 	return NULL;
 }
 
-static struct host *host_by_guid(const struct agent *agent, uint64_t guid)
+struct host *host_by_guid(const struct agent *agent, uint64_t guid)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		if (agent->hosts[i]->guid == guid)

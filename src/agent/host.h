@@ -15,8 +15,9 @@ struct host {
 /* Finds or adds the host that a client describes in @spec, or refuses @call. */
 int host_obtain(struct call *call, const struct host_spec *spec, struct host **host);
 
-/* Both return NULL if there is no such host. */
+/* Each returns NULL if there is no such host. */
 struct host *host_by_lid(const struct agent *agent, uint16_t lid);
+struct host *host_by_guid(const struct agent *agent, uint64_t guid);
 struct host *host_by_address(const struct agent *agent, const struct in6_addr *address);
 
 void hosts_forget(struct agent *agent);

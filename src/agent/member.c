@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "agent/domain.h"
+#include "agent/cm.h"
 #include "agent/host.h"
 #include "agent/offer.h"
 #include "base/bitmap.h"
@@ -206,6 +207,7 @@ void member_reap_if_dead(struct agent *agent, struct member *member)
 {
 	if (!is_dead(member))
 		return;
+	cm_service_dismiss(member);
 	unpublish(agent, member);
 	for (int i = 0; i < COUNTER_COUNT; i++)
 		member->host->counters[i] += atomic_load(&member->view->counters[i]);

@@ -13,6 +13,7 @@ struct member {
 	char command[COMMAND_SIZE];
 	struct host *host;
 	struct connection *connection; /* May be NULL. */
+	struct cm_session *cm_session; /* So may this. */
 
 	const struct process_view *view;
 	int view_fd;

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "agent/cm.h"
 #include "agent/host.h"
 #include "agent/member.h"
 #include "base/shm.h"
@@ -42,6 +43,7 @@ int serve_status(struct call *call)
 		describe_host(status, agent->hosts[i]);
 	list_for_each(member, &agent->members, struct member, node)
 		describe_member(status, member);
+	cm_service_describe(agent, status);
 	pages_free(status, sizeof(*status));
 	message_add_fd(&call->reply, call->fd_to_close);
 	return 0;

@@ -11,6 +11,17 @@ int sys_open(const char *path, int flags)
 	return (int)sys_call(openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600);
 }
 
+int sys_above_stdio(int fd)
+{
+	int moved;
+
+	if (fd < 0 || fd > STDERR_FILENO)
+		return fd;
+	moved = (int)sys_call(fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	sys_close(fd);
+	return moved;
+}
+
 void sys_close(int fd)
 {
 	if (fd >= 0)

@@ -29,6 +29,11 @@
 
 /* Adds O_CLOEXEC to @flags. */
 int sys_open(const char *path, int flags);
+/*
+ * Moves a new descriptor out of 0 to 2: if the host has closed stdout, its printf() must not find
+ * our file there. Passes a negative @fd through.
+ */
+int sys_above_stdio(int fd);
 /* Ignores a negative @fd. */
 void sys_close(int fd);
 /* Both retry after EINTR. */

@@ -46,9 +46,11 @@ struct command {
 };
 
 extern const struct command agent_command;
+extern const struct command cmpost_command;
 extern const struct command demo_command;
 extern const struct command doctor_command;
 extern const struct command down_command;
 extern const struct command env_command;
 extern const struct command run_command;
 extern const struct command status_command;
+extern const struct command wait_command;

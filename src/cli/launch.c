@@ -34,6 +34,8 @@ static bool same_file_name(const char *old, size_t length, const char *entry)
 
 static const struct list_variable preloads = { "LD_PRELOAD", ": ", same_file_name };
 static const struct list_variable library_path = { "LD_LIBRARY_PATH", ":;", same_text };
+static const struct list_variable link_path = { "LIBRARY_PATH", ":", same_text };
+static const struct list_variable include_path = { "CPATH", ":", same_text };
 
 static bool can_hold(const struct list_variable *list, const char *path)
 {
@@ -114,10 +116,27 @@ static int export_library(launch_exporter *emit)
 	return error ? error : export_entry(emit, &preloads, LIBRARY_NAME);
 }
 
+/* Lets compilers, linkers and the loader find libibcm and libibat, if they are installed. */
+static int export_compat(launch_exporter *emit)
+{
+	char libraries[PATH_MAX], headers[PATH_MAX];
+	int error;
+
+	if (sibling_path("compat", libraries) || sibling_path("compat/include", headers) ||
+	    access(headers, R_OK) || !can_hold(&library_path, libraries))
+		return 0;
+	error = export_entry(emit, &library_path, libraries);
+	if (!error)
+		error = export_entry(emit, &link_path, libraries);
+	return error ? error : export_entry(emit, &include_path, headers);
+}
+
 int launch_describe(const struct settings *settings, launch_exporter *emit)
 {
 	int error = export_library(emit);
 
+	if (!error)
+		error = export_compat(emit);
 	/* In its absolute form, since the program may change directory. */
 	if (!error && !settings->root_is_default)
 		error = emit(ENV_DIR, settings->root);

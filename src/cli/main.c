@@ -14,6 +14,8 @@ static const struct command *const commands[] = {
 	&demo_command,
 	&doctor_command,
 	&status_command,
+	&wait_command,
+	&cmpost_command,
 	&agent_command,
 	&down_command,
 };

@@ -1,5 +1,6 @@
 cli_sources = files(
   'agent.c',
+  'cmpost.c',
   'demo.c',
   'doctor.c',
   'finding.c',
@@ -10,7 +11,13 @@ cli_sources = files(
   'probe.c',
   'run.c',
   'status.c',
+  'wait.c',
 )
 
 # An ordinary verbs program, which `verbena demo` and `verbena doctor` run on the adapter.
 demo_sources = files('demo/main.c', 'demo/side.c')
+
+# The program on libibcm that `verbena cmpost` runs there.
+cmpost_sources = files(
+  'cmpost/client.c', 'cmpost/main.c', 'cmpost/report.c', 'cmpost/server.c', 'cmpost/tool.c',
+)

@@ -15,6 +15,9 @@ enum parse_result {
  */
 enum parse_result options_parse(const struct command *command, char **arguments);
 
+/* Takes a decimal number, or a hexadecimal one after 0x. Leaves @value alone if it fails. */
+bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *value);
+
 void options_print_help(const struct command *command);
 
 /* The environment variable of shared option number @index, or NULL after the last. */

@@ -1,6 +1,9 @@
-/* `verbena status`: a fabric's hosts, processes and counters, as tables or as JSON. */
+/* `verbena status`: a fabric's hosts, processes, listeners and counters, as tables or as JSON. */
+#include "cli/status.h"
+
 #include <arpa/inet.h>
 #include <inttypes.h>
+#include <rdma/rdma_user_cm.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +11,6 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "cli/cli.h"
-#include "control/client.h"
 
 /* Fields may be added within a version, but none is removed or changed. */
 #define JSON_VERSION 1
@@ -59,6 +61,29 @@ static struct text command_text(const struct process_status *process)
 	return text;
 }
 
+static const char *port_space_name(const struct listener_status *listener)
+{
+	switch (listener->port_space) {
+	case RDMA_PS_TCP:
+		return "tcp";
+	case RDMA_PS_UDP:
+		return "udp";
+	case RDMA_PS_IB:
+		return "ib";
+	case RDMA_PS_IPOIB:
+		return "ipoib";
+	default:
+		return "ibcm";
+	}
+}
+
+static struct text listener_address_text(const struct listener_status *listener)
+{
+	if (listener->family != AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&listener->address))
+		return listener->family == AF_INET ? (struct text){ "0.0.0.0" } : (struct text){ "*" };
+	return address_text(&listener->address);
+}
+
 static void sum_counters(const struct fabric_status *status, uint64_t totals[COUNTER_COUNT])
 {
 	for (int counter = 0; counter < COUNTER_COUNT; counter++) {
@@ -95,6 +120,17 @@ static void print_json_process(const struct fabric_status *status,
 	putchar('}');
 }
 
+static void print_json_listener(const struct fabric_status *status,
+				const struct listener_status *listener)
+{
+	printf("{\"pid\": %d, \"host\": \"%s\", \"space\": \"%s\", \"address\": \"%s\", "
+	       "\"port\": %u, \"service_id\": \"0x%016" PRIx64 "\", "
+	       "\"service_mask\": \"0x%016" PRIx64 "\", \"backlog\": %u, \"waiting\": %u}",
+	       listener->pid, status->hosts[listener->host].spec.name, port_space_name(listener),
+	       listener_address_text(listener).bytes, listener->port, listener->service_id,
+	       listener->service_mask, listener->backlog, listener->waiting);
+}
+
 /* The names of fabrics and hosts need no escaping: see name_is_valid(). */
 static void print_json(const char *fabric, const struct fabric_status *status)
 {
@@ -112,7 +148,12 @@ static void print_json(const char *fabric, const struct fabric_status *status)
 		printf("%s\n    ", i ? "," : "");
 		print_json_process(status, &status->processes[i]);
 	}
-	printf("%s],\n  ", status->process_count ? "\n  " : "");
+	printf("%s],\n  \"listeners\": [", status->process_count ? "\n  " : "");
+	for (uint32_t i = 0; i < status->listener_count; i++) {
+		printf("%s\n    ", i ? "," : "");
+		print_json_listener(status, &status->listeners[i]);
+	}
+	printf("%s],\n  ", status->listener_count ? "\n  " : "");
 	sum_counters(status, totals);
 	print_json_counters(totals);
 	puts("\n}");
@@ -144,6 +185,20 @@ static void print_processes(const struct fabric_status *status, int width)
 	}
 }
 
+static void print_listeners(const struct fabric_status *status, int width)
+{
+	printf("\n%-*s  %7s  %-5s  %-15s  %7s  %7s\n", width, "HOST", "PID", "SPACE", "LISTENS_ON",
+	       "PORT", "WAITING");
+	for (uint32_t i = 0; i < status->listener_count; i++) {
+		const struct listener_status *listener = &status->listeners[i];
+
+		printf("%-*s  %7d  %-5s  %-15s  %7" PRIu64 "  %7u\n", width,
+		       status->hosts[listener->host].spec.name, listener->pid,
+		       port_space_name(listener), listener_address_text(listener).bytes,
+		       listener->family ? listener->port : listener->service_id, listener->waiting);
+	}
+}
+
 static void print_counters(const struct fabric_status *status)
 {
 	uint64_t totals[COUNTER_COUNT];
@@ -170,11 +225,12 @@ static void print_tables(const char *fabric, const struct fabric_status *status)
 		print_hosts(status, (int)width);
 	if (status->process_count)
 		print_processes(status, (int)width);
+	if (status->listener_count)
+		print_listeners(status, (int)width);
 	print_counters(status);
 }
 
-/* Returns pages for the caller to free, all zeroes if no agent runs, or NULL after saying why. */
-static const struct fabric_status *fetch_status(const struct settings *settings)
+const struct fabric_status *status_fetch(const struct settings *settings)
 {
 	const struct fabric_status *status;
 	struct message message;
@@ -199,7 +255,7 @@ static const struct fabric_status *fetch_status(const struct settings *settings)
 
 static int show_status(const struct settings *settings, char **operands)
 {
-	const struct fabric_status *status = fetch_status(settings);
+	const struct fabric_status *status = status_fetch(settings);
 
 	if (!status)
 		return EXIT_FAILURE;
@@ -224,10 +280,10 @@ static const struct command_option options[] = {
 
 const struct command status_command = {
 	.name = "status",
-	.summary = "show a fabric's hosts, processes and counters",
+	.summary = "show a fabric's hosts, processes, listeners and counters",
 	.description =
 		"Shows each host with its LID, GUID and address, each process that has the device\n"
-		"open, and the traffic since the agent started. It starts no agent.\n",
+		"open, each listener, and the traffic since the agent started. It starts no agent.\n",
 	.examples = "  verbena status\n"
 		    "  verbena status --json | jq .counters.bytes_sent\n",
 	.settings = TAKES_FABRIC,

@@ -1,7 +1,7 @@
 cm = declare_dependency(
   link_with: static_library('cm',
-    'conn.c', 'receive.c', 'send.c', 'state.c',
-    dependencies: wire,
+    'conn.c', 'receive.c', 'send.c', 'state.c', 'view.c',
+    dependencies: [wire, verbs_headers],
   ),
-  dependencies: wire,
+  dependencies: [wire, verbs_headers],
 )

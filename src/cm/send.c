@@ -87,15 +87,9 @@ static void complete(struct cm_conn *conn, struct cm_message *message)
 	}
 }
 
-static bool needs_answer(enum cm_type type)
-{
-	return type == CM_REQ || type == CM_REP || type == CM_DREQ || type == CM_LAP ||
-	       type == CM_SIDR_REQ;
-}
-
 void cm_emit(struct cm *cm, struct cm_conn *conn, struct cm_message *message, uint64_t now_ns)
 {
-	struct mad *mad = needs_answer(message->type) ? &conn->request : &conn->answer;
+	struct mad *mad = cm_type_needs_answer(message->type) ? &conn->request : &conn->answer;
 
 	complete(conn, message);
 	cm_message_encode(message, mad);

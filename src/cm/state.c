@@ -151,12 +151,18 @@ bool cm_state_awaits_answer(enum cm_state state)
 	return steps[state][CM_TIMED_OUT].effect != CM_INVALID;
 }
 
+/* A REQ, which is type 0, answers nothing. */
+static const enum cm_type answers[CM_TYPE_COUNT] = {
+	[CM_REQ] = CM_REP, [CM_REP] = CM_RTU,		[CM_DREQ] = CM_DREP,
+	[CM_LAP] = CM_APR, [CM_SIDR_REQ] = CM_SIDR_REP,
+};
+
+bool cm_type_needs_answer(enum cm_type type)
+{
+	return answers[type] != CM_REQ;
+}
+
 bool cm_state_owes_answer(enum cm_state state, enum cm_type type)
 {
-	static const enum cm_type answers[CM_TYPE_COUNT] = {
-		[CM_REQ] = CM_REP, [CM_REP] = CM_RTU,		[CM_DREQ] = CM_DREP,
-		[CM_LAP] = CM_APR, [CM_SIDR_REQ] = CM_SIDR_REP,
-	};
-
-	return answers[type] && steps[state][CM_SEND(answers[type])].effect == CM_PLAIN;
+	return cm_type_needs_answer(type) && steps[state][CM_SEND(answers[type])].effect == CM_PLAIN;
 }

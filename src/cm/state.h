@@ -63,6 +63,7 @@ static inline bool cm_state_is_open(enum cm_state state)
 	return state >= CM_REQ_SENT && state <= CM_DREQ_QUEUED;
 }
 
+bool cm_type_needs_answer(enum cm_type type);
 /* Whether a message is out that will be sent again unless it is answered. */
 bool cm_state_awaits_answer(enum cm_state state);
 /* Whether a message of @type has arrived and the owner has yet to answer it. */

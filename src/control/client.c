@@ -72,19 +72,6 @@ int client_call(struct client *client, struct message *message, size_t reply_siz
 	return error;
 }
 
-/* If the host has closed stdout, its printf() must not find our socket there. */
-static int open_socket(void)
-{
-	int low = (int)sys_call(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-	int high;
-
-	if (low < 0 || low > STDERR_FILENO)
-		return low;
-	high = (int)sys_call(fcntl, low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	sys_close(low);
-	return high;
-}
-
 static int connect_as_owner(int socket, const char *path)
 {
 	int directory = sys_open(path, O_PATH | O_DIRECTORY);
@@ -107,7 +94,8 @@ static int connect_as_owner(int socket, const char *path)
 
 int client_connect(struct client *client, const struct settings *settings)
 {
-	int socket = open_socket();
+	int socket =
+		sys_above_stdio((int)sys_call(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 	char path[PATH_MAX];
 	struct message hello;
 	int error;

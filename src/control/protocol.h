@@ -40,6 +40,7 @@ enum request_type {
 	REQUEST_MULTICAST, /* multicast_request */
 	REQUEST_DOMAIN_OPEN, /* domain_request -> the XRC domain, as a uint32_t */
 	REQUEST_DOMAIN_CLOSE, /* the XRC domain */
+	REQUEST_CM, /* the sockets of control/cm_protocol.h -> cm_host */
 	REQUEST_TYPE_COUNT,
 };
 
@@ -94,10 +95,27 @@ struct process_status {
 	uint64_t counters[COUNTER_COUNT];
 };
 
+#define MAX_LISTENERS 65536
+
+struct listener_status {
+	uint64_t service_id;
+	uint64_t service_mask;
+	struct in6_addr address; /* IPv4 is mapped. All zeroes is the wildcard. */
+	uint16_t family; /* 0 for a listener of libibcm, which has no address or port. */
+	uint16_t port_space;
+	uint16_t port;
+	int32_t pid;
+	uint32_t host;
+	uint32_t backlog;
+	uint32_t waiting; /* Requests that the program has not taken yet. */
+};
+
 struct fabric_status {
 	int32_t agent_pid;
 	uint32_t host_count;
 	uint32_t process_count;
+	uint32_t listener_count;
 	struct host_status hosts[MAX_HOSTS];
 	struct process_status processes[MAX_PROCESSES];
+	struct listener_status listeners[MAX_LISTENERS];
 };

@@ -17,8 +17,8 @@ int session_join(struct session *session, const struct settings *settings);
 void session_leave(struct session *session);
 
 /*
- * Like client_call(), for a request with no descriptors, but logs a refusal, and connects again if
- * the host has closed our socket. Returns -EIO if the agent has gone.
+ * Like client_call(), but logs a refusal, and connects again if the host has closed our socket.
+ * Returns -EIO if the agent has gone.
  */
 int session_call(struct session *session, struct message *message, size_t reply_size,
 		 size_t reply_fds);

@@ -1,9 +1,9 @@
 #include "device/thread.h"
 
-#include <signal.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/guest_thread.h"
 #include "base/log.h"
 #include "device/engine.h"
 
@@ -103,14 +103,8 @@ static void *run(void *argument)
 int thread_start(struct engine *engine)
 {
 	struct start start = { .engine = engine };
-	sigset_t all, saved;
-	int error;
+	int error = guest_thread_create(&engine->thread, run, &start);
 
-	/* The program's signals go to its own threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&engine->thread, NULL, run, &start);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error)
 		return log_fail(-ENOMEM, "cannot start the adapter's thread: %s", strerror(error));
 	while (!atomic_load(&start.is_running))

@@ -35,12 +35,16 @@ int __xstat(int version, const char *path, struct stat *status);
 int __xstat64(int version, const char *path, struct stat64 *status);
 int __lxstat(int version, const char *path, struct stat *status);
 int __lxstat64(int version, const char *path, struct stat64 *status);
+int __fxstat(int version, int fd, struct stat *status);
+int __fxstat64(int version, int fd, struct stat64 *status);
 int __fxstatat(int version, int directory, const char *path, struct stat *status, int flags);
 int __fxstatat64(int version, int directory, const char *path, struct stat64 *status, int flags);
 
 /* Each must exist in glibc: a failed lookup allocates, and an allocator may call a hook. */
 /* clang-format off */
 #define LIBC_FUNCTIONS(X) \
+	X(__fxstat) \
+	X(__fxstat64) \
 	X(__fxstatat) \
 	X(__fxstatat64) \
 	X(__lxstat) \
@@ -57,6 +61,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(access) \
 	X(canonicalize_file_name) \
 	X(chdir) \
+	X(close) \
 	X(dlopen) \
 	X(dlvsym) \
 	X(eaccess) \
@@ -64,6 +69,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(faccessat) \
 	X(fopen) \
 	X(fopen64) \
+	X(fstat) \
+	X(fstat64) \
 	X(fstatat) \
 	X(fstatat64) \
 	X(getxattr) \
@@ -85,7 +92,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(socket) \
 	X(stat) \
 	X(stat64) \
-	X(statx)
+	X(statx) \
+	X(write)
 /* clang-format on */
 
 struct libc {

@@ -1,14 +1,21 @@
 # The hooks into libc. The macros that are undefined here would rename them.
 hooks = static_library('hooks',
   'libc.c', 'loader.c', 'loader_jump.S', 'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
+  'ucma_hooks.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
-  dependencies: control,
+  dependencies: [control, cm],
 )
 
 verbs = static_library('verbs',
   'verbs_device.c', 'verbs_marshal.c', 'verbs_names.c', 'verbs_objects.c', 'verbs_ops.c',
   'verbs_refused.c',
   dependencies: device,
+)
+
+connections = static_library('connections',
+  'cm_channel.c', 'cm_client.c', 'cm_export.c', 'cm_id.c', 'ucma.c', 'ucma_address.c',
+  'ucma_connect.c', 'ucma_event.c', 'ucma_multicast.c', 'ucma_query.c',
+  dependencies: [device, cm],
 )
 
 export_map = files('verbs.map')

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "preload/libc.h"
 #include "preload/sysfs.h"
+#include "preload/ucma.h"
 
 /* The tree is made of ordinary files, which root or their owner could change. */
 static int check_access(const char *path, int flags)
@@ -24,6 +25,8 @@ static int open_ours(const char *path, int flags)
 
 	if (error)
 		return (int)libc_result(error);
+	if (sysfs_path_is(path, UCMA_PATH) && !(flags & (O_PATH | O_DIRECTORY)))
+		return (int)libc_result(ucma_open(flags));
 	return real_libc()->open(SYSFS_PATH(path), flags, 0);
 }
 

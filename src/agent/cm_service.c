@@ -1,0 +1,126 @@
+/* Runs the connection manager in the agent's loop, and carries its MADs between hosts. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/cm_internal.h"
+
+struct mad_in_flight {
+	const struct host *from;
+	const struct host *to;
+	struct mad mad;
+};
+
+static struct cm_service *service_of(struct cm *cm)
+{
+	return container_of(cm, struct cm_service, cm);
+}
+
+const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host)
+{
+	struct cm_port *port = &service->hosts[host->index].port;
+
+	*port = (struct cm_port){ .ca_guid = host->guid, .index = host->index };
+	return port;
+}
+
+/* A MAD for nobody, or one that there is no memory for, is lost as on any fabric. */
+static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
+		     const struct mad *mad)
+{
+	struct cm_service *service = service_of(cm);
+	const struct mad_in_flight flight = {
+		.from = service->agent->hosts[port->index],
+		.to = route_find_host(service->agent, to),
+		.mad = *mad,
+	};
+
+	if (flight.to)
+		fifo_push(&service->mads, &flight, sizeof(flight));
+}
+
+static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
+{
+	struct cm_service *service = service_of(cm);
+	const struct host *host = route_find_host(service->agent, &conn->peer);
+
+	return host ? cm_service_port(service, host) : NULL;
+}
+
+void cm_service_deliver(struct cm_service *service)
+{
+	while (fifo_size(&service->mads)) {
+		struct mad_in_flight flight;
+		struct cm_address from;
+
+		memcpy(&flight, fifo_front(&service->mads), sizeof(flight));
+		fifo_drop(&service->mads, sizeof(flight));
+		from = (struct cm_address){ .gid = host_gid(flight.from), .lid = flight.from->lid };
+		cm_receive(&service->cm, cm_service_port(service, flight.to), &from, &flight.mad,
+			   service->now_ns);
+	}
+}
+
+void cm_service_settle(struct cm_service *service)
+{
+	cm_service_deliver(service);
+	list_for_each_safe(session, &service->unflushed, struct cm_session, unflushed_node)
+		session_flush(session);
+	if (cm_deadline_ns(&service->cm) == NEVER)
+		timer_stop(&service->timer);
+	else
+		timer_start(&service->agent->loop, &service->timer, cm_deadline_ns(&service->cm));
+}
+
+static void run_timers(struct timer *timer, uint64_t now_ns)
+{
+	struct cm_service *service = container_of(timer, struct cm_service, timer);
+
+	service->now_ns = now_ns;
+	while (cm_run_timer(&service->cm, now_ns))
+		cm_service_deliver(service);
+	cm_service_settle(service);
+}
+
+int cm_service_start(struct agent *agent)
+{
+	static const struct cm_ops ops = {
+		.transmit = transmit,
+		.request = listener_take_request,
+		.report = endpoint_report,
+		.local_peer = local_peer,
+	};
+	struct cm_service *service = calloc(1, sizeof(*service));
+
+	if (!service)
+		return -ENOMEM;
+	service->agent = agent;
+	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
+	timer_init(&service->timer, run_timers);
+	list_init(&service->unflushed);
+	list_init(&service->masked_listeners);
+	list_init(&service->listeners);
+	agent->cm = service;
+	return 0;
+}
+
+void cm_service_stop(struct agent *agent)
+{
+	struct cm_service *service = agent->cm;
+
+	if (!service)
+		return;
+	/* All sessions fall silent first, so that no program is told of a disconnect. */
+	list_for_each(member, &agent->members, struct member, node) {
+		if (member->cm_session)
+			shutdown(member->cm_session->notices.fd, SHUT_WR);
+	}
+	list_for_each(member, &agent->members, struct member, node)
+		cm_service_dismiss(member);
+	timer_stop(&service->timer);
+	cm_destroy(&service->cm);
+	fifo_clear(&service->mads);
+	hashmap_clear(&service->bindings);
+	hashmap_clear(&service->exact_listeners);
+	hashmap_clear(&service->groups);
+	free(service);
+}

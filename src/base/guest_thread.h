@@ -1,0 +1,18 @@
+/* Threads of ours in someone else's process. */
+#pragma once
+
+#include <pthread.h>
+#include <signal.h>
+
+/* Like pthread_create(), but the program's signals never go to this thread. */
+static inline int guest_thread_create(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	sigset_t all, saved;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = pthread_create(thread, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return error;
+}

@@ -1,0 +1,360 @@
+/* Connections: their events, parameters and private data, and how they end. */
+#include "rdma.h"
+
+static void assert_data(const struct seen *seen, size_t sent, size_t field, uint64_t seed)
+{
+	assert_int_equal(seen->event.param.conn.private_data_len, field);
+	assert_pattern(seen->data, sent, seed);
+	assert_zeros(seen->data + sent, field - sent);
+}
+
+static struct rdma_conn_param *param_with_data(size_t size, uint64_t seed)
+{
+	static uint8_t data[255];
+	struct rdma_conn_param *param = fresh_param();
+
+	pattern_fill(data, size, seed);
+	param->private_data = data;
+	param->private_data_len = (uint8_t)size;
+	return param;
+}
+
+static struct link prepare_link(enum rdma_port_space space)
+{
+	struct link link = { .listener = listen_at(space, ip("0.0.0.0", 0), 0) };
+
+	link.client = route_to(new_id(space), ip("127.0.0.1", port_of(link.listener)));
+	return link;
+}
+
+static void parameters_and_private_data_reach_the_other_side(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+	struct rdma_conn_param *param = param_with_data(10, 1);
+	struct seen seen;
+
+	param->responder_resources = 2;
+	param->initiator_depth = 3;
+	param->retry_count = 200;
+	param->rnr_retry_count = 5;
+	param->srq = 1;
+	assert_int_equal(rdma_connect(link.client, param), 0);
+	seen = expect_cm(link.listener, CONNECT_REQUEST);
+	link.server = seen.event.id;
+	assert_data(&seen, 10, 56, 1);
+	assert_int_equal(seen.event.param.conn.qp_num, param->qp_num);
+	assert_int_equal(seen.event.param.conn.responder_resources, 3);
+	assert_int_equal(seen.event.param.conn.initiator_depth, 2);
+	assert_int_equal(seen.event.param.conn.retry_count, 7);
+	assert_int_equal(seen.event.param.conn.rnr_retry_count, 5);
+	assert_int_equal(seen.event.param.conn.srq, 1);
+	assert_address(rdma_get_peer_addr(link.server), "127.0.0.1", port_of(link.client));
+	assert_address(rdma_get_local_addr(link.server), "127.0.0.1", port_of(link.listener));
+	assert_int_equal(link.server->route.num_paths, 1);
+
+	param = param_with_data(196, 2);
+	assert_int_equal(rdma_accept(link.server, param), 0);
+	seen = expect_cm(link.client, CONNECT_RESPONSE);
+	assert_data(&seen, 196, 196, 2);
+	assert_int_equal(seen.event.param.conn.qp_num, param->qp_num);
+	assert_no_event(link.server);
+	assert_int_equal(rdma_establish(link.client), 0);
+	assert_int_equal(expect_cm(link.server, ESTABLISHED).event.param.conn.private_data_len, 0);
+	close_link(&link);
+}
+
+static void too_much_private_data_is_refused(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+	uint8_t data[149] = { 0 };
+
+	assert_fails(rdma_connect(link.client, param_with_data(57, 1)), EINVAL);
+	assert_int_equal(rdma_connect(link.client, param_with_data(56, 1)), 0);
+	link.server = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	assert_fails(rdma_reject(link.server, data, sizeof(data)), EINVAL);
+	assert_no_event(link.client);
+	assert_fails(rdma_accept(link.server, param_with_data(197, 1)), EINVAL);
+	assert_int_equal(expect_cm(link.client, REJECTED).event.status, REJECT_CONSUMER);
+	close_link(&link);
+}
+
+static void a_rejection_carries_its_reason_and_data(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+	struct seen seen;
+
+	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
+	link.server = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	assert_int_equal(rdma_reject(link.server, param_with_data(20, 3)->private_data, 20), 0);
+	seen = expect_cm(link.client, REJECTED);
+	assert_int_equal(seen.event.status, REJECT_CONSUMER);
+	assert_data(&seen, 20, 148, 3);
+	assert_fails(rdma_connect(link.client, fresh_param()), EINVAL);
+	assert_no_event(link.server);
+	close_link(&link);
+}
+
+static void a_port_without_a_listener_rejects(void **state)
+{
+	struct rdma_cm_id *id = dial(ip("127.0.0.1", 9));
+
+	assert_int_equal(expect_cm(id, REJECTED).event.status, REJECT_NO_LISTENER);
+	end_id(id);
+}
+
+static void a_client_that_gives_up_rejects_the_accepted_request(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
+	link.server = answer(link.listener);
+	expect_cm(link.client, CONNECT_RESPONSE);
+	end_id(link.client);
+	link.client = NULL;
+	assert_int_equal(expect_cm(link.server, REJECTED).event.status, REJECT_CONSUMER);
+	close_link(&link);
+}
+
+static void a_disconnect_is_complete_when_both_have_called(void **state)
+{
+	struct link link = open_link();
+
+	assert_int_equal(rdma_disconnect(link.client), 0);
+	assert_int_equal(expect_cm(link.server, DISCONNECTED).event.status, 0);
+	assert_int_equal(rdma_disconnect(link.server), 0);
+	assert_int_equal(expect_cm(link.client, DISCONNECTED).event.status, 0);
+	assert_int_equal(rdma_disconnect(link.client), 0);
+	expect_cm(link.client, TIMEWAIT_EXIT);
+	expect_cm(link.server, TIMEWAIT_EXIT);
+	close_link(&link);
+}
+
+static void crossing_disconnects_give_each_side_one_event(void **state)
+{
+	struct link links[50];
+
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		links[i] = open_link();
+		assert_int_equal(rdma_disconnect(links[i].client), 0);
+		if (i % 2)
+			assert_true(readable_within(links[i].server->channel->fd, PATIENCE_MS));
+		assert_int_equal(rdma_disconnect(links[i].server), 0);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		assert_int_equal(expect_cm(links[i].client, DISCONNECTED).event.status, 0);
+		assert_int_equal(expect_cm(links[i].server, DISCONNECTED).event.status, 0);
+		expect_cm(links[i].client, TIMEWAIT_EXIT);
+		expect_cm(links[i].server, TIMEWAIT_EXIT);
+		close_link(&links[i]);
+	}
+}
+
+static void a_server_may_disconnect_before_it_hears_established(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+
+	assert_fails(rdma_disconnect(link.client), EINVAL);
+	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
+	link.server = answer(link.listener);
+	assert_int_equal(rdma_disconnect(link.server), 0);
+	confirm(link.client);
+	expect_cm(link.client, DISCONNECTED);
+	close_link(&link);
+}
+
+static void destroying_an_id_disconnects_its_peer(void **state)
+{
+	struct link link = open_link();
+
+	assert_int_equal(rdma_destroy_id(link.server), 0);
+	link.server = NULL;
+	expect_cm(link.client, DISCONNECTED);
+	close_link(&link);
+}
+
+static void notify_stands_in_for_the_confirmation(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
+	link.server = answer(link.listener);
+	assert_int_equal(rdma_notify(link.server, IBV_EVENT_COMM_EST), 0);
+	expect_cm(link.server, ESTABLISHED);
+	assert_fails(rdma_notify(link.server, IBV_EVENT_COMM_EST), EISCONN);
+	confirm(link.client);
+	assert_no_event(link.server);
+	close_link(&link);
+}
+
+static void a_full_backlog_holds_requests_in_order(void **state)
+{
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 2);
+	struct rdma_cm_id *clients[20], *servers[20];
+
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
+		clients[i] = dial(ip("127.0.0.1", port_of(listener)));
+	assert_no_event(clients[19]);
+	end_id(clients[10]);
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+		if (i == 10)
+			continue;
+		servers[i] = answer(listener);
+		assert_int_equal(ntohs(rdma_get_dst_port(servers[i])), port_of(clients[i]));
+	}
+	assert_no_event(listener);
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+		if (i == 10)
+			continue;
+		confirm(clients[i]);
+		assert_int_equal(rdma_destroy_id(servers[i]), 0);
+		end_id(clients[i]);
+	}
+	end_id(listener);
+}
+
+static void a_listener_that_ends_rejects_what_it_has_not_taken(void **state)
+{
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 2);
+	struct rdma_event_channel *channel = listener->channel;
+	struct rdma_cm_id *clients[4];
+
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++)
+		clients[i] = dial(ip("127.0.0.1", port_of(listener)));
+	assert_true(readable_within(channel->fd, PATIENCE_MS));
+	assert_int_equal(rdma_destroy_id(listener), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+		assert_int_equal(expect_cm(clients[i], REJECTED).event.status, REJECT_CONSUMER);
+		end_id(clients[i]);
+	}
+	assert_false(readable_within(channel->fd, QUIET_MS));
+	rdma_destroy_event_channel(channel);
+}
+
+static void options_and_parameters_shape_the_qp(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_TCP);
+	struct rdma_conn_param param = { .initiator_depth = 2, .retry_count = 3 };
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	uint8_t timeout = 32;
+	char buffer[8];
+
+	assert_fails(rdma_set_option(link.client, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+				     &timeout, 1),
+		     EINVAL);
+	timeout = 11;
+	assert_int_equal(rdma_set_option(link.client, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+					 &timeout, 1),
+			 0);
+	ibv_dereg_mr(add_qp(link.client, buffer, sizeof(buffer)));
+	assert_int_equal(rdma_connect(link.client, &param), 0);
+	link.server = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	ibv_dereg_mr(add_qp(link.server, buffer, sizeof(buffer)));
+	param = (struct rdma_conn_param){ .responder_resources = 1, .rnr_retry_count = 4 };
+	assert_int_equal(rdma_accept(link.server, &param), 0);
+	expect_cm(link.client, ESTABLISHED);
+
+	assert_int_equal(ibv_query_qp(link.client->qp, &attr, ~0, &init), 0);
+	assert_int_equal(attr.qp_state, IBV_QPS_RTS);
+	assert_int_equal(attr.dest_qp_num, link.server->qp->qp_num);
+	assert_int_equal(attr.timeout, 11);
+	assert_int_equal(attr.retry_cnt, 3);
+	assert_int_equal(attr.rnr_retry, 4);
+	assert_int_equal(attr.max_rd_atomic, 1);
+	assert_int_equal(attr.qp_access_flags & REMOTE_ACCESS, IBV_ACCESS_REMOTE_WRITE);
+	assert_int_equal(ibv_query_qp(link.server->qp, &attr, ~0, &init), 0);
+	assert_int_equal(attr.qp_access_flags & REMOTE_ACCESS, REMOTE_ACCESS);
+	rdma_destroy_qp(link.client);
+	rdma_destroy_qp(link.server);
+	close_link(&link);
+}
+
+static void a_datagram_service_is_resolved_or_refused(void **state)
+{
+	struct link link = prepare_link(RDMA_PS_UDP);
+	struct rdma_conn_param *param;
+	struct rdma_cm_id *stray;
+	struct seen seen;
+
+	assert_fails(rdma_connect(link.client, param_with_data(181, 1)), EINVAL);
+	assert_int_equal(rdma_connect(link.client, param_with_data(30, 1)), 0);
+	seen = expect_cm(link.listener, CONNECT_REQUEST);
+	link.server = seen.event.id;
+	assert_data(&seen, 30, 180, 1);
+	param = param_with_data(40, 2);
+	assert_int_equal(rdma_accept(link.server, param), 0);
+	seen = expect_cm(link.client, ESTABLISHED);
+	assert_data(&seen, 40, 136, 2);
+	assert_int_equal(seen.event.param.ud.qp_num, param->qp_num);
+	assert_int_equal(seen.event.param.ud.qkey, RDMA_UDP_QKEY);
+	assert_int_equal(seen.event.param.ud.ah_attr.dlid, be16toh(link.client->route.path_rec->dlid));
+
+	stray = route_to(new_id(RDMA_PS_UDP), ip("127.0.0.1", 9));
+	assert_int_equal(rdma_connect(stray, fresh_param()), 0);
+	assert_int_equal(expect_cm(stray, UNREACHABLE).event.status, 1);
+	end_id(stray);
+	close_link(&link);
+}
+
+static struct rdma_ud_param join(struct rdma_cm_id *id, struct sockaddr *group)
+{
+	struct seen seen;
+
+	assert_int_equal(rdma_join_multicast(id, group, id), 0);
+	seen = expect_cm(id, MULTICAST_JOIN);
+	assert_ptr_equal(seen.event.param.ud.private_data, id);
+	assert_int_equal(seen.event.param.ud.qp_num, 0xffffff);
+	assert_int_equal(seen.event.param.ud.qkey, RDMA_UDP_QKEY);
+	assert_true(seen.event.param.ud.ah_attr.is_global);
+	assert_in_range(seen.event.param.ud.ah_attr.dlid, 0xc000, 0xfffe);
+	return seen.event.param.ud;
+}
+
+static void members_of_a_group_share_its_gid_and_lid(void **state)
+{
+	static const uint8_t mgid[16] = { 0xff, 0x12, 0x40, 0x01, 0xff, 0xff, [12] = 0x0f, 1, 2, 3 };
+	struct rdma_cm_id *a = new_id(RDMA_PS_UDP), *b = new_id(RDMA_PS_UDP);
+	struct rdma_ud_param first, second;
+
+	assert_fails(rdma_join_multicast(a, ip("239.1.2.3", 0), NULL), EINVAL);
+	assert_int_equal(rdma_bind_addr(a, ip("127.0.0.1", 0)), 0);
+	assert_int_equal(rdma_resolve_addr(b, NULL, ip("239.1.2.3", 0), 2000), 0);
+	expect_cm(b, ADDR_RESOLVED);
+	first = join(a, ip("239.1.2.3", 0));
+	assert_memory_equal(first.ah_attr.grh.dgid.raw, mgid, sizeof(mgid));
+	assert_int_equal(join(b, ip("239.1.2.3", 0)).ah_attr.dlid, first.ah_attr.dlid);
+	assert_int_not_equal(join(b, ip("ff02::1:3", 0)).ah_attr.dlid, first.ah_attr.dlid);
+	assert_int_equal(rdma_leave_multicast(a, ip("239.1.2.3", 0)), 0);
+
+	/* A wildcard makes a new group, which others can join by its GID. */
+	first = join(a, ip("0.0.0.0", 0));
+	second = join(b, (struct sockaddr *)&(struct sockaddr_in6){
+				 .sin6_family = AF_INET6,
+				 .sin6_addr = *(struct in6_addr *)&first.ah_attr.grh.dgid });
+	assert_int_equal(second.ah_attr.dlid, first.ah_attr.dlid);
+	end_id(a);
+	end_id(b);
+}
+
+static const struct CMUnitTest cases[] = {
+	CASE(parameters_and_private_data_reach_the_other_side),
+	CASE(too_much_private_data_is_refused),
+	CASE(a_rejection_carries_its_reason_and_data),
+	CASE(a_port_without_a_listener_rejects),
+	CASE(a_client_that_gives_up_rejects_the_accepted_request),
+	CASE(a_disconnect_is_complete_when_both_have_called),
+	CASE(crossing_disconnects_give_each_side_one_event),
+	CASE(a_server_may_disconnect_before_it_hears_established),
+	CASE(destroying_an_id_disconnects_its_peer),
+	CASE(notify_stands_in_for_the_confirmation),
+	CASE(a_full_backlog_holds_requests_in_order),
+	CASE(a_listener_that_ends_rejects_what_it_has_not_taken),
+	CASE(options_and_parameters_shape_the_qp),
+	CASE(a_datagram_service_is_resolved_or_refused),
+	CASE(members_of_a_group_share_its_gid_and_lid),
+};
+
+int main(int argc, char **argv)
+{
+	return RUN_CASES(cases, argc, argv);
+}
