@@ -160,7 +160,7 @@ static void largest_cq_holds_that_many(void **state)
 		free(list);                                    \
 	} while (0)
 
-static void every_pd_cq_srq_and_ah_can_be_made(void **state)
+static void every_pd_cq_srq_ah_and_window_can_be_made(void **state)
 {
 	struct endpoint *a = open_pair();
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
@@ -171,6 +171,7 @@ static void every_pd_cq_srq_and_ah_can_be_made(void **state)
 		ibv_destroy_cq);
 	RELEASE(EXHAUST(device.max_srq, 0, ibv_create_srq(a->pd, &srq)), ibv_destroy_srq);
 	RELEASE(EXHAUST(device.max_ah, 0, ibv_create_ah(a->pd, &path)), ibv_destroy_ah);
+	RELEASE(EXHAUST(device.max_mw, 0, ibv_alloc_mw(a->pd, IBV_MW_TYPE_1)), ibv_dealloc_mw);
 	open_local(.srq = true); /* Destroying them has made room again. */
 }
 
@@ -209,7 +210,7 @@ int main(int argc, char **argv)
 		CASE_ON_RC_UC_UD(longest_inline_message_works),
 		CASE(most_reads_in_flight_work),
 		CASE(largest_cq_holds_that_many),
-		CASE(every_pd_cq_srq_and_ah_can_be_made),
+		CASE(every_pd_cq_srq_ah_and_window_can_be_made),
 		CASE(last_region_works),
 		CASE(last_qp_works),
 	};

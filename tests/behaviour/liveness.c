@@ -65,22 +65,6 @@ static void stopped_receiver_does_not_stall_an_unreliable_sender(void **state)
 	assert_delivers(a, b);
 }
 
-static void assert_peer_is_missed(struct endpoint *a, enum ibv_wr_opcode opcode)
-{
-	uint64_t start_ns = clock_now_ns();
-
-	pattern_fill(a->buf, 8, 1);
-	post_recv(a, .id = 3);
-	post_send(a, opcode, .id = 1, .length = 8);
-	post_send(a, IBV_WR_SEND, .id = 2);
-	expect_send(a, 1, IBV_WC_RETRY_EXC_ERR);
-	assert_in_range(clock_now_ns() - start_ns, retry_time_ns(a), UINT64_MAX);
-	expect_send(a, 2, IBV_WC_WR_FLUSH_ERR);
-	expect_recv(a, 3, IBV_WC_WR_FLUSH_ERR);
-	assert_state(a, IBV_QPS_ERR);
-	assert_zeros(a->other->buf, 8);
-}
-
 /* Returns a connection on which RDMA has already taken its fastest path. */
 static struct endpoint *open_established_pair(void)
 {
@@ -98,7 +82,7 @@ static void killed_peer_exhausts_the_retries(void **state)
 	/* As on hardware, an idle QP learns nothing. */
 	assert_quiet(a);
 	assert_state(a, IBV_QPS_RTS);
-	assert_peer_is_missed(a, opcode_of(state));
+	assert_retries_run_out(a, opcode_of(state));
 	assert_delivers(bystander, bystander->other);
 }
 
@@ -107,7 +91,7 @@ static void peer_killed_before_any_traffic_exhausts_the_retries(void **state)
 	struct endpoint *a = open_pair(IMPATIENT);
 
 	peer_kill(a->other->peer);
-	assert_peer_is_missed(a, IBV_WR_SEND);
+	assert_retries_run_out(a, IBV_WR_SEND);
 }
 
 static void unreaped_peer_is_dead_too(void **state)
@@ -118,7 +102,7 @@ static void unreaped_peer_is_dead_too(void **state)
 
 	kill(peer->pid, SIGKILL);
 	assert_return_code(waitid(P_PID, peer->pid, &info, WEXITED | WNOWAIT), errno);
-	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	assert_retries_run_out(a, IBV_WR_RDMA_WRITE);
 	peer_kill(peer);
 }
 
@@ -235,7 +219,7 @@ static void forked_child_does_not_hide_its_parents_death(void **state)
 	a = open_established_pair();
 	run_in(a->other, fork_a_survivor, lifeline, sizeof(lifeline));
 	peer_kill(a->other->peer);
-	assert_peer_is_missed(a, opcode_of(state));
+	assert_retries_run_out(a, opcode_of(state));
 	close(lifeline[0]);
 	close(lifeline[1]);
 }
@@ -252,7 +236,7 @@ static void peer_that_execs_is_gone(void **state)
 
 	start_in(b, exec_sleep, NULL, 0);
 	assert_true(readable_within(b->peer->fd, PATIENCE_MS)); /* The exec closes it. */
-	assert_peer_is_missed(a, opcode_of(state));
+	assert_retries_run_out(a, opcode_of(state));
 }
 
 static void process_with_a_dead_peers_id_is_left_alone(void **state)
@@ -277,7 +261,7 @@ static void process_with_a_dead_peers_id_is_left_alone(void **state)
 		skip(); /* Choosing the id takes a privilege. */
 	b->peer->pid = pid;
 	b->busy = true;
-	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	assert_retries_run_out(a, IBV_WR_RDMA_WRITE);
 }
 
 static void newcomer_does_not_get_a_dead_peers_traffic(void **state)
@@ -288,7 +272,7 @@ static void newcomer_does_not_get_a_dead_peers_traffic(void **state)
 	sleep_ms(QUIET_MS);
 	newcomer = open_peer();
 	connect_pair(open_sibling(a), newcomer);
-	assert_peer_is_missed(a, IBV_WR_RDMA_WRITE);
+	assert_retries_run_out(a, IBV_WR_RDMA_WRITE);
 	assert_zeros(newcomer->buf, 8);
 	assert_delivers(newcomer->other, newcomer);
 }

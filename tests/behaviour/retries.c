@@ -4,23 +4,6 @@
 /* 4 tries of 4 ms. */
 #define IMPATIENT .timeout = 10, .retry_cnt = 3
 
-static void assert_retries_run_out(struct endpoint *a, enum ibv_wr_opcode opcode)
-{
-	uint64_t start_ns = clock_now_ns();
-
-	pattern_fill(a->buf, 8, 1);
-	post_recv(a, .id = 3);
-	post_send(a, opcode, .id = 1, .length = 8, .compare_add = 1, .unsignaled = true);
-	post_send(a, IBV_WR_SEND, .id = 2);
-	expect_send(a, 1, IBV_WC_RETRY_EXC_ERR);
-	assert_in_range(clock_now_ns() - start_ns, retry_time_ns(a), UINT64_MAX);
-	expect_send(a, 2, IBV_WC_WR_FLUSH_ERR);
-	expect_recv(a, 3, IBV_WC_WR_FLUSH_ERR);
-	assert_state(a, IBV_QPS_ERR);
-	assert_pattern(a->buf, 8, 1);
-	assert_zeros(a->other->buf, 8);
-}
-
 /* Connects the two after the test has spoilt what they know of each other. */
 static void bring_up(struct endpoint *a)
 {

@@ -98,3 +98,6 @@ struct ibv_wc sleep_on_cq(struct ibv_cq *cq);
 
 /* An endpoint_function that sends a struct request again and again, until it fails. */
 void repeat_until_refused(struct endpoint *e, void *request);
+
+/* Asserts that a request gets no answer, fails no sooner than it may, and takes the QP with it. */
+void assert_retries_run_out(struct endpoint *a, enum ibv_wr_opcode opcode);
