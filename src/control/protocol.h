@@ -57,8 +57,8 @@ struct membership {
 	uint32_t host;
 };
 
-/* The size of the memory that two processes share; link/ring.h lays it out. */
-#define LINK_MEMORY_SIZE (1024 * 1024)
+/* What two processes map together; link/ring.h lays it out, and touches far less. */
+#define LINK_MEMORY_SIZE (5 * 1024 * 1024)
 
 struct link_offer {
 	uint32_t peer;

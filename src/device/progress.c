@@ -7,9 +7,12 @@
 #include "device/xrc.h"
 
 /* What a QP may send before the next has its turn. */
-#define TURN_BYTES (RING_BYTES / 2)
+#define TURN_BYTES (4 * RING_MAX_PAYLOAD)
 /* How many turns one pass gives, which bounds the time for which it holds the lock. */
 #define PASS_TURNS 64
+/* What is consumed before the sender hears of it, and can refill the ring while we go on. */
+#define BATCH_PACKETS 64
+#define BATCH_BYTES TURN_BYTES
 
 /*
  * Reading the clock would cost a small message a quarter of its latency, so sending starts no
@@ -62,6 +65,7 @@ static void wait_for_room(struct engine *engine, struct qp *qp, struct link *lin
 	bool is_first = list_empty(&link->waiting);
 
 	list_append(&link->waiting, &qp->schedule.turn);
+	link_widen(&engine->links, link);
 	if (is_first && !qp->schedule.has_turn) {
 		/* Room may have come before the peer could see this, so a pass must look again. */
 		link_want_room(link, true);
@@ -185,18 +189,37 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 		list_append(&engine->progress.touched, &qp->schedule.touched);
 }
 
-/* Takes at least every packet that was there at the start, and at most a ring's worth. */
-static void drain(struct engine *engine, struct link *link)
+/* What a pass may still take from one ring: at least all that was there at its start. */
+struct allowance {
+	uint32_t packets;
+	uint32_t unanswered; /* Packets other than ACKs, for each of which ring.h keeps a slot free.
+			      */
+	uint32_t bytes;
+};
+
+/* Returns false if the packet has to wait for the next pass. */
+static inline bool spend_allowance(struct allowance *left, const struct packet *packet)
+{
+	uint32_t bytes = packet->length > SLOT_PAYLOAD ? min_u32(packet->length, RING_BYTES) : 0;
+
+	if (!left->packets || bytes > left->bytes || (!left->unanswered && !packet_is_ack(packet)))
+		return false;
+	left->packets--;
+	left->unanswered -= !packet_is_ack(packet);
+	left->bytes -= bytes;
+	return true;
+}
+
+/* Returns true if it stopped only because the batch was full. */
+static inline bool consume_batch(struct engine *engine, struct link *link, struct allowance *left)
 {
 	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
-	uint64_t bytes = 0;
-	uint32_t count = 0;
-	struct qp *qp;
+	uint32_t count = 0, bytes = 0, end;
 
-	do {
-		uint32_t end;
-
+	while (count < BATCH_PACKETS && bytes < BATCH_BYTES && ring_has_packet(&link->in)) {
 		arrival.payload = ring_peek(&link->in, &arrival.packet, &end);
+		if (!spend_allowance(left, &arrival.packet))
+			break;
 		if (likely(arrival.payload)) {
 			deliver(engine, link, &arrival);
 			bytes += arrival.packet.length;
@@ -204,18 +227,32 @@ static void drain(struct engine *engine, struct link *link)
 			engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		}
 		ring_pop(&link->in, &arrival.packet, end);
-	} while (++count < RING_SLOTS && bytes < RING_BYTES + RING_SLOTS * SLOT_PAYLOAD &&
-		 ring_has_packet(&link->in));
-
-	/* One acknowledgement for each QP, before the lock lets anyone see a completion. */
-	while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
-		list_remove(&qp->schedule.touched);
-		respond(engine, qp);
+		count++;
 	}
-	ring_release(&link->in);
-	link_note_news(&engine->links, link);
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, count);
 	engine_count(engine, COUNTER_BYTES_RECEIVED, bytes);
+	return count == BATCH_PACKETS || bytes >= BATCH_BYTES;
+}
+
+static void drain(struct engine *engine, struct link *link)
+{
+	struct allowance left = { RING_SLOTS, RING_WINDOW, RING_BYTES };
+
+	for (;;) {
+		bool goes_on = consume_batch(engine, link, &left);
+		struct qp *qp;
+
+		/* One acknowledgement for each QP, before the lock lets anyone see a completion. */
+		while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
+			list_remove(&qp->schedule.touched);
+			respond(engine, qp);
+		}
+		ring_release(&link->in);
+		link_note_news(&engine->links, link);
+		if (!goes_on)
+			return;
+		links_announce(&engine->links);
+	}
 }
 
 /* What a peer posted before it ended is still delivered. Its QPs here then time out. */
@@ -268,7 +305,7 @@ static bool watch_links(struct engine *engine, uint64_t now_ns)
 	bool has_waiters = false;
 
 	list_for_each(link, &engine->links.all, struct link, node) {
-		link_watch(link, now_ns);
+		link_watch(&engine->links, link, now_ns);
 		has_waiters |= !list_empty(&link->waiting);
 	}
 	return has_waiters;

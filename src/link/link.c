@@ -1,5 +1,7 @@
 #include "link/link.h"
 
+#include <sys/mman.h>
+
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
@@ -9,6 +11,10 @@
 
 /* Longer than a busy machine keeps a runnable process waiting. */
 #define STALL_AFTER_NS (500 * NS_PER_MS)
+
+/* So that memory grows by less than 1 MiB for each further peer. */
+#define MAX_WIDE_RINGS 2
+#define NARROW_AFTER_NS NS_PER_S
 
 _Static_assert(2 * sizeof(struct ring) <= LINK_MEMORY_SIZE, "two rings fit a link's memory");
 
@@ -53,6 +59,7 @@ static int add_link(struct links *links, const struct link_offer *offer, const i
 
 	rings = link->memory;
 	link->out.ring = &rings[session->self.process > offer->peer];
+	link->out.span = RING_NARROW_BYTES;
 	link->in.ring = &rings[session->self.process < offer->peer];
 	link->host = (uint16_t)(offer->host % MAX_HOSTS);
 	link->doorbell = session_doorbell(session, offer->peer);
@@ -122,6 +129,7 @@ void link_close(struct links *links, struct link *link)
 {
 	if (links_find(links, link->peer) == link)
 		links->by_slot[process_slot(link->peer)] = NULL;
+	links->wide_count -= link->out.span == RING_BYTES;
 	list_remove(&link->node);
 	list_remove(&link->news_node);
 	free_link(links, link);
@@ -170,11 +178,39 @@ void link_want_room(struct link *link, bool wanted)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-void link_watch(struct link *link, uint64_t now_ns)
+void link_widen(struct links *links, struct link *link)
+{
+	bool lacks_slots = link->out.position - link->out.reclaimed >= RING_WINDOW;
+
+	if (link->out.span == RING_BYTES || lacks_slots || links->wide_count == MAX_WIDE_RINGS)
+		return;
+	link->out.span = RING_BYTES;
+	link->quiet_since_ns = 0;
+	links->wide_count++;
+}
+
+/* For an empty ring. */
+static void narrow_if_quiet(struct links *links, struct link *link, uint64_t now_ns)
+{
+	if (link->quiet_offset != link->out.offset || !link->quiet_since_ns) {
+		link->quiet_offset = link->out.offset;
+		link->quiet_since_ns = now_ns;
+	} else if (now_ns >= link->quiet_since_ns + NARROW_AFTER_NS) {
+		link->out.span = RING_NARROW_BYTES;
+		links->wide_count--;
+		sys_call(madvise, link->out.ring->bytes + RING_NARROW_BYTES,
+			 (size_t)RING_BYTES - RING_NARROW_BYTES,
+			 is_loopback(links, link) ? MADV_DONTNEED : MADV_REMOVE);
+	}
+}
+
+void link_watch(struct links *links, struct link *link, uint64_t now_ns)
 {
 	uint32_t consumed = ring_consumed(&link->out);
 	bool is_empty = consumed == link->out.position;
 
+	if (is_empty && link->out.span == RING_BYTES)
+		narrow_if_quiet(links, link, now_ns);
 	if (is_empty || consumed != link->stuck_position || !link->stuck_since_ns) {
 		link->stuck_position = consumed;
 		link->stuck_since_ns = is_empty ? 0 : now_ns;

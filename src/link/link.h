@@ -35,6 +35,9 @@ struct link {
 	bool nudged;
 	bool stalled; /* Unreliable packets are dropped rather than kept waiting. */
 
+	uint32_t quiet_offset; /* Of a wide ring, when it was last seen to carry a long payload. */
+	uint64_t quiet_since_ns;
+
 	struct direct_history direct;
 	void *memory;
 };
@@ -43,6 +46,7 @@ struct links {
 	struct session *session;
 	struct list all;
 	struct list with_news;
+	unsigned int wide_count;
 	struct link *by_slot[MAX_PROCESSES];
 };
 
@@ -82,14 +86,19 @@ static inline void link_commit(struct links *links, struct link *link)
 /* Wakes each peer that has news and has said that it is asleep. */
 void links_announce(struct links *links);
 
+/* For a ring that is full: gives it all its bytes, if it lacks those and few other rings have them.
+ */
+void link_widen(struct links *links, struct link *link);
+
 /* Asks to be woken when the peer frees room, or stops asking. */
 void link_want_room(struct link *link, bool wanted);
 
 /*
  * Looks at whether the peer is consuming. One that counted on its program to poll gets its thread
- * woken, and one that stays still for long is marked as stalled.
+ * woken, and one that stays still for long is marked as stalled. A wide ring that has been quiet
+ * for long gives its memory back.
  */
-void link_watch(struct link *link, uint64_t now_ns);
+void link_watch(struct links *links, struct link *link, uint64_t now_ns);
 
 /* Whether the peer has yet to consume the packet before @position. */
 static inline bool link_has_unconsumed(const struct link *link, uint32_t position)

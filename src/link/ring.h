@@ -19,8 +19,15 @@
 
 #define RING_SLOTS 512U
 #define RING_WINDOW (RING_SLOTS / 2)
-#define RING_BYTES (256U * 1024)
 #define SLOT_PAYLOAD 72U
+
+/*
+ * A producer wraps after a narrow span, and the rest of the bytes are never touched, unless a
+ * stream makes it widen the span. A stream is up to four times as fast when its data has left the
+ * sender's private cache by the time the receiver asks for it.
+ */
+#define RING_NARROW_BYTES (256U * 1024)
+#define RING_BYTES (2U * 1024 * 1024)
 
 /* Small enough that the two copies of a message overlap, and large enough to hide the headers. */
 #define RING_MAX_PAYLOAD (32U * 1024)
@@ -56,6 +63,7 @@ struct ring {
 
 struct ring_producer {
 	struct ring *ring;
+	uint32_t span;
 	uint32_t position;
 	uint32_t reclaimed; /* What it last saw of consumed_slots. */
 	uint32_t offset;
@@ -84,8 +92,10 @@ static inline void ring_reclaim(struct ring_producer *producer)
 /* Returns where a long payload would start, and sets *@fits. No payload wraps round. */
 static inline uint32_t ring_place(struct ring_producer *producer, uint32_t length, bool *fits)
 {
-	uint32_t until_wrap = RING_BYTES - producer->offset % RING_BYTES;
-	uint32_t start = producer->offset + (length > until_wrap ? until_wrap : 0);
+	uint32_t start = producer->offset;
+
+	if (start % RING_BYTES + length > producer->span)
+		start += RING_BYTES - start % RING_BYTES;
 
 	/* Pairs with the release in ring_pop(). */
 	if (start + length - producer->reclaimed_bytes > RING_BYTES)

@@ -14,6 +14,7 @@ static int set_up(void **state)
 	struct fixture *fixture = pages_alloc(sizeof(*fixture));
 
 	fixture->producer.ring = fixture->consumer.ring = &fixture->ring;
+	fixture->producer.span = RING_NARROW_BYTES;
 	*state = fixture;
 	return 0;
 }
@@ -59,8 +60,8 @@ static void packets_survive_the_wrap_of_every_counter(void **state)
 	uint64_t random = unit_seed();
 	uint32_t sent = 0, taken = 0;
 
-	fixture->producer = (struct ring_producer){ &fixture->ring, start,	 start,
-						    start_bytes,    start_bytes, start_bytes };
+	fixture->producer.position = fixture->producer.reclaimed = start;
+	fixture->producer.offset = fixture->producer.reclaimed_bytes = start_bytes;
 	fixture->consumer.position = fixture->ring.consumed_slots = start;
 	fixture->ring.consumed_bytes = start_bytes;
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
@@ -69,6 +70,7 @@ static void packets_survive_the_wrap_of_every_counter(void **state)
 	while (taken < 100000) {
 		uint32_t limit = RING_MAX_PAYLOAD >> random_next(&random) % 12;
 
+		fixture->producer.span = taken / 5000 % 2 ? RING_BYTES : RING_NARROW_BYTES;
 		ring_reclaim(&fixture->producer);
 		for (uint64_t burst = random_next(&random) % 400; burst; burst--)
 			sent += put(fixture, OP_SEND_ONLY, sent,
