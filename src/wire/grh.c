@@ -3,17 +3,11 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "wire/bth.h"
 
 #define IP_VERSION 6
 #define NEXT_HEADER_IBA 0x1b
 #define FLOW_LABEL_MASK 0xfffff
-
-enum {
-	BTH_SIZE = 12,
-	DETH_SIZE = 8,
-	IMMEDIATE_SIZE = 4,
-	ICRC_SIZE = 4
-};
 
 void grh_encode(uint8_t out[GRH_SIZE], const struct grh *grh)
 {

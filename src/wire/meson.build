@@ -1,7 +1,10 @@
+# For its CRC-32. Static, so that the preloaded library needs only libc.
+libdeflate = dependency('libdeflate', static: true)
+
 wire = declare_dependency(
   link_with: static_library('wire',
-    'cm.c', 'cm_ip.c', 'grh.c', 'mad.c', 'mad_path.c', 'opcode.c',
-    dependencies: base,
+    'bth.c', 'cm.c', 'cm_ip.c', 'grh.c', 'mad.c', 'mad_path.c', 'opcode.c', 'roce.c',
+    dependencies: [base, libdeflate],
   ),
-  dependencies: base,
+  dependencies: [base, libdeflate],
 )

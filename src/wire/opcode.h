@@ -55,6 +55,12 @@ enum opcode_trait {
 	/* Every operation exists in RC and XRC. */
 	ALSO_IN_UC = 1 << 9,
 	ALSO_IN_UD = 1 << 10,
+
+	/* The other extended headers that the packet has on the wire. */
+	HAS_RETH = 1 << 11,
+	HAS_ATOMIC_ETH = 1 << 12,
+	HAS_AETH = 1 << 13,
+	HAS_ATOMIC_ACK_ETH = 1 << 14,
 };
 
 extern const uint16_t operation_traits[OP_COUNT];

@@ -1,3 +1,7 @@
+recorded_frames = declare_dependency(
+  compile_args: '-DRECORDED_FRAMES="@0@"'.format(meson.project_source_root() / 'tests/roce/rxe-roce.pcap'),
+)
+
 # Each entry is a cmocka program, NAME.c, and the layers that it links.
 unit_tests = {
   'cm': [cm],
@@ -5,6 +9,7 @@ unit_tests = {
   'deadlines': [base],
   'hashmap': [base],
   'idtable': [base],
+  'roce_wire': [wire, recorded_frames],
   'ring': [wire],
   'transport': [transport, declare_dependency(sources: 'transport_sim.c')],
 }
