@@ -158,6 +158,8 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 
 	outgoing->link = payload ? link : NULL;
 	outgoing->length = packet->length;
+	qp->engine->keys.copy_to_link =
+		link && link_bypasses_cache(link, packet) ? stream_copy : NULL;
 	if (unlikely(is_dropped)) {
 		outgoing->packet = *packet;
 		payload = outgoing->scratch;

@@ -129,7 +129,7 @@ void link_close(struct links *links, struct link *link)
 {
 	if (links_find(links, link->peer) == link)
 		links->by_slot[process_slot(link->peer)] = NULL;
-	links->wide_count -= link->out.span == RING_BYTES;
+	links->wide_count -= link_is_wide(link);
 	list_remove(&link->node);
 	list_remove(&link->news_node);
 	free_link(links, link);
@@ -182,7 +182,7 @@ void link_widen(struct links *links, struct link *link)
 {
 	bool lacks_slots = link->out.position - link->out.reclaimed >= RING_WINDOW;
 
-	if (link->out.span == RING_BYTES || lacks_slots || links->wide_count == MAX_WIDE_RINGS)
+	if (link_is_wide(link) || lacks_slots || links->wide_count == MAX_WIDE_RINGS)
 		return;
 	link->out.span = RING_BYTES;
 	link->quiet_since_ns = 0;
@@ -197,6 +197,7 @@ static void narrow_if_quiet(struct links *links, struct link *link, uint64_t now
 		link->quiet_since_ns = now_ns;
 	} else if (now_ns >= link->quiet_since_ns + NARROW_AFTER_NS) {
 		link->out.span = RING_NARROW_BYTES;
+		link->stream = (struct stream){ 0 };
 		links->wide_count--;
 		sys_call(madvise, link->out.ring->bytes + RING_NARROW_BYTES,
 			 (size_t)RING_BYTES - RING_NARROW_BYTES,
@@ -209,7 +210,7 @@ void link_watch(struct links *links, struct link *link, uint64_t now_ns)
 	uint32_t consumed = ring_consumed(&link->out);
 	bool is_empty = consumed == link->out.position;
 
-	if (is_empty && link->out.span == RING_BYTES)
+	if (is_empty && link_is_wide(link))
 		narrow_if_quiet(links, link, now_ns);
 	if (is_empty || consumed != link->stuck_position || !link->stuck_since_ns) {
 		link->stuck_position = consumed;

@@ -4,9 +4,11 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/list.h"
 #include "control/session.h"
 #include "link/ring.h"
+#include "link/stream.h"
 
 struct direct_history {
 	bool forbidden;
@@ -35,6 +37,7 @@ struct link {
 	bool nudged;
 	bool stalled; /* Unreliable packets are dropped rather than kept waiting. */
 
+	struct stream stream;
 	uint32_t quiet_offset; /* Of a wide ring, when it was last seen to carry a long payload. */
 	uint64_t quiet_since_ns;
 
@@ -69,6 +72,17 @@ void link_close(struct links *links, struct link *link);
 
 bool link_peer_is_dead(const struct links *links, const struct link *link);
 
+static inline bool link_is_wide(const struct link *link)
+{
+	return link->out.span == RING_BYTES;
+}
+
+/* Whether to write the payload of @packet with stream_copy(). */
+static inline bool link_bypasses_cache(const struct link *link, const struct packet *packet)
+{
+	return link->stream.bypasses_cache && packet->length >= STREAM_MIN_PAYLOAD;
+}
+
 /* Notes that the peer may need waking: it has new packets, or new room. */
 static inline void link_note_news(struct links *links, struct link *link)
 {
@@ -78,6 +92,9 @@ static inline void link_note_news(struct links *links, struct link *link)
 
 static inline void link_commit(struct links *links, struct link *link)
 {
+	if (unlikely((link->out.offset ^ link->out.reserved_end) >= RING_BYTES) &&
+	    link_is_wide(link))
+		stream_end_lap(&link->stream, clock_now_ns());
 	ring_commit(&link->out);
 	link->has_sent = true;
 	link_note_news(links, link);

@@ -30,6 +30,9 @@ struct memory_key {
 struct key_table {
 	struct idtable ids;
 	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
+	/* If not NULL, key_read() copies with this. begin_packet() may choose it for its payload.
+	 */
+	void *(*copy_to_link)(void *to, const void *from, size_t length);
 	/* For BACKING_ON_DEMAND. Both return false instead of faulting. */
 	bool (*copy_safely)(void *to, const void *from, size_t length);
 	bool (*is_writable)(void *address, size_t length);

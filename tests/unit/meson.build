@@ -11,6 +11,7 @@ unit_tests = {
   'idtable': [base],
   'roce_wire': [wire, recorded_frames],
   'ring': [wire],
+  'stream': [link],
   'transport': [transport, declare_dependency(sources: 'transport_sim.c')],
 }
 
