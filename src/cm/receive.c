@@ -211,7 +211,7 @@ static bool absorb(struct cm *cm, struct cm_conn *conn, const struct arrival *in
 		return receive_rep(cm, conn, in);
 	case CM_LAP:
 		conn->got_lap = true;
-		/* fall through */
+		__attribute__((fallthrough));
 	case CM_DREQ:
 		conn->peer_tid = in->message.tid;
 		return true;

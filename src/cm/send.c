@@ -50,7 +50,7 @@ static void complete(struct cm_conn *conn, struct cm_message *message)
 	case CM_REQ:
 		cm_conn_apply_req(conn, message, message->remote_cm_response_timeout);
 		conn->local_qpn = message->qpn;
-		/* fall through */
+		__attribute__((fallthrough));
 	case CM_SIDR_REQ:
 		conn->service_id = message->service_id;
 		message->tid = conn->setup_tid = begin_transaction(conn);

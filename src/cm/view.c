@@ -143,7 +143,7 @@ void cm_view_sent(struct cm_view *view, const struct cm_message *message)
 		view->alternate = message->alternate;
 		view->mtu = message->mtu;
 		view->retry_count = message->retry_count;
-		/* fall through */
+		__attribute__((fallthrough));
 	case CM_REP:
 		view->rq_psn = message->starting_psn;
 		view->responder_resources = message->responder_resources;

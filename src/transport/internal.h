@@ -37,7 +37,7 @@ static inline struct packet packet_for_peer(const struct transport *transport,
 					    enum operation operation, uint32_t psn)
 {
 	return (struct packet){
-		.opcode = transport->service | operation,
+		.opcode = (uint8_t)transport->service | (uint8_t)operation,
 		.pkey = DEFAULT_PKEY,
 		.dest_qpn = transport->attr.dest_qp_num,
 		.psn = psn,

@@ -62,7 +62,8 @@ static void packets_survive_the_wrap_of_every_counter(void **state)
 
 	fixture->producer.position = fixture->producer.reclaimed = start;
 	fixture->producer.offset = fixture->producer.reclaimed_bytes = start_bytes;
-	fixture->consumer.position = fixture->ring.consumed_slots = start;
+	fixture->consumer.position = start;
+	fixture->ring.consumed_slots = start;
 	fixture->ring.consumed_bytes = start_bytes;
 	for (uint32_t i = 0; i < RING_SLOTS; i++)
 		fixture->ring.slots[i].stamp = start;
