@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "preload/libc.h"
 #include "preload/sysfs.h"
 #include "preload/ucma.h"
@@ -22,12 +23,20 @@ static int check_access(const char *path, int flags)
 static int open_ours(const char *path, int flags)
 {
 	int error = check_access(path, flags);
+	struct stat status;
+	int fd;
 
 	if (error)
 		return (int)libc_result(error);
 	if (sysfs_path_is(path, UCMA_PATH) && !(flags & (O_PATH | O_DIRECTORY)))
 		return (int)libc_result(ucma_open(flags));
-	return real_libc()->open(SYSFS_PATH(path), flags, 0);
+	fd = real_libc()->open(SYSFS_PATH(path), flags, 0);
+	if (fd < 0 || flags & O_PATH || sys_fstat(fd, &status) || !S_ISCHR(status.st_mode))
+		return fd;
+
+	/* The node is /dev/null, which would take each command and leave its reply unwritten. */
+	sys_close(fd);
+	return (int)libc_result(log_fail(-ENODEV, "%s is served only through its library", path));
 }
 
 #define OPEN_HOOK(name, parameters, arguments)         \
@@ -60,23 +69,23 @@ OPEN_HOOK(__open64_2, (const char *path, int flags), (path, flags))
 OPEN_HOOK(__openat_2, (int at, const char *path, int flags), (at, path, flags))
 OPEN_HOOK(__openat64_2, (int at, const char *path, int flags), (at, path, flags))
 
-static FILE *open_stream(__typeof__(fopen) *real, const char *path, const char *mode)
+static FILE *open_our_stream(const char *path, const char *mode)
 {
-	if (unlikely(sysfs_owns(path))) {
-		int flags = mode[0] != 'r' ? O_CREAT : strchr(mode, '+') ? O_RDWR : O_RDONLY;
+	int flags = mode[0] != 'r' ? O_CREAT : strchr(mode, '+') ? O_RDWR : O_RDONLY;
+	int fd = open_ours(path, flags | (strchr(mode, 'e') ? O_CLOEXEC : 0));
+	FILE *stream = fd < 0 ? NULL : fdopen(fd, mode);
 
-		if (libc_result(check_access(path, flags)))
-			return NULL;
-	}
-	return real(SYSFS_PATH(path), mode);
+	if (!stream)
+		sys_close(fd);
+	return stream;
 }
 
 HOOK FILE *fopen(const char *path, const char *mode)
 {
-	return open_stream(real_libc()->fopen, path, mode);
+	return sysfs_owns(path) ? open_our_stream(path, mode) : real_libc()->fopen(path, mode);
 }
 
 HOOK FILE *fopen64(const char *path, const char *mode)
 {
-	return open_stream(real_libc()->fopen64, path, mode);
+	return sysfs_owns(path) ? open_our_stream(path, mode) : real_libc()->fopen64(path, mode);
 }

@@ -189,6 +189,14 @@ static void a_path_that_is_too_long_is_refused(void **state)
 	assert_int_equal(errno, ENAMETOOLONG);
 }
 
+static void a_node_that_nothing_serves_cannot_be_opened(void **state)
+{
+	assert_int_equal(open(ours.link, O_RDWR), -1);
+	assert_int_equal(errno, ENODEV);
+	assert_null(fopen(ours.link, "r+"));
+	assert_int_equal(errno, ENODEV);
+}
+
 static void *look_at_device(void *failed)
 {
 	return access(ours.file, R_OK) ? failed : NULL;
@@ -246,6 +254,7 @@ int main(void)
 		cmocka_unit_test(a_new_file_gets_its_mode),
 		cmocka_unit_test(a_null_path_reaches_the_kernel),
 		cmocka_unit_test(a_path_that_is_too_long_is_refused),
+		cmocka_unit_test(a_node_that_nothing_serves_cannot_be_opened),
 		cmocka_unit_test(threads_find_the_files_after_descriptors_were_closed),
 		cmocka_unit_test(only_the_rdma_netlink_family_is_refused),
 		cmocka_unit_test(dlvsym_knows_its_caller),
