@@ -9,12 +9,14 @@
 
 #include "base/sys.h"
 
-PRINTF_LIKE(2, 0) static void write_line(const char *prefix, const char *format, va_list arguments)
+void (*log_listener)(struct breach breach, const char *text);
+
+static void write_line(const char *prefix, const char *text)
 {
 	char line[LOG_LINE_MAX];
-	size_t length = (size_t)snprintf(line, sizeof(line), "%s", prefix);
+	size_t length = 0;
 
-	vsnprintf(line + length, sizeof(line) - length, format, arguments);
+	snprintf(line, sizeof(line), "%s%s", prefix, text);
 	for (; line[length]; length++) {
 		if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
 			line[length] = '?';
@@ -23,29 +25,40 @@ PRINTF_LIKE(2, 0) static void write_line(const char *prefix, const char *format,
 	sys_write(STDERR_FILENO, line, length);
 }
 
-void log_reason(const char *format, ...)
+void log_breach(struct breach breach, const char *format, ...)
 {
 	const char *wanted = getenv("VERBENA_LOG");
-	int saved_errno = errno;
-	char prefix[32];
+	bool prints = wanted && *wanted && strcmp(wanted, "0") != 0;
+	char prefix[32], text[LOG_LINE_MAX - sizeof(prefix)];
+	int saved_errno = errno, length = 0;
 	va_list arguments;
 
-	if (!wanted || !*wanted || !strcmp(wanted, "0"))
+	if (!prints && !log_listener)
 		return;
-	snprintf(prefix, sizeof(prefix), "verbena[%d]: ", getpid());
+	if (breach.qpn)
+		length = snprintf(text, sizeof(text), "qp 0x%x: ", breach.qpn);
 	va_start(arguments, format);
-	write_line(prefix, format, arguments);
+	vsnprintf(text + length, sizeof(text) - (size_t)length, format, arguments);
 	va_end(arguments);
+	if (prints) {
+		snprintf(prefix, sizeof(prefix), "verbena[%d]: ", getpid());
+		write_line(prefix, text);
+	}
+	if (log_listener)
+		log_listener(breach, text);
 	errno = saved_errno;
 }
 
 void log_error(const char *format, ...)
 {
+	static const char prefix[] = "verbena: ";
+	char text[LOG_LINE_MAX - sizeof(prefix)];
 	int saved_errno = errno;
 	va_list arguments;
 
 	va_start(arguments, format);
-	write_line("verbena: ", format, arguments);
+	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
+	write_line(prefix, text);
 	errno = saved_errno;
 }

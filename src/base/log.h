@@ -5,15 +5,38 @@
  */
 #pragma once
 
+#include "base/rule.h"
 #include "base/util.h"
 
 #define LOG_LINE_MAX 1024
 
-/* Explains a refusal or a drop, if the user asked for that by setting VERBENA_LOG=1. */
-void log_reason(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((cold));
+struct breach {
+	enum rule rule;
+	uint32_t qpn; /* The QP whose transport found it, or 0 if it makes the current call fail. */
+	uint32_t value; /* The key, for a rule about keys; the expected PSN, for one about those. */
+};
 
-/* Logs a reason, and has the value of @error. */
+/* Explains a refusal or a drop, if the user asked for that with VERBENA_LOG=1 or --check. */
+void log_breach(struct breach breach, const char *format, ...) PRINTF_LIKE(2, 3)
+	__attribute__((cold));
+
+/* The checker's ear. It may be called under any lock. */
+extern void (*log_listener)(struct breach breach, const char *text);
+
+/* For a cause that is no mistake of the program's. */
+#define log_reason(...) log_breach((struct breach){ .rule = RULE_CALL_FAILED }, __VA_ARGS__)
+
+/* These log a reason, and have the value of @error. */
 #define log_fail(error, ...) (log_reason(__VA_ARGS__), (error))
+
+/* The call that the program is making breaks a rule. */
+#define log_refusal(error, broken, ...) \
+	(log_breach((struct breach){ .rule = (broken) }, __VA_ARGS__), (error))
+
+/* A request or a packet does. The text starts with the QP's number. Call it under the engine's
+ * lock. */
+#define log_fault(broken, number, ...) \
+	log_breach((struct breach){ .rule = (broken), .qpn = (number) }, __VA_ARGS__)
 
 /* Always printed: for trouble that the program cannot explain, such as an unreachable fabric. */
 void log_error(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((cold));

@@ -11,7 +11,8 @@
 int address_check(const struct ibv_ah_attr *attr)
 {
 	if (attr->sl > MAX_SERVICE_LEVEL)
-		return log_fail(-EINVAL, "sl is %u, but at most %d", attr->sl, MAX_SERVICE_LEVEL);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "sl is %u, but at most %d", attr->sl,
+				   MAX_SERVICE_LEVEL);
 	return attr->is_global ? port_check_index(attr->port_num, attr->grh.sgid_index, "GID") :
 				 port_check(attr->port_num);
 }
@@ -31,10 +32,12 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
 	if (!grh_decode(&grh, (const uint8_t *)bytes))
-		return log_fail(-EINVAL, "these 40 bytes are no global route header");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "these 40 bytes are no global route header");
 	/* A group's GID is not ours, and the answer comes from our only one. */
 	if (memcmp(grh.dgid, own->raw, GID_SIZE) && grh.dgid[0] != 0xff)
-		return log_fail(-ENOENT, "that datagram was not sent to this port's GID");
+		return log_refusal(-ENOENT, RULE_BAD_ARGUMENT,
+				   "that datagram was not sent to this port's GID");
 	attr->is_global = 1;
 	attr->grh.flow_label = grh.flow_label;
 	attr->grh.hop_limit = grh.hop_limit;

@@ -79,8 +79,9 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 		return error;
 	if (engine->object_counts[kind] == kinds[kind].limit) {
 		engine_leave(engine);
-		return log_fail(-ENOMEM, "cannot create another %s: the device's limit is %u",
-				kinds[kind].name, kinds[kind].limit);
+		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+				   "cannot create another %s: the device's limit is %u",
+				   kinds[kind].name, kinds[kind].limit);
 	}
 	*object = (struct object){ .kind = kind, .destroy = destroy };
 	list_append(&context->objects[kind], &object->node);
@@ -104,10 +105,12 @@ int object_enter_last(struct ibv_context *context, struct object *object)
 	/* On hardware, what peers have sent by now would have arrived before this call. */
 	progress_run(engine);
 	if (object->users) {
-		log_reason("cannot destroy a %s that %u other objects still use",
-			   kinds[object->kind].name, object->users);
+		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY, "this %s still has %u %s",
+				    kinds[object->kind].name, object->users,
+				    object->kind == OBJECT_QP ? "multicast attachment(s)" :
+								"user(s)");
 		engine_leave(engine);
-		return -EBUSY;
+		return error;
 	}
 	forget(engine, object);
 	return 0;

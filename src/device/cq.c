@@ -166,8 +166,8 @@ int cq_arm(struct ibv_cq *ibv, bool solicited_only)
 static int check_capacity(uint32_t capacity)
 {
 	if (capacity < 1 || capacity > MAX_CQE)
-		return log_fail(-EINVAL, "cqe is %d, but a CQ holds 1 to %d", (int)capacity,
-				MAX_CQE);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT, "cqe is %d, but a CQ holds 1 to %d",
+				   (int)capacity, MAX_CQE);
 	return 0;
 }
 
@@ -190,21 +190,24 @@ static void use_entries(struct cq *cq, const struct buffer *buffer, uint32_t cap
 static int check_attributes(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
 	if (attr->comp_vector >= COMPLETION_VECTORS)
-		return log_fail(-EINVAL, "comp_vector is %d, but there are %d",
-				(int)attr->comp_vector, COMPLETION_VECTORS);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "comp_vector is %d, but there are %d", (int)attr->comp_vector,
+				   COMPLETION_VECTORS);
 	if (attr->channel && attr->channel->context != context)
-		return log_fail(-EINVAL, "the completion channel belongs to another context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "the completion channel belongs to another context");
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
 	    (!attr->parent_domain || attr->parent_domain->context != context ||
 	     !to_pd(attr->parent_domain)->parent.pd))
-		return log_fail(-EINVAL, "parent_domain is not a parent domain of this context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "parent_domain is not a parent domain of this context");
 	if (attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
 	    attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMP_FLAGS) ||
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 	     attr->flags & ~(uint32_t)(IBV_CREATE_CQ_ATTR_SINGLE_THREADED |
 				       IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)))
-		return log_fail(-EOPNOTSUPP,
-				"a CQ's comp_mask, flags or wc_flags ask for too much");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "a CQ's comp_mask, flags or wc_flags ask for too much");
 	return check_capacity(attr->cqe);
 }
 
@@ -281,8 +284,9 @@ static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
 	if (error)
 		return error;
 	if (count_of(cq) > capacity) {
-		error = log_fail(-EINVAL, "a CQ that holds %u completions cannot shrink to %u",
-				 count_of(cq), capacity);
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "a CQ that holds %u completions cannot shrink to %u",
+				    count_of(cq), capacity);
 	} else {
 		for (uint32_t i = 0; i < count_of(cq); i++)
 			entries[i] = *entry_at(cq, i);

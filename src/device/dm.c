@@ -26,13 +26,14 @@ static struct dm *to_dm(struct ibv_dm *ibv)
 static int check_range(const struct dm *dm, uint64_t offset, size_t length)
 {
 	if (!range_within(offset, length, 0, dm->length))
-		return log_fail(-EFAULT,
-				"%zu bytes at offset %" PRIu64
-				" are outside %zu bytes of device memory",
-				length, offset, dm->length);
+		return log_refusal(-EFAULT, RULE_BAD_ARGUMENT,
+				   "%zu bytes at offset %" PRIu64
+				   " are outside %zu bytes of device memory",
+				   length, offset, dm->length);
 	if (offset % COPY_ALIGNMENT)
-		return log_fail(-EINVAL, "offset %" PRIu64 " in device memory is no multiple of %d",
-				offset, COPY_ALIGNMENT);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "offset %" PRIu64 " in device memory is no multiple of %d",
+				   offset, COPY_ALIGNMENT);
 	return 0;
 }
 
@@ -69,10 +70,11 @@ static int add(struct dm *dm)
 	if (error)
 		return error;
 	if (dm->length > MAX_DM_BYTES - engine->dm_bytes) {
-		log_reason("only %zu bytes of device memory are free",
-			   MAX_DM_BYTES - engine->dm_bytes);
+		error = log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+				    "only %zu bytes of device memory are free",
+				    MAX_DM_BYTES - engine->dm_bytes);
 		object_abandon(dm->ibv.context, &dm->object);
-		return -ENOMEM;
+		return error;
 	}
 	engine->dm_bytes += dm->length;
 	engine_leave(engine);
@@ -93,9 +95,9 @@ int dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr,
 
 	if (attr->comp_mask || !attr->length || attr->length > MAX_DM_BYTES ||
 	    attr->log_align_req > MAX_LOG_ALIGNMENT)
-		return log_fail(-EINVAL,
-				"device memory comes in 1 to %u bytes, aligned to at most 2^%d",
-				MAX_DM_BYTES, MAX_LOG_ALIGNMENT);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "device memory comes in 1 to %u bytes, aligned to at most 2^%d",
+				   MAX_DM_BYTES, MAX_LOG_ALIGNMENT);
 	dm = malloc(sizeof(*dm));
 	if (!dm)
 		return -ENOMEM;
@@ -132,7 +134,7 @@ int dm_register(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t offset, size_t l
 	struct dm *dm = to_dm(ibv);
 
 	if (pd->context != ibv->context || !range_within(offset, length, 0, dm->length))
-		return log_fail(-EINVAL,
-				"a region must lie within device memory of its own context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a region must lie within device memory of its own context");
 	return mr_register_within(pd, &dm->object, dm->memory + offset, length, access, mr);
 }

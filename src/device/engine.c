@@ -33,8 +33,9 @@ static void watch_for_forks(void)
 
 int engine_refuse_child(void)
 {
-	return log_fail(-EIO, "a forked child cannot use its parent's RDMA objects; "
-			      "it may open the device itself");
+	return log_refusal(-EIO, RULE_FORKED_CHILD,
+			   "a forked child cannot use its parent's RDMA objects; "
+			   "it may open the device itself");
 }
 
 static void init(struct engine *engine)

@@ -132,7 +132,8 @@ static int check_mappings(int fd, uint64_t address, uint64_t end, bool for_writi
 		else if (mapping.has_file && !is_backed(min_u64(end, mapping.end) - 1))
 			fault = "is mapped beyond the end of its file";
 		if (fault)
-			return log_fail(-EFAULT, "the memory at 0x%" PRIx64 " %s", address, fault);
+			return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
+					   "the memory at 0x%" PRIx64 " %s", address, fault);
 	}
 	return 0;
 }
@@ -145,9 +146,9 @@ static int check_blindly(uint64_t address, uint64_t length, bool for_writing)
 
 	if (sys_call(msync, first, address + length - first, MS_ASYNC) ||
 	    (can_populate && (populate(first, 1, for_writing) || populate(last, 1, for_writing))))
-		return log_fail(-EFAULT,
-				"the %" PRIu64 " bytes at 0x%" PRIx64 " are not accessible", length,
-				address);
+		return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
+				   "the %" PRIu64 " bytes at 0x%" PRIx64 " are not accessible",
+				   length, address);
 	return 0;
 }
 

@@ -14,11 +14,12 @@
 static int check_access(unsigned int access)
 {
 	if (access & ~(unsigned int)KNOWN_ACCESS)
-		return log_fail(-EINVAL, "access flags 0x%x have unknown bits", access);
+		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "access flags 0x%x have unknown bits",
+				   access);
 	if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
 	    !(access & IBV_ACCESS_LOCAL_WRITE))
-		return log_fail(-EINVAL,
-				"remote write and atomic access need IBV_ACCESS_LOCAL_WRITE");
+		return log_refusal(-EINVAL, RULE_MR_ACCESS_FLAGS,
+				   "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE");
 	return 0;
 }
 
@@ -32,12 +33,14 @@ static int describe(struct memory_key *key, uint64_t address, uint64_t length, u
 	if (error)
 		return error;
 	if (address + length < address || iova + length < iova)
-		return log_fail(-EINVAL, "%" PRIu64 " bytes at 0x%" PRIx64 " wrap around", length,
-				address);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "%" PRIu64 " bytes at 0x%" PRIx64 " wrap around", length,
+				   address);
 	if ((address ^ iova) % (uint64_t)getpagesize())
-		return log_fail(-EINVAL,
-				"address 0x%" PRIx64 " and iova 0x%" PRIx64 " differ within a page",
-				address, iova);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "address 0x%" PRIx64 " and iova 0x%" PRIx64
+				   " differ within a page",
+				   address, iova);
 	*key = (struct memory_key){
 		.access = access,
 		.valid = true,
@@ -147,8 +150,8 @@ int mr_register_within(struct ibv_pd *pd, struct object *dm, void *memory, size_
 	int error = check_access(access);
 
 	if (!error && (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND))
-		error = log_fail(-EINVAL,
-				 "a region of device memory is zero-based and not on demand");
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "a region of device memory is zero-based and not on demand");
 	return error ? error : create(pd, &key, dm, mr);
 }
 
@@ -161,7 +164,8 @@ static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, boo
 		return error;
 	progress_run(engine);
 	if (mr->object.users) {
-		error = log_fail(-EBUSY, "cannot change a region that has windows bound to it");
+		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY,
+				    "cannot change a region that has windows bound to it");
 	} else {
 		deactivate(mr);
 		key->key = mr->key.key;
@@ -187,9 +191,11 @@ int mr_change(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address, s
 	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		access = key.access;
 	if (!pd || pd->context != ibv->context)
-		return log_fail(-EINVAL, "a region can move only to a domain of the same context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a region can move only to a domain of the same context");
 	if (mr->dm || key.backing == BACKING_NONE)
-		return log_fail(-EINVAL, "only a region of the program's memory can be changed");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "only a region of the program's memory can be changed");
 	if (is_moved)
 		error = describe(&key, (uintptr_t)address, length, (uintptr_t)address, access);
 	else
@@ -231,7 +237,8 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 	if (!key)
 		error = -EFAULT;
 	else if (key->backing != BACKING_ON_DEMAND)
-		error = log_fail(-EINVAL, "lkey 0x%x is not an on-demand region's", sge->lkey);
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "lkey 0x%x is not an on-demand region's", sge->lkey);
 	else
 		*address = (uintptr_t)key_pointer(key, sge->addr);
 	engine_leave(engine);
@@ -244,9 +251,10 @@ int mr_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flag
 	bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
 
 	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
-		return log_fail(-EOPNOTSUPP, "there is no advice %d", advice);
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "there is no advice %d", advice);
 	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH)
-		return log_fail(-EINVAL, "advice flags 0x%x have unknown bits", flags);
+		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "advice flags 0x%x have unknown bits",
+				   flags);
 	for (uint32_t i = 0; i < count; i++) {
 		uint64_t address = 0;
 		int error = locate_on_demand(pd, &sges[i], for_writing ? IBV_ACCESS_LOCAL_WRITE : 0,

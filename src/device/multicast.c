@@ -48,8 +48,9 @@ static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t l
 	int error;
 
 	if (engine->group_count == MAX_MULTICAST_GROUPS)
-		return log_fail(-ENOMEM, "the device's limit is %d multicast groups",
-				MAX_MULTICAST_GROUPS);
+		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+				   "the device's limit is %d multicast groups",
+				   MAX_MULTICAST_GROUPS);
 	group = pages_alloc(sizeof(*group));
 	error = group ? tell_agent(engine, lid, true) : -ENOMEM;
 	if (error) {
@@ -72,8 +73,9 @@ static int attach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
 	if (error || find_qp(group, qp) < group->count)
 		return error;
 	if (group->count == MAX_QPS_PER_GROUP)
-		return log_fail(-ENOMEM, "the device's limit is %d QPs in a multicast group",
-				MAX_QPS_PER_GROUP);
+		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+				   "the device's limit is %d QPs in a multicast group",
+				   MAX_QPS_PER_GROUP);
 	group->qps[group->count++] = qp;
 	qp->object.users++;
 	return 0;
@@ -105,10 +107,12 @@ static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 	int error;
 
 	if (qp->qp_type != IBV_QPT_UD)
-		return log_fail(-EINVAL, "only a UD QP can belong to a multicast group");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "only a UD QP can belong to a multicast group");
 	if (gid->raw[0] != 0xff || !lid_is_multicast(lid))
-		return log_fail(-EINVAL,
-				"a multicast GID starts with ff, and its LID is 0xc000 to 0xfffe");
+		return log_refusal(
+			-EINVAL, RULE_BAD_ARGUMENT,
+			"a multicast GID starts with ff, and its LID is 0xc000 to 0xfffe");
 	error = engine_enter(to_qp(qp)->engine);
 	/* What was sent before this call meets the group as it was. */
 	if (!error)
@@ -137,7 +141,8 @@ int multicast_detach(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
 		return error;
 	group = find_group(qp->engine, gid->raw, lid);
 	if (!group || !detach(qp, group))
-		error = log_fail(-EINVAL, "qp 0x%x is not attached to that group", ibv->qp_num);
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "qp 0x%x is not attached to that group", ibv->qp_num);
 	engine_leave(qp->engine);
 	return error;
 }

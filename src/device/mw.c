@@ -41,7 +41,8 @@ int mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **created)
 	int error;
 
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return log_fail(-EINVAL, "there is no memory window of type %d", type);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "there is no memory window of type %d", type);
 	mw = malloc(sizeof(*mw));
 	if (!mw)
 		return -ENOMEM;
@@ -85,12 +86,13 @@ int mw_describe_binding(struct window_binding *binding, const struct ibv_mw *mw,
 			enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
 	if (!mw || mw->type != type)
-		return log_fail(-EINVAL, "this call binds only windows of type %d", type);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "this call binds only windows of type %d", type);
 	if (info->mw_access_flags &
 	    ~(unsigned int)(REMOTE_ACCESS | IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_ZERO_BASED |
 			    IBV_ACCESS_MW_BIND | IBV_ACCESS_OPTIONAL_RANGE))
-		return log_fail(-EINVAL, "a window cannot have access flags 0x%x",
-				info->mw_access_flags);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a window cannot have access flags 0x%x", info->mw_access_flags);
 	*binding = (struct window_binding){
 		.rkey = mw->handle << 8 | (rkey & 0xff),
 		.region = info->mr ? info->mr->lkey : 0,
@@ -106,9 +108,11 @@ static struct mw *find_window(const struct transport *transport, uint32_t pd, ui
 {
 	struct memory_key *entry = keys_find(transport->keys.table, key);
 
-	if (!entry || !entry->is_window || entry->pd != pd)
-		return log_fail(NULL, "qp 0x%x: key 0x%x is no window's in this protection domain",
-				transport->keys.qpn, key);
+	if (!entry || !entry->is_window || entry->pd != pd) {
+		log_fault(RULE_MW_BIND, transport->keys.qpn,
+			  "key 0x%x is no window's in this protection domain", key);
+		return NULL;
+	}
 	return container_of(entry, struct mw, key);
 }
 
@@ -131,7 +135,7 @@ static bool bind_window(const struct transport *transport, const struct window_b
 	const struct memory_key *region = NULL;
 
 	if (fault)
-		log_reason("qp 0x%x: a window of %s", transport->keys.qpn, fault);
+		log_fault(RULE_MW_BIND, transport->keys.qpn, "a window of %s", fault);
 	if (!mw || fault)
 		return false;
 	if (binding->length) {
@@ -165,10 +169,11 @@ static bool invalidate(const struct transport *transport, uint32_t pd, uint32_t 
 	if (!mw)
 		return false;
 	if (mw->ibv.type != IBV_MW_TYPE_2 || mw->key.key != key ||
-	    (is_remote && mw->key.valid && mw->key.qpn != transport->keys.qpn))
-		return log_fail(false,
-				"qp 0x%x: key 0x%x is not that of a type 2 window of this QP",
-				transport->keys.qpn, key);
+	    (is_remote && mw->key.valid && mw->key.qpn != transport->keys.qpn)) {
+		log_fault(RULE_MW_BIND, transport->keys.qpn,
+			  "key 0x%x is not that of a type 2 window of this QP", key);
+		return false;
+	}
 	unbind(mw);
 	return true;
 }

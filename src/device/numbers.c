@@ -35,7 +35,7 @@ int numbers_add(struct numbers *numbers, struct session *session, struct numbere
 	int index = idtable_add(&numbers->table, item);
 
 	if (index < 0)
-		return log_fail(index, "no memory for another QP number");
+		return log_refusal(index, RULE_DEVICE_LIMIT, "no memory for another QP number");
 	item->index = (uint32_t)index;
 	while (item->index / BLOCK_NUMBERS >= numbers->block_count) {
 		int error = take_block(numbers, session);

@@ -69,14 +69,17 @@ int pd_create_parent(struct ibv_context *context, const struct ibv_parent_domain
 	struct ibv_parent_domain_init_attr parent = { .pd = attr->pd, .td = attr->td };
 
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
-		return log_fail(-EINVAL, "a parent domain needs domains of the same context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a parent domain needs domains of the same context");
 	if (attr->comp_mask &
 	    ~(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT))
-		return log_fail(-EOPNOTSUPP, "a parent domain's comp_mask 0x%x has unknown bits",
-				attr->comp_mask);
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "a parent domain's comp_mask 0x%x has unknown bits",
+				   attr->comp_mask);
 	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
 		if (!attr->alloc || !attr->free)
-			return log_fail(-EINVAL, "a parent domain's allocator lacks a function");
+			return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+					   "a parent domain's allocator lacks a function");
 		parent.alloc = attr->alloc;
 		parent.free = attr->free;
 	}
@@ -117,7 +120,8 @@ int td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr,
 	int error;
 
 	if (attr->comp_mask)
-		return log_fail(-EINVAL, "a thread domain's comp_mask must be 0");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a thread domain's comp_mask must be 0");
 	td = malloc(sizeof(*td));
 	error = td ? object_enter_new(context, &td->object, OBJECT_TD, destroy_td_object) : -ENOMEM;
 	if (error) {

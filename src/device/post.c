@@ -13,10 +13,12 @@ int wqe_start(const struct qp *qp, struct send_wqe *wqe, enum ibv_wr_opcode opco
 	      unsigned int flags)
 {
 	if (unlikely((unsigned int)opcode >= 32 || !(qp->opcodes >> opcode & 1)))
-		return log_fail(-EINVAL, "qp 0x%x: this QP type has no opcode %d",
-				qp->numbered.number, opcode);
+		return log_refusal(-EINVAL, RULE_WR_OPCODE,
+				   "qp 0x%x: this QP type has no opcode %d", qp->numbered.number,
+				   opcode);
 	if (unlikely(flags & IBV_SEND_IP_CSUM))
-		return log_fail(-EOPNOTSUPP, "the device has no checksum offload");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no checksum offload");
 	*wqe = (struct send_wqe){
 		.wr_id = wr_id,
 		.opcode = (uint8_t)opcode,
@@ -28,8 +30,8 @@ int wqe_start(const struct qp *qp, struct send_wqe *wqe, enum ibv_wr_opcode opco
 static int check_sge_count(const struct qp *qp, size_t count)
 {
 	if (unlikely(count > qp->cap.max_send_sge))
-		return log_fail(
-			-EINVAL,
+		return log_refusal(
+			-EINVAL, RULE_WR_SGE_COUNT,
 			"qp 0x%x: num_sge is %d, but the QP was created with max_send_sge %u",
 			qp->numbered.number, (int)count, qp->cap.max_send_sge);
 	return 0;
@@ -61,11 +63,13 @@ int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *dat
 	uint32_t limit = wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : qp->cap.max_inline_data;
 
 	if (unlikely(brings_data_back(wqe)))
-		return log_fail(-EINVAL, "qp 0x%x: a READ or an atomic cannot be inline",
-				qp->numbered.number);
+		return log_refusal(-EINVAL, RULE_WR_INLINE,
+				   "qp 0x%x: a READ or an atomic cannot be inline",
+				   qp->numbered.number);
 	if (unlikely(!range_within(wqe->length, length, 0, limit)))
-		return log_fail(-EINVAL, "qp 0x%x: %zu inline bytes exceed max_inline_data, %u",
-				qp->numbered.number, wqe->length + length, limit);
+		return log_refusal(-EINVAL, RULE_WR_INLINE,
+				   "qp 0x%x: %zu inline bytes exceed max_inline_data, %u",
+				   qp->numbered.number, wqe->length + length, limit);
 	if (length)
 		memcpy((uint8_t *)wqe->sges + wqe->length, data, length);
 	wqe->length += (uint32_t)length;
@@ -77,8 +81,9 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 			uint32_t qkey)
 {
 	if (unlikely(!ah))
-		return log_fail(-EINVAL, "qp 0x%x: a datagram needs an address handle",
-				qp->numbered.number);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "qp 0x%x: a datagram needs an address handle",
+				   qp->numbered.number);
 	wqe->datagram.address = to_ah(ah)->attr;
 	wqe->datagram.qpn = qpn;
 	wqe->datagram.qkey = qkey;
@@ -88,19 +93,36 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 int post_check_state(const struct qp *qp)
 {
 	if (unlikely(transport_state(&qp->transport) < IBV_QPS_RTS))
-		return log_fail(-EINVAL, "qp 0x%x cannot send before it is in RTS",
-				qp->numbered.number);
+		return log_refusal(-EINVAL, RULE_QP_NOT_READY,
+				   "qp 0x%x cannot send before it is in RTS", qp->numbered.number);
 	return 0;
+}
+
+static bool will_free_a_slot(const struct qp *qp)
+{
+	const struct send_queue *sq = &qp->transport.sq;
+
+	for (uint32_t i = sq->posted; i != sq->freed; i--) {
+		if (send_queue_at(sq, i - 1)->flags & IBV_SEND_SIGNALED)
+			return true;
+	}
+	return qp->reported != sq->freed;
 }
 
 int post_refuse_full(const struct qp *qp)
 {
 	const struct send_queue *sq = &qp->transport.sq;
 
-	return log_fail(-ENOMEM,
-			"qp 0x%x: the send queue of depth %u is full; %u of its requests have "
-			"finished, but are freed only when they or later ones are polled",
-			qp->numbered.number, sq->depth, sq->done - sq->freed);
+	if (sq->depth && !send_queue_room(sq) && !will_free_a_slot(qp))
+		return log_refusal(
+			-ENOMEM, RULE_SQ_UNSIGNALED,
+			"qp 0x%x: all %u requests in the send queue are unsignaled, so it stays full",
+			qp->numbered.number, sq->depth);
+
+	return log_refusal(-ENOMEM, RULE_SQ_FULL,
+			   "qp 0x%x: the send queue of depth %u is full; %u of its requests have "
+			   "finished, but are freed only when they or later ones are polled",
+			   qp->numbered.number, sq->depth, sq->done - sq->freed);
 }
 
 /* Hardware finds a wrong length when it executes the request, so this gives a completion. */
@@ -113,11 +135,12 @@ static inline void check_length(const struct qp *qp, struct send_wqe *wqe)
 			 wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
 			 wqe->opcode == IBV_WR_ATOMIC_WRITE;
 
-	if (unlikely(is_atomic ? wqe->length != ATOMIC_SIZE : wqe->length > limit))
-		wqe->status = log_fail(
-			IBV_WC_LOC_LEN_ERR, "qp 0x%x: the request has %u bytes, not %s %u",
-			qp->numbered.number, wqe->length, is_atomic ? "exactly" : "at most",
-			is_atomic ? ATOMIC_SIZE : limit);
+	if (unlikely(is_atomic ? wqe->length != ATOMIC_SIZE : wqe->length > limit)) {
+		log_fault(RULE_WR_LENGTH, qp->numbered.number,
+			  "the request has %u bytes, not %s %u", wqe->length,
+			  is_atomic ? "exactly" : "at most", is_atomic ? ATOMIC_SIZE : limit);
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	}
 }
 
 void post_publish(struct qp *qp)
@@ -276,11 +299,11 @@ int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 
 	if (likely(!error)) {
 		if (unlikely(qp->transport.rq != &qp->rq))
-			error = log_fail(-EINVAL, "qp 0x%x has no receive queue of its own",
-					 ibv->qp_num);
+			error = log_refusal(-EINVAL, RULE_WR_OPCODE,
+					    "qp 0x%x has no receive queue of its own", ibv->qp_num);
 		else if (unlikely(transport_state(&qp->transport) == IBV_QPS_RESET))
-			error = log_fail(-EINVAL, "qp 0x%x cannot take receives in RESET",
-					 ibv->qp_num);
+			error = log_refusal(-EINVAL, RULE_QP_NOT_READY,
+					    "qp 0x%x cannot take receives in RESET", ibv->qp_num);
 		else
 			error = post_receives(&qp->rq, &wr);
 		if (unlikely(transport_state(&qp->transport) == IBV_QPS_ERR))

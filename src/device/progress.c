@@ -177,7 +177,8 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 	if (unlikely(!qp || qp->transport.service == SERVICE_XRC))
 		qp = xrc_accept(engine, qp, arrival);
 	if (unlikely(!qp)) {
-		log_reason("dropped a packet for qp 0x%x, which does not exist", packet->dest_qpn);
+		log_fault(RULE_QPN_MISMATCH, packet->dest_qpn,
+			  "dropped a packet: no such QP exists");
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}

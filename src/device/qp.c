@@ -40,8 +40,8 @@ static const struct qp_kind {
 static int check_limit(const char *name, uint32_t value, uint32_t limit)
 {
 	if (value > limit)
-		return log_fail(-EINVAL, "%s is %u, but the device's limit is %u", name, value,
-				limit);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "%s is %u, but the device's limit is %u", name, value, limit);
 	return 0;
 }
 
@@ -51,13 +51,14 @@ static int check_features(const struct ibv_qp_init_attr_ex *attr)
 		bool is_type =
 			attr->qp_type == IBV_QPT_RAW_PACKET || attr->qp_type == IBV_QPT_DRIVER;
 
-		return log_fail(is_type ? -EOPNOTSUPP : -EINVAL, "the device has no QP type %d",
-				attr->qp_type);
+		return log_refusal(is_type ? -EOPNOTSUPP : -EINVAL, RULE_UNSUPPORTED,
+				   "the device has no QP type %d", attr->qp_type);
 	}
 	if (attr->comp_mask & ~(uint32_t)KNOWN_FIELDS ||
 	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS &&
 	     attr->create_flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
-		return log_fail(-EOPNOTSUPP, "a QP's comp_mask or create_flags ask for an offload");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "a QP's comp_mask or create_flags ask for an offload");
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		return qp_builder_check(attr->send_ops_flags, kinds[attr->qp_type].opcodes);
 	return 0;
@@ -73,8 +74,8 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd ||
 	    attr->pd->context != ibv->context || !attr->send_cq ||
 	    attr->send_cq->context != ibv->context)
-		return log_fail(-EINVAL,
-				"a QP needs a protection domain and a send CQ of its context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a QP needs a protection domain and a send CQ of its context");
 	if (check_limit("max_send_wr", cap->max_send_wr, MAX_QP_WR) ||
 	    check_limit("max_send_sge", cap->max_send_sge, MAX_SGE) ||
 	    check_limit("max_inline_data", cap->max_inline_data, MAX_INLINE_DATA))
@@ -98,11 +99,13 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 	int error;
 
 	if (!attr->recv_cq || attr->recv_cq->context != ibv->context)
-		return log_fail(-EINVAL, "a QP needs a receive CQ of its context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a QP needs a receive CQ of its context");
 	ibv->recv_cq = attr->recv_cq;
 	if (attr->srq) {
 		if (attr->srq->context != ibv->context || to_srq(attr->srq)->xrcd)
-			return log_fail(-EINVAL, "a QP can use only a basic SRQ of its context");
+			return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+					   "a QP can use only a basic SRQ of its context");
 		ibv->srq = attr->srq;
 		qp->transport.rq = &to_srq(attr->srq)->queue;
 		qp->transport.rq_is_shared = true;
@@ -125,7 +128,8 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 static int take_xrc_domain(struct qp *qp, struct ibv_xrcd *xrcd)
 {
 	if (!xrcd || xrcd->context != qp->ibv.qp_base.context)
-		return log_fail(-EINVAL, "an XRC receive QP needs an XRC domain of its context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "an XRC receive QP needs an XRC domain of its context");
 	qp->xrcd = xrcd;
 	qp->xrc_domain = to_xrcd(xrcd)->domain;
 	return 0;
@@ -275,10 +279,11 @@ int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr,
 	struct qp *qp;
 
 	if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
-		return log_fail(-EOPNOTSUPP, "comp_mask 0x%x has unknown bits", attr->comp_mask);
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "comp_mask 0x%x has unknown bits",
+				   attr->comp_mask);
 	if ((attr->comp_mask & needed) != needed || attr->qp_type != IBV_QPT_XRC_RECV)
-		return log_fail(-EINVAL,
-				"only an XRC receive QP can be opened, by domain and number");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "only an XRC receive QP can be opened, by domain and number");
 	qp = alloc_qp(context, attr->qp_type,
 		      attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
 	if (!qp)

@@ -19,8 +19,9 @@ int qp_builder_check(uint64_t send_ops, uint32_t opcodes)
 	if (opcodes & 1U << IBV_WR_ATOMIC_WRITE)
 		offered |= IBV_QP_EX_WITH_ATOMIC_WRITE;
 	if (send_ops & ~offered)
-		return log_fail(-EOPNOTSUPP, "this QP type lacks the send_ops_flags 0x%" PRIx64,
-				send_ops & ~offered);
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "this QP type lacks the send_ops_flags 0x%" PRIx64,
+				   send_ops & ~offered);
 	return 0;
 }
 
@@ -50,8 +51,8 @@ static struct send_wqe *current(struct qp *qp)
 	struct batch *batch = &qp->batch;
 
 	if (!batch->count && !batch->error)
-		batch->error =
-			log_fail(-EINVAL, "an ibv_wr_set_*() call came before any operation");
+		batch->error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+					   "an ibv_wr_set_*() call came before any operation");
 	return batch->error ? NULL :
 			      send_queue_at(&qp->transport.sq, batch->first + batch->count - 1);
 }
@@ -210,7 +211,8 @@ static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 
 static void add_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)
 {
-	qp_of(ex)->batch.error = log_fail(-EOPNOTSUPP, "the device has no segmentation offload");
+	qp_of(ex)->batch.error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+					     "the device has no segmentation offload");
 }
 
 static void set_destination(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)

@@ -143,16 +143,17 @@ static int check_mask(const struct qp *qp, enum ibv_qp_state to, int mask)
 	int missing, surplus;
 
 	if (!transition)
-		return log_fail(-EINVAL, "qp 0x%x cannot go from %s to %s", qp->numbered.number,
-				state_name(from), state_name(to));
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x cannot go from %s to %s",
+				   qp->numbered.number, state_name(from), state_name(to));
 	missing = transition->required[column] & ~mask;
 	surplus = mask &
 		  ~(IBV_QP_STATE | transition->required[column] | transition->optional[column]);
 	if (missing || surplus)
-		return log_fail(-EINVAL, "qp 0x%x: for this QP type, going from %s to %s %s %s",
-				qp->numbered.number, state_name(from), state_name(to),
-				missing ? "needs" : "does not take",
-				first_name(missing ? missing : surplus));
+		return log_refusal(-EINVAL, RULE_QP_ATTR_MASK,
+				   "qp 0x%x: for this QP type, going from %s to %s %s %s",
+				   qp->numbered.number, state_name(from), state_name(to),
+				   missing ? "needs" : "does not take",
+				   first_name(missing ? missing : surplus));
 	return 0;
 }
 
@@ -187,9 +188,12 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 			continue;
 		value = field_value(field, bytes);
 		if (value < field->min || value > field->max)
-			return log_fail(-EINVAL, "qp 0x%x: %s is %u, but its range is %u to %u",
-					qp->numbered.number, field->name, value, field->min,
-					field->max);
+			return log_refusal(
+				-EINVAL,
+				field->bit & (IBV_QP_PORT | IBV_QP_PKEY_INDEX) ? RULE_PORT_INDEX :
+										 RULE_QP_ATTR_RANGE,
+				"qp 0x%x: %s is %u, but its range is %u to %u", qp->numbered.number,
+				field->name, value, field->min, field->max);
 		memcpy((uint8_t *)merged + field->offset, bytes, field->size);
 	}
 	/* Programs pass random numbers, and Linux keeps the low bits. */
@@ -206,12 +210,13 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 	if (error)
 		return error;
 	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != transport_state(&qp->transport))
-		return log_fail(-EINVAL, "qp 0x%x is in %s, not in %s", qp->numbered.number,
-				state_name(transport_state(&qp->transport)),
-				state_name(given->cur_qp_state));
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x is in %s, not in %s",
+				   qp->numbered.number, state_name(transport_state(&qp->transport)),
+				   state_name(given->cur_qp_state));
 	if (mask & IBV_QP_ALT_PATH ||
 	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
-		return log_fail(-EOPNOTSUPP, "the device has no automatic path migration");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no automatic path migration");
 	error = merge_fields(qp, merged, given, mask);
 	if (!error && mask & IBV_QP_AV)
 		error = route_prepare(qp, merged->dest_qp_num, &merged->ah_attr);
@@ -224,7 +229,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	int error;
 
 	if (mask & IBV_QP_RATE_LIMIT)
-		return log_fail(-EOPNOTSUPP, "the device has no packet pacing");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no packet pacing");
 	if (mask & IBV_QP_STATE)
 		merged.qp_state = given->qp_state;
 	error = check_change(qp, &merged, given, mask);
@@ -255,8 +261,8 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	if (qp)
 		error = modify(qp, attr, mask);
 	else
-		error = log_fail(-EOPNOTSUPP,
-				 "only the process that made an XRC receive QP can change it");
+		error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				    "only the process that made an XRC receive QP can change it");
 	if (!error && mask & IBV_QP_STATE)
 		ibv->state = attr->qp_state;
 	engine_leave(engine);

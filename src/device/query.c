@@ -25,16 +25,17 @@ enum {
 int port_check(uint32_t port)
 {
 	if (port != PORT_NUMBER)
-		return log_fail(-EINVAL, "port_num is %u, but the only port is %d", port,
-				PORT_NUMBER);
+		return log_refusal(-EINVAL, RULE_PORT_INDEX,
+				   "port_num is %u, but the only port is %d", port, PORT_NUMBER);
 	return 0;
 }
 
 int port_check_index(uint32_t port, uint32_t index, const char *table)
 {
 	if (index >= PORT_TABLE_LENGTH)
-		return log_fail(-EINVAL, "the %s index is %u, but the port has only index 0", table,
-				index);
+		return log_refusal(-EINVAL, RULE_PORT_INDEX,
+				   "the %s index is %u, but the port has only index 0", table,
+				   index);
 	return port_check(port);
 }
 

@@ -38,9 +38,12 @@ static inline struct link *unicast_link(struct qp *qp, uint32_t number,
 	const char *reason = obstacle(directory, owner, destination);
 	struct link *link;
 
-	if (unlikely(reason))
-		return log_fail(NULL, "qp 0x%x: lost a packet for qp 0x%x at LID %u: %s",
-				qp->numbered.number, number, destination->dlid, reason);
+	if (unlikely(reason)) {
+		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH,
+			  qp->numbered.number, "lost a packet for qp 0x%x at LID %u: %s", number,
+			  destination->dlid, reason);
+		return NULL;
+	}
 	obtain_link(qp->engine, owner.process, &link);
 	return link;
 }

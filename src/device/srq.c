@@ -12,8 +12,8 @@
 static int check_depth(uint32_t depth)
 {
 	if (depth < 1 || depth > MAX_SRQ_WR)
-		return log_fail(-EINVAL, "max_wr is %u, but an SRQ holds 1 to %d", depth,
-				MAX_SRQ_WR);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "max_wr is %u, but an SRQ holds 1 to %d", depth, MAX_SRQ_WR);
 	return 0;
 }
 
@@ -25,16 +25,20 @@ static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
 static int check_attributes(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr)
 {
 	if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_TM || type_of(attr) > IBV_SRQT_XRC)
-		return log_fail(-EOPNOTSUPP, "the device has only basic and XRC SRQs");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has only basic and XRC SRQs");
 	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
-		return log_fail(-EINVAL, "an SRQ needs a protection domain of its context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "an SRQ needs a protection domain of its context");
 	if (type_of(attr) == IBV_SRQT_XRC &&
 	    ((attr->comp_mask & XRC_FIELDS) != XRC_FIELDS || !attr->xrcd || !attr->cq ||
 	     attr->xrcd->context != context || attr->cq->context != context))
-		return log_fail(-EINVAL, "an XRC SRQ needs an XRC domain and a CQ of its context");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "an XRC SRQ needs an XRC domain and a CQ of its context");
 	if (attr->attr.max_sge > MAX_SGE)
-		return log_fail(-EINVAL, "max_sge is %u, but the device's max_srq_sge is %d",
-				attr->attr.max_sge, MAX_SGE);
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "max_sge is %u, but the device's max_srq_sge is %d",
+				   attr->attr.max_sge, MAX_SGE);
 	return check_depth(attr->attr.max_wr);
 }
 
@@ -134,10 +138,12 @@ static int apply(struct srq *srq, const uint32_t *limit, struct recv_queue *resi
 	uint32_t depth = resized ? resized->depth : queue->depth;
 
 	if (limit && *limit > depth)
-		return log_fail(-EINVAL, "srq_limit is %u, but the SRQ holds %u", *limit, depth);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "srq_limit is %u, but the SRQ holds %u", *limit, depth);
 	if (queue->posted - queue->freed > depth)
-		return log_fail(-EINVAL, "an SRQ that holds %u requests cannot shrink to %u",
-				queue->posted - queue->freed, depth);
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "an SRQ that holds %u requests cannot shrink to %u",
+				   queue->posted - queue->freed, depth);
 	if (resized) {
 		struct buffer old = srq->buffer;
 
@@ -161,7 +167,8 @@ int srq_modify(struct ibv_srq *ibv, const struct ibv_srq_attr *attr, int mask)
 	int error = srq_query(ibv, &now);
 
 	if (!error && mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
-		error = log_fail(-EINVAL, "an SRQ's attribute mask 0x%x has unknown bits", mask);
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "an SRQ's attribute mask 0x%x has unknown bits", mask);
 	if (!error && resizes)
 		error = check_depth(attr->max_wr);
 	if (!error && resizes)
@@ -192,7 +199,7 @@ int srq_query(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 int srq_number(struct ibv_srq *srq, uint32_t *number)
 {
 	if (!to_srq(srq)->xrcd)
-		return log_fail(-EOPNOTSUPP, "only an XRC SRQ has a number");
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "only an XRC SRQ has a number");
 	*number = to_srq(srq)->numbered.number;
 	return 0;
 }

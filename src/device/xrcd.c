@@ -59,9 +59,11 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	int error;
 
 	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
-		return log_fail(-EOPNOTSUPP, "comp_mask 0x%x has unknown bits", attr->comp_mask);
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "comp_mask 0x%x has unknown bits",
+				   attr->comp_mask);
 	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
-		return log_fail(-EINVAL, "an XRC domain needs both fd and oflags");
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "an XRC domain needs both fd and oflags");
 	xrcd = malloc(sizeof(*xrcd));
 	if (!xrcd)
 		return -ENOMEM;

@@ -125,7 +125,8 @@ VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
 			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
 	if (flags || entry_size < sizeof(*entry))
-		return as_errno(log_fail(-EINVAL, "a GID query takes no flags"));
+		return as_errno(
+			log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags"));
 	memset(entry, 0, entry_size);
 	return as_errno(query_gid(context, port, index, entry));
 }
@@ -136,7 +137,8 @@ VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_en
 	int error;
 
 	if (room < PORT_TABLE_LENGTH)
-		return log_fail(-EINVAL, "there is no room for the port's GID");
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "there is no room for the port's GID");
 	error = _ibv_query_gid_ex(context, PORT_NUMBER, 0, entries, flags, entry_size);
 	return error ? -error : PORT_TABLE_LENGTH;
 }
@@ -168,7 +170,8 @@ VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pk
 		if (entry == pkey)
 			return (int)index;
 	}
-	return as_minus_one(log_fail(-ENOENT, "the port has no P_Key 0x%x", be16toh(pkey)));
+	return as_minus_one(
+		log_refusal(-ENOENT, RULE_PORT_INDEX, "the port has no P_Key 0x%x", be16toh(pkey)));
 }
 
 VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

@@ -58,11 +58,12 @@ VERB struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *op
 	const struct mr_init_attr *attr = (const void *)opaque;
 
 	if (attr->comp_mask & ~(uint64_t)(MR_HAS_IOVA | MR_HAS_ADDRESS)) {
-		errno = log_fail(EOPNOTSUPP, "the device registers only the program's own memory");
+		errno = log_refusal(EOPNOTSUPP, RULE_UNSUPPORTED,
+				    "the device registers only the program's own memory");
 		return NULL;
 	}
 	if (!(attr->comp_mask & MR_HAS_ADDRESS)) {
-		errno = log_fail(EINVAL, "ibv_reg_mr_ex() needs an address");
+		errno = log_refusal(EINVAL, RULE_BAD_ARGUMENT, "ibv_reg_mr_ex() needs an address");
 		return NULL;
 	}
 	return ibv_reg_mr_iova2(pd, attr->address, attr->length,

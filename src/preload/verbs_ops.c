@@ -76,15 +76,16 @@ static int op_query_device_ex(struct ibv_context *context,
 	struct ibv_device_attr_ex ours;
 
 	if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
-		return as_errno(log_fail(-EINVAL, "a device query takes no comp_mask"));
+		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+					    "a device query takes no comp_mask"));
 	return copy_out(query_device(context, &ours), attr, size, &ours, sizeof(ours));
 }
 
 static int op_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
 	if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
-		return as_errno(
-			log_fail(-EINVAL, "comp_mask 0x%x has unknown bits", values->comp_mask));
+		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+					    "comp_mask 0x%x has unknown bits", values->comp_mask));
 	/* As in the drivers of real adapters, the whole count of cycles is in tv_nsec. */
 	if (values->comp_mask)
 		values->raw_clock = (struct timespec){ .tv_nsec = (long)clock_now_ns() };

@@ -7,12 +7,13 @@
 
 #include "base/log.h"
 
-#define REFUSE(type, name, result)                                                    \
-	__attribute__((visibility("default"))) type name(void);                       \
-	type name(void)                                                               \
-	{                                                                             \
-		errno = log_fail(EOPNOTSUPP, "the device does not have " #name "()"); \
-		return result;                                                        \
+#define REFUSE(type, name, result)                                           \
+	__attribute__((visibility("default"))) type name(void);              \
+	type name(void)                                                      \
+	{                                                                    \
+		errno = log_refusal(EOPNOTSUPP, RULE_UNSUPPORTED,            \
+				    "the device does not have " #name "()"); \
+		return result;                                               \
 	}
 
 #define REFUSE_POINTER(name) REFUSE(void *, name, NULL)

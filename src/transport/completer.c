@@ -82,9 +82,10 @@ static void retry(struct transport *transport, const char *cause)
 	struct requester *requester = &transport->requester;
 
 	if (requester->retries++ >= transport->attr.retry_cnt) {
-		log_reason("qp 0x%x: gave up on PSN %u to qp 0x%x at LID %u after %u retries: %s",
-			   transport->keys.qpn, requester->unacked_psn, transport->attr.dest_qp_num,
-			   transport->attr.ah_attr.dlid, transport->attr.retry_cnt, cause);
+		log_fault(RULE_RETRY_EXCEEDED, transport->keys.qpn,
+			  "gave up on PSN %u to qp 0x%x at LID %u after %u retries: %s",
+			  requester->unacked_psn, transport->attr.dest_qp_num,
+			  transport->attr.ah_attr.dlid, transport->attr.retry_cnt, cause);
 		completer_fail(transport, IBV_WC_RETRY_EXC_ERR);
 		return;
 	}
@@ -159,9 +160,9 @@ static void wait_for_receiver(struct transport *transport, uint8_t syndrome)
 	transport->ops->count(transport, INCIDENT_RNR_NAK);
 	if (transport->attr.rnr_retry != RNR_RETRY_FOREVER &&
 	    requester->rnr_retries++ >= transport->attr.rnr_retry) {
-		log_reason("qp 0x%x: qp 0x%x still has no receive posted after %u retries",
-			   transport->keys.qpn, transport->attr.dest_qp_num,
-			   transport->attr.rnr_retry);
+		log_fault(RULE_RNR_RETRY_EXCEEDED, transport->keys.qpn,
+			  "qp 0x%x still has no receive posted after %u retries",
+			  transport->attr.dest_qp_num, transport->attr.rnr_retry);
 		completer_fail(transport, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
@@ -198,9 +199,9 @@ static void receive_acknowledgement(struct transport *transport, const struct pa
 	} else if (syndrome == SYNDROME_SEQUENCE_ERROR) {
 		retry_once(transport, "packets were lost");
 	} else {
-		log_reason(
-			"qp 0x%x: qp 0x%x refused PSN %u with syndrome 0x%x; its process logs why",
-			transport->keys.qpn, transport->attr.dest_qp_num, packet->psn, syndrome);
+		log_fault(RULE_COMPLETION_FAILED, transport->keys.qpn,
+			  "qp 0x%x refused PSN %u with syndrome 0x%x; its process knows why",
+			  transport->attr.dest_qp_num, packet->psn, syndrome);
 		completer_fail(transport, status_of_nak(syndrome));
 	}
 }
@@ -208,11 +209,16 @@ static void receive_acknowledgement(struct transport *transport, const struct pa
 static enum ibv_wc_status bad_response(const struct transport *transport,
 				       const struct packet *packet)
 {
-	return log_fail(
-		IBV_WC_BAD_RESP_ERR,
-		"qp 0x%x: a response with opcode 0x%x and %u bytes does not fit the request "
-		"at PSN %u; do both ends have the same path MTU?",
-		transport->keys.qpn, packet->opcode, packet->length, packet->psn);
+	if (packet->mtu_shift != transport->mtu_shift)
+		log_fault(RULE_MTU_MISMATCH, transport->keys.qpn,
+			  "a response sent at path MTU %u does not fit path MTU %u",
+			  1U << (packet->mtu_shift & 31), 1U << transport->mtu_shift);
+	else
+		log_fault(
+			RULE_COMPLETION_FAILED, transport->keys.qpn,
+			"a response with opcode 0x%x and %u bytes does not fit the request at PSN %u",
+			packet->opcode, packet->length, packet->psn);
+	return IBV_WC_BAD_RESP_ERR;
 }
 
 /* Checks a response against the oldest request, and places its data. */

@@ -66,8 +66,9 @@ void datagram_receive(struct transport *transport, const struct arrival *arrival
 	enum ibv_wc_status status;
 
 	if (unlikely(packet->qkey != transport->attr.qkey)) {
-		log_reason("qp 0x%x: dropped a datagram with Q_Key 0x%x: the QP's is 0x%x",
-			   transport->keys.qpn, packet->qkey, transport->attr.qkey);
+		log_fault(RULE_QKEY_MISMATCH, transport->keys.qpn,
+			  "dropped a datagram from qp 0x%x with Q_Key 0x%x: this QP's is 0x%x",
+			  packet->src_qpn, packet->qkey, transport->attr.qkey);
 		transport->ops->count(transport, INCIDENT_QKEY_VIOLATION);
 		return;
 	}
@@ -76,8 +77,8 @@ void datagram_receive(struct transport *transport, const struct arrival *arrival
 		return;
 	}
 	if (unlikely(!responder_claim(transport, transport->rq))) {
-		log_reason("qp 0x%x: dropped a datagram: no receive is posted",
-			   transport->keys.qpn);
+		log_fault(RULE_MESSAGE_DROPPED, transport->keys.qpn,
+			  "dropped a datagram: no receive is posted");
 		transport->ops->count(transport, INCIDENT_DROP);
 		return;
 	}

@@ -37,44 +37,79 @@ void keys_renew(struct key_table *table, struct memory_key *entry)
 	assign_key(table, entry, id);
 }
 
-/* Returns NULL, or what is wrong with the key. */
-static inline const char *key_fault(const struct key_user *user, const struct memory_key *entry,
-				    uint32_t key, uint32_t access)
+#define log_key(broken, user, key, ...) \
+	log_breach((struct breach){ broken, (user)->qpn, key }, __VA_ARGS__)
+
+const char *access_name(uint32_t access)
 {
-	if (!entry || entry->key != key || !entry->valid)
-		return "names no registered region or bound window";
-	if (entry->pd != user->pd)
-		return "belongs to another protection domain";
-	if ((entry->access & access) != access)
-		return "lacks the access flag for this operation";
-	if (entry->is_window && !(access & REMOTE_ACCESS))
-		return "is a window's, and so no local key";
-	if (entry->qpn && entry->qpn != user->qpn)
-		return "is a window's that was bound through another QP";
-	return NULL;
+	if (access & IBV_ACCESS_REMOTE_WRITE)
+		return "IBV_ACCESS_REMOTE_WRITE";
+	if (access & IBV_ACCESS_REMOTE_READ)
+		return "IBV_ACCESS_REMOTE_READ";
+	if (access & IBV_ACCESS_REMOTE_ATOMIC)
+		return "IBV_ACCESS_REMOTE_ATOMIC";
+	return access & IBV_ACCESS_MW_BIND ? "IBV_ACCESS_MW_BIND" : "IBV_ACCESS_LOCAL_WRITE";
+}
+
+static inline bool key_allows(const struct key_user *user, const struct memory_key *entry,
+			      uint32_t key, uint32_t access)
+{
+	const char *kind = access & REMOTE_ACCESS ? "rkey" : "lkey";
+
+	if (unlikely(!entry || entry->key != key || !entry->valid))
+		log_key(access & REMOTE_ACCESS ? RULE_MR_STALE_RKEY : RULE_MR_STALE_LKEY, user, key,
+			"%s 0x%x names no registered region or bound window", kind, key);
+	else if (unlikely(entry->pd != user->pd))
+		log_key(RULE_MR_WRONG_PD, user, key, "%s 0x%x belongs to another protection domain",
+			kind, key);
+	else if (unlikely(entry->is_window && !(access & REMOTE_ACCESS)))
+		log_key(RULE_MR_ACCESS, user, key, "lkey 0x%x is a window's, and so no local key",
+			key);
+	else if (unlikely((entry->access & access) != access))
+		log_key(RULE_MR_ACCESS, user, key, "%s 0x%x lacks %s", kind, key,
+			access_name(access & ~entry->access));
+	else if (unlikely(entry->qpn && entry->qpn != user->qpn))
+		log_key(RULE_MR_ACCESS, user, key, "rkey 0x%x is of a window bound through qp 0x%x",
+			key, entry->qpn);
+	else
+		return true;
+	return false;
+}
+
+static void log_outside(const struct key_user *user, const struct memory_key *entry, uint64_t iova,
+			uint64_t length)
+{
+	bool is_early = iova < entry->iova;
+	uint64_t excess =
+		is_early ? entry->iova - iova : iova - entry->iova + length - entry->length;
+
+	log_key(RULE_MR_BOUNDS, user, entry->key,
+		"the region %s %" PRIu64 " byte%s %s this access does: key 0x%x covers %" PRIu64
+		" bytes at 0x%" PRIx64 ", not %" PRIu64 " at 0x%" PRIx64,
+		is_early ? "starts" : "ends", excess, excess == 1 ? "" : "s",
+		is_early ? "after" : "before", entry->key, entry->length, entry->iova, length,
+		iova);
 }
 
 const struct memory_key *key_check(const struct key_user *user, uint32_t key, uint64_t iova,
 				   uint64_t length, uint32_t access)
 {
 	const struct memory_key *entry = keys_find(user->table, key);
-	const char *fault = key_fault(user, entry, key, access);
 
-	if (unlikely(fault))
-		return log_fail(NULL, "qp 0x%x: %s 0x%x %s", user->qpn,
-				access & REMOTE_ACCESS ? "rkey" : "lkey", key, fault);
-	if (unlikely(!range_within(iova, length, entry->iova, entry->length)))
-		return log_fail(NULL,
-				"qp 0x%x: %" PRIu64 " bytes at 0x%" PRIx64 " are outside key 0x%x, "
-				"which covers %" PRIu64 " bytes at 0x%" PRIx64,
-				user->qpn, length, iova, key, entry->length, entry->iova);
-	return entry;
+	if (!key_allows(user, entry, key, access))
+		return NULL;
+	if (likely(range_within(iova, length, entry->iova, entry->length)))
+		return entry;
+	log_outside(user, entry, iova, length);
+	return NULL;
 }
 
-static bool log_unmapped(const struct key_user *user, const struct ibv_sge *range)
+bool key_log_unmapped(const struct key_user *user, const struct ibv_sge *range)
 {
-	return log_fail(false, "qp 0x%x: %u bytes at 0x%" PRIx64 " of key 0x%x are not accessible",
-			user->qpn, range->length, range->addr, range->lkey);
+	log_key(RULE_MR_UNMAPPED, user, range->lkey,
+		"the memory at 0x%" PRIx64 " is registered as key 0x%x, but unmapped or protected",
+		range->addr, range->lkey);
+	return false;
 }
 
 bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t access, void *to)
@@ -90,7 +125,7 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 	else if (entry->backing == BACKING_NONE)
 		memset(to, 0, range->length);
 	else if (!user->table->copy_safely(to, key_pointer(entry, range->addr), range->length))
-		return log_unmapped(user, range);
+		return key_log_unmapped(user, range);
 	return true;
 }
 
@@ -157,7 +192,7 @@ bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_
 		copy_in_order(key_pointer(entry, range->addr), from, range->length);
 	else if (!copy_safely_in_order(user->table, key_pointer(entry, range->addr), from,
 				       range->length))
-		return log_unmapped(user, range);
+		return key_log_unmapped(user, range);
 	return true;
 }
 

@@ -72,6 +72,12 @@ static inline void *key_pointer(const struct memory_key *entry, uint64_t iova)
 	return u64_to_ptr(entry->address + (iova - entry->iova));
 }
 
+/* Logs that the memory behind a valid key has gone, and returns false. */
+bool key_log_unmapped(const struct key_user *user, const struct ibv_sge *range);
+
+/* The name of one of the flags in @access. */
+const char *access_name(uint32_t access);
+
 /* These check the key first. Each returns false, having logged why, if it fails. */
 bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t access, void *to);
 /* The last byte lands last, for a program that spins on it. */

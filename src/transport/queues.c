@@ -35,11 +35,12 @@ int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr)
 	uint64_t capacity = 0;
 
 	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
-		return log_fail(-EINVAL, "a receive has num_sge %d, but its queue was made for %u",
-				wr->num_sge, queue->max_sge);
+		return log_refusal(-EINVAL, RULE_WR_SGE_COUNT,
+				   "a receive has num_sge %d, but its queue was made for %u",
+				   wr->num_sge, queue->max_sge);
 	if (unlikely(queue->posted - queue->freed >= queue->depth))
-		return log_fail(
-			-ENOMEM,
+		return log_refusal(
+			-ENOMEM, RULE_RQ_FULL,
 			"a receive queue of depth %u is full: %u requests wait for a message, "
 			"and the rest for their completions to be polled",
 			queue->depth, queue->posted - queue->taken);

@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "transport/internal.h"
+#include "wire/grh.h"
 
 static const struct verdict not_ready = { .syndrome = SYNDROME_TYPE_RNR };
 static const struct verdict invalid_request = { SYNDROME_INVALID_REQUEST, IBV_WC_REM_INV_REQ_ERR,
@@ -30,9 +31,8 @@ struct request {
 	struct key_user keys; /* In XRC, with the protection domain of the SRQ. */
 };
 
-#define refuse(verdict, transport, format, ...)                                            \
-	log_fail(&(verdict), "qp 0x%x: refused a request: " format, (transport)->keys.qpn, \
-		 __VA_ARGS__)
+#define refuse(verdict, rule, transport, ...) \
+	(log_fault(rule, (transport)->keys.qpn, __VA_ARGS__), &(verdict))
 
 bool responder_claim(struct transport *transport, struct recv_queue *queue)
 {
@@ -56,6 +56,18 @@ bool responder_claim(struct transport *transport, struct recv_queue *queue)
 	return true;
 }
 
+static void log_too_short(const struct transport *transport, uint64_t needed)
+{
+	uint32_t capacity = transport->responder.capacity;
+	bool is_datagram = transport->service == SERVICE_UD;
+
+	log_fault(is_datagram && needed - GRH_SIZE <= capacity ? RULE_UD_GRH_ROOM :
+								 RULE_RECV_TOO_SHORT,
+		  transport->keys.qpn,
+		  "a message needs at least %" PRIu64 " bytes%s, but the receive request has %u",
+		  needed, is_datagram ? " with the 40 of a GRH" : "", capacity);
+}
+
 enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset, uint32_t length,
 				     const void *from)
 {
@@ -63,13 +75,10 @@ enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offse
 	const struct key_user keys = { transport->keys.table, responder->source->pd,
 				       transport->keys.qpn };
 
-	if (unlikely(!range_within(offset, length, 0, responder->capacity)))
-		return log_fail(IBV_WC_LOC_LEN_ERR,
-				"qp 0x%x: a message needs at least %" PRIu64 " bytes%s, but the "
-				"receive request has %u",
-				keys.qpn, (uint64_t)offset + length,
-				transport->service == SERVICE_UD ? " with the 40 of a GRH" : "",
-				responder->capacity);
+	if (unlikely(!range_within(offset, length, 0, responder->capacity))) {
+		log_too_short(transport, (uint64_t)offset + length);
+		return IBV_WC_LOC_LEN_ERR;
+	}
 	return sges_scatter(&keys, responder->sges, offset, length, from) ? IBV_WC_SUCCESS :
 									    IBV_WC_LOC_PROT_ERR;
 }
@@ -171,8 +180,9 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 	}
 	transport->ops->count(transport, INCIDENT_DROP);
 	if (!responder->established && !responder->nak_outstanding)
-		log_reason("qp 0x%x: the peer sends from PSN %u, but rq_psn is %u",
-			   transport->keys.qpn, psn, responder->expected_psn);
+		log_breach((struct breach){ RULE_PSN_MISMATCH, transport->keys.qpn,
+					    responder->expected_psn },
+			   "got PSN %u first, but rq_psn is %u", psn, responder->expected_psn);
 	if (psn_distance(responder->expected_psn, psn) >= PSN_WINDOW) {
 		answer_duplicate(transport, request);
 	} else if (!responder->nak_outstanding) {
@@ -188,17 +198,17 @@ static inline const struct verdict *check_form(struct transport *transport, stru
 	unsigned int continues = request->traits & IS_FIRST ? 0 : request->traits & KIND_TRAITS;
 
 	if (unlikely(continues != transport->responder.kind))
-		return refuse(invalid_request, transport, "opcode 0x%x is out of sequence",
-			      packet->opcode);
+		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
+			      "opcode 0x%x is out of sequence", packet->opcode);
 	if (unlikely(!packet_fits_mtu(transport, packet, request->traits)))
-		return refuse(invalid_request, transport,
+		return refuse(invalid_request, RULE_MTU_MISMATCH, transport,
 			      "%u bytes sent at path MTU %u do not fit path MTU %u", packet->length,
 			      1U << (packet->mtu_shift & 31), 1U << transport->mtu_shift);
 	if (unlikely(transport->service == SERVICE_XRC)) {
 		request->queue = transport->ops->find_srq(transport, packet->srqn);
 		if (!request->queue)
-			return refuse(access_violation, transport, "its domain has no SRQ 0x%x",
-				      packet->srqn);
+			return refuse(access_violation, RULE_XRC_SRQ_UNKNOWN, transport,
+				      "its domain has no SRQ 0x%x", packet->srqn);
 		request->keys.pd = request->queue->pd;
 	}
 	return NULL;
@@ -208,8 +218,9 @@ static inline const struct verdict *check_qp_access(const struct transport *tran
 						    uint32_t access)
 {
 	if (unlikely(!(transport->attr.qp_access_flags & access)))
-		return refuse(invalid_request, transport, "qp_access_flags 0x%x lack 0x%x",
-			      transport->attr.qp_access_flags, access);
+		return refuse(invalid_request, RULE_QP_ACCESS, transport,
+			      "qp_access_flags 0x%x lack %s", transport->attr.qp_access_flags,
+			      access_name(access));
 	return NULL;
 }
 
@@ -249,8 +260,8 @@ static const struct verdict *execute_write(struct transport *transport,
 		*target = (struct ibv_sge){ packet->va, packet->dma_length, packet->rkey };
 	left = target->length - responder->received;
 	if (unlikely(request->traits & IS_LAST ? packet->length != left : packet->length >= left))
-		return refuse(invalid_request, transport, "its packets do not add up to %u bytes",
-			      target->length);
+		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
+			      "its packets do not add up to %u bytes", target->length);
 	if (request->traits & HAS_IMMEDIATE && !responder_claim(transport, request->queue))
 		return &not_ready;
 	/* With no data, the key and the address mean nothing (IBA C9-88). */
@@ -271,7 +282,7 @@ static const struct verdict *execute_write(struct transport *transport,
 static const struct verdict *check_resources(const struct transport *transport, uint32_t access)
 {
 	if (unlikely(!replies_have_room(transport)))
-		return refuse(invalid_request, transport,
+		return refuse(invalid_request, RULE_RD_ATOMIC_EXCEEDED, transport,
 			      "more READs and atomics are in flight than max_dest_rd_atomic, %u",
 			      transport->attr.max_dest_rd_atomic);
 	return check_qp_access(transport, access);
@@ -286,8 +297,8 @@ static const struct verdict *execute_read(struct transport *transport,
 	if (verdict)
 		return verdict;
 	if (unlikely(packet->dma_length > MAX_MESSAGE_SIZE || packet->length))
-		return refuse(invalid_request, transport, "a READ of %u bytes is malformed",
-			      packet->dma_length);
+		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
+			      "a READ of %u bytes is malformed", packet->dma_length);
 	if (packet->dma_length && !key_check(&request->keys, packet->rkey, packet->va,
 					     packet->dma_length, IBV_ACCESS_REMOTE_READ))
 		return &access_violation;
@@ -332,18 +343,21 @@ static const struct verdict *execute_atomic(struct transport *transport,
 		return verdict;
 	if (packet->va % ATOMIC_SIZE ||
 	    packet->length != (is_write ? ATOMIC_SIZE : ATOMIC_OPERANDS_SIZE))
-		return refuse(invalid_request, transport,
+		return refuse(invalid_request, RULE_ATOMIC_MISALIGNED, transport,
 			      "an atomic at 0x%" PRIx64 " is not 8 aligned bytes", packet->va);
 	entry = key_check(&request->keys, packet->rkey, packet->va, ATOMIC_SIZE, access);
 	if (!entry)
 		return &access_violation;
 	word = key_pointer(entry, packet->va);
 	if ((uintptr_t)word % ATOMIC_SIZE)
-		return refuse(invalid_request, transport, "rkey 0x%x is misaligned", packet->rkey);
+		return refuse(invalid_request, RULE_ATOMIC_MISALIGNED, transport,
+			      "rkey 0x%x is misaligned", packet->rkey);
 	if (entry->backing == BACKING_ON_DEMAND &&
-	    !request->keys.table->is_writable(word, ATOMIC_SIZE))
-		return refuse(access_violation, transport, "0x%" PRIx64 " is not writable",
-			      packet->va);
+	    !request->keys.table->is_writable(word, ATOMIC_SIZE)) {
+		key_log_unmapped(&request->keys,
+				 &(struct ibv_sge){ packet->va, ATOMIC_SIZE, packet->rkey });
+		return &access_violation;
+	}
 
 	/* An atomic write is answered like a READ of nothing. */
 	replies_add(transport,
@@ -372,6 +386,10 @@ static void reject(struct transport *transport, const struct verdict *verdict)
 	struct responder *responder = &transport->responder;
 
 	if (verdict == &not_ready && transport_is_reliable(transport)) {
+		if (!responder->nak_outstanding)
+			log_fault(RULE_RNR_STALL, transport->keys.qpn, "its %s is empty",
+				  transport->rq && !transport->rq_is_shared ? "receive queue" :
+									      "SRQ");
 		responder->nak_outstanding = true;
 		replies_owe_ack(transport, SYNDROME_TYPE_RNR | transport->attr.min_rnr_timer,
 				responder->expected_psn);
@@ -383,8 +401,8 @@ static void reject(struct transport *transport, const struct verdict *verdict)
 		transport_fail(transport);
 	} else {
 		if (verdict == &not_ready)
-			log_reason("qp 0x%x: dropped a message: no receive is posted",
-				   transport->keys.qpn);
+			log_fault(RULE_MESSAGE_DROPPED, transport->keys.qpn,
+				  "dropped a message: no receive is posted");
 		drop(transport);
 	}
 }

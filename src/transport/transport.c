@@ -74,29 +74,39 @@ void transport_fail(struct transport *transport)
 		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-/* Returns NULL, or why the packet is not for this QP. */
-static inline const char *mismatch(const struct transport *transport, const struct arrival *arrival,
-				   unsigned int traits)
+/* Returns false, and logs why, if the packet is not for this QP. */
+static inline bool admits(const struct transport *transport, const struct arrival *arrival,
+			  unsigned int traits)
 {
-	if (!transport_is_receiving(transport))
-		return "the QP is not in a state to receive";
-	if (!traits)
-		return "its opcode is not one of this QP type's";
-	if ((arrival->packet.pkey | 0x8000) != DEFAULT_PKEY)
-		return "it is from another partition";
-	if (transport->service != SERVICE_UD && arrival->slid != transport->attr.ah_attr.dlid)
-		return "the QP is connected to another LID";
-	return NULL;
+	uint32_t qpn = transport->keys.qpn;
+
+	if (unlikely(transport_state(transport) == IBV_QPS_ERR))
+		log_fault(RULE_PEER_GONE, qpn, "dropped a packet: the QP is in ERR");
+	else if (unlikely(!transport_is_receiving(transport)))
+		log_fault(RULE_PEER_NOT_READY, qpn, "dropped a packet: the QP is in %s, not in RTR",
+			  transport_state(transport) == IBV_QPS_INIT ? "INIT" : "RESET");
+	else if (unlikely(!traits))
+		log_fault(RULE_QPN_MISMATCH, qpn,
+			  "dropped a packet: opcode 0x%x is for another type of QP",
+			  arrival->packet.opcode);
+	else if (unlikely((arrival->packet.pkey | 0x8000) != DEFAULT_PKEY))
+		log_fault(RULE_ADDRESS_MISMATCH, qpn, "dropped a packet from partition 0x%x",
+			  arrival->packet.pkey);
+	else if (unlikely(transport->service != SERVICE_UD &&
+			  arrival->slid != transport->attr.ah_attr.dlid))
+		log_fault(RULE_ADDRESS_MISMATCH, qpn,
+			  "dropped a packet from LID %u: the QP is connected to LID %u",
+			  arrival->slid, transport->attr.ah_attr.dlid);
+	else
+		return true;
+	return false;
 }
 
 void transport_receive(struct transport *transport, const struct arrival *arrival)
 {
 	unsigned int traits = opcode_traits(arrival->packet.opcode, transport->service);
-	const char *reason = mismatch(transport, arrival, traits);
 
-	if (unlikely(reason)) {
-		log_reason("qp 0x%x: dropped a packet with opcode 0x%x from LID %u: %s",
-			   transport->keys.qpn, arrival->packet.opcode, arrival->slid, reason);
+	if (unlikely(!admits(transport, arrival, traits))) {
 		transport->ops->count(transport, INCIDENT_DROP);
 	} else if (traits & IS_RESPONSE) {
 		completer_receive(transport, arrival, traits);
