@@ -25,10 +25,14 @@ struct cm_service {
 	struct timer timer;
 	uint64_t now_ns;
 	struct fifo mads; /* On their way from one host to another. */
+	struct mad_in_flight *delivering;
+	struct fifo postponed;
+	struct timer redelivery;
 	struct list unflushed; /* Sessions with new notices. */
 
 	struct hashmap bindings;
 	struct hashmap exact_listeners;
+	struct hashmap former_ports;
 	struct list masked_listeners;
 	struct list listeners;
 	uint32_t listener_count;
@@ -56,6 +60,7 @@ struct cm_session {
 	struct list endpoints;
 	struct hashmap endpoints_by_key;
 	uint64_t last_key;
+	struct hashmap_node by_former_port; /* The port on which it last stopped listening. */
 };
 
 /* What stands behind an rdma_cm id, an ib_cm_id or a multicast membership. */
@@ -95,6 +100,9 @@ static inline struct cm_service *endpoint_service(const struct endpoint *endpoin
 
 /* Delivers the MADs that wait. */
 void cm_service_deliver(struct cm_service *service);
+/* Has the MAD that is being delivered come again soon. Returns false once that has gone on too
+ * long. */
+bool cm_service_postpone(struct cm_service *service);
 /* Ends a turn of the loop: delivers, writes notices and sets the timer. */
 void cm_service_settle(struct cm_service *service);
 const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host);

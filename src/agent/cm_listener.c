@@ -58,9 +58,9 @@ static struct listener *find_overlap(struct cm_service *service, const struct ho
 				     uint64_t service_id, uint64_t mask)
 {
 	if (mask == UINT64_MAX) {
-		struct listener *exact = hashmap_find(&service->exact_listeners,
-						      key_of(host, service_id), struct listener,
-						      by_service);
+		struct listener *exact =
+			hashmap_find(&service->exact_listeners, key_of(host, service_id),
+				     struct listener, by_service);
 
 		return exact ? exact : find_masked(service, host, service_id);
 	}
@@ -137,10 +137,31 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 	return 0;
 }
 
+static void remember_port(struct cm_session *session, uint16_t port)
+{
+	struct hashmap *former_ports = &session->service->former_ports;
+
+	hashmap_remove(former_ports, &session->by_former_port);
+	hashmap_add(former_ports, &session->by_former_port, key_of(session->member->host, port));
+}
+
+/*
+ * A server that has closed its listener may be about to open another, and may already have told its
+ * client so. On a real fabric it wins that race, because resolving a route takes the client longer.
+ */
+static bool may_listen_again(struct cm_service *service, const struct host *host,
+			     uint64_t service_id)
+{
+	return service_id <= UINT32_MAX &&
+	       hashmap_first(&service->former_ports, key_of(host, (uint16_t)service_id));
+}
+
 void listener_close(struct listener *listener)
 {
 	struct cm_service *service = endpoint_service(listener->endpoint);
 
+	if (binding_of(listener))
+		remember_port(listener->endpoint->session, binding_of(listener)->port);
 	list_for_each_safe(request, &listener->held, struct endpoint, sibling)
 		endpoint_close(request);
 	list_for_each_safe(request, &listener->offered, struct endpoint, sibling)
@@ -192,6 +213,9 @@ static int refusal(struct cm_service *service, const struct host *host,
 {
 	bool is_known = find_overlap(service, host, request->service_id, UINT64_MAX);
 
+	if (!is_known && may_listen_again(service, host, request->service_id) &&
+	    cm_service_postpone(service))
+		return -EAGAIN;
 	if (request->type == CM_SIDR_REQ)
 		return is_known ? CM_SIDR_REJECT : CM_SIDR_UNSUPPORTED;
 	return is_known ? CM_REJ_CONSUMER : CM_REJ_INVALID_SERVICE_ID;

@@ -4,7 +4,12 @@
 
 #include "agent/cm_internal.h"
 
+#define REDELIVERY_NS (5 * NS_PER_MS)
+#define LONGEST_POSTPONEMENT_NS (500 * NS_PER_MS)
+#define MAX_POSTPONED 4096
+
 struct mad_in_flight {
+	uint64_t sent_ns;
 	const struct host *from;
 	const struct host *to;
 	struct mad mad;
@@ -29,6 +34,7 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 {
 	struct cm_service *service = service_of(cm);
 	const struct mad_in_flight flight = {
+		.sent_ns = service->now_ns,
 		.from = service->agent->hosts[port->index],
 		.to = route_find_host(service->agent, to),
 		.mad = *mad,
@@ -46,18 +52,51 @@ static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *con
 	return host ? cm_service_port(service, host) : NULL;
 }
 
+static void deliver_first(struct cm_service *service, struct fifo *fifo)
+{
+	struct mad_in_flight flight;
+	struct cm_address from;
+
+	memcpy(&flight, fifo_front(fifo), sizeof(flight));
+	fifo_drop(fifo, sizeof(flight));
+	from = (struct cm_address){ .gid = host_gid(flight.from), .lid = flight.from->lid };
+	service->delivering = &flight;
+	cm_receive(&service->cm, cm_service_port(service, flight.to), &from, &flight.mad,
+		   service->now_ns);
+	service->delivering = NULL;
+}
+
 void cm_service_deliver(struct cm_service *service)
 {
-	while (fifo_size(&service->mads)) {
-		struct mad_in_flight flight;
-		struct cm_address from;
+	while (fifo_size(&service->mads))
+		deliver_first(service, &service->mads);
+}
 
-		memcpy(&flight, fifo_front(&service->mads), sizeof(flight));
-		fifo_drop(&service->mads, sizeof(flight));
-		from = (struct cm_address){ .gid = host_gid(flight.from), .lid = flight.from->lid };
-		cm_receive(&service->cm, cm_service_port(service, flight.to), &from, &flight.mad,
-			   service->now_ns);
-	}
+bool cm_service_postpone(struct cm_service *service)
+{
+	const struct mad_in_flight *flight = service->delivering;
+
+	if (service->now_ns >= flight->sent_ns + LONGEST_POSTPONEMENT_NS ||
+	    fifo_size(&service->postponed) >= MAX_POSTPONED * sizeof(*flight) ||
+	    !fifo_push(&service->postponed, flight, sizeof(*flight)))
+		return false;
+	if (!timer_running(&service->redelivery))
+		timer_start(&service->agent->loop, &service->redelivery,
+			    service->now_ns + REDELIVERY_NS);
+	return true;
+}
+
+static void redeliver(struct timer *timer, uint64_t now_ns)
+{
+	struct cm_service *service = container_of(timer, struct cm_service, redelivery);
+	struct fifo postponed = service->postponed;
+
+	service->now_ns = now_ns;
+	service->postponed = (struct fifo){ 0 };
+	while (fifo_size(&postponed))
+		deliver_first(service, &postponed);
+	fifo_clear(&postponed);
+	cm_service_settle(service);
 }
 
 void cm_service_settle(struct cm_service *service)
@@ -96,6 +135,7 @@ int cm_service_start(struct agent *agent)
 	service->agent = agent;
 	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
 	timer_init(&service->timer, run_timers);
+	timer_init(&service->redelivery, redeliver);
 	list_init(&service->unflushed);
 	list_init(&service->masked_listeners);
 	list_init(&service->listeners);
@@ -117,8 +157,11 @@ void cm_service_stop(struct agent *agent)
 	list_for_each(member, &agent->members, struct member, node)
 		cm_service_dismiss(member);
 	timer_stop(&service->timer);
+	timer_stop(&service->redelivery);
 	cm_destroy(&service->cm);
 	fifo_clear(&service->mads);
+	fifo_clear(&service->postponed);
+	hashmap_clear(&service->former_ports);
 	hashmap_clear(&service->bindings);
 	hashmap_clear(&service->exact_listeners);
 	hashmap_clear(&service->groups);

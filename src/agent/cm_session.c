@@ -101,6 +101,7 @@ static void end_session(struct cm_session *session)
 	while ((endpoint = list_first(&session->endpoints, struct endpoint, node)))
 		endpoint_close(endpoint);
 	session->member->cm_session = NULL;
+	hashmap_remove(&service->former_ports, &session->by_former_port);
 	list_remove(&session->unflushed_node);
 	loop_unwatch(&service->agent->loop, &session->commands);
 	loop_unwatch(&service->agent->loop, &session->notices);

@@ -230,6 +230,29 @@ static void a_listener_that_ends_rejects_what_it_has_not_taken(void **state)
 	rdma_destroy_event_channel(channel);
 }
 
+static void a_server_that_listens_again_is_given_a_moment(void **state)
+{
+	struct rdma_cm_id *first = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 0);
+	struct rdma_cm_id *second = new_id(RDMA_PS_TCP), *client, *server;
+	uint16_t port = port_of(first);
+	uint64_t start_ns = clock_now_ns();
+
+	end_id(first);
+	client = dial(ip("127.0.0.1", port));
+	assert_int_equal(expect_cm(client, REJECTED).event.status, REJECT_NO_LISTENER);
+	assert_true(clock_now_ns() - start_ns >= 500 * NS_PER_MS);
+	end_id(client);
+
+	assert_int_equal(rdma_bind_addr(second, ip("0.0.0.0", port)), 0);
+	client = dial(ip("127.0.0.1", port));
+	assert_int_equal(rdma_listen(second, 0), 0);
+	server = answer(second);
+	confirm(client);
+	assert_int_equal(rdma_destroy_id(server), 0);
+	end_id(client);
+	end_id(second);
+}
+
 static void options_and_parameters_shape_the_qp(void **state)
 {
 	struct link link = prepare_link(RDMA_PS_TCP);
@@ -287,7 +310,8 @@ static void a_datagram_service_is_resolved_or_refused(void **state)
 	assert_data(&seen, 40, 136, 2);
 	assert_int_equal(seen.event.param.ud.qp_num, param->qp_num);
 	assert_int_equal(seen.event.param.ud.qkey, RDMA_UDP_QKEY);
-	assert_int_equal(seen.event.param.ud.ah_attr.dlid, be16toh(link.client->route.path_rec->dlid));
+	assert_int_equal(seen.event.param.ud.ah_attr.dlid,
+			 be16toh(link.client->route.path_rec->dlid));
 
 	stray = route_to(new_id(RDMA_PS_UDP), ip("127.0.0.1", 9));
 	assert_int_equal(rdma_connect(stray, fresh_param()), 0);
@@ -312,7 +336,9 @@ static struct rdma_ud_param join(struct rdma_cm_id *id, struct sockaddr *group)
 
 static void members_of_a_group_share_its_gid_and_lid(void **state)
 {
-	static const uint8_t mgid[16] = { 0xff, 0x12, 0x40, 0x01, 0xff, 0xff, [12] = 0x0f, 1, 2, 3 };
+	static const uint8_t mgid[16] = {
+		0xff, 0x12, 0x40, 0x01, 0xff, 0xff, [12] = 0x0f, 1, 2, 3
+	};
 	struct rdma_cm_id *a = new_id(RDMA_PS_UDP), *b = new_id(RDMA_PS_UDP);
 	struct rdma_ud_param first, second;
 
@@ -349,6 +375,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(notify_stands_in_for_the_confirmation),
 	CASE(a_full_backlog_holds_requests_in_order),
 	CASE(a_listener_that_ends_rejects_what_it_has_not_taken),
+	CASE(a_server_that_listens_again_is_given_a_moment),
 	CASE(options_and_parameters_shape_the_qp),
 	CASE(a_datagram_service_is_resolved_or_refused),
 	CASE(members_of_a_group_share_its_gid_and_lid),
