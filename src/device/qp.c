@@ -80,7 +80,6 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	    check_limit("max_send_sge", cap->max_send_sge, MAX_SGE) ||
 	    check_limit("max_inline_data", cap->max_inline_data, MAX_INLINE_DATA))
 		return -EINVAL;
-	ibv->pd = attr->pd;
 	ibv->send_cq = attr->send_cq;
 	qp->transport.keys.pd = attr->pd->handle;
 	qp->cap.max_send_wr = cap->max_send_wr;
@@ -184,7 +183,7 @@ static void count_uses(struct qp *qp, int change)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
-	if (ibv->pd)
+	if (ibv->pd && !qp->xrcd)
 		to_pd(ibv->pd)->object.users += change;
 	if (ibv->send_cq)
 		to_cq(ibv->send_cq)->object.users += change;
@@ -258,6 +257,9 @@ int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 		qp_builder_install(qp);
 
+	/* An XRC receive QP has no use for it, but librdmacm reads it back. */
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_PD)
+		qp->ibv.qp_base.pd = attr->pd;
 	if (qp->opcodes)
 		error = take_send_side(qp, attr);
 	else
