@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from connections import Cmpost, Cmtime
 from measures import BANDWIDTH, LATENCY, RATE, ColdStart, Measure, Perftest, PingPong, Ucx
 
 KIB = 1 << 10
@@ -62,6 +63,10 @@ ROWS = [
     Row("send_lat_events", latency("send", "-e"), PingPong("tcp", "blocking TCP"), goal=at_most(1)),
     Row("send_lat_one_core", latency("send", one_core=True),
         PingPong("tcp", "blocking TCP", one_core=True), goal=at_most(2)),
+    Row("cmpost", Cmpost(3000), target=at_least(5)),
+    Row("cmpost_30k", Cmpost(30000), Cmpost(3000), at_least(0.5)),
+    Row("cmtime", Cmtime(3000), target=at_least(2)),
+    Row("cmtime_30k", Cmtime(30000), Cmtime(3000), at_least(0.5)),
     Row("start", ColdStart("ibv_devices"), goal=at_most(50)),
     Row("start_and_open", ColdStart("ibv_devinfo")),
 ]
