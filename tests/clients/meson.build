@@ -2,6 +2,7 @@
 client_tests = {
   'ibverbs-utils': 300,
   'perftest': 600,
+  'rdmacm-utils': 600,
 }
 
 foreach name, seconds : client_tests

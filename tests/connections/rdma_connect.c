@@ -1,4 +1,6 @@
 /* Connections: their events, parameters and private data, and how they end. */
+#include <rdma/rdma_verbs.h>
+
 #include "rdma.h"
 
 static void assert_data(const struct seen *seen, size_t sent, size_t field, uint64_t seed)
@@ -320,6 +322,67 @@ static void a_datagram_service_is_resolved_or_refused(void **state)
 	close_link(&link);
 }
 
+/* Only rdma_create_ep() can choose the QP type, and its ids are synchronous until they migrate. */
+static struct rdma_cm_id *typed_id(enum ibv_qp_type type, int flags)
+{
+	struct rdma_addrinfo hints = { .ai_flags = flags,
+				       .ai_qp_type = type,
+				       .ai_port_space = RDMA_PS_IB };
+	struct rdma_addrinfo *address;
+	struct rdma_cm_id *id;
+
+	assert_int_equal(rdma_getaddrinfo("127.0.0.1", "7000", &hints, &address), 0);
+	assert_int_equal(rdma_create_ep(&id, address, NULL, NULL), 0);
+	assert_int_equal(rdma_migrate_id(id, rdma_create_event_channel()), 0);
+	rdma_freeaddrinfo(address);
+	return id;
+}
+
+static void the_ib_port_space_connects_other_qp_types(void **state)
+{
+	bool is_xrc = type_of(state) == IBV_QPT_XRC_SEND;
+	struct link link = { .listener =
+				     typed_id(is_xrc ? IBV_QPT_XRC_RECV : IBV_QPT_UC, RAI_PASSIVE),
+			     .client = typed_id(type_of(state), 0) };
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
+	struct ibv_sge sge = { .length = 8 };
+	struct ibv_send_wr send = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND }, *bad;
+	struct rdma_cm_id *wrong = typed_id(IBV_QPT_RC, 0);
+	uint64_t words[2] = { 77, 0 };
+	struct ibv_mr *from, *to;
+
+	assert_int_equal(rdma_listen(link.listener, 0), 0);
+	assert_int_equal(rdma_connect(wrong, fresh_param()), 0);
+	expect_cm(wrong, REJECTED);
+	end_id(wrong);
+
+	from = add_qp(link.client, &words[0], 8);
+	assert_int_equal(rdma_connect(link.client, NULL), 0);
+	link.server = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	to = add_qp(link.server, &words[1], 8);
+	if (is_xrc) {
+		assert_int_equal(rdma_create_srq(link.server, NULL, &srq), 0);
+		assert_int_equal(ibv_get_srq_num(link.server->srq, &send.qp_type.xrc.remote_srqn),
+				 0);
+	}
+	assert_int_equal(rdma_post_recv(link.server, NULL, &words[1], 8, to), 0);
+	assert_int_equal(rdma_accept(link.server, NULL), 0);
+	expect_cm(link.client, ESTABLISHED);
+	sge.addr = (uintptr_t)words;
+	sge.lkey = from->lkey;
+	assert_int_equal(ibv_post_send(link.client->qp, &send, &bad), 0);
+	assert_int_equal(wait_cq(link.server->recv_cq).status, IBV_WC_SUCCESS);
+	assert_int_equal(words[1], 77);
+
+	ibv_dereg_mr(from);
+	ibv_dereg_mr(to);
+	rdma_destroy_qp(link.client);
+	if (is_xrc)
+		rdma_destroy_srq(link.server);
+	rdma_destroy_qp(link.server);
+	close_link(&link);
+}
+
 static struct rdma_ud_param join(struct rdma_cm_id *id, struct sockaddr *group)
 {
 	struct seen seen;
@@ -378,6 +441,8 @@ static const struct CMUnitTest cases[] = {
 	CASE(a_server_that_listens_again_is_given_a_moment),
 	CASE(options_and_parameters_shape_the_qp),
 	CASE(a_datagram_service_is_resolved_or_refused),
+	CASE_ON(the_ib_port_space_connects_other_qp_types, UC),
+	CASE_ON(the_ib_port_space_connects_other_qp_types, XRC_SEND),
 	CASE(members_of_a_group_share_its_gid_and_lid),
 };
 
