@@ -67,8 +67,9 @@ endforeach
 # The tools cannot run a program that is already built with a sanitizer.
 if get_option('b_sanitize') == 'none'
   tour = executable('tour', 'tour.c', dependencies: harness)
+  # With a high vm.mmap_rnd_bits, gcc 12's sanitizer can collide with a PIE.
   tour_asan = executable('tour-asan', 'tour.c', harness_sources, dependencies: harness_base,
-    c_args: '-fsanitize=address', link_args: '-fsanitize=address')
+    c_args: '-fsanitize=address', link_args: ['-fsanitize=address', '-no-pie'])
   tools = {
     'asan': [tour_asan],
     'valgrind': ['valgrind', '--quiet', '--error-exitcode=9', tour],
