@@ -2,7 +2,7 @@ librdmacm = dependency('librdmacm', required: false, disabler: true)
 rdma_harness = static_library('rdma_harness', 'rdma.c', dependencies: [harness, librdmacm])
 
 connection_tests = {}
-foreach name : ['rdma_address', 'rdma_channel', 'rdma_connect', 'rdma_process']
+foreach name : ['rdma_address', 'rdma_channel', 'rdma_connect', 'rdma_device', 'rdma_process']
   connection_tests += {name: executable(name, name + '.c',
     link_with: rdma_harness, dependencies: [harness, librdmacm])}
 endforeach
