@@ -9,7 +9,8 @@ const struct cm_export *compat_manager(const char *library)
 	const struct cm_export *manager = &CM_EXPORT;
 
 	if (!manager) {
-		log_error("this %s works only under `verbena run`, or after `verbena env`", library);
+		log_error("this %s works only under `verbena run`, or after `verbena env`",
+			  library);
 		errno = ENODEV;
 	}
 	return manager;

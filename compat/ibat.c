@@ -200,7 +200,8 @@ static int visit(uint64_t request_id, bool cancels)
 	list_for_each(request, &requests, struct request, node) {
 		if (request->completion.req_id != request_id)
 			continue;
-		status = request->records == -EINTR ? IB_AT_STATUS_CANCELED : IB_AT_STATUS_COMPLETED;
+		status =
+			request->records == -EINTR ? IB_AT_STATUS_CANCELED : IB_AT_STATUS_COMPLETED;
 		if (cancels)
 			request->records = -EINTR;
 		break;
@@ -239,6 +240,7 @@ EXPORT int ib_at_callback_get(void)
 	}
 	request = *first;
 	free(first);
-	request.completion.fn(request.completion.req_id, request.completion.context, request.records);
+	request.completion.fn(request.completion.req_id, request.completion.context,
+			      request.records);
 	return 0;
 }

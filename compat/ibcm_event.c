@@ -31,8 +31,9 @@ static const enum ib_cm_event_type event_types[CM_INPUT_COUNT] = {
 };
 
 static const enum ib_cm_event_type error_types[CM_TYPE_COUNT] = {
-	[CM_REQ] = IB_CM_REQ_ERROR, [CM_REP] = IB_CM_REP_ERROR,		  [CM_DREQ] = IB_CM_DREQ_ERROR,
-	[CM_LAP] = IB_CM_LAP_ERROR, [CM_SIDR_REQ] = IB_CM_SIDR_REQ_ERROR,
+	[CM_REQ] = IB_CM_REQ_ERROR,	      [CM_REP] = IB_CM_REP_ERROR,
+	[CM_DREQ] = IB_CM_DREQ_ERROR,	      [CM_LAP] = IB_CM_LAP_ERROR,
+	[CM_SIDR_REQ] = IB_CM_SIDR_REQ_ERROR,
 };
 
 static struct ibv_sa_path_rec *store_path(struct ibv_sa_path_rec *room, const struct cm_path *path,
@@ -120,9 +121,9 @@ static void describe_message(struct ibcm_event *event, const struct cm_view *vie
 								      message->info_length };
 		break;
 	case CM_SIDR_REQ:
-		out->param.sidr_req_rcvd = (struct ib_cm_sidr_req_event_param){
-			&event->counted_on->public, PORT_NUMBER, message->pkey
-		};
+		out->param.sidr_req_rcvd =
+			(struct ib_cm_sidr_req_event_param){ &event->counted_on->public,
+							     PORT_NUMBER, message->pkey };
 		break;
 	case CM_SIDR_REP:
 		out->param.sidr_rep_rcvd = (struct ib_cm_sidr_rep_event_param){
@@ -167,7 +168,8 @@ static int take_event(struct ib_cm_device *device, struct ibcm_event *room,
 		return error;
 	if (delivery.input == CM_INPUT_LISTENER_LOST) {
 		ibcm_id_count_ack(delivery.owner);
-		return log_fail(-EIO, "ib_cm_get_event: the agent has gone, and a listener with it");
+		return log_fail(-EIO,
+				"ib_cm_get_event: the agent has gone, and a listener with it");
 	}
 	*event = make_event(&delivery, room);
 	return 0;

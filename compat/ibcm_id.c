@@ -133,7 +133,8 @@ EXPORT int ib_cm_notify(struct ib_cm_id *cm_id, enum ibv_event_type event)
 	return ibcm_result(CM_EXPORT.notify(id_of(cm_id)->core, event));
 }
 
-EXPORT int ib_cm_init_qp_attr(struct ib_cm_id *cm_id, struct ibv_qp_attr *qp_attr, int *qp_attr_mask)
+EXPORT int ib_cm_init_qp_attr(struct ib_cm_id *cm_id, struct ibv_qp_attr *qp_attr,
+			      int *qp_attr_mask)
 {
 	struct ib_uverbs_qp_attr attr;
 

@@ -15,12 +15,12 @@
 
 #define SERVICE_ID 1234
 
-#define CHECK(condition)                     \
-	do {                                 \
-		if (!(condition)) {          \
-			perror(#condition);  \
-			exit(EXIT_FAILURE);  \
-		}                            \
+#define CHECK(condition)                    \
+	do {                                \
+		if (!(condition)) {         \
+			perror(#condition); \
+			exit(EXIT_FAILURE); \
+		}                           \
 	} while (0)
 
 static struct ib_cm_device *cm;

@@ -72,8 +72,7 @@ static const struct host *find_target(struct cm_session *session, const struct c
 	if (host || request->kind == CM_TARGET_GID)
 		return host;
 	host = host_by_address(agent, &request->target);
-	if (request->kind == CM_TARGET_MACHINE &&
-	    (!host || !strcmp(host->spec.name, DEFAULT_NAME)))
+	if (request->kind == CM_TARGET_MACHINE && (!host || !strcmp(host->spec.name, DEFAULT_NAME)))
 		return machine_host(session, request->service_id);
 	return host;
 }

@@ -18,10 +18,11 @@ static uint64_t parameters[PARAMETER_TOTAL] = {
 	[PARAMETER_CM_TIMEOUT] = 20, [PARAMETER_SERVICE] = 0x1000,
 };
 
-#define NUMBER_SETTER(function, parameter, least, most, accepted)                            \
-	static const char *function(const char *value)                                       \
-	{                                                                                    \
-		return parse_number(value, least, most, &parameters[parameter]) ? NULL : (accepted); \
+#define NUMBER_SETTER(function, parameter, least, most, accepted)                             \
+	static const char *function(const char *value)                                        \
+	{                                                                                     \
+		return parse_number(value, least, most, &parameters[parameter]) ? NULL :      \
+										  (accepted); \
 	}
 
 NUMBER_SETTER(set_connections, PARAMETER_CONNECTIONS, 1, 250000, "a number in the range 1-250000")
@@ -78,7 +79,8 @@ static bool check_target(void)
 	}
 	if (by_address ? !by_port : parameters[PARAMETER_GUID])
 		return true;
-	log_error("a client needs either -l LID -g GUID or -a ADDRESS; `verbena status` shows them");
+	log_error(
+		"a client needs either -l LID -g GUID or -a ADDRESS; `verbena status` shows them");
 	return false;
 }
 

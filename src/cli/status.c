@@ -80,7 +80,8 @@ static const char *port_space_name(const struct listener_status *listener)
 static struct text listener_address_text(const struct listener_status *listener)
 {
 	if (listener->family != AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&listener->address))
-		return listener->family == AF_INET ? (struct text){ "0.0.0.0" } : (struct text){ "*" };
+		return listener->family == AF_INET ? (struct text){ "0.0.0.0" } :
+						     (struct text){ "*" };
 	return address_text(&listener->address);
 }
 

@@ -164,5 +164,6 @@ bool cm_type_needs_answer(enum cm_type type)
 
 bool cm_state_owes_answer(enum cm_state state, enum cm_type type)
 {
-	return cm_type_needs_answer(type) && steps[state][CM_SEND(answers[type])].effect == CM_PLAIN;
+	return cm_type_needs_answer(type) &&
+	       steps[state][CM_SEND(answers[type])].effect == CM_PLAIN;
 }

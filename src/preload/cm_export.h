@@ -20,7 +20,8 @@ struct cm_export {
 	int (*destroy_id)(struct cm_id *id);
 	int (*query)(struct cm_id *id, struct cm_reply *reply);
 	int (*listen)(struct cm_id *id, const struct cm_listen *request);
-	int (*send)(struct cm_id *id, const struct cm_message *message, const struct cm_send *first);
+	int (*send)(struct cm_id *id, const struct cm_message *message,
+		    const struct cm_send *first);
 	int (*notify)(struct cm_id *id, enum ibv_event_type event);
 	int (*qp_attr)(struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attr);
 

@@ -166,7 +166,8 @@ int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct 
 	int error;
 
 	if (id->is_listening)
-		return log_fail(-EINVAL, "a listener cannot send a %s", cm_type_name(message->type));
+		return log_fail(-EINVAL, "a listener cannot send a %s",
+				cm_type_name(message->type));
 	if (first) {
 		renew_if_closed(id);
 		command.send = *first;

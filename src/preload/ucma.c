@@ -98,7 +98,8 @@ static int create_id(struct ucma_call *call)
 
 	if (request->ps != RDMA_PS_TCP && request->ps != RDMA_PS_UDP &&
 	    request->ps != RDMA_PS_IPOIB && request->ps != RDMA_PS_IB)
-		return log_fail(-EINVAL, "rdma_create_id: there is no port space 0x%x", request->ps);
+		return log_fail(-EINVAL, "rdma_create_id: there is no port space 0x%x",
+				request->ps);
 	id = ucma_id_allocate();
 	if (!id)
 		return log_fail(-ENOMEM, "rdma_create_id: out of memory, or over %d ids",
@@ -245,7 +246,8 @@ int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 		return log_fail(-EINVAL, "rdma_cm: command %u is cut short", header.cmd);
 
 	memset(&call.in, 0, sizeof(call.in));
-	memcpy(&call.in, (const char *)buffer + sizeof(header), min_u64(header.in, sizeof(call.in)));
+	memcpy(&call.in, (const char *)buffer + sizeof(header),
+	       min_u64(header.in, sizeof(call.in)));
 	call.out_size = header.out;
 	if (command->out_size)
 		error = find_response(&call, command);

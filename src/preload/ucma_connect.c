@@ -28,13 +28,13 @@ int ucma_listen(struct ucma_call *call)
 		error = log_fail(-EINVAL, "rdma_listen: the id is already in use");
 	if (error)
 		return error;
-	error = cm_id_listen(id->core,
-			     &(struct cm_listen){
-				     .backlog = backlog && backlog < MAX_BACKLOG ? backlog :
-										   MAX_BACKLOG,
-				     .qp_type = id->qp_type,
-				     .family_only = id->family_only,
-			     });
+	error = cm_id_listen(
+		id->core,
+		&(struct cm_listen){
+			.backlog = backlog && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG,
+			.qp_type = id->qp_type,
+			.family_only = id->family_only,
+		});
 	if (!error)
 		id->state = UCMA_LISTENING;
 	return error;

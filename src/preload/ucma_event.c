@@ -214,6 +214,7 @@ int ucma_write_event(struct ucma_call *call)
 					      command->argument };
 
 	if (event.code != UCMA_USER && event.code != UCMA_INTERNAL)
-		return log_fail(-EINVAL, "rdma_write_cm_event: event %u is not a user's", event.code);
+		return log_fail(-EINVAL, "rdma_write_cm_event: event %u is not a user's",
+				event.code);
 	return cm_id_raise(call->id->core, event) ? 0 : -ENOMEM;
 }

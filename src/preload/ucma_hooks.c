@@ -74,7 +74,8 @@ static int open_channel(int flags)
 	if (fd >= MAX_FDS) {
 		cm_channel_close(channel);
 		sys_close(fd);
-		return log_fail(-EMFILE, "rdma_cm: a channel's descriptor must be below %d", MAX_FDS);
+		return log_fail(-EMFILE, "rdma_cm: a channel's descriptor must be below %d",
+				MAX_FDS);
 	}
 	if (flags & O_NONBLOCK)
 		sys_call(fcntl, fd, F_SETFL, O_NONBLOCK);
@@ -104,7 +105,8 @@ static bool write_command(int fd, const void *buffer, size_t size, ssize_t *resu
 	if (!channel)
 		drop_channel(fd);
 	else if (cm_client_is_inherited(channel->client))
-		error = log_fail(-EACCES, "rdma_cm: a child process cannot use its parent's channel");
+		error = log_fail(-EACCES,
+				 "rdma_cm: a child process cannot use its parent's channel");
 	else
 		error = ucma_execute(channel, buffer, size);
 	cm_unlock();
@@ -143,16 +145,16 @@ static bool is_channel(int fd)
 }
 
 /* librdmacm insists on a character device. */
-#define FSTAT_HOOK(name, parameters, arguments)                               \
-	HOOK int name parameters                                              \
-	{                                                                     \
-		int result = real_libc()->name arguments;                     \
-                                                                              \
-		if (unlikely(slot_of(fd)) && !result && is_channel(fd)) {     \
-			status->st_mode = S_IFCHR | 0666;                     \
-			status->st_rdev = makedev(MISC_MAJOR, UCMA_MINOR);    \
-		}                                                             \
-		return result;                                                \
+#define FSTAT_HOOK(name, parameters, arguments)                            \
+	HOOK int name parameters                                           \
+	{                                                                  \
+		int result = real_libc()->name arguments;                  \
+                                                                           \
+		if (unlikely(slot_of(fd)) && !result && is_channel(fd)) {  \
+			status->st_mode = S_IFCHR | 0666;                  \
+			status->st_rdev = makedev(MISC_MAJOR, UCMA_MINOR); \
+		}                                                          \
+		return result;                                             \
 	}
 
 FSTAT_HOOK(fstat, (int fd, struct stat *status), (fd, status))

@@ -145,8 +145,8 @@ static int set_ack_timeout(struct ucma_id *id, uint8_t timeout)
 	if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND)
 		return log_fail(-EINVAL, "rdma_set_option: this QP type has no ACK timeout");
 	if (timeout > CM_MAX_TIME)
-		return log_fail(-EINVAL, "rdma_set_option: the ACK timeout is %u, not 0-%d", timeout,
-				CM_MAX_TIME);
+		return log_fail(-EINVAL, "rdma_set_option: the ACK timeout is %u, not 0-%d",
+				timeout, CM_MAX_TIME);
 	id->ack_timeout = timeout;
 	id->has_ack_timeout = true;
 	return 0;

@@ -64,7 +64,8 @@ struct seen expect_cm_at(struct rdma_event_channel *channel, enum rdma_cm_event_
 	_assert_string_equal(rdma_event_str(event->event), rdma_event_str(type), file, line);
 	seen.event = *event;
 	if (event->param.conn.private_data_len)
-		memcpy(seen.data, event->param.conn.private_data, event->param.conn.private_data_len);
+		memcpy(seen.data, event->param.conn.private_data,
+		       event->param.conn.private_data_len);
 	assert_int_equal(rdma_ack_cm_event(event), 0);
 	return seen;
 }
@@ -92,7 +93,8 @@ struct rdma_conn_param *fresh_param(void)
 	static struct rdma_conn_param param;
 	static uint32_t count;
 
-	param = (struct rdma_conn_param){ .qp_num = ((uint32_t)getpid() * 4099 + ++count) & 0xffffff,
+	param = (struct rdma_conn_param){ .qp_num =
+						  ((uint32_t)getpid() * 4099 + ++count) & 0xffffff,
 					  .retry_count = 7,
 					  .rnr_retry_count = 7 };
 	return &param;

@@ -315,7 +315,8 @@ struct ib_cm_sidr_rep_event_param {
 };
 
 struct ib_cm_event {
-	struct ib_cm_id *cm_id; /* A REQ or a SIDR_REQ brings a new one, for the program to destroy. */
+	struct ib_cm_id
+		*cm_id; /* A REQ or a SIDR_REQ brings a new one, for the program to destroy. */
 	enum ib_cm_event_type event;
 	union {
 		struct ib_cm_req_event_param req_rcvd;

@@ -14,7 +14,10 @@
 /* How many connections to start before looking for answers. */
 #define BURST 32
 
-enum { OUTGOING, INCOMING };
+enum {
+	OUTGOING,
+	INCOMING
+};
 
 static struct samples connect_times;
 static struct samples round_trips;

@@ -197,7 +197,8 @@ static uint64_t index_of(const struct tool *tool, const struct connection *conne
 uint8_t *connection_buffer(const struct tool *tool, const struct connection *connection,
 			   uint32_t which)
 {
-	return (uint8_t *)tool->mr->addr + (index_of(tool, connection) * 2 + which % 2) * tool->size;
+	return (uint8_t *)tool->mr->addr +
+	       (index_of(tool, connection) * 2 + which % 2) * tool->size;
 }
 
 void connection_create_qp(struct tool *tool, struct connection *connection)
