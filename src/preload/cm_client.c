@@ -205,8 +205,12 @@ static int start_client(struct cm_client **started)
 
 int cm_client_get(struct cm_client **client)
 {
-	int error = current && !cm_client_is_inherited(current) ? 0 : start_client(&current);
+	int error;
 
+	/* The program has closed our socket, and the thread has yet to notice. */
+	if (current && !cm_client_is_inherited(current) && guarded_fd_get(&current->commands) < 0)
+		hang_up(current);
+	error = current && !cm_client_is_inherited(current) ? 0 : start_client(&current);
 	if (error)
 		return error;
 	current->users++;

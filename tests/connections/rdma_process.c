@@ -170,9 +170,20 @@ static void exec_ends_the_connections(struct peer *test, void *argument)
 	peer_kill(server);
 }
 
+static void a_program_that_closes_everything_can_start_again(struct peer *test, void *argument)
+{
+	struct link link;
+
+	listen_at(RDMA_PS_TCP, ip("0.0.0.0", SOME_PORT), 0);
+	closefrom(test->fd + 1);
+	end_id(listen_at(RDMA_PS_TCP, ip("0.0.0.0", SOME_PORT), 0));
+	link = open_link();
+	close_link(&link);
+}
+
 static void take_the_agent_down(struct peer *test, void *argument)
 {
-	execl(getenv("VERBENA"), "verbena", "down", NULL);
+	execlp("sh", "sh", "-c", "exec \"$VERBENA\" down", NULL);
 	fail();
 }
 
@@ -206,6 +217,7 @@ static const struct CMUnitTest cases[] = {
 	CHILD_CASE(what_was_sent_arrives_before_the_disconnect),
 	CHILD_CASE(a_child_has_channels_of_its_own),
 	CHILD_CASE(exec_ends_the_connections),
+	CHILD_CASE(a_program_that_closes_everything_can_start_again),
 	CHILD_CASE(without_the_agent_calls_fail_and_nothing_hangs),
 };
 
