@@ -16,7 +16,11 @@ struct dm {
 	struct object object;
 	uint8_t *memory;
 	size_t length;
+	bool is_listed; /* Its context knows it. */
 };
+
+/* Kept apart from the engine, which a forked child cannot enter. */
+static _Atomic size_t bytes_in_use;
 
 static struct dm *to_dm(struct ibv_dm *ibv)
 {
@@ -30,10 +34,11 @@ static int check_range(const struct dm *dm, uint64_t offset, size_t length)
 				   "%zu bytes at offset %" PRIu64
 				   " are outside %zu bytes of device memory",
 				   length, offset, dm->length);
-	if (offset % COPY_ALIGNMENT)
+	if (offset % COPY_ALIGNMENT || length % COPY_ALIGNMENT)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "offset %" PRIu64 " in device memory is no multiple of %d",
-				   offset, COPY_ALIGNMENT);
+				   "device memory is copied in multiples of %d bytes, "
+				   "not %zu bytes at offset %" PRIu64,
+				   COPY_ALIGNMENT, length, offset);
 	return 0;
 }
 
@@ -62,21 +67,33 @@ static int destroy_object(struct object *object)
 	return dm_destroy(&container_of(object, struct dm, object)->ibv);
 }
 
+static int reserve(size_t length)
+{
+	size_t used = atomic_load(&bytes_in_use);
+
+	do {
+		if (length > MAX_DM_BYTES - used)
+			return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+					   "only %zu bytes of device memory are free",
+					   MAX_DM_BYTES - used);
+	} while (!atomic_compare_exchange_weak(&bytes_in_use, &used, used + length));
+	return 0;
+}
+
+/* Allocating and copying need nothing of the adapter's, so they work on an inherited context. */
 static int add(struct dm *dm)
 {
 	struct engine *engine = engine_of(dm->ibv.context);
-	int error = object_enter_new(dm->ibv.context, &dm->object, OBJECT_DM, destroy_object);
+	int error = reserve(dm->length);
 
-	if (error)
+	if (error || engine->is_inherited)
 		return error;
-	if (dm->length > MAX_DM_BYTES - engine->dm_bytes) {
-		error = log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
-				    "only %zu bytes of device memory are free",
-				    MAX_DM_BYTES - engine->dm_bytes);
-		object_abandon(dm->ibv.context, &dm->object);
+	error = object_enter_new(dm->ibv.context, &dm->object, OBJECT_DM, destroy_object);
+	if (error) {
+		bytes_in_use -= dm->length;
 		return error;
 	}
-	engine->dm_bytes += dm->length;
+	dm->is_listed = true;
 	engine_leave(engine);
 	return 0;
 }
@@ -116,14 +133,16 @@ int dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr,
 
 int dm_destroy(struct ibv_dm *ibv)
 {
-	struct engine *engine = engine_of(ibv->context);
 	struct dm *dm = to_dm(ibv);
-	int error = object_enter_last(ibv->context, &dm->object);
 
-	if (error)
-		return error;
-	engine->dm_bytes -= dm->length;
-	engine_leave(engine);
+	if (dm->is_listed) {
+		int error = object_enter_last(ibv->context, &dm->object);
+
+		if (error)
+			return error;
+		engine_leave(engine_of(ibv->context));
+	}
+	bytes_in_use -= dm->length;
 	free_dm(dm);
 	return 0;
 }

@@ -34,7 +34,6 @@ struct engine {
 	struct list groups;
 	uint32_t group_count;
 	uint32_t object_counts[OBJECT_KIND_COUNT];
-	size_t dm_bytes;
 
 	pthread_t thread;
 	unsigned int users; /* Under a lock of its own. */

@@ -162,6 +162,36 @@ static void device_memory_is_reached_by_copies_and_by_keys(void **state)
 	assert_int_equal(ibv_free_dm(dm), 0);
 }
 
+static void device_memory_is_copied_in_whole_words(void **state)
+{
+	struct endpoint *a = open_local();
+	struct ibv_dm *dm = alloc_dm(a, 64);
+
+	assert_non_null(dm);
+	assert_int_equal(ibv_memcpy_to_dm(dm, 4, a->buf, 4), 0);
+	assert_int_equal(ibv_memcpy_to_dm(dm, 3, a->buf, 4), EINVAL);
+	assert_int_equal(ibv_memcpy_to_dm(dm, 4, a->buf, 3), EINVAL);
+	assert_int_equal(ibv_memcpy_from_dm(a->buf, dm, 4, 3), EINVAL);
+	assert_int_equal(ibv_free_dm(dm), 0);
+}
+
+static void use_device_memory(struct peer *test, void *endpoint)
+{
+	struct ibv_dm *dm = alloc_dm(endpoint, 8);
+	char copy[8];
+
+	assert_non_null(dm);
+	assert_int_equal(ibv_memcpy_to_dm(dm, 0, "a child", 8), 0);
+	assert_int_equal(ibv_memcpy_from_dm(copy, dm, 0, 8), 0);
+	assert_string_equal(copy, "a child");
+	assert_int_equal(ibv_free_dm(dm), 0);
+}
+
+static void child_gets_device_memory_from_an_inherited_context(void **state)
+{
+	peer_join(peer_start(use_device_memory, open_local()));
+}
+
 static void device_memory_is_bounded(void **state)
 {
 	struct endpoint *a = open_local();
@@ -194,6 +224,8 @@ int main(int argc, char **argv)
 		CASE(iova_replaces_the_address_on_both_sides),
 		CASE(null_region_reads_as_zeros_and_swallows_writes),
 		CASE(device_memory_is_reached_by_copies_and_by_keys),
+		CASE(device_memory_is_copied_in_whole_words),
+		CASE(child_gets_device_memory_from_an_inherited_context),
 		CASE(device_memory_is_bounded),
 	};
 
