@@ -6,6 +6,11 @@
 #define DEVICE_MODEL "Verbena"
 #define DEVICE_FIRMWARE VERBENA_VERSION
 #define DEVICE_REVISION 0
+/* No company's: a real one would send clients to its vendor's library, and 0 means unset. */
+#define DEVICE_VENDOR 0xffffff
+
+/* Among the device's files in sysfs. It lists the adapter for DAPL, as dat.conf(5) describes. */
+#define DAT_REGISTRY "dat.conf"
 
 #define PORT_GBITS 100
 #define PORT_RATE "100 Gb/sec (4X EDR)"

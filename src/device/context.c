@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/shm.h"
 
 static const struct {
 	const char *name;
@@ -21,16 +22,30 @@ static const struct {
 	[OBJECT_TD] = { "thread domain", MAX_PD },
 };
 
-int context_open(struct ibv_device *device, struct context **opened)
+static int attach(struct context *context)
 {
-	struct context *context = calloc(1, sizeof(*context));
-	int error = context ? engine_get(&context->engine) : -ENOMEM;
+	int fd = shm_create("verbena-context", 0);
+	int error;
 
+	if (fd < 0)
+		return log_fail(fd, "no descriptor for a context");
+	guarded_fd_adopt(&context->command_fd, fd);
+	error = engine_get(&context->engine);
 	if (!error) {
 		/* The queue's reference keeps the engine from here on. */
 		error = event_queue_create(context->engine, &context->async_events);
 		engine_put(context->engine);
 	}
+	if (error)
+		guarded_fd_close(&context->command_fd);
+	return error;
+}
+
+int context_open(struct ibv_device *device, struct context **opened)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int error = context ? attach(context) : -ENOMEM;
+
 	if (error) {
 		free(context);
 		return error;
@@ -40,7 +55,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 	context->verbs.sz = sizeof(context->verbs);
 	context->verbs.context = (struct ibv_context){
 		.device = device,
-		.cmd_fd = -1,
+		.cmd_fd = context->command_fd.fd,
 		.async_fd = context->async_events->fd.fd,
 		.num_comp_vectors = COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -65,6 +80,7 @@ void context_close(struct context *context)
 		}
 	}
 	event_queue_destroy(context->async_events);
+	guarded_fd_close(&context->command_fd);
 	free(context);
 }
 

@@ -17,6 +17,7 @@ struct context {
 	struct verbs_context verbs;
 	struct engine *engine;
 	struct event_queue *async_events;
+	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
 	struct list objects[OBJECT_KIND_COUNT];
 	bool is_closing; /* Nobody is left to acknowledge events. */
 };

@@ -58,13 +58,13 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 		.max_dm_size = MAX_DM_BYTES,
 		.phys_port_cnt_ex = 1,
 	};
-	/* The vendor and the part are 0: a real one would send clients to its vendor's library. */
 	attr->orig_attr = (struct ibv_device_attr){
 		.fw_ver = DEVICE_FIRMWARE,
 		.node_guid = guid,
 		.sys_image_guid = guid,
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~((uint64_t)getpagesize() - 1),
+		.vendor_id = DEVICE_VENDOR,
 		.hw_ver = DEVICE_REVISION,
 		.max_qp = MAX_QP,
 		.max_qp_wr = MAX_QP_WR,

@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <endian.h>
+#include <fcntl.h>
 
 static void list_holds_one_infiniband_adapter(void **state)
 {
@@ -23,6 +24,8 @@ static void list_holds_one_infiniband_adapter(void **state)
 	assert_int_equal(ibv_query_device(context, &attr), 0);
 	assert_int_not_equal(guid, 0);
 	assert_int_equal(attr.node_guid, guid);
+	assert_int_not_equal(attr.vendor_id, 0);
+	assert_int_equal(fcntl(context->cmd_fd, F_GETFD), FD_CLOEXEC);
 	assert_int_equal(attr.phys_port_cnt, 1);
 	assert_int_not_equal(attr.atomic_cap, IBV_ATOMIC_NONE);
 	assert_int_equal(ibv_close_device(context), 0);
