@@ -1,5 +1,6 @@
 #include "agent/sysfs.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <rdma/rdma_user_cm.h>
 #include <stdarg.h>
@@ -122,6 +123,30 @@ static void put_interfaces(struct tree *tree)
 	put_node(tree, "dev/infiniband/rdma_cm");
 }
 
+#define DAT_ENTRY(suffix, library, parameters)                                                   \
+	DEVICE_NAME suffix " u2.0 nonthreadsafe default " library ".so.2 dapl.2.0 \"" parameters \
+			   "\" \"\"\n"
+
+/* The plain name goes to scm, which reaches a peer by any name that TCP does. */
+static void put_dat_registry(struct tree *tree, const struct host *host)
+{
+	const struct in6_addr *address = &host->spec.address;
+	char text[INET6_ADDRSTRLEN];
+
+	if (IN6_IS_ADDR_V4MAPPED(address))
+		inet_ntop(AF_INET, &address->s6_addr32[3], text, sizeof(text));
+	else
+		inet_ntop(AF_INET6, address, text, sizeof(text));
+	/* clang-format off */
+	put(tree, DEVICE "/" DAT_REGISTRY,
+	    DAT_ENTRY("", "libdaploscm", DEVICE_NAME " 1")
+	    DAT_ENTRY("-scm", "libdaploscm", DEVICE_NAME " 1")
+	    DAT_ENTRY("-ucm", "libdaploucm", DEVICE_NAME " 1")
+	    DAT_ENTRY("-cma", "libdaplofa", "%s 0"),
+	    text);
+	/* clang-format on */
+}
+
 static int write_tree(const struct agent *agent, const struct host *host)
 {
 	struct tree home = { .fd = agent->home.fd };
@@ -138,6 +163,7 @@ static int write_tree(const struct agent *agent, const struct host *host)
 	put_device(&tree, host);
 	put_port(&tree, host);
 	put_interfaces(&tree);
+	put_dat_registry(&tree, host);
 	close(tree.fd);
 	return tree.error;
 }

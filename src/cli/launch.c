@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "cli/options.h"
+#include "control/identity.h"
 #include "control/spawn.h"
 
 /* A variable that holds a list. The dynamic loader knows no way to quote a separator. */
@@ -131,6 +132,23 @@ static int export_compat(launch_exporter *emit)
 	return error ? error : export_entry(emit, &include_path, headers);
 }
 
+/* DAPL asks no library which adapters there are, or which interface has their addresses. */
+static int export_dapl_defaults(launch_exporter *emit)
+{
+	static const char *const defaults[][2] = {
+		{ "DAT_OVERRIDE", "/sys/class/infiniband/" DEVICE_NAME "/" DAT_REGISTRY },
+		{ "DAPL_SCM_NETDEV", "lo" },
+	};
+	int error = 0;
+
+	for (size_t i = 0; !error && i < ARRAY_SIZE(defaults); i++) {
+		const char *chosen = getenv(defaults[i][0]);
+
+		error = emit(defaults[i][0], chosen && *chosen ? chosen : defaults[i][1]);
+	}
+	return error;
+}
+
 int launch_describe(const struct settings *settings, launch_exporter *emit)
 {
 	int error = export_library(emit);
@@ -146,7 +164,7 @@ int launch_describe(const struct settings *settings, launch_exporter *emit)
 		if (value && *value)
 			error = emit(options_variable(i), value);
 	}
-	return error;
+	return error ? error : export_dapl_defaults(emit);
 }
 
 static int set_variable(const char *name, const char *value)
