@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/member.h"
+#include "wire/mad.h"
 
 int cm_service_start(struct agent *agent);
 void cm_service_stop(struct agent *agent);
@@ -9,5 +10,11 @@ void cm_service_stop(struct agent *agent);
 int serve_cm(struct call *call);
 /* Carries out what @member has already asked for, and then closes all its endpoints. */
 void cm_service_dismiss(struct member *member);
+
+/* Takes a MAD that has come to @host by UDP. Returns false if it drops it. */
+bool cm_service_receive(struct agent *agent, const struct host *host, const struct in6_addr *source,
+			const struct mad *mad);
+/* Repeats, ahead of its time, each DREQ from @host that has no answer. False if there is none. */
+bool cm_service_repeat_farewells(struct agent *agent, const struct host *host);
 
 void cm_service_describe(const struct agent *agent, struct fabric_status *status);

@@ -143,8 +143,9 @@ void listener_forget_request(struct endpoint *request);
 /* cm_route.c */
 
 struct in6_addr host_gid(const struct host *host);
-/* The host that MADs for @address reach, or NULL. */
-struct host *route_find_host(const struct agent *agent, const struct cm_address *address);
+/* The host in the fabric that MADs from @from for @address reach, or NULL. */
+struct host *route_find_host(const struct agent *agent, const struct host *from,
+			     const struct cm_address *address);
 struct path_record route_path(const struct host *from, const struct cm_address *to);
 int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply);

@@ -272,6 +272,21 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 	return 0;
 }
 
+/* The path must lead back to the sender, and has no use for LIDs. */
+static int enqueue_on_ethernet(struct listener *listener, const struct host *host,
+			       struct cm_conn *conn, const struct cm_message *message)
+{
+	struct cm_message req = *message;
+
+	if (!IN6_ARE_ADDR_EQUAL(&req.primary.local_gid, &conn->peer.gid))
+		return CM_REJ_INVALID_GID;
+	if (req.mtu > host->spec.netdev.mtu)
+		return CM_REJ_INVALID_MTU;
+	req.primary.local_lid = req.primary.remote_lid = 0;
+	req.primary.hop_limit += !req.primary.hop_limit;
+	return enqueue(listener, conn, &req);
+}
+
 int listener_take_request(struct cm *cm, struct cm_conn *conn, const struct cm_message *message)
 {
 	struct cm_service *service = container_of(cm, struct cm_service, cm);
@@ -283,6 +298,8 @@ int listener_take_request(struct cm *cm, struct cm_conn *conn, const struct cm_m
 		return refusal(service, host, message);
 	if (message->type == CM_REQ && !IN6_ARE_ADDR_EQUAL(&message->primary.remote_gid, &gid))
 		return CM_REJ_INVALID_GID;
+	if (message->type == CM_REQ && host->spec.is_ethernet)
+		return enqueue_on_ethernet(listener, host, conn, message);
 	return enqueue(listener, conn, message);
 }
 

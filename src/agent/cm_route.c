@@ -7,28 +7,40 @@
 
 /* A quarter of a second, which makes a QP's timeout and the time-wait half a second. */
 #define PACKET_LIFE 16
+#define ETHERNET_HOP_LIMIT 64
 
 struct in6_addr host_gid(const struct host *host)
 {
 	struct in6_addr gid;
 
+	if (host->spec.is_ethernet)
+		return host->spec.address;
 	store_be64(gid.s6_addr, SUBNET_PREFIX);
 	store_be64(gid.s6_addr + 8, host->guid);
 	return gid;
 }
 
-static struct host *host_by_gid(const struct agent *agent, const struct in6_addr *gid)
+/* A host that has closed its UDP port may have left its address to another fabric. */
+static struct host *host_by_gid(const struct agent *agent, const struct host *from,
+				const struct in6_addr *gid)
 {
-	if (load_be64(gid->s6_addr) != SUBNET_PREFIX)
+	struct host *host = NULL;
+
+	if (from->spec.is_ethernet)
+		host = host_by_address(agent, gid, true);
+	else if (load_be64(gid->s6_addr) == SUBNET_PREFIX)
+		host = host_by_guid(agent, load_be64(gid->s6_addr + 8));
+	if (!host || host->spec.is_ethernet != from->spec.is_ethernet)
 		return NULL;
-	return host_by_guid(agent, load_be64(gid->s6_addr + 8));
+	return host->spec.uses_udp && !host->roce ? NULL : host;
 }
 
-struct host *route_find_host(const struct agent *agent, const struct cm_address *address)
+struct host *route_find_host(const struct agent *agent, const struct host *from,
+			     const struct cm_address *address)
 {
-	if (address->lid && address->lid != CM_PERMISSIVE_LID)
+	if (!from->spec.is_ethernet && address->lid && address->lid != CM_PERMISSIVE_LID)
 		return host_by_lid(agent, address->lid);
-	return host_by_gid(agent, &address->gid);
+	return host_by_gid(agent, from, &address->gid);
 }
 
 struct path_record route_path(const struct host *from, const struct cm_address *to)
@@ -44,6 +56,11 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 		.packet_life = PACKET_LIFE,
 	};
 
+	if (from->spec.is_ethernet) {
+		path.dlid = 0;
+		path.hop_limit = ETHERNET_HOP_LIMIT;
+		path.mtu = (uint8_t)from->spec.netdev.mtu;
+	}
 	path_record_make_exact(&path);
 	return path;
 }
@@ -58,20 +75,44 @@ static const struct host *machine_host(struct cm_session *session, uint64_t serv
 	const struct host *own = session->member->host;
 	const struct host *usual = host_by_guid(service->agent, host_guid(DEFAULT_NAME));
 
-	if (usual && usual != own && !listener_exists(service, own, service_id) &&
+	if (usual && usual != own && usual->spec.is_ethernet == own->spec.is_ethernet &&
+	    !listener_exists(service, own, service_id) &&
 	    listener_exists(service, usual, service_id))
 		return usual;
 	return own;
 }
 
+static bool is_loopback(const struct in6_addr *address)
+{
+	return IN6_IS_ADDR_LOOPBACK(address) ||
+	       (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+/* With --roce, "localhost" is this host, unless it may be another fabric's on the same interface.
+ */
+static bool means_own_host(struct cm_session *session, const struct cm_resolve *request)
+{
+	const struct host *own = session->member->host;
+	const struct in6_addr *target = &request->target;
+
+	if (!is_loopback(target) ||
+	    (IN6_IS_ADDR_V4MAPPED(target) && load_be32(target->s6_addr + 12) != INADDR_LOOPBACK))
+		return false;
+	return !is_loopback(&own->spec.address) ||
+	       listener_exists(session->service, own, request->service_id);
+}
+
 static const struct host *find_target(struct cm_session *session, const struct cm_resolve *request)
 {
 	const struct agent *agent = session->service->agent;
-	const struct host *host = host_by_gid(agent, &request->target);
+	const struct host *own = session->member->host;
+	const struct host *host = host_by_gid(agent, own, &request->target);
 
-	if (host || request->kind == CM_TARGET_GID)
+	if (own->spec.uses_udp)
+		return !host && means_own_host(session, request) ? own : host;
+	if (request->kind == CM_TARGET_GID || (host && !own->spec.is_ethernet))
 		return host;
-	host = host_by_address(agent, &request->target);
+	host = host_by_address(agent, &request->target, own->spec.is_ethernet);
 	if (request->kind == CM_TARGET_MACHINE && (!host || !strcmp(host->spec.name, DEFAULT_NAME)))
 		return machine_host(session, request->service_id);
 	return host;
@@ -80,12 +121,16 @@ static const struct host *find_target(struct cm_session *session, const struct c
 int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply)
 {
+	const struct host *own = session->member->host;
 	const struct host *host = find_target(session, request);
+	struct cm_address to = { .gid = request->target };
 
-	if (!host)
+	if (host)
+		to = (struct cm_address){ .gid = host_gid(host), .lid = host->lid };
+	else if (!own->spec.uses_udp ||
+		 IN6_IS_ADDR_V4MAPPED(&to.gid) != IN6_IS_ADDR_V4MAPPED(&own->spec.address))
 		return -EHOSTUNREACH;
-	reply->address = host->spec.address;
-	reply->path = route_path(session->member->host,
-				 &(struct cm_address){ .gid = host_gid(host), .lid = host->lid });
+	reply->address = host ? host->spec.address : to.gid;
+	reply->path = route_path(own, &to);
 	return 0;
 }

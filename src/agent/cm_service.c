@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/cm_internal.h"
+#include "agent/roce.h"
 
 #define REDELIVERY_NS (5 * NS_PER_MS)
 #define LONGEST_POSTPONEMENT_NS (500 * NS_PER_MS)
@@ -36,18 +37,21 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 	const struct mad_in_flight flight = {
 		.sent_ns = service->now_ns,
 		.from = service->agent->hosts[port->index],
-		.to = route_find_host(service->agent, to),
+		.to = route_find_host(service->agent, service->agent->hosts[port->index], to),
 		.mad = *mad,
 	};
 
 	if (flight.to)
 		fifo_push(&service->mads, &flight, sizeof(flight));
+	else
+		roce_port_send(flight.from, &to->gid, mad);
 }
 
 static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
 {
 	struct cm_service *service = service_of(cm);
-	const struct host *host = route_find_host(service->agent, &conn->peer);
+	const struct host *host = route_find_host(
+		service->agent, service->agent->hosts[conn->port->index], &conn->peer);
 
 	return host ? cm_service_port(service, host) : NULL;
 }
@@ -108,6 +112,32 @@ void cm_service_settle(struct cm_service *service)
 		timer_stop(&service->timer);
 	else
 		timer_start(&service->agent->loop, &service->timer, cm_deadline_ns(&service->cm));
+}
+
+bool cm_service_receive(struct agent *agent, const struct host *host, const struct in6_addr *source,
+			const struct mad *mad)
+{
+	struct cm_service *service = agent->cm;
+	uint64_t drops = service->cm.drops;
+
+	service->now_ns = clock_now_ns();
+	cm_receive(&service->cm, cm_service_port(service, host),
+		   &(struct cm_address){ .gid = *source }, mad, service->now_ns);
+	cm_service_settle(service);
+	return service->cm.drops == drops;
+}
+
+bool cm_service_repeat_farewells(struct agent *agent, const struct host *host)
+{
+	bool has_repeated = false;
+
+	list_for_each(conn, &agent->cm->cm.conns, struct cm_conn, node) {
+		if (conn->port->index == host->index && conn->state == CM_DREQ_SENT) {
+			roce_port_send(host, &conn->peer.gid, &conn->request);
+			has_repeated = true;
+		}
+	}
+	return has_repeated;
 }
 
 static void run_timers(struct timer *timer, uint64_t now_ns)

@@ -7,10 +7,11 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "agent/domain.h"
 #include "agent/cm.h"
+#include "agent/domain.h"
 #include "agent/member.h"
 #include "agent/offer.h"
+#include "agent/roce.h"
 #include "agent/status.h"
 #include "agent/sysfs.h"
 
@@ -60,6 +61,8 @@ static const struct service {
 	[REQUEST_MULTICAST] = { serve_multicast, sizeof(struct multicast_request), 0, true },
 	[REQUEST_DOMAIN_OPEN] = { serve_domain_open, sizeof(struct domain_request), 0, true },
 	[REQUEST_DOMAIN_CLOSE] = { serve_domain_close, sizeof(uint32_t), 0, true },
+	[REQUEST_ROCE_PORT] = { serve_roce_port, 0, 1, true },
+	[REQUEST_ROCE_SOCKET] = { serve_roce_socket, 0, 1, true },
 	[REQUEST_CM] = { serve_cm, 0, 2, true },
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/roce.h"
 #include "base/random.h"
 
 #define DEFAULT_HOST_LID (SM_LID + 1)
@@ -13,16 +14,18 @@
 struct host *host_by_lid(const struct agent *agent, uint16_t lid)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
-		if (agent->hosts[i]->lid == lid)
+		if (lid && agent->hosts[i]->lid == lid)
 			return agent->hosts[i];
 	}
 	return NULL;
 }
 
-struct host *host_by_address(const struct agent *agent, const struct in6_addr *address)
+struct host *host_by_address(const struct agent *agent, const struct in6_addr *address,
+			     bool is_ethernet)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
-		if (IN6_ARE_ADDR_EQUAL(&agent->hosts[i]->spec.address, address))
+		if (IN6_ARE_ADDR_EQUAL(&agent->hosts[i]->spec.address, address) &&
+		    agent->hosts[i]->spec.is_ethernet == is_ethernet)
 			return agent->hosts[i];
 	}
 	return NULL;
@@ -60,12 +63,13 @@ static uint16_t choose_lid(const struct agent *agent, const char *name)
 	return lid;
 }
 
-static struct in6_addr choose_address(const struct agent *agent, const char *name)
+static struct in6_addr choose_address(const struct agent *agent, const struct host_spec *spec)
 {
+	const char *name = spec->name;
 	struct in6_addr address = mapped_address(INADDR_LOOPBACK);
 	uint64_t draws = hash_string(name);
 
-	if (!strcmp(name, DEFAULT_NAME) && !host_by_address(agent, &address))
+	if (!strcmp(name, DEFAULT_NAME) && !host_by_address(agent, &address, spec->is_ethernet))
 		return address;
 	do {
 		uint32_t ipv4 = IN_LOOPBACKNET;
@@ -73,14 +77,14 @@ static struct in6_addr choose_address(const struct agent *agent, const char *nam
 		for (int octet = 0; octet < 3; octet++)
 			ipv4 = ipv4 << 8 | (uint32_t)(1 + random_next(&draws) % 254);
 		address = mapped_address(ipv4);
-	} while (host_by_address(agent, &address));
+	} while (host_by_address(agent, &address, spec->is_ethernet));
 	return address;
 }
 
 static int add_host(struct call *call, const struct host_spec *spec, struct host **added)
 {
 	struct agent *agent = call->agent;
-	struct host *host = host_by_address(agent, &spec->address);
+	struct host *host = host_by_address(agent, &spec->address, spec->is_ethernet);
 	struct directory_host *entry;
 
 	if (host)
@@ -94,14 +98,16 @@ static int add_host(struct call *call, const struct host_spec *spec, struct host
 	*host = (struct host){
 		.spec = *spec,
 		.index = (uint16_t)agent->host_count,
-		.lid = choose_lid(agent, spec->name),
+		.lid = spec->is_ethernet ? 0 : choose_lid(agent, spec->name),
 		.guid = host_guid(spec->name),
 	};
 	if (IN6_IS_ADDR_UNSPECIFIED(&spec->address))
-		host->spec.address = choose_address(agent, spec->name);
+		host->spec.address = choose_address(agent, spec);
 
 	entry = &agent->directory->hosts[host->index];
 	entry->guid = host->guid;
+	entry->is_ethernet = spec->is_ethernet;
+	entry->address = host->spec.address;
 	atomic_store(&entry->lid, host->lid);
 	agent->hosts[agent->host_count++] = host;
 	*added = host;
@@ -112,6 +118,9 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 {
 	if (!name_is_valid(spec->name))
 		return refuse(call, -EINVAL, "the host's name is not valid");
+	if (spec->is_ethernet > 1 || spec->uses_udp > spec->is_ethernet ||
+	    strnlen(spec->netdev.name, IF_NAMESIZE) == IF_NAMESIZE)
+		return refuse(call, -EINVAL, "the host's port is not valid");
 	*host = host_by_guid(call->agent, host_guid(spec->name));
 	if (!*host)
 		return add_host(call, spec, host);
@@ -123,11 +132,19 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 		return refuse(call, -EEXIST,
 			      "host '%s' already has another address, which `verbena status` shows",
 			      spec->name);
+	if (spec->is_ethernet != (*host)->spec.is_ethernet ||
+	    spec->uses_udp != (*host)->spec.uses_udp)
+		return refuse(call, -EEXIST,
+			      "host '%s' already has another kind of port; use another --host",
+			      spec->name);
+	(*host)->spec.netdev.mtu = spec->netdev.mtu;
 	return 0;
 }
 
 void hosts_forget(struct agent *agent)
 {
-	while (agent->host_count)
-		free(agent->hosts[--agent->host_count]);
+	while (agent->host_count) {
+		roce_port_close(agent->hosts[--agent->host_count]);
+		free(agent->hosts[agent->host_count]);
+	}
 }

@@ -6,9 +6,10 @@
 struct host {
 	struct host_spec spec; /* With the address filled in. */
 	uint16_t index; /* In the agent and in the directory. */
-	uint16_t lid;
+	uint16_t lid; /* 0 on Ethernet. */
 	uint64_t guid;
 	bool has_sysfs;
+	struct roce_port *roce; /* NULL unless its UDP port is open. */
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
 };
 
@@ -18,6 +19,8 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 /* Each returns NULL if there is no such host. */
 struct host *host_by_lid(const struct agent *agent, uint16_t lid);
 struct host *host_by_guid(const struct agent *agent, uint64_t guid);
-struct host *host_by_address(const struct agent *agent, const struct in6_addr *address);
+/* InfiniBand and Ethernet are separate networks, and each has its own addresses. */
+struct host *host_by_address(const struct agent *agent, const struct in6_addr *address,
+			     bool is_ethernet);
 
 void hosts_forget(struct agent *agent);

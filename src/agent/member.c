@@ -3,10 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/domain.h"
 #include "agent/cm.h"
+#include "agent/domain.h"
 #include "agent/host.h"
 #include "agent/offer.h"
+#include "agent/roce.h"
 #include "base/bitmap.h"
 #include "base/shm.h"
 
@@ -142,6 +143,7 @@ int serve_block(struct call *call)
 	block = member_take_block(call->agent, member);
 	if (block < 0)
 		return refuse(call, block, "the fabric has run out of QP numbers");
+	roce_port_steer(member->host);
 	first = (uint32_t)block * BLOCK_NUMBERS;
 	message_set_body(&call->reply, &first, sizeof(first));
 	return 0;
@@ -209,6 +211,7 @@ void member_reap_if_dead(struct agent *agent, struct member *member)
 		return;
 	cm_service_dismiss(member);
 	unpublish(agent, member);
+	roce_port_dismiss(member);
 	for (int i = 0; i < COUNTER_COUNT; i++)
 		member->host->counters[i] += atomic_load(&member->view->counters[i]);
 	list_for_each(peer, &agent->members, struct member, node) {

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "agent/host.h"
+#include "base/bytes.h"
 #include "control/identity.h"
 
 #define DEVICE "sys/class/infiniband/" DEVICE_NAME
@@ -81,6 +82,16 @@ static struct id_text id_text(uint64_t id)
 	return text;
 }
 
+/* An InfiniBand host's address is on the loopback interface. */
+static void put_netdev(struct tree *tree, const struct host *host)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), DEVICE "/device/net/%s/",
+		 host->spec.is_ethernet ? host->spec.netdev.name : LOOPBACK_NETDEV.name);
+	make_directories(tree, path);
+}
+
 /* The formats are those of Linux's drivers/infiniband/core/sysfs.c. */
 static void put_device(struct tree *tree, const struct host *host)
 {
@@ -93,25 +104,44 @@ static void put_device(struct tree *tree, const struct host *host)
 	put(tree, DEVICE "/hca_type", DEVICE_MODEL "\n");
 	put(tree, DEVICE "/board_id", DEVICE_MODEL "\n");
 	put(tree, DEVICE "/device/numa_node", "-1\n");
-	/* Every host's address is on the loopback interface. */
-	make_directories(tree, DEVICE "/device/net/lo/");
+	put_netdev(tree, host);
+}
+
+static void put_infiniband(struct tree *tree, const struct host *host)
+{
+	put(tree, PORT "/link_layer", "InfiniBand\n");
+	put(tree, PORT "/cap_mask", "0x%08x\n", PORT_CAPABILITIES);
+	put(tree, PORT "/sm_lid", "0x%x\n", SM_LID);
+	put(tree, PORT "/gid_attrs/types/0", "IB/RoCE v1\n");
+}
+
+static void put_ethernet(struct tree *tree, const struct host *host)
+{
+	const uint8_t *address = host->spec.address.s6_addr;
+
+	put(tree, PORT "/link_layer", "Ethernet\n");
+	put(tree, PORT "/cap_mask", "0x%08x\n", ETHERNET_PORT_CAPABILITIES);
+	put(tree, PORT "/sm_lid", "0x0\n");
+	put(tree, PORT "/gids/1", "%s:%s\n", id_text(load_be64(address)).bytes,
+	    id_text(load_be64(address + 8)).bytes);
+	put(tree, PORT "/gid_attrs/types/0", "RoCE v2\n");
+	put(tree, PORT "/gid_attrs/types/1", "RoCE v2\n");
+	put(tree, PORT "/gid_attrs/ndevs/0", "%s\n", host->spec.netdev.name);
+	put(tree, PORT "/gid_attrs/ndevs/1", "%s\n", host->spec.netdev.name);
 }
 
 static void put_port(struct tree *tree, const struct host *host)
 {
 	put(tree, PORT "/state", "4: ACTIVE\n");
 	put(tree, PORT "/phys_state", "5: LinkUp\n");
-	put(tree, PORT "/link_layer", "InfiniBand\n");
 	put(tree, PORT "/rate", PORT_RATE "\n");
-	put(tree, PORT "/cap_mask", "0x%08x\n", PORT_CAPABILITIES);
 	put(tree, PORT "/lid", "0x%x\n", host->lid);
 	put(tree, PORT "/lid_mask_count", "0\n");
-	put(tree, PORT "/sm_lid", "0x%x\n", SM_LID);
 	put(tree, PORT "/sm_sl", "0\n");
 	put(tree, PORT "/gids/0", "%s:%s\n", id_text(SUBNET_PREFIX).bytes,
 	    id_text(host->guid).bytes);
-	put(tree, PORT "/gid_attrs/types/0", "IB/RoCE v1\n");
 	put(tree, PORT "/pkeys/0", "0xffff\n");
+	(host->spec.is_ethernet ? put_ethernet : put_infiniband)(tree, host);
 }
 
 static void put_interfaces(struct tree *tree)

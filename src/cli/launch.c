@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "cli/options.h"
 #include "control/identity.h"
+#include "control/session.h"
 #include "control/spawn.h"
 
 /* A variable that holds a list. The dynamic loader knows no way to quote a separator. */
@@ -175,11 +176,23 @@ static int set_variable(const char *name, const char *value)
 	return -ENOMEM;
 }
 
+/* A program would say only that it has found no device. */
+static int check_roce_port(const struct settings *settings)
+{
+	struct session session;
+	int error = session_join(&session, settings);
+
+	if (!error)
+		session_leave(&session);
+	return error;
+}
+
 static int exec_on_adapter(const struct settings *settings, const char *file, char **arguments)
 {
 	int error;
 
-	if (launch_describe(settings, set_variable))
+	if ((settings->host.uses_udp && check_roce_port(settings)) ||
+	    launch_describe(settings, set_variable))
 		return EXIT_CANNOT_LAUNCH;
 	execvp(file, arguments);
 	error = errno;

@@ -27,17 +27,6 @@ struct text {
 	char bytes[INET6_ADDRSTRLEN];
 };
 
-static struct text address_text(const struct in6_addr *address)
-{
-	struct text text;
-
-	if (IN6_IS_ADDR_V4MAPPED(address))
-		inet_ntop(AF_INET, &address->s6_addr32[3], text.bytes, sizeof(text.bytes));
-	else
-		inet_ntop(AF_INET6, address, text.bytes, sizeof(text.bytes));
-	return text;
-}
-
 static struct text gid_text(uint64_t guid)
 {
 	const uint64_t halves[] = { htobe64(SUBNET_PREFIX), htobe64(guid) };
@@ -77,11 +66,11 @@ static const char *port_space_name(const struct listener_status *listener)
 	}
 }
 
-static struct text listener_address_text(const struct listener_status *listener)
+static struct address_text listener_address_text(const struct listener_status *listener)
 {
 	if (listener->family != AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&listener->address))
-		return listener->family == AF_INET ? (struct text){ "0.0.0.0" } :
-						     (struct text){ "*" };
+		return listener->family == AF_INET ? (struct address_text){ "0.0.0.0" } :
+						     (struct address_text){ "*" };
 	return address_text(&listener->address);
 }
 

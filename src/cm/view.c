@@ -79,6 +79,8 @@ struct ib_uverbs_ah_attr cm_path_ah_attr(const struct cm_path *path)
 
 	if (ah.is_global) {
 		memcpy(ah.grh.dgid, &path->remote_gid, sizeof(ah.grh.dgid));
+		/* A path without LIDs is on Ethernet, where the second GID is the address. */
+		ah.grh.sgid_index = !path->local_lid && !path->remote_lid;
 		ah.grh.flow_label = path->flow_label;
 		ah.grh.hop_limit = path->hop_limit;
 		ah.grh.traffic_class = path->traffic_class;

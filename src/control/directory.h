@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <netinet/in.h>
 #include <stdatomic.h>
 
 #include "base/sys.h"
@@ -38,7 +39,9 @@ struct block_owner {
 
 struct directory_host {
 	uint64_t guid;
-	_Atomic uint16_t lid;
+	_Atomic uint16_t lid; /* 0 on Ethernet. */
+	bool is_ethernet;
+	struct in6_addr address;
 };
 
 struct directory {

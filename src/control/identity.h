@@ -12,6 +12,13 @@
 /* Among the device's files in sysfs. It lists the adapter for DAPL, as dat.conf(5) describes. */
 #define DAT_REGISTRY "dat.conf"
 
+/* An Ethernet port's first GID is link-local, like InfiniBand's only one. */
+#define ADDRESS_GID_INDEX 1
+#define MAX_GIDS 2
+
+/* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
+#define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)
+
 #define PORT_GBITS 100
 #define PORT_RATE "100 Gb/sec (4X EDR)"
 #define PORT_CAPABILITIES 0

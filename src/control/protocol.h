@@ -41,6 +41,8 @@ enum request_type {
 	REQUEST_DOMAIN_OPEN, /* domain_request -> the XRC domain, as a uint32_t */
 	REQUEST_DOMAIN_CLOSE, /* the XRC domain */
 	REQUEST_CM, /* the sockets of control/cm_protocol.h -> cm_host */
+	REQUEST_ROCE_PORT, /* a new UDP socket, for the agent if the host's port is not open yet */
+	REQUEST_ROCE_SOCKET, /* a new UDP socket -> that or another, bound to the host's port */
 	REQUEST_TYPE_COUNT,
 };
 

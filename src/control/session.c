@@ -1,9 +1,15 @@
 #include "control/session.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
+
+/* A fabric keeps a port for less than this after its last process there has gone. */
+#define PORT_PATIENCE_NS NS_PER_S
+#define PORT_RETRY_NS (20 * NS_PER_MS)
 
 static int request_membership(struct session *session, int view_fd)
 {
@@ -46,6 +52,39 @@ static int join_with_view(struct session *session)
 	return error;
 }
 
+int session_offer_socket(struct session *session, enum request_type type, struct message *message,
+			 size_t reply_fds)
+{
+	int fd = netdev_socket(&session->settings.host.address);
+	int error;
+
+	message_init(message, type, NULL, 0);
+	if (fd < 0) {
+		snprintf(message->body, sizeof(message->body), "%s", strerror(-fd));
+		return fd;
+	}
+	message_add_fd(message, fd);
+	error = client_call(&session->client, message, 0, reply_fds);
+	sys_close(fd);
+	return error;
+}
+
+static int open_roce_port(struct session *session)
+{
+	uint64_t deadline_ns = clock_now_ns() + PORT_PATIENCE_NS;
+	struct message message;
+	int error;
+
+	while ((error = session_offer_socket(session, REQUEST_ROCE_PORT, &message, 0)) ==
+		       -EADDRINUSE &&
+	       clock_now_ns() < deadline_ns)
+		sys_sleep(PORT_RETRY_NS);
+	if (error)
+		log_error("cannot use %s for RoCE: %s",
+			  address_text(&session->settings.host.address).bytes, message.body);
+	return error;
+}
+
 int session_join(struct session *session, const struct settings *settings)
 {
 	int error;
@@ -54,6 +93,8 @@ int session_join(struct session *session, const struct settings *settings)
 	error = client_connect_or_start(&session->client, settings);
 	if (!error)
 		error = join_with_view(session);
+	if (!error && settings->host.uses_udp)
+		error = open_roce_port(session);
 	if (error)
 		session_leave(session);
 	return error;

@@ -23,6 +23,13 @@ void session_leave(struct session *session);
 int session_call(struct session *session, struct message *message, size_t reply_size,
 		 size_t reply_fds);
 
+/*
+ * Makes a request whose only content is a new UDP socket for the host's address, and leaves the
+ * reply, or the reason for a failure, in @message.
+ */
+int session_offer_socket(struct session *session, enum request_type type, struct message *message,
+			 size_t reply_fds);
+
 static inline struct doorbell *session_doorbell(const struct session *session, uint32_t process)
 {
 	return &session->doorbells->slots[process_slot(process)];

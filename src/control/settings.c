@@ -85,6 +85,45 @@ const char *settings_set_host(struct settings *settings, const char *value)
 	return NULL;
 }
 
+const char *settings_set_roce(struct settings *settings, const char *value)
+{
+	struct in6_addr address;
+
+	if (!parse_unicast_address(value, &address))
+		return "a local unicast IP address, such as 127.0.0.2";
+	settings->roce = address;
+	return NULL;
+}
+
+void settings_use_ethernet(struct settings *settings)
+{
+	if (!settings->host.is_ethernet)
+		settings->host.netdev = LOOPBACK_NETDEV;
+	settings->host.is_ethernet = true;
+}
+
+/* Each address is a host of its own, which takes its name from the address unless it has one. */
+static int apply_roce(struct settings *settings)
+{
+	struct host_spec *host = &settings->host;
+	struct address_text text = address_text(&settings->roce);
+
+	if (!IN6_IS_ADDR_UNSPECIFIED(&host->address) &&
+	    !IN6_ARE_ADDR_EQUAL(&host->address, &settings->roce)) {
+		log_error("--host gives '%s' the address %s, but --roce gives it %s", host->name,
+			  address_text(&host->address).bytes, text.bytes);
+		return -EINVAL;
+	}
+	if (!strcmp(host->name, DEFAULT_NAME)) {
+		for (char *colon; (colon = strchr(text.bytes, ':'));)
+			*colon = '_';
+		snprintf(host->name, sizeof(host->name), "roce-%s", text.bytes);
+	}
+	host->address = settings->roce;
+	host->is_ethernet = host->uses_udp = true;
+	return netdev_find(&host->address, &host->netdev) ? -EINVAL : 0;
+}
+
 const char *settings_set_direct_copy(struct settings *settings, const char *value)
 {
 	static const char *const names[] = {
@@ -111,6 +150,7 @@ int settings_from_environment(struct settings *settings)
 		{ ENV_DIR, settings_set_root },
 		{ ENV_FABRIC, settings_set_fabric },
 		{ ENV_HOST, settings_set_host },
+		{ ENV_ROCE, settings_set_roce },
 		{ ENV_DIRECT_COPY, settings_set_direct_copy },
 	};
 
@@ -125,7 +165,7 @@ int settings_from_environment(struct settings *settings)
 			return -EINVAL;
 		}
 	}
-	return 0;
+	return IN6_IS_ADDR_UNSPECIFIED(&settings->roce) ? 0 : apply_roce(settings);
 }
 
 void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX])

@@ -8,10 +8,12 @@
 #include <netinet/in.h>
 
 #include "base/util.h"
+#include "control/netdev.h"
 
 #define ENV_DIR "VERBENA_DIR"
 #define ENV_FABRIC "VERBENA_FABRIC"
 #define ENV_HOST "VERBENA_HOST"
+#define ENV_ROCE "VERBENA_ROCE"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
 
 #define DEFAULT_NAME "default"
@@ -27,6 +29,11 @@ enum direct_copy_mode {
 struct host_spec {
 	char name[NAME_SIZE];
 	struct in6_addr address; /* IPv4 is mapped. All zeroes lets the agent choose. */
+	/* Its port is reached by GID alone, and `address` is its second GID. */
+	uint8_t is_ethernet;
+	/* That port also speaks RoCEv2 at `address`, to what lies outside the fabric. */
+	uint8_t uses_udp;
+	struct netdev netdev; /* Of an Ethernet port. */
 };
 
 struct settings {
@@ -34,6 +41,7 @@ struct settings {
 	bool root_is_default;
 	char fabric[NAME_SIZE];
 	struct host_spec host;
+	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
 	enum direct_copy_mode direct_copy;
 };
 
@@ -43,12 +51,16 @@ void settings_init(struct settings *settings);
 const char *settings_set_root(struct settings *settings, const char *value);
 const char *settings_set_fabric(struct settings *settings, const char *value);
 const char *settings_set_host(struct settings *settings, const char *value);
+const char *settings_set_roce(struct settings *settings, const char *value);
 const char *settings_set_direct_copy(struct settings *settings, const char *value);
 
 /* The defaults, overridden by the environment. Prints why, and returns -EINVAL, on a bad value. */
 int settings_from_environment(struct settings *settings);
 
 void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX]);
+
+/* Gives the host an Ethernet port that reaches only the fabric, unless it has a better one. */
+void settings_use_ethernet(struct settings *settings);
 
 bool name_is_valid(const char *name);
 

@@ -4,24 +4,46 @@
 
 #include "base/log.h"
 #include "device/query.h"
-#include "wire/grh.h"
+#include "wire/roce.h"
 
 #define MAX_SERVICE_LEVEL 15
 
-int address_check(const struct ibv_ah_attr *attr)
+static int resolve_on_ethernet(const struct port *port, struct ibv_ah_attr *attr)
 {
+	const union ibv_gid *dgid = &attr->grh.dgid;
+	bool is_group = gid_is_multicast(dgid->raw);
+
+	if (!attr->is_global)
+		return log_refusal(-EINVAL, RULE_ROCE_GRH,
+				   "is_global is 0, but an Ethernet port needs a GID to send to");
+	if (!is_group &&
+	    gid_is_ipv4(dgid->raw) != gid_is_ipv4(port->gids[attr->grh.sgid_index].raw))
+		return log_refusal(-EINVAL, RULE_ROCE_GRH,
+				   "dgid and the GID at sgid_index %u differ in IP version",
+				   attr->grh.sgid_index);
+	attr->dlid = is_group ? ethernet_group_lid(dgid) : 0;
+	return 0;
+}
+
+int address_resolve(const struct port *port, struct ibv_ah_attr *attr)
+{
+	int error;
+
 	if (attr->sl > MAX_SERVICE_LEVEL)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "sl is %u, but at most %d", attr->sl,
 				   MAX_SERVICE_LEVEL);
-	return attr->is_global ? port_check_index(attr->port_num, attr->grh.sgid_index, "GID") :
-				 port_check(attr->port_num);
+	error = attr->is_global ? port_check_index(attr->port_num, attr->grh.sgid_index,
+						   port->gid_count, "GID") :
+				  port_check(attr->port_num);
+	return error || !port->is_ethernet ? error : resolve_on_ethernet(port, attr);
 }
 
 int address_of_sender(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc,
 		      const struct ibv_grh *bytes, struct ibv_ah_attr *attr)
 {
-	const union ibv_gid *own = &engine_of(context)->gid;
+	const struct port *own = &engine_of(context)->port;
 	struct grh grh;
+	int index;
 
 	*attr = (struct ibv_ah_attr){
 		.dlid = wc->slid,
@@ -31,14 +53,18 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	};
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
-	if (!grh_decode(&grh, (const uint8_t *)bytes))
+	if (!(own->is_ethernet ? roce_decode_grh : grh_decode)(&grh, (const uint8_t *)bytes))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "these 40 bytes are no global route header");
-	/* A group's GID is not ours, and the answer comes from our only one. */
-	if (memcmp(grh.dgid, own->raw, GID_SIZE) && grh.dgid[0] != 0xff)
+	/* A group's GID is not ours, and the answer comes from the one that is like the sender's.
+	 */
+	index = gid_is_multicast(grh.dgid) ? own->is_ethernet && grh.sgid[0] != 0xfe :
+					     port_find_gid(own, grh.dgid);
+	if (index < 0)
 		return log_refusal(-ENOENT, RULE_BAD_ARGUMENT,
 				   "that datagram was not sent to this port's GID");
 	attr->is_global = 1;
+	attr->grh.sgid_index = (uint8_t)index;
 	attr->grh.flow_label = grh.flow_label;
 	attr->grh.hop_limit = grh.hop_limit;
 	attr->grh.traffic_class = grh.traffic_class;
@@ -53,7 +79,8 @@ static int destroy_object(struct object *object)
 
 int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **created)
 {
-	int error = address_check(attr);
+	struct ibv_ah_attr resolved = *attr;
+	int error = address_resolve(&engine_of(pd->context)->port, &resolved);
 	struct ah *ah;
 
 	if (error)
@@ -66,7 +93,7 @@ int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah *
 		return error;
 	}
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
-	ah->attr = *attr;
+	ah->attr = resolved;
 	to_pd(pd)->object.users++;
 	engine_leave(engine_of(pd->context));
 	*created = &ah->ibv;

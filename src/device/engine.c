@@ -1,7 +1,5 @@
 #include "device/engine.h"
 
-#include <endian.h>
-
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -22,6 +20,8 @@ static void disown_in_child(void)
 	if (current) {
 		current->is_inherited = true;
 		client_close(&current->session.client);
+		if (current->roce)
+			roce_disown(current);
 		current = NULL;
 	}
 }
@@ -56,13 +56,36 @@ static void init(struct engine *engine)
 				       memory_copy_safely,
 		.is_writable = memory_is_writable,
 	};
-	engine->gid.global.subnet_prefix = htobe64(SUBNET_PREFIX);
-	engine->gid.global.interface_id = htobe64(session_guid(session));
+	port_init(&engine->port, session);
 	exposure_start(session);
+}
+
+/* Whoever can reach the port may try keys. */
+static int hide_keys(struct engine *engine)
+{
+	uint64_t random[2];
+	long size = sys_call(getrandom, random, sizeof(random), 0);
+
+	if (size != sizeof(random))
+		return log_fail(-EIO, "the system gives no random numbers for RoCE's keys");
+	engine->keys.salt = random[0];
+	engine->keys.secret = engine->session.view->key_secret = random[1] | 1;
+	return 0;
+}
+
+static int start(struct engine *engine)
+{
+	int error = 0;
+
+	if (engine->session.settings.host.uses_udp && !(error = hide_keys(engine)))
+		error = roce_start(engine);
+	return error ? error : thread_start(engine);
 }
 
 static void destroy(struct engine *engine)
 {
+	if (engine->roce)
+		roce_stop(engine);
 	xrc_forget_guests(engine);
 	list_for_each_safe(link, &engine->links.all, struct link, node)
 		link_close(&engine->links, link);
@@ -90,7 +113,7 @@ static int create(struct engine **created)
 		return error;
 	}
 	init(engine);
-	error = thread_start(engine);
+	error = start(engine);
 	if (error)
 		destroy(engine);
 	else
@@ -161,6 +184,8 @@ void engine_leave(struct engine *engine)
 	struct doorbell *doorbell = attention_doorbell(engine);
 	unsigned int sleepers;
 
+	if (unlikely(engine->roce))
+		roce_leave(engine);
 	while (unlikely(engine->has_overrun)) {
 		engine->has_overrun = false;
 		qps_fail_after_overrun(engine);

@@ -11,7 +11,9 @@
 #include "device/attention.h"
 #include "device/capacity.h"
 #include "device/numbers.h"
+#include "device/port.h"
 #include "device/progress.h"
+#include "device/roce.h"
 #include "device/route.h"
 #include "link/link.h"
 
@@ -20,6 +22,9 @@ struct engine {
 	bool is_inherited; /* This is a forked child, and the engine is its parent's. */
 	bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
 
+	struct roce *roce; /* NULL without --roce. */
+	struct port port;
+
 	struct progress progress;
 	struct attention attention;
 	struct key_table keys;
@@ -27,7 +32,6 @@ struct engine {
 	struct outgoing outgoing;
 	struct links links;
 	struct session session;
-	union ibv_gid gid;
 
 	struct idtable pds;
 	struct list xrc_qps; /* Targets, guests and aliases. */

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
-#include "wire/grh.h"
+#include "wire/roce.h"
 
 struct group {
 	struct list node;
@@ -102,14 +102,22 @@ static bool detach(struct qp *qp, struct group *group)
 	return true;
 }
 
-static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+/* On Ethernet, replaces *@lid with the one that the group goes by. */
+static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
 {
+	bool is_ethernet = to_qp(qp)->engine->port.is_ethernet;
 	int error;
 
+	if (to_qp(qp)->engine->roce)
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "there is no multicast with --roce");
+	if (is_ethernet)
+		*lid = ethernet_group_lid(gid);
 	if (qp->qp_type != IBV_QPT_UD)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "only a UD QP can belong to a multicast group");
-	if (gid->raw[0] != 0xff || !lid_is_multicast(lid))
+	if ((is_ethernet ? !gid_is_multicast(gid->raw) : gid->raw[0] != 0xff) ||
+	    !lid_is_multicast(*lid))
 		return log_refusal(
 			-EINVAL, RULE_BAD_ARGUMENT,
 			"a multicast GID starts with ff, and its LID is 0xc000 to 0xfffe");
@@ -122,7 +130,7 @@ static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 
 int multicast_attach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	int error = enter(qp, gid, lid);
+	int error = enter(qp, gid, &lid);
 
 	if (error)
 		return error;
@@ -134,7 +142,7 @@ int multicast_attach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 int multicast_detach(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
 {
 	struct qp *qp = to_qp(ibv);
-	int error = enter(ibv, gid, lid);
+	int error = enter(ibv, gid, &lid);
 	struct group *group;
 
 	if (error)
@@ -165,7 +173,7 @@ void multicast_deliver(struct engine *engine, const struct arrival *arrival)
 	struct grh grh;
 
 	if (packet->flags & PACKET_HAS_GRH && packet->length >= GRH_SIZE &&
-	    grh_decode(&grh, arrival->payload))
+	    (engine->port.is_ethernet ? roce_decode_grh : grh_decode)(&grh, arrival->payload))
 		group = find_group(engine, grh.dgid, packet->dlid);
 	if (!group) {
 		log_reason("dropped a packet for LID 0x%x: it has no GRH with a group's GID",

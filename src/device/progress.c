@@ -74,14 +74,25 @@ static void wait_for_room(struct engine *engine, struct qp *qp, struct link *lin
 	keep_ticking(engine);
 }
 
+/* A packet on UDP costs a system call, beside which reading the clock is nothing. */
+static void watch_pacer(struct engine *engine, struct qp *qp)
+{
+	roce_note_waiting(qp);
+	tick_by(engine, pacer_watch(&qp->transport, clock_now_ns()));
+}
+
 static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
 {
 	enum transmit_result result = transport_transmit(&qp->transport, TURN_BYTES);
 
 	if (unlikely(result == TRANSMIT_MORE))
 		list_append(&engine->progress.ready, &qp->schedule.turn);
-	else if (unlikely(result == TRANSMIT_BLOCKED))
+	else if (unlikely(result == TRANSMIT_BLOCKED) && engine->outgoing.full_link)
 		wait_for_room(engine, qp, engine->outgoing.full_link);
+	else if (unlikely(result == TRANSMIT_BLOCKED))
+		roce_wait_for_room(qp);
+	if (unlikely(qp->transport.pacer.path))
+		watch_pacer(engine, qp);
 
 	if (transport_needs_ticks(&qp->transport)) {
 		if (!list_linked(&qp->schedule.timed))
@@ -162,6 +173,29 @@ static void respond(struct engine *engine, struct qp *qp)
 	qp_show_debt(qp);
 	if (unlikely(transport_needs_tick_now(transport)))
 		tick_by(engine, transport_tick(transport, clock_now_ns(), false));
+	if (unlikely(transport->pacer.path))
+		watch_pacer(engine, qp);
+}
+
+void progress_deliver(struct qp *qp, const struct arrival *arrival)
+{
+	transport_receive(&qp->transport, arrival);
+	/* Replying at once keeps a later WRITE from showing through an earlier small READ. */
+	if (unlikely(qp->transport.responder.due_replies))
+		progress_send(qp);
+	if (!list_linked(&qp->schedule.touched))
+		list_append(&qp->engine->progress.touched, &qp->schedule.touched);
+}
+
+/* One acknowledgement for each QP, before the lock lets anyone see a completion. */
+void progress_follow_up(struct engine *engine)
+{
+	struct qp *qp;
+
+	while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
+		list_remove(&qp->schedule.touched);
+		respond(engine, qp);
+	}
 }
 
 static void deliver(struct engine *engine, struct link *link, const struct arrival *arrival)
@@ -182,12 +216,13 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
-	transport_receive(&qp->transport, arrival);
-	/* Replying at once keeps a later WRITE from showing through an earlier small READ. */
-	if (unlikely(qp->transport.responder.due_replies))
-		progress_send(qp);
-	if (!list_linked(&qp->schedule.touched))
-		list_append(&engine->progress.touched, &qp->schedule.touched);
+	if (unlikely(engine->port.is_ethernet) && !route_admits(qp, link)) {
+		log_fault(RULE_ADDRESS_MISMATCH, packet->dest_qpn,
+			  "dropped a packet: the QP is not connected to its sender's GID");
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
+	progress_deliver(qp, arrival);
 }
 
 /* What a pass may still take from one ring: at least all that was there at its start. */
@@ -241,13 +276,8 @@ static void drain(struct engine *engine, struct link *link)
 
 	for (;;) {
 		bool goes_on = consume_batch(engine, link, &left);
-		struct qp *qp;
 
-		/* One acknowledgement for each QP, before the lock lets anyone see a completion. */
-		while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
-			list_remove(&qp->schedule.touched);
-			respond(engine, qp);
-		}
+		progress_follow_up(engine);
 		ring_release(&link->in);
 		link_note_news(&engine->links, link);
 		if (!goes_on)
@@ -297,6 +327,8 @@ bool progress_run(struct engine *engine)
 		if (unlikely(!list_empty(&link->waiting)))
 			moved |= serve_waiting(engine, link);
 	}
+	if (unlikely(engine->roce))
+		moved |= roce_run(engine);
 	return serve_ready(engine) || moved;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/list.h"
 
+struct arrival;
 struct engine;
 struct qp;
 
@@ -32,6 +33,10 @@ void progress_remove(struct qp *qp);
 
 /* Makes one bounded pass, with no system call unless the agent has mail. True if anything moved. */
 bool progress_run(struct engine *engine);
+
+/* For a link: hands a QP its packet. progress_follow_up() comes before the lock is released. */
+void progress_deliver(struct qp *qp, const struct arrival *arrival);
+void progress_follow_up(struct engine *engine);
 
 /* Lets a QP send what it can right now, and schedules the rest. */
 void progress_send(struct qp *qp);

@@ -151,7 +151,9 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;
-	qp->transport.gid = &engine->gid;
+	qp->transport.gid = engine->port.gids;
+	qp->transport.is_ethernet = engine->port.is_ethernet;
+	qp->transport.port_mtu = engine->port.mtu;
 	list_init(&qp->xrc_node);
 	progress_add(qp);
 	for (int i = 0; i < QP_EVENT_COUNT; i++)
@@ -305,6 +307,7 @@ void qp_reset(struct qp *qp)
 		cq_purge(to_cq(ibv->send_cq), &transport->sq.freed, 0);
 	if (transport->rq && transport->rq->freed != transport->rq->taken)
 		cq_purge(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
+	roce_disconnect(qp);
 	transport_modify(transport, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 			 IBV_QP_STATE);
 	progress_remove(qp);

@@ -27,6 +27,7 @@ struct qp {
 	struct numbered numbered;
 	struct qp_schedule schedule;
 	struct trail trail;
+	struct remote *remote; /* If not NULL, it is connected by UDP. */
 	uint32_t reported; /* Completions cover every send request before this one. */
 	bool shows_debt;
 	bool signals_all;

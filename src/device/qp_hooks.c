@@ -23,7 +23,9 @@ void qp_show(struct qp *qp)
 		access &= IBV_ACCESS_REMOTE_WRITE;
 	atomic_store(view_entry(qp),
 		     ((struct view_qp){
-			     .peer_qpn = transport_is_receiving(transport) ? attr->dest_qp_num : 0,
+			     .peer_qpn = transport_is_receiving(transport) && !qp->remote ?
+						 attr->dest_qp_num :
+						 0,
 			     .domain = qp->xrc_domain ? qp->xrc_domain : transport->keys.pd,
 			     .access = access,
 			     .mtu_shift = transport->mtu_shift,

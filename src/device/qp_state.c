@@ -199,7 +199,12 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 	/* Programs pass random numbers, and Linux keeps the low bits. */
 	merged->rq_psn &= PSN_MASK;
 	merged->sq_psn &= PSN_MASK;
-	return mask & IBV_QP_AV ? address_check(&merged->ah_attr) : 0;
+	if (mask & IBV_QP_PATH_MTU && merged->path_mtu > qp->engine->port.mtu)
+		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
+				   "qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u",
+				   qp->numbered.number, 128U << merged->path_mtu,
+				   128U << qp->engine->port.mtu);
+	return mask & IBV_QP_AV ? address_resolve(&qp->engine->port, &merged->ah_attr) : 0;
 }
 
 static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct ibv_qp_attr *given,
@@ -219,7 +224,7 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 				   "the device has no automatic path migration");
 	error = merge_fields(qp, merged, given, mask);
 	if (!error && mask & IBV_QP_AV)
-		error = route_prepare(qp, merged->dest_qp_num, &merged->ah_attr);
+		error = route_prepare(qp, merged);
 	return error;
 }
 

@@ -8,7 +8,7 @@
 #define CAPABILITIES                                                                           \
 	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | \
 	 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |           \
-	 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_XRC)
+	 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS)
 
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_ALL \
@@ -30,12 +30,12 @@ int port_check(uint32_t port)
 	return 0;
 }
 
-int port_check_index(uint32_t port, uint32_t index, const char *table)
+int port_check_index(uint32_t port, uint32_t index, uint32_t length, const char *table)
 {
-	if (index >= PORT_TABLE_LENGTH)
+	if (index >= length)
 		return log_refusal(-EINVAL, RULE_PORT_INDEX,
-				   "the %s index is %u, but the port has only index 0", table,
-				   index);
+				   "the %s index is %u, but the port's last is %u", table, index,
+				   length - 1);
 	return port_check(port);
 }
 
@@ -46,15 +46,19 @@ static int check_context(struct ibv_context *context)
 
 int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 {
-	__be64 guid = engine_of(context)->gid.global.interface_id;
+	const struct engine *engine = engine_of(context);
+	__be64 guid = engine->port.gids[0].global.interface_id;
+	bool has_xrc = !engine->port.is_ethernet;
+	unsigned int capabilities = CAPABILITIES | (has_xrc ? IBV_DEVICE_XRC : 0);
+	int groups = engine->roce ? 0 : MAX_MULTICAST_GROUPS;
 
 	*attr = (struct ibv_device_attr_ex){
 		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
 			      { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES } },
-		.xrc_odp_caps = ODP_ALL & ~IBV_ODP_SUPPORT_RECV,
+		.xrc_odp_caps = has_xrc ? ODP_ALL & ~IBV_ODP_SUPPORT_RECV : 0,
 		.completion_timestamp_mask = UINT64_MAX,
 		.hca_core_clock = CORE_CLOCK_KHZ,
-		.device_cap_flags_ex = CAPABILITIES,
+		.device_cap_flags_ex = capabilities,
 		.max_dm_size = MAX_DM_BYTES,
 		.phys_port_cnt_ex = 1,
 	};
@@ -68,7 +72,7 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 		.hw_ver = DEVICE_REVISION,
 		.max_qp = MAX_QP,
 		.max_qp_wr = MAX_QP_WR,
-		.device_cap_flags = CAPABILITIES,
+		.device_cap_flags = capabilities,
 		.max_sge = MAX_SGE,
 		.max_sge_rd = MAX_SGE,
 		.max_cq = MAX_CQ,
@@ -80,9 +84,9 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
 		.atomic_cap = IBV_ATOMIC_HCA,
 		.max_mw = MAX_MW,
-		.max_mcast_grp = MAX_MULTICAST_GROUPS,
-		.max_mcast_qp_attach = MAX_QPS_PER_GROUP,
-		.max_total_mcast_qp_attach = MAX_MULTICAST_GROUPS * MAX_QPS_PER_GROUP,
+		.max_mcast_grp = groups,
+		.max_mcast_qp_attach = groups ? MAX_QPS_PER_GROUP : 0,
+		.max_total_mcast_qp_attach = groups * MAX_QPS_PER_GROUP,
 		.max_ah = MAX_AH,
 		.max_srq = MAX_SRQ,
 		.max_srq_wr = MAX_SRQ_WR,
@@ -97,6 +101,7 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
 	const struct session *session = &engine_of(context)->session;
+	const struct port *own = &engine_of(context)->port;
 	int error = check_context(context);
 
 	if (error)
@@ -104,8 +109,8 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
-		.active_mtu = IBV_MTU_4096,
-		.gid_tbl_len = PORT_TABLE_LENGTH,
+		.active_mtu = own->mtu,
+		.gid_tbl_len = (int)own->gid_count,
 		.port_cap_flags = PORT_CAPABILITIES,
 		.max_msg_sz = MAX_MESSAGE_SIZE,
 		.qkey_viol_cntr = (uint32_t)session->view->counters[COUNTER_QKEY_VIOLATIONS],
@@ -119,26 +124,36 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		.phys_state = PHYSICAL_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
 	};
+	if (own->is_ethernet) {
+		attr->link_layer = IBV_LINK_LAYER_ETHERNET;
+		attr->port_cap_flags = ETHERNET_PORT_CAPABILITIES;
+		attr->flags = IBV_QPF_GRH_REQUIRED;
+		attr->sm_lid = attr->subnet_timeout = 0;
+	}
 	return port_check(port);
 }
 
 int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 	      struct ibv_gid_entry *entry)
 {
-	int error = port_check_index(port, index, "GID");
+	const struct engine *engine = engine_of(context);
+	int error = port_check_index(port, index, engine->port.gid_count, "GID");
 
+	if (error)
+		return error;
 	*entry = (struct ibv_gid_entry){
-		.gid = engine_of(context)->gid,
+		.gid = engine->port.gids[index],
 		.gid_index = index,
 		.port_num = port,
-		.gid_type = IBV_GID_TYPE_IB,
+		.gid_type = engine->port.is_ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
+		.ndev_ifindex = engine->session.settings.host.netdev.index,
 	};
-	return error ? error : check_context(context);
+	return check_context(context);
 }
 
 int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be16 *pkey)
 {
-	int error = port_check_index(port, index, "P_Key");
+	int error = port_check_index(port, index, PORT_TABLE_LENGTH, "P_Key");
 
 	if (!error)
 		error = check_context(context);

@@ -3,7 +3,7 @@
 
 #include "device/context.h"
 
-/* The port has one GID and one P_Key. */
+/* The port has one P_Key. */
 #define PORT_TABLE_LENGTH 1
 
 /* Completion timestamps count nanoseconds. */
@@ -11,7 +11,7 @@
 
 /* Both return -EINVAL, and log why, if there is no such thing. */
 int port_check(uint32_t port);
-int port_check_index(uint32_t port, uint32_t index, const char *table);
+int port_check_index(uint32_t port, uint32_t index, uint32_t length, const char *table);
 
 int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr);
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr);

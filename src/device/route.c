@@ -1,26 +1,42 @@
 #include "device/route.h"
 
-#include <endian.h>
-
 #include "base/log.h"
 #include "device/qp.h"
 #include "link/direct.h"
+#include "wire/roce.h"
 
 /* Returns NULL, or why no switch or port would pass the packet on to @owner. */
-static inline const char *obstacle(const struct directory *directory, struct block_owner owner,
+static inline const char *obstacle(const struct engine *engine, struct block_owner owner,
 				   const struct ibv_ah_attr *destination)
 {
-	const union ibv_gid *gid = &destination->grh.dgid;
+	const struct directory_host *host = &engine->session.directory->hosts[owner.host];
 
 	if (unlikely(!owner.process))
 		return "no process has that QP number";
-	if (unlikely(destination->dlid != directory_lid(directory, owner.host)))
+	if (unlikely(host->is_ethernet != engine->port.is_ethernet))
+		return "that QP is on a port with another link layer";
+	if (unlikely(destination->dlid != directory_lid(engine->session.directory, owner.host)))
 		return "that QP is on a host with another LID";
-	if (destination->is_global &&
-	    (be64toh(gid->global.subnet_prefix) != SUBNET_PREFIX ||
-	     be64toh(gid->global.interface_id) != directory->hosts[owner.host].guid))
+	if (destination->is_global && !host_has_gid(host, &destination->grh.dgid))
 		return "that QP is on a host with another GID";
 	return NULL;
+}
+
+/* With --roce, whether the way to QP @number leads out of the fabric. */
+static bool leaves_fabric(const struct engine *engine, uint32_t number,
+			  const struct ibv_ah_attr *destination)
+{
+	const struct ibv_global_route *route = &destination->grh;
+
+	return route->sgid_index == ADDRESS_GID_INDEX && !gid_is_multicast(route->dgid.raw) &&
+	       port_find_gid(&engine->port, route->dgid.raw) < 0 &&
+	       obstacle(engine, directory_owner(engine->session.directory, number), destination);
+}
+
+static bool goes_by_udp(const struct qp *qp, uint32_t number, const struct ibv_ah_attr *destination)
+{
+	return qp->remote || (qp->transport.service == SERVICE_UD &&
+			      leaves_fabric(qp->engine, number, destination));
 }
 
 static inline int obtain_link(struct engine *engine, uint32_t peer, struct link **link)
@@ -35,7 +51,7 @@ static inline struct link *unicast_link(struct qp *qp, uint32_t number,
 {
 	const struct directory *directory = qp->engine->session.directory;
 	struct block_owner owner = directory_owner(directory, number);
-	const char *reason = obstacle(directory, owner, destination);
+	const char *reason = obstacle(qp->engine, owner, destination);
 	struct link *link;
 
 	if (unlikely(reason)) {
@@ -89,7 +105,8 @@ static struct link *next_member(struct engine *engine, uint16_t lid, uint32_t *s
 		}
 		*slot += (uint32_t)__builtin_ctzll(rest);
 		peer = directory->processes[(*slot)++];
-		if (peer && !obtain_link(engine, peer, &link))
+		if (peer && !obtain_link(engine, peer, &link) &&
+		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet)
 			return link;
 	}
 	return NULL;
@@ -136,10 +153,18 @@ uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn)
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
 	struct block_owner owner = directory_owner(directory, srqn);
 
-	if (obstacle(directory, owner, &attr->ah_attr) ||
+	if (obstacle(qp->engine, owner, &attr->ah_attr) ||
 	    owner.process == directory_owner(directory, attr->dest_qp_num).process)
 		return 0;
 	return owner.process;
+}
+
+static void *begin_udp(struct engine *engine, const struct packet *packet,
+		       const struct ibv_ah_attr *destination)
+{
+	engine->outgoing.link = engine->outgoing.full_link = NULL;
+	engine->keys.copy_to_link = NULL;
+	return roce_begin(engine, packet, destination);
 }
 
 void *route_begin(struct transport *transport, const struct packet *packet,
@@ -152,6 +177,11 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 	void *payload = NULL;
 	struct link *link = NULL;
 
+	if (unlikely(qp->engine->roce)) {
+		outgoing->is_udp = goes_by_udp(qp, packet->dest_qpn, destination);
+		if (outgoing->is_udp)
+			return begin_udp(qp->engine, packet, destination);
+	}
 	if (likely(!is_multicast(packet)))
 		link = unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn, destination);
 	else if (!group_has_room(qp, packet))
@@ -180,29 +210,47 @@ void route_end(struct transport *transport)
 
 	if (likely(outgoing->link))
 		commit(engine, outgoing->link, outgoing->length);
+	else if (outgoing->is_udp)
+		roce_end(engine);
 	else if (is_multicast(&outgoing->packet))
 		send_to_group(engine);
 	else
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
 }
 
-int route_prepare(struct qp *qp, uint32_t dest_qpn, const struct ibv_ah_attr *destination)
+int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 {
-	const struct directory *directory = qp->engine->session.directory;
-	struct block_owner owner = directory_owner(directory, dest_qpn);
+	struct engine *engine = qp->engine;
+	struct block_owner owner = directory_owner(engine->session.directory, attr->dest_qp_num);
 	struct link *link;
 	int error;
 
-	if (obstacle(directory, owner, destination))
-		return 0;
-	error = obtain_link(qp->engine, owner.process, &link);
-	return error == -ENOENT ? 0 : error;
+	if (engine->roce && leaves_fabric(engine, attr->dest_qp_num, &attr->ah_attr)) {
+		qp->trail = (struct trail){ 0 };
+		return roce_connect(qp, &attr->ah_attr.grh.dgid, attr->path_mtu);
+	}
+	error = obstacle(engine, owner, &attr->ah_attr) ? 0 :
+							  obtain_link(engine, owner.process, &link);
+	if (error && error != -ENOENT)
+		return error;
+	roce_disconnect(qp);
+	return 0;
+}
+
+bool route_admits(const struct qp *qp, const struct link *link)
+{
+	/* The transport has a better reason to give for a QP that is not ready. */
+	return qp->transport.service == SERVICE_UD || !transport_is_receiving(&qp->transport) ||
+	       (!qp->remote && host_has_gid(&qp->engine->session.directory->hosts[link->host],
+					    &qp->transport.attr.ah_attr.grh.dgid));
 }
 
 struct link *route_peer_link(const struct qp *qp)
 {
 	const struct engine *engine = qp->engine;
 
+	if (unlikely(qp->remote))
+		return NULL;
 	return links_find(
 		&engine->links,
 		directory_owner(engine->session.directory, qp->transport.attr.dest_qp_num).process);

@@ -11,9 +11,10 @@ struct qp;
 
 /* The packet between route_begin() and route_end(). */
 struct outgoing {
-	struct link *link; /* NULL if it is in `scratch`. */
+	struct link *link; /* NULL if it is in `scratch`, or goes by UDP. */
 	uint32_t length;
-	struct link *full_link; /* The one that made route_begin() return NULL. */
+	struct link *full_link; /* The one that made route_begin() return NULL; NULL for UDP. */
+	bool is_udp;
 
 	/* A packet for a multicast group, or for nobody. */
 	struct packet packet;
@@ -34,7 +35,10 @@ void route_end(struct transport *transport);
 bool route_directly(struct transport *transport, const struct send_wqe *wqe);
 
 /* Opens the link that a connection will need. A destination that does not exist is no error. */
-int route_prepare(struct qp *qp, uint32_t dest_qpn, const struct ibv_ah_attr *destination);
+int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr);
+
+/* On Ethernet, whether @qp takes packets that come by @link. */
+bool route_admits(const struct qp *qp, const struct link *link);
 
 /* The process to which an XRC request for @srqn goes, or 0 if that is the target QP's own. */
 uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn);

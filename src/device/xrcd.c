@@ -58,6 +58,8 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	struct xrcd *xrcd;
 	int error;
 
+	if (engine_of(context)->port.is_ethernet)
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "an Ethernet port has no XRC");
 	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "comp_mask 0x%x has unknown bits",
 				   attr->comp_mask);

@@ -45,13 +45,14 @@ bool direct_is_worthwhile(const struct links *links, struct link *link)
 static uint64_t translate(const struct process_view *view, const struct direct_request *request)
 {
 	uint32_t access = request->is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
+	uint32_t slot = key_slot(view->key_secret, request->rkey);
 	const struct view_key *key;
 	struct view_qp qp;
 	uint64_t address;
 
-	if (key_index(request->rkey) >= VIEW_KEYS || request->dest_index >= PROCESS_NUMBERS)
+	if (slot >= VIEW_KEYS || request->dest_index >= PROCESS_NUMBERS)
 		return 0;
-	key = &view->keys[key_index(request->rkey)];
+	key = &view->keys[slot];
 	qp = atomic_load(&view->qps[request->dest_index]);
 	if (qp.peer_qpn != request->qpn || !qp.is_established || qp.is_xrc_target ||
 	    qp.mtu_shift != request->mtu_shift || !(qp.access & access))

@@ -35,9 +35,11 @@ void exposure_start(struct session *session)
 
 static struct view_key *view_entry(const struct links *links, const struct memory_key *entry)
 {
-	if (key_index(entry->key) >= VIEW_KEYS || !(entry->access & REMOTE_ACCESS))
+	uint32_t slot = key_slot(links->session->view->key_secret, entry->key);
+
+	if (slot >= VIEW_KEYS || !(entry->access & REMOTE_ACCESS))
 		return NULL;
-	return &links->session->view->keys[key_index(entry->key)];
+	return &links->session->view->keys[slot];
 }
 
 void exposure_show_key(struct links *links, const struct memory_key *entry)

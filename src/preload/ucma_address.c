@@ -8,20 +8,13 @@
 
 #define PORT_SPACE_MASK (~UINT64_C(0xffff))
 
-struct address_text {
-	char bytes[INET6_ADDRSTRLEN];
-};
-
 static struct address_text text_of(const union ucma_address *address)
 {
-	const struct in6_addr host = ucma_address_host(address);
-	struct address_text text;
+	const struct in6_addr host = address->family == AF_INET ?
+					     ipv4_mapped(address->ipv4.sin_addr.s_addr) :
+					     ucma_address_host(address);
 
-	if (address->family == AF_INET)
-		inet_ntop(AF_INET, &address->ipv4.sin_addr, text.bytes, sizeof(text.bytes));
-	else
-		inet_ntop(AF_INET6, &host, text.bytes, sizeof(text.bytes));
-	return text;
+	return address_text(&host);
 }
 
 size_t ucma_address_size(const union ucma_address *address)
@@ -209,7 +202,7 @@ static struct in6_addr choose_source(const struct ucma_id *id, const struct in6_
 
 	if (id->source.family == AF_IB)
 		return own->gid;
-	if (id->path.dlid == id->path.slid && !is_multicast(peer))
+	if (IN6_ARE_ADDR_EQUAL(&id->path.dgid, &id->path.sgid) && !is_multicast(peer))
 		return *peer;
 	if (IN6_IS_ADDR_V4MAPPED(peer) == IN6_IS_ADDR_V4MAPPED(&own->address))
 		return own->address;

@@ -134,13 +134,17 @@ VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
 VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				  size_t room, uint32_t flags, size_t entry_size)
 {
-	int error;
+	uint32_t count = engine_of(context)->port.gid_count;
+	int error = 0;
 
-	if (room < PORT_TABLE_LENGTH)
-		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "there is no room for the port's GID");
-	error = _ibv_query_gid_ex(context, PORT_NUMBER, 0, entries, flags, entry_size);
-	return error ? -error : PORT_TABLE_LENGTH;
+	if (room < count)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "there is room for %zu GIDs, but the port has %u", room, count);
+	for (uint32_t index = 0; index < count && !error; index++)
+		error = _ibv_query_gid_ex(context, PORT_NUMBER, index,
+					  (void *)((char *)entries + index * entry_size), flags,
+					  entry_size);
+	return error ? -error : (ssize_t)count;
 }
 
 /* The private form, in which 0 is InfiniBand or RoCE v1, and 1 is RoCE v2. */

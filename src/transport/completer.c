@@ -5,6 +5,12 @@
 
 #define RNR_RETRY_FOREVER 7
 
+/*
+ * Over a network we cannot tell a dead peer from one that waits for a core, and probes do the
+ * recovering. So, like ConnectX adapters, we take a shorter timeout to be this one: 268 ms.
+ */
+#define MIN_PACED_TIMEOUT 16
+
 static void complete_oldest(struct transport *transport, enum ibv_wc_status status)
 {
 	uint32_t index = transport->sq.done++;
@@ -42,6 +48,8 @@ void completer_flush(struct transport *transport)
 	requester->unacked_psn = requester->next_psn = requester->fresh_psn;
 	requester->offset = 0;
 	requester->rnr_wait_ns = 0;
+	if (transport->pacer.path)
+		pacer_recount(transport);
 }
 
 void completer_fail(struct transport *transport, enum ibv_wc_status status)
@@ -75,6 +83,24 @@ static void resume_at_unacked(struct transport *transport)
 		requester->offset =
 			psn_distance(oldest(transport)->first_psn, requester->unacked_psn)
 			<< transport->mtu_shift;
+	if (transport->pacer.path)
+		pacer_recount(transport);
+}
+
+/* Makes the last PSN that was sent, which is not acknowledged, the next. */
+static void step_back(struct transport *transport)
+{
+	struct requester *requester = &transport->requester;
+	const struct send_wqe *wqe;
+
+	if (!requester->offset)
+		transport->sq.next--;
+	wqe = send_queue_at(&transport->sq, transport->sq.next);
+	requester->next_psn = psn_add(requester->next_psn, PSN_MASK);
+	requester->offset = psn_distance(wqe->first_psn, requester->next_psn)
+			    << transport->mtu_shift;
+	requester->reads_out -= request_kind(wqe)->wants_reply;
+	pacer_recount(transport);
 }
 
 static void retry(struct transport *transport, const char *cause)
@@ -90,6 +116,8 @@ static void retry(struct transport *transport, const char *cause)
 		return;
 	}
 	transport->ops->count(transport, INCIDENT_RETRANSMISSION);
+	if (transport->pacer.path)
+		pacer_note_loss(transport);
 	requester->recovering = true;
 	requester->deadline_ns = 0;
 	resume_at_unacked(transport);
@@ -114,10 +142,8 @@ static inline void retire(struct transport *transport, uint32_t count, bool is_l
 	requester->recovering = false;
 	requester->rnr_wait_ns = 0;
 	requester->deadline_ns = 0;
-	if (is_last) {
-		requester->reads_out -= request_kind(oldest(transport))->wants_reply;
+	if (is_last)
 		completer_succeed(transport);
-	}
 	/* After going back, a late answer can cover more than has been sent again. */
 	if (unlikely(overtakes))
 		resume_at_unacked(transport);
@@ -231,7 +257,9 @@ static enum ibv_wc_status place_response(struct transport *transport, const stru
 	bool is_atomic = opcode_operation(packet->opcode) == OP_ATOMIC_ACKNOWLEDGE;
 	uint32_t length = is_atomic ? ATOMIC_SIZE : packet->length;
 	const void *data = is_atomic ? (const void *)&packet->original : arrival->payload;
-	uint32_t left = wqe->opcode == IBV_WR_ATOMIC_WRITE ? 0 : wqe->length - offset;
+	uint32_t left = wqe->opcode == IBV_WR_ATOMIC_WRITE ?
+				0 :
+				request_part_end(transport, wqe, offset) - offset;
 
 	if (is_atomic != (wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
 			  wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) ||
@@ -243,39 +271,58 @@ static enum ibv_wc_status place_response(struct transport *transport, const stru
 		       IBV_WC_LOC_PROT_ERR;
 }
 
+static void receive_response(struct transport *transport, const struct arrival *arrival,
+			     unsigned int traits)
+{
+	const struct packet *packet = &arrival->packet;
+	uint32_t count = psn_count(packet->length, transport->mtu_shift);
+	const struct send_wqe *wqe;
+	enum ibv_wc_status status;
+
+	if (!retire_until(transport, packet->psn & PSN_MASK))
+		return;
+	status = place_response(transport, arrival, traits);
+	if (status) {
+		completer_fail(transport, status);
+		return;
+	}
+	wqe = oldest(transport);
+	transport->requester.reads_out -= !!(traits & IS_LAST);
+	retire(transport, count,
+	       psn_distance(wqe->first_psn, packet->psn) + count ==
+		       psn_count(wqe->length, transport->mtu_shift));
+}
+
 void completer_receive(struct transport *transport, const struct arrival *arrival,
 		       unsigned int traits)
 {
 	const struct requester *requester = &transport->requester;
 	const struct packet *packet = &arrival->packet;
-	enum ibv_wc_status status;
+	uint32_t unacked_psn = requester->unacked_psn;
 
 	/* An answer to a PSN that is not outstanding is a duplicate, or a ghost. */
-	if (psn_distance(requester->unacked_psn, packet->psn) >=
-	    psn_distance(requester->unacked_psn, requester->fresh_psn)) {
+	if (psn_distance(unacked_psn, packet->psn) >=
+	    psn_distance(unacked_psn, requester->fresh_psn)) {
 		transport->ops->count(transport, INCIDENT_DROP);
 		return;
 	}
-	if (opcode_operation(packet->opcode) == OP_ACKNOWLEDGE) {
+	if (opcode_operation(packet->opcode) == OP_ACKNOWLEDGE)
 		receive_acknowledgement(transport, packet);
-		return;
-	}
-	if (!retire_until(transport, packet->psn & PSN_MASK))
-		return;
-	status = place_response(transport, arrival, traits);
-	if (status)
-		completer_fail(transport, status);
 	else
-		retire(transport, psn_count(packet->length, transport->mtu_shift),
-		       traits & IS_LAST);
+		receive_response(transport, arrival, traits);
+	if (unlikely(transport->pacer.path))
+		pacer_note_answer(transport, psn_distance(unacked_psn, requester->unacked_psn));
 }
 
-uint64_t transport_tick(struct transport *transport, uint64_t now_ns, bool answer_may_come)
+static uint64_t tick_retries(struct transport *transport, uint64_t now_ns, bool answer_may_come)
 {
 	struct requester *requester = &transport->requester;
-	uint64_t timeout_ns = UINT64_C(4096) << transport->attr.timeout;
+	uint64_t timeout_ns = UINT64_C(4096)
+			      << max_u32(transport->attr.timeout,
+					 transport->pacer.path ? MIN_PACED_TIMEOUT : 0);
 
-	if (!transport_needs_ticks(transport))
+	if (!transport_needs_ticks(transport) ||
+	    (!transport->attr.timeout && !requester->rnr_wait_ns))
 		return NEVER;
 	if (!requester->deadline_ns) {
 		if (answer_may_come && !requester->rnr_wait_ns)
@@ -295,4 +342,27 @@ uint64_t transport_tick(struct transport *transport, uint64_t now_ns, bool answe
 	}
 	/* What is sent again needs a tick to start its timer. */
 	return now_ns;
+}
+
+/* A probe is no retry: it counts against no limit, and leaves the timer running. */
+static uint64_t tick_probes(struct transport *transport, uint64_t now_ns)
+{
+	enum probe probe = pacer_probe(transport, now_ns);
+
+	if (probe == PROBE_NONE)
+		return pacer_watch(transport, now_ns);
+	transport->ops->count(transport, INCIDENT_RETRANSMISSION);
+	if (probe == PROBE_NEWEST)
+		step_back(transport);
+	else
+		resume_at_unacked(transport);
+	return NEVER;
+}
+
+uint64_t transport_tick(struct transport *transport, uint64_t now_ns, bool answer_may_come)
+{
+	uint64_t deadline_ns = tick_retries(transport, now_ns, answer_may_come);
+
+	return transport->pacer.path ? min_u64(deadline_ns, tick_probes(transport, now_ns)) :
+				       deadline_ns;
 }

@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "transport/internal.h"
-#include "wire/grh.h"
+#include "wire/roce.h"
 
 /* A request whose Q_Key has this bit sends the QP's own instead. */
 #define QKEY_CONTROLLED 0x80000000U
@@ -19,9 +19,12 @@ static void write_grh(const struct transport *transport, const struct send_wqe *
 			grh_datagram_length(wqe->length, wqe->opcode == IBV_WR_SEND_WITH_IMM),
 	};
 
-	memcpy(grh.sgid, transport->gid->raw, GID_SIZE);
+	memcpy(grh.sgid, transport->gid[route->sgid_index].raw, GID_SIZE);
 	memcpy(grh.dgid, route->dgid.raw, GID_SIZE);
-	grh_encode(out, &grh);
+	if (transport->is_ethernet)
+		roce_encode_grh(out, &(struct envelope){ .ip = grh }, grh.payload_length);
+	else
+		grh_encode(out, &grh);
 }
 
 bool datagram_send(struct transport *transport, struct send_wqe *wqe)

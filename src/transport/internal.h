@@ -6,6 +6,9 @@
 /* Counted against a turn's budget for each packet, so that small ones end a turn too. */
 #define PACKET_COST 512
 
+#define READ_PART_PACKETS 32U
+#define READ_PART_BYTES (64U * 1024)
+
 /* How one kind of work request becomes packets and a completion. */
 struct request_kind {
 	enum ibv_wc_opcode completion;
@@ -63,6 +66,39 @@ static inline void spend(uint32_t *budget, uint32_t length)
 {
 	*budget -= min_u32(*budget, length + PACKET_COST);
 }
+
+/*
+ * Where the request packet that covers @offset of a READ or an atomic ends. Responses come as fast
+ * as the responder can send, so on a paced link a long READ is asked for in parts. They have fixed
+ * bounds, since a repeated request must lie within the one that it repeats.
+ */
+static inline uint32_t request_part_end(const struct transport *transport,
+					const struct send_wqe *wqe, uint32_t offset)
+{
+	uint32_t part = min_u32(READ_PART_PACKETS << transport->mtu_shift, READ_PART_BYTES);
+
+	if (likely(!transport->pacer.path))
+		return wqe->length;
+	return min_u32((offset & ~(part - 1)) + part, wqe->length);
+}
+
+/* pacer.c, for a transport that has a path. */
+enum probe {
+	PROBE_NONE,
+	PROBE_NEWEST, /* Repeating the last packet draws an ACK, or a NAK that shows the gap. */
+	PROBE_OLDEST,
+};
+
+/* Whether the next request packet may leave. If not, it waits for congestion_next() or a probe. */
+bool pacer_admits(struct transport *transport);
+/* Whether that packet should ask for an acknowledgement, though its message goes on. */
+bool pacer_wants_ack(const struct transport *transport);
+/* Follows a change in what is in flight. */
+void pacer_recount(struct transport *transport);
+void pacer_note_answer(struct transport *transport, uint32_t acknowledged);
+void pacer_note_loss(struct transport *transport);
+/* What the caller must make the next packet, now that it is @now_ns. */
+enum probe pacer_probe(struct transport *transport, uint64_t now_ns);
 
 /* requester.c */
 enum transmit_result requester_transmit(struct transport *transport, uint32_t budget);

@@ -7,11 +7,45 @@
 #include "base/log.h"
 #include "base/random.h"
 
+#define SHUFFLE_ROUNDS 4
+#define HALF_BITS 12
+#define HALF_MASK ((1U << HALF_BITS) - 1)
+
+/* A Feistel network on 24 bits, which taking its rounds in the other order undoes. */
+static uint32_t permute(uint64_t secret, uint32_t index, bool backwards)
+{
+	uint32_t left = index >> HALF_BITS, right = index & HALF_MASK;
+
+	for (uint32_t i = 0; i < SHUFFLE_ROUNDS; i++) {
+		uint32_t round = backwards ? SHUFFLE_ROUNDS - 1 - i : i;
+		uint32_t mixed =
+			left ^ (hash_u64(secret + (round << HALF_BITS | right)) & HALF_MASK);
+
+		left = right;
+		right = mixed;
+	}
+	return right << HALF_BITS | left;
+}
+
+/* 0 stays 0, and whatever would become 0 takes the place that this leaves free. */
+static uint32_t shuffle(uint64_t secret, uint32_t index, bool backwards)
+{
+	uint32_t moved = index ? permute(secret, index, backwards) : 0;
+
+	return moved || !index ? moved : permute(secret, 0, backwards);
+}
+
+uint32_t key_unshuffle(uint64_t secret, uint32_t index)
+{
+	return shuffle(secret, index, true);
+}
+
 static void assign_key(const struct key_table *table, struct memory_key *entry, uint32_t id)
 {
 	uint32_t tag = (uint32_t)hash_u64(table->salt + id) + table->ids.entries[id].uses;
+	uint32_t index = table->secret ? shuffle(table->secret, id + 1, false) : id + 1;
 
-	entry->key = (id + 1) << 8 | (tag & 0xff);
+	entry->key = index << 8 | (tag & 0xff);
 }
 
 int keys_add(struct key_table *table, struct memory_key *entry)
@@ -26,12 +60,12 @@ int keys_add(struct key_table *table, struct memory_key *entry)
 
 void keys_remove(struct key_table *table, const struct memory_key *entry)
 {
-	idtable_remove(&table->ids, key_index(entry->key) - 1);
+	idtable_remove(&table->ids, key_slot(table->secret, entry->key) - 1);
 }
 
 void keys_renew(struct key_table *table, struct memory_key *entry)
 {
-	uint32_t id = key_index(entry->key) - 1;
+	uint32_t id = key_slot(table->secret, entry->key) - 1;
 
 	table->ids.entries[id].uses++;
 	assign_key(table, entry, id);

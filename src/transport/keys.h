@@ -30,6 +30,7 @@ struct memory_key {
 struct key_table {
 	struct idtable ids;
 	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
+	uint64_t secret; /* If not 0, it shuffles the indices, so that one key betrays no other. */
 	/* If not NULL, key_read() copies with this. begin_packet() may choose it for its payload.
 	 */
 	void *(*copy_to_link)(void *to, const void *from, size_t length);
@@ -51,6 +52,14 @@ static inline uint32_t key_index(uint32_t key)
 	return key >> 8;
 }
 
+uint32_t key_unshuffle(uint64_t secret, uint32_t index);
+
+/* Counts from 1, and is small in a table that has few entries, whatever its @secret. */
+static inline uint32_t key_slot(uint64_t secret, uint32_t key)
+{
+	return likely(!secret) ? key_index(key) : key_unshuffle(secret, key_index(key));
+}
+
 /* Sets entry->key, or returns -ENOMEM. */
 int keys_add(struct key_table *table, struct memory_key *entry);
 void keys_remove(struct key_table *table, const struct memory_key *entry);
@@ -60,7 +69,7 @@ void keys_renew(struct key_table *table, struct memory_key *entry);
 /* The entry with the index of @key, whatever its tag and state, or NULL. */
 static inline struct memory_key *keys_find(const struct key_table *table, uint32_t key)
 {
-	return idtable_get(&table->ids, key_index(key) - 1);
+	return idtable_get(&table->ids, key_slot(table->secret, key) - 1);
 }
 
 /* Returns NULL, and logs why, unless @key grants @access (0 is a local read) to the range. */

@@ -1,7 +1,7 @@
 transport = declare_dependency(
   link_with: static_library('transport',
-    'completer.c', 'datagram.c', 'keys.c', 'queues.c', 'replies.c', 'requester.c', 'responder.c',
-    'transport.c',
+    'completer.c', 'datagram.c', 'keys.c', 'pacer.c', 'queues.c', 'replies.c', 'requester.c',
+    'responder.c', 'transport.c',
     dependencies: [wire, verbs_headers],
   ),
   dependencies: [wire, verbs_headers],

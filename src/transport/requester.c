@@ -34,6 +34,13 @@ bool request_gather(const struct transport *transport, const struct send_wqe *wq
 	return true;
 }
 
+/* Adapters store the limit as a logarithm, so that 0 acts as 1. */
+static bool has_too_many_reads(const struct transport *transport, const struct send_wqe *wqe)
+{
+	return request_kind(wqe)->wants_reply &&
+	       transport->requester.reads_out >= max_u32(transport->attr.max_rd_atomic, 1);
+}
+
 /* Whether a request that is next in line has to wait for earlier ones to complete. */
 static bool must_wait(const struct transport *transport, const struct send_wqe *wqe)
 {
@@ -50,8 +57,7 @@ static bool must_wait(const struct transport *transport, const struct send_wqe *
 		return false;
 	if (wqe->flags & IBV_SEND_FENCE && requester->reads_out)
 		return true;
-	/* Adapters store the limit as a logarithm, so that 0 acts as 1. */
-	if (kind->wants_reply && requester->reads_out >= max_u32(transport->attr.max_rd_atomic, 1))
+	if (has_too_many_reads(transport, wqe))
 		return true;
 	return psn_distance(requester->unacked_psn, requester->next_psn) +
 		       psn_count(wqe->length, transport->mtu_shift) >
@@ -91,8 +97,11 @@ static inline void advance(struct transport *transport, struct send_wqe *wqe, ui
 	requester->offset += length;
 	if (requester->offset == wqe->length) {
 		requester->offset = 0;
-		requester->reads_out += request_kind(wqe)->wants_reply;
 		sq->next++;
+	}
+	if (unlikely(transport->pacer.path)) {
+		transport->pacer.has_pass = false;
+		pacer_recount(transport);
 	}
 	if (!transport_is_reliable(transport)) {
 		requester->unacked_psn = requester->next_psn;
@@ -117,6 +126,10 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 	packet.length = length;
 	if (is_last && transport_is_reliable(transport))
 		packet.flags |= PACKET_WANTS_ACK;
+	/* After the end of its turn, the window may be taken by others. */
+	if (unlikely(transport->pacer.path) &&
+	    (pacer_wants_ack(transport) || *budget <= length + PACKET_COST))
+		packet.flags |= PACKET_WANTS_ACK;
 	if (is_last && wqe->flags & IBV_SEND_SOLICITED)
 		packet.flags |= PACKET_SOLICITED;
 	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
@@ -135,8 +148,10 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 static bool send_read_or_atomic(struct transport *transport, struct send_wqe *wqe)
 {
 	struct packet packet = request_packet(transport, wqe, request_kind(wqe)->only);
+	uint32_t offset = transport->requester.offset;
 	uint8_t *payload;
 
+	packet.dma_length = request_part_end(transport, wqe, offset) - offset;
 	if (wqe->opcode != IBV_WR_RDMA_READ)
 		packet.length =
 			wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : ATOMIC_OPERANDS_SIZE;
@@ -151,6 +166,7 @@ static bool send_read_or_atomic(struct transport *transport, struct send_wqe *wq
 		return true;
 	}
 	transport->ops->end_packet(transport);
+	transport->requester.reads_out++;
 	advance(transport, wqe, packet.dma_length);
 	return true;
 }
@@ -203,7 +219,7 @@ static bool send_packet(struct transport *transport, struct send_wqe *wqe, uint3
 						  send_read_or_atomic(transport, wqe);
 }
 
-enum transmit_result requester_transmit(struct transport *transport, uint32_t budget)
+static inline enum transmit_result send_requests(struct transport *transport, uint32_t budget)
 {
 	struct send_queue *sq = &transport->sq;
 
@@ -220,8 +236,20 @@ enum transmit_result requester_transmit(struct transport *transport, uint32_t bu
 			return TRANSMIT_MORE;
 		if (sq->next == sq->done && finish_at_once(transport, wqe))
 			continue;
+		if (unlikely(transport->pacer.path) &&
+		    (has_too_many_reads(transport, wqe) || !pacer_admits(transport)))
+			break;
 		if (!send_packet(transport, wqe, &budget))
 			return TRANSMIT_BLOCKED;
 	}
 	return TRANSMIT_DONE;
+}
+
+enum transmit_result requester_transmit(struct transport *transport, uint32_t budget)
+{
+	enum transmit_result result = send_requests(transport, budget);
+
+	if (unlikely(transport->pacer.has_turn) && result != TRANSMIT_BLOCKED)
+		transport->pacer.has_turn = false;
+	return result;
 }

@@ -4,8 +4,6 @@
 #include "base/log.h"
 #include "transport/internal.h"
 
-#define DATAGRAM_MTU_SHIFT 12
-
 static void reset(struct transport *transport)
 {
 	struct send_queue *sq = &transport->sq;
@@ -19,12 +17,14 @@ static void reset(struct transport *transport)
 	memset(&transport->attr, 0, sizeof(transport->attr));
 	memset(&transport->requester, 0, sizeof(transport->requester));
 	memset(&transport->responder, 0, sizeof(transport->responder));
+	pacer_set_path(transport, NULL);
 }
 
 void transport_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask)
 {
 	struct requester *requester = &transport->requester;
 	enum ibv_qp_state from = transport_state(transport);
+	enum ibv_mtu port_mtu = transport->port_mtu ? transport->port_mtu : IBV_MTU_4096;
 
 	if (attr->qp_state == IBV_QPS_RESET) {
 		reset(transport);
@@ -35,8 +35,7 @@ void transport_modify(struct transport *transport, const struct ibv_qp_attr *att
 		return;
 	}
 	transport->attr = *attr;
-	transport->mtu_shift =
-		transport->service == SERVICE_UD ? DATAGRAM_MTU_SHIFT : 7 + attr->path_mtu;
+	transport->mtu_shift = 7 + (transport->service == SERVICE_UD ? port_mtu : attr->path_mtu);
 	if (mask & IBV_QP_RQ_PSN)
 		transport->responder.expected_psn = attr->rq_psn;
 	if (mask & IBV_QP_SQ_PSN)

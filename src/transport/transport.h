@@ -6,6 +6,7 @@
 #pragma once
 
 #include "transport/keys.h"
+#include "transport/pacer.h"
 #include "transport/queues.h"
 #include "wire/packet.h"
 
@@ -117,8 +118,10 @@ struct transport {
 	const struct transport_ops *ops;
 	struct key_user keys; /* With the QP's number and protection domain. */
 	enum service service;
-	uint32_t max_payload; /* Of one packet: a power of two, and at least the largest MTU. */
-	const union ibv_gid *gid;
+	uint32_t max_payload; /* Of one packet: a power of two, and at least the path MTU. */
+	const union ibv_gid *gid; /* The port's table. */
+	bool is_ethernet;
+	enum ibv_mtu port_mtu; /* Limits a datagram. 0 stands for the largest. */
 	struct send_queue sq;
 	struct recv_queue *rq; /* NULL in XRC. */
 	bool rq_is_shared;
@@ -127,6 +130,7 @@ struct transport {
 	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
 	struct requester requester;
 	struct responder responder;
+	struct pacer pacer;
 };
 
 /* A packet as it arrives. The payload may be in memory that its sender can still change. */
@@ -200,8 +204,8 @@ static inline bool transport_needs_ticks(const struct transport *transport)
 {
 	const struct requester *requester = &transport->requester;
 
-	return requester->rnr_wait_ns ||
-	       (requester->unacked_psn != requester->fresh_psn && transport->attr.timeout);
+	return requester->rnr_wait_ns || (requester->unacked_psn != requester->fresh_psn &&
+					  (transport->attr.timeout || transport->pacer.path));
 }
 
 /* Whether an RNR NAK has just asked for a wait, which starts with the next tick. */

@@ -1,0 +1,45 @@
+#include "device/port.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "base/random.h"
+
+void port_init(struct port *port, const struct session *session)
+{
+	const struct host_spec *spec = &session->settings.host;
+
+	*port = (struct port){
+		.is_ethernet = spec->is_ethernet,
+		.mtu = spec->is_ethernet ? spec->netdev.mtu : IBV_MTU_4096,
+		.gid_count = 1,
+		.gids[0].global = { htobe64(SUBNET_PREFIX), htobe64(session_guid(session)) },
+	};
+	if (port->is_ethernet)
+		memcpy(&port->gids[port->gid_count++],
+		       &session->directory->hosts[session->self.host].address,
+		       sizeof(port->gids[0]));
+}
+
+int port_find_gid(const struct port *port, const uint8_t *gid)
+{
+	for (uint32_t index = 0; index < port->gid_count; index++) {
+		if (!memcmp(port->gids[index].raw, gid, sizeof(port->gids[index])))
+			return (int)index;
+	}
+	return -ENOENT;
+}
+
+bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
+{
+	return (be64toh(gid->global.subnet_prefix) == SUBNET_PREFIX &&
+		be64toh(gid->global.interface_id) == host->guid) ||
+	       (host->is_ethernet && !memcmp(gid, &host->address, sizeof(*gid)));
+}
+
+uint16_t ethernet_group_lid(const union ibv_gid *gid)
+{
+	uint64_t hash = hash_u64(hash_u64(gid->global.subnet_prefix) ^ gid->global.interface_id);
+
+	return (uint16_t)(FIRST_MULTICAST_LID + hash % MULTICAST_LIDS);
+}

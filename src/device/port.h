@@ -1,0 +1,25 @@
+/* How the port is addressed: by LID on InfiniBand, and by GID alone on Ethernet. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "control/identity.h"
+#include "control/session.h"
+
+struct port {
+	bool is_ethernet;
+	enum ibv_mtu mtu;
+	uint32_t gid_count;
+	union ibv_gid gids[MAX_GIDS];
+};
+
+void port_init(struct port *port, const struct session *session);
+
+/* The index of @gid in the port's table, or -ENOENT. */
+int port_find_gid(const struct port *port, const uint8_t *gid);
+
+/* Whether @gid is one of those of @host. */
+bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid);
+
+/* Ethernet has no LIDs, but the fabric's groups go by them. Groups may share one. */
+uint16_t ethernet_group_lid(const union ibv_gid *gid);

@@ -1,0 +1,298 @@
+#include "device/roce.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "base/hashmap.h"
+#include "base/log.h"
+#include "base/shm.h"
+#include "device/lookout.h"
+#include "device/qp.h"
+#include "link/udp.h"
+
+/*
+ * Checking before each packet that the descriptor is still ours would cost a system call. Up here,
+ * if the host closes it, its own next files do not take the number.
+ */
+#define HIGH_DESCRIPTOR 900
+
+/* An address outside the fabric, for as long as a QP is connected to it. */
+struct remote {
+	struct hashmap_node by_gid;
+	struct list busy; /* Its place among those whose QPs may be waiting for the window. */
+	uint32_t users;
+	struct congestion path;
+};
+
+struct roce {
+	struct engine *engine;
+	struct guarded_fd socket;
+	struct lookout lookout;
+	struct list blocked; /* QPs that wait for room in the socket. */
+	struct list busy;
+	struct hashmap remotes;
+
+	/* Between roce_begin() and roce_end(). */
+	uint8_t *datagram; /* If not NULL, where the message that follows the GRH belongs. */
+	uint32_t length;
+
+	struct udp udp;
+};
+
+static struct engine *engine_of_udp(struct udp *udp)
+{
+	return container_of(udp, struct roce, udp)->engine;
+}
+
+static struct hashmap_key key_of(const union ibv_gid *gid)
+{
+	return (struct hashmap_key){ gid->global.subnet_prefix, gid->global.interface_id };
+}
+
+static struct remote *obtain_remote(struct roce *roce, const union ibv_gid *gid)
+{
+	struct remote *remote = hashmap_find(&roce->remotes, key_of(gid), struct remote, by_gid);
+
+	if (!remote && (remote = pages_alloc(sizeof(*remote)))) {
+		list_init(&remote->busy);
+		congestion_init(&remote->path);
+		hashmap_add(&roce->remotes, &remote->by_gid, key_of(gid));
+	}
+	return remote;
+}
+
+int roce_connect(struct qp *qp, const union ibv_gid *gid, enum ibv_mtu path_mtu)
+{
+	struct remote *remote = obtain_remote(qp->engine->roce, gid);
+
+	if (!remote)
+		return log_fail(-ENOMEM, "no memory for another RoCE peer");
+	remote->users++;
+	roce_disconnect(qp);
+	qp->remote = remote;
+	qp->transport.max_payload = 128U << path_mtu;
+	if (transport_is_reliable(&qp->transport))
+		pacer_set_path(&qp->transport, &remote->path);
+	return 0;
+}
+
+void roce_note_waiting(struct qp *qp)
+{
+	struct remote *remote = qp->remote;
+
+	if (!list_empty(&remote->path.waiting) && !list_linked(&remote->busy))
+		list_append(&qp->engine->roce->busy, &remote->busy);
+}
+
+void roce_disconnect(struct qp *qp)
+{
+	struct remote *remote = qp->remote;
+
+	if (!remote)
+		return;
+	pacer_set_path(&qp->transport, NULL);
+	qp->remote = NULL;
+	qp->transport.max_payload = RING_MAX_PAYLOAD;
+	if (--remote->users)
+		return;
+	list_remove(&remote->busy);
+	hashmap_remove(&qp->engine->roce->remotes, &remote->by_gid);
+	pages_free(remote, sizeof(*remote));
+}
+
+void *roce_begin(struct engine *engine, const struct packet *packet,
+		 const struct ibv_ah_attr *destination)
+{
+	struct roce *roce = engine->roce;
+	struct packet bare = *packet;
+	struct in6_addr address;
+	uint8_t *payload;
+
+	memcpy(&address, destination->grh.dgid.raw, GID_SIZE);
+	if (packet->flags & PACKET_HAS_GRH)
+		bare.length -= GRH_SIZE;
+	payload = udp_begin(&roce->udp, &bare, &address, destination->grh.traffic_class);
+	roce->datagram = packet->flags & PACKET_HAS_GRH ? payload : NULL;
+	roce->length = bare.length;
+	return roce->datagram ? engine->outgoing.scratch : payload;
+}
+
+void roce_end(struct engine *engine)
+{
+	struct roce *roce = engine->roce;
+
+	if (roce->datagram)
+		memcpy(roce->datagram, engine->outgoing.scratch + GRH_SIZE, roce->length);
+	udp_end(&roce->udp);
+	engine_count(engine, COUNTER_PACKETS_SENT, 1);
+	engine_count(engine, COUNTER_BYTES_SENT, roce->length);
+}
+
+void roce_wait_for_room(struct qp *qp)
+{
+	list_append(&qp->engine->roce->blocked, &qp->schedule.turn);
+}
+
+static bool is_for_another(struct udp *udp, uint32_t qpn)
+{
+	const struct session *session = &engine_of_udp(udp)->session;
+	struct block_owner owner = directory_owner(session->directory, qpn);
+
+	return qpn == GSI_QPN || (owner.process && owner.process != session->self.process &&
+				  owner.host == session->self.host);
+}
+
+/* Returns NULL, or why @qp takes nothing from that sender. */
+static const char *mismatch(const struct qp *qp, const struct udp_arrival *arrival)
+{
+	if (!qp)
+		return "it does not exist";
+	if (qp->transport.service == SERVICE_UD)
+		return NULL;
+	if (!qp->remote ||
+	    memcmp(qp->transport.attr.ah_attr.grh.dgid.raw, arrival->envelope.ip.sgid, GID_SIZE))
+		return "it is not connected to that address";
+	return NULL;
+}
+
+static void deliver(struct udp *udp, struct udp_arrival *in)
+{
+	struct engine *engine = engine_of_udp(udp);
+	struct qp *qp = qp_find(engine, in->packet.dest_qpn);
+	struct arrival arrival = { .packet = in->packet, .payload = in->payload };
+	const char *reason = mismatch(qp, in);
+	struct in6_addr source;
+
+	engine_count(engine, COUNTER_PACKETS_RECEIVED, 1);
+	engine_count(engine, COUNTER_BYTES_RECEIVED, in->packet.length);
+	if (unlikely(reason)) {
+		memcpy(&source, in->envelope.ip.sgid, GID_SIZE);
+		log_reason("dropped a packet from %s for qp 0x%x: %s", address_text(&source).bytes,
+			   in->packet.dest_qpn, reason);
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
+	/* On the wire a packet stands for itself alone, so one that is too long had a larger MTU.
+	 */
+	arrival.packet.mtu_shift = qp->transport.mtu_shift;
+	while (in->packet.length > 1U << arrival.packet.mtu_shift)
+		arrival.packet.mtu_shift++;
+	if (opcode_service(in->packet.opcode) == SERVICE_UD) {
+		roce_encode_grh(in->payload - GRH_SIZE, &in->envelope, in->size);
+		arrival.payload -= GRH_SIZE;
+		arrival.packet.length += GRH_SIZE;
+		arrival.packet.flags |= PACKET_HAS_GRH;
+	}
+	progress_deliver(qp, &arrival);
+}
+
+static void count(struct udp *udp, enum counter counter, uint64_t amount)
+{
+	engine_count(engine_of_udp(udp), counter, amount);
+}
+
+/* Gives the QPs that wait for a window their turns, in order, for as long as it is open. */
+static void serve_waiting(struct roce *roce)
+{
+	list_for_each_safe(remote, &roce->busy, struct remote, busy) {
+		for (struct transport *next; (next = congestion_next(&remote->path));)
+			progress_send(qp_of_transport(next));
+		if (list_empty(&remote->path.waiting))
+			list_remove(&remote->busy);
+	}
+}
+
+static void lose_socket(struct roce *roce)
+{
+	if (roce->udp.socket.fd >= 0)
+		log_error("the program has closed the adapter's RoCE socket, descriptor %d",
+			  roce->udp.socket.fd);
+	roce->udp.socket.fd = -1;
+}
+
+bool roce_run(struct engine *engine)
+{
+	struct roce *roce = engine->roce;
+	int received = udp_receive(&roce->udp, &roce->udp.socket);
+
+	if (received > 0)
+		progress_follow_up(engine);
+	else if (unlikely(received == -EBADF || received == -ENOTSOCK))
+		lose_socket(roce);
+	return received > 0;
+}
+
+void roce_leave(struct engine *engine)
+{
+	struct roce *roce = engine->roce;
+	bool is_full;
+
+	serve_waiting(roce);
+	is_full = udp_has_output(&roce->udp) && !udp_flush(&roce->udp);
+	if (!is_full)
+		list_splice(&engine->progress.ready, &roce->blocked);
+	lookout_post(&roce->lookout, is_full);
+}
+
+/* Returns the descriptor. */
+static int obtain_socket(struct session *session)
+{
+	struct message message;
+	int fd = session_offer_socket(session, REQUEST_ROCE_SOCKET, &message, 1);
+
+	if (fd) {
+		log_error("cannot get a RoCE socket from fabric '%s': %s", session->settings.fabric,
+			  message.body);
+		return fd;
+	}
+	fd = (int)sys_call(fcntl, message.fds[0], F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+	if (fd < 0)
+		return message.fds[0];
+	message_close_fds(&message);
+	return fd;
+}
+
+int roce_start(struct engine *engine)
+{
+	static const struct udp_ops ops = { is_for_another, deliver, count };
+	const struct host_spec *host = &engine->session.settings.host;
+	int fd = obtain_socket(&engine->session);
+	struct roce *roce = fd < 0 ? NULL : pages_alloc(sizeof(*roce));
+	int error;
+
+	if (!roce) {
+		sys_close(fd);
+		return fd < 0 ? fd : log_fail(-ENOMEM, "no memory for the RoCE link");
+	}
+	roce->engine = engine;
+	guarded_fd_adopt(&roce->socket, fd);
+	list_init(&roce->blocked);
+	list_init(&roce->busy);
+	udp_init(&roce->udp, &ops, fd, &host->address, host->netdev.index);
+	error = lookout_start(&roce->lookout, &engine->session, fd);
+	if (error) {
+		sys_close(fd);
+		pages_free(roce, sizeof(*roce));
+		return error;
+	}
+	engine->roce = roce;
+	return 0;
+}
+
+void roce_disown(struct engine *engine)
+{
+	guarded_fd_close(&engine->roce->socket);
+	guarded_fd_close(&engine->roce->lookout.epoll);
+}
+
+void roce_stop(struct engine *engine)
+{
+	struct roce *roce = engine->roce;
+	bool has_stopped = lookout_stop(&roce->lookout);
+
+	roce_disown(engine);
+	hashmap_clear(&roce->remotes);
+	if (has_stopped)
+		pages_free(roce, sizeof(*roce));
+	engine->roce = NULL;
+}

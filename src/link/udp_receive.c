@@ -1,0 +1,189 @@
+/* Takes datagrams apart into packets, and checks those. */
+#include <netinet/udp.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/log.h"
+#include "link/udp.h"
+
+/* What is received before the senders hear of it. */
+#define BATCH_DATAGRAMS 64
+#define BATCH_BYTES (120 * 1024)
+
+struct datagram {
+	struct envelope envelope;
+	uint8_t *bytes;
+	size_t size;
+	size_t packet_size;
+};
+
+/* What a message's header points to. */
+struct parts {
+	union socket_address source;
+	struct iovec data;
+	_Alignas(struct cmsghdr) uint8_t control[4 * CMSG_SPACE(sizeof(int))];
+};
+
+static void drop(struct udp *udp, const struct envelope *envelope, size_t size, const char *reason)
+{
+	struct in6_addr source;
+
+	memcpy(&source, envelope->ip.sgid, GID_SIZE);
+	log_reason("dropped %zu bytes from %s: %s", size, address_text(&source).bytes, reason);
+	udp->ops->count(udp, COUNTER_RECEIVE_DROPS, 1);
+}
+
+static void take(struct udp *udp, struct envelope *envelope, uint8_t *bytes, size_t size)
+{
+	struct udp_arrival arrival = { .size = size };
+	const uint8_t *payload = bth_decode(&arrival.packet, bytes, size);
+
+	if (!payload) {
+		drop(udp, envelope, size, "they are no packet that we know");
+	} else if (!roce_verify(envelope, bytes, size)) {
+		drop(udp, envelope, size, "their ICRC is wrong; is there a NAT on the way?");
+	} else {
+		arrival.envelope = *envelope;
+		arrival.payload = bytes + (payload - bytes);
+		udp->ops->deliver(udp, &arrival);
+	}
+}
+
+static void forward(struct udp *udp, struct envelope *envelope, uint8_t *bytes, size_t size)
+{
+	struct iovec data[] = { { bytes, size }, { envelope, sizeof(*envelope) } };
+	union socket_address own;
+	const struct msghdr header = {
+		.msg_name = &own,
+		.msg_namelen =
+			socket_address_make(&own, &udp->address, ROCE_PORT, udp->netdev_index),
+		.msg_iov = data,
+		.msg_iovlen = ARRAY_SIZE(data),
+	};
+
+	if (sys_call(sendmsg, udp->socket.fd, &header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+		drop(udp, envelope, size, "they could not be passed to their process");
+}
+
+static void take_forwarded(struct udp *udp, const struct envelope *outer, uint8_t *bytes,
+			   size_t size)
+{
+	struct envelope envelope;
+
+	if (size < sizeof(envelope)) {
+		drop(udp, outer, size, "they claim to come from our own port");
+		return;
+	}
+	size -= sizeof(envelope);
+	memcpy(&envelope, bytes + size, sizeof(envelope));
+	memcpy(envelope.ip.dgid, &udp->address, GID_SIZE);
+	take(udp, &envelope, bytes, size);
+}
+
+static void take_apart(struct udp *udp, struct datagram *datagram)
+{
+	struct envelope *envelope = &datagram->envelope;
+	bool is_forwarded = envelope->source_port == ROCE_PORT &&
+			    !memcmp(envelope->ip.sgid, envelope->ip.dgid, GID_SIZE);
+	size_t done = 0;
+
+	do {
+		size_t size = min_u64(datagram->packet_size, datagram->size - done);
+		uint8_t *bytes = datagram->bytes + done;
+
+		if (is_forwarded)
+			take_forwarded(udp, envelope, bytes, size);
+		else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE &&
+			 udp->ops->is_for_another(udp, load_be32(bytes + BTH_DEST_QPN_OFFSET) &
+							       QPN_MASK))
+			forward(udp, envelope, bytes, size);
+		else
+			take(udp, envelope, bytes, size);
+		/* Merged packets had identifications in a row, which makes this a good guess. */
+		envelope->identification++;
+		done += size;
+	} while (done < datagram->size);
+}
+
+static void read_control(struct udp *udp, struct udp_socket *socket, struct datagram *datagram,
+			 const struct cmsghdr *control)
+{
+	int level = control->cmsg_level, type = control->cmsg_type;
+	uint32_t value = *CMSG_DATA(control);
+
+	if (control->cmsg_len >= CMSG_LEN(sizeof(value)))
+		memcpy(&value, CMSG_DATA(control), sizeof(value));
+	if (level == SOL_UDP && type == UDP_GRO && value) {
+		datagram->packet_size = value;
+	} else if (level == SOL_SOCKET && type == SO_RXQ_OVFL) {
+		if ((int32_t)(value - socket->overflows) > 0) {
+			udp->ops->count(udp, COUNTER_RECEIVE_DROPS, value - socket->overflows);
+			socket->overflows = value;
+		}
+	} else if ((level == SOL_IP && type == IP_TTL) ||
+		   (level == SOL_IPV6 && type == IPV6_HOPLIMIT)) {
+		datagram->envelope.ip.hop_limit = (uint8_t)value;
+	} else if ((level == SOL_IP && type == IP_TOS) ||
+		   (level == SOL_IPV6 && type == IPV6_TCLASS)) {
+		datagram->envelope.ip.traffic_class = (uint8_t)value;
+	}
+}
+
+static void take_message(struct udp *udp, struct udp_socket *socket, struct mmsghdr *message)
+{
+	struct msghdr *header = &message->msg_hdr;
+	const union socket_address *source = header->msg_name;
+	const struct in6_addr host = socket_address_host(source);
+	struct datagram datagram = {
+		.envelope.source_port = ntohs(source->ipv4.sin_port),
+		.bytes = header->msg_iov->iov_base,
+		.size = message->msg_len,
+		.packet_size = message->msg_len,
+	};
+
+	memcpy(datagram.envelope.ip.sgid, &host, GID_SIZE);
+	memcpy(datagram.envelope.ip.dgid, &udp->address, GID_SIZE);
+	for (struct cmsghdr *at = CMSG_FIRSTHDR(header); at; at = CMSG_NXTHDR(header, at))
+		read_control(udp, socket, &datagram, at);
+	take_apart(udp, &datagram);
+}
+
+/* Adds their sizes to *@bytes. */
+static int receive_some(struct udp *udp, struct udp_socket *socket, size_t *bytes)
+{
+	struct mmsghdr messages[UDP_INBOX_SLOTS];
+	struct parts parts[UDP_INBOX_SLOTS];
+	int count;
+
+	for (int i = 0; i < UDP_INBOX_SLOTS; i++) {
+		parts[i].data = (struct iovec){ udp->inbox[i] + UDP_HEADROOM, UDP_MAX_DATAGRAM };
+		messages[i].msg_hdr = (struct msghdr){
+			.msg_name = &parts[i].source,
+			.msg_namelen = sizeof(parts[i].source),
+			.msg_iov = &parts[i].data,
+			.msg_iovlen = 1,
+			.msg_control = parts[i].control,
+			.msg_controllen = sizeof(parts[i].control),
+		};
+	}
+	count = (int)sys_call(recvmmsg, socket->fd, messages, UDP_INBOX_SLOTS, MSG_DONTWAIT, NULL);
+	for (int i = 0; i < count; i++) {
+		take_message(udp, socket, &messages[i]);
+		*bytes += messages[i].msg_len;
+	}
+	return count == -EAGAIN ? 0 : count;
+}
+
+int udp_receive(struct udp *udp, struct udp_socket *socket)
+{
+	size_t bytes = 0;
+	int total = 0, count;
+
+	do {
+		count = receive_some(udp, socket, &bytes);
+		if (count < 0)
+			return total ? total : count;
+		total += count;
+	} while (count == UDP_INBOX_SLOTS && total < BATCH_DATAGRAMS && bytes < BATCH_BYTES);
+	return total;
+}
