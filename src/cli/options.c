@@ -27,16 +27,16 @@ static const struct setting {
 	  { .name = "host",
 	    .value = "NAME[=ADDRESS]",
 	    .help = "be a host with its own GUID, LID, GID and address" } },
-	{ TAKES_HOST,
-	  ENV_ROCE,
-	  settings_set_roce,
-	  { .name = "roce", .value = "ADDRESS", .help = "speak RoCEv2 at this local IP address" } },
 	{ TAKES_DIRECT_COPY,
 	  ENV_DIRECT_COPY,
 	  settings_set_direct_copy,
 	  { .name = "direct-copy",
 	    .value = "auto|on|off",
 	    .help = "only \"on\" relaxes Yama (default: auto)" } },
+	{ TAKES_HOST,
+	  ENV_ROCE,
+	  settings_set_roce,
+	  { .name = "roce", .value = "ADDRESS", .help = "speak RoCEv2 at this local IP address" } },
 };
 
 static const struct command_option help_option = {

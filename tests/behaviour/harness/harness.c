@@ -1,5 +1,6 @@
 #include "harness.h"
 
+#include <arpa/inet.h>
 #include <fnmatch.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -109,6 +110,20 @@ static int forbid_direct_copy(void)
 	       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
+struct in_addr roce_address(unsigned int number)
+{
+	return (struct in_addr){ htonl(IN_LOOPBACKNET << 24 | harness_options.test_pid << 2 | number) };
+}
+
+void use_roce(const char *fabric, unsigned int number)
+{
+	const struct in_addr address = roce_address(number);
+	char text[INET_ADDRSTRLEN];
+
+	setenv("VERBENA_FABRIC", fabric, 1);
+	setenv("VERBENA_ROCE", inet_ntop(AF_INET, &address, text, sizeof(text)), 1);
+}
+
 int harness_setup(void **state)
 {
 	alarm(CASE_LIMIT_S);
@@ -157,11 +172,15 @@ int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **a
 	const char *seed = getenv("VERBENA_TEST_SEED");
 	const char *pattern = "*";
 
+	harness_options.test_pid = getpid();
 	for (int i = 1; i < argc; i++) {
 		if (!strcmp(argv[i], "--loopback")) {
 			harness_options.loopback = true;
 		} else if (!strcmp(argv[i], "--extended")) {
 			harness_options.extended = true;
+		} else if (!strcmp(argv[i], "--udp")) {
+			harness_options.udp = true;
+			use_roce("near", 0);
 		} else if (!strcmp(argv[i], "--forbid-direct-copy")) {
 			if (forbid_direct_copy()) {
 				printf("1..0 # SKIP no seccomp filters: %s\n", strerror(errno));

@@ -15,6 +15,7 @@
 #pragma once
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -81,18 +82,26 @@ static inline enum ibv_qp_type type_of(void **state)
  *
  *	--loopback		open_peer() and open_pair() stay in this process
  *	--extended		post_send() uses ibv_wr_*()
+ *	--udp			the port is RoCE, and children are in another fabric
  *	--forbid-direct-copy	a seccomp filter answers process_vm_readv/writev with EPERM
  */
 #define RUN_CASES(cases, argc, argv) harness_run(cases, ARRAY_SIZE(cases), argc, argv)
 
 struct harness_options {
-	bool loopback, extended;
+	bool loopback, extended, udp;
+	pid_t test_pid;
 	uint64_t seed; /* $VERBENA_TEST_SEED, or 1. */
 };
 
 extern struct harness_options harness_options;
 
 int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv);
+/*
+ * Has this process join @fabric with RoCE, from its next use of verbs. Each run of a test has its
+ * own loopback addresses, and @number, which is less than 4, chooses one.
+ */
+void use_roce(const char *fabric, unsigned int number);
+struct in_addr roce_address(unsigned int number);
 int harness_setup(void **state);
 int harness_teardown(void **state);
 

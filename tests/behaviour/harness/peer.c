@@ -19,6 +19,8 @@ static void become_child(void)
 		signal(caught_by_cmocka[i], SIG_DFL);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	peers = NULL;
+	if (harness_options.udp)
+		use_roce("far", 1);
 }
 
 struct peer *peer_start(peer_main *body, void *argument)
