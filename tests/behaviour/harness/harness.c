@@ -112,7 +112,8 @@ static int forbid_direct_copy(void)
 
 struct in_addr roce_address(unsigned int number)
 {
-	return (struct in_addr){ htonl(IN_LOOPBACKNET << 24 | harness_options.test_pid << 2 | number) };
+	return (struct in_addr){ htonl(IN_LOOPBACKNET << 24 | harness_options.test_pid << 2 |
+				       number) };
 }
 
 void use_roce(const char *fabric, unsigned int number)
