@@ -5,13 +5,15 @@
 #   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run the unit tests under AddressSanitizer and UBSan
+#   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
 #   make format    lay out the C sources
 #   make bench     measure stock programs beside their peers; ROWS='send_lat' selects
 
 BUILD ?= build
 MESON_OPTIONS ?=
+FUZZ_SECONDS ?= 0
 
-.PHONY: all demo test sanitize lint format bench clean configure
+.PHONY: all demo test sanitize fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -28,6 +30,12 @@ sanitize: need-build need-test
 	@scripts/configure '$(BUILD)/sanitized' -Db_sanitize=address,undefined -Db_lundef=false \
 		-Dc_args=-fno-sanitize-recover=all -Dc_link_args=-no-pie
 	@meson test -C '$(BUILD)/sanitized' --suite unit --print-errorlogs
+
+fuzz: need-build need-fuzz
+	@CC=clang scripts/configure '$(BUILD)/fuzzed' -Db_sanitize=address,undefined -Db_lundef=false \
+		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dc_link_args=-no-pie
+	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
+	@tests/fuzz/run '$(BUILD)/fuzzed' $(FUZZ_SECONDS) $(TARGETS)
 
 lint: need-test need-lint all
 	@scripts/lint '$(BUILD)' $(FILES)
