@@ -39,11 +39,6 @@ int port_check_index(uint32_t port, uint32_t index, uint32_t length, const char 
 	return port_check(port);
 }
 
-static int check_context(struct ibv_context *context)
-{
-	return engine_of(context)->is_inherited ? engine_refuse_child() : 0;
-}
-
 int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 {
 	const struct engine *engine = engine_of(context);
@@ -95,17 +90,17 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 		.local_ca_ack_delay = 15,
 		.phys_port_cnt = 1,
 	};
-	return check_context(context);
+	return 0;
 }
 
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
 	const struct session *session = &engine_of(context)->session;
 	const struct port *own = &engine_of(context)->port;
-	int error = check_context(context);
 
-	if (error)
-		return error;
+	/* A child lacks the mappings that this reads. The other queries answer from constants. */
+	if (engine_of(context)->is_inherited)
+		return engine_refuse_child();
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,
@@ -148,15 +143,13 @@ int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		.gid_type = engine->port.is_ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
 		.ndev_ifindex = engine->session.settings.host.netdev.index,
 	};
-	return check_context(context);
+	return 0;
 }
 
 int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be16 *pkey)
 {
 	int error = port_check_index(port, index, PORT_TABLE_LENGTH, "P_Key");
 
-	if (!error)
-		error = check_context(context);
 	if (!error)
 		*pkey = htobe16(DEFAULT_PKEY);
 	return error;

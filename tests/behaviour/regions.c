@@ -177,9 +177,13 @@ static void device_memory_is_copied_in_whole_words(void **state)
 
 static void use_device_memory(struct peer *test, void *endpoint)
 {
-	struct ibv_dm *dm = alloc_dm(endpoint, 8);
+	struct endpoint *a = endpoint;
+	struct ibv_device_attr_ex device;
+	struct ibv_dm *dm;
 	char copy[8];
 
+	assert_int_equal(ibv_query_device_ex(a->context, NULL, &device), 0);
+	dm = alloc_dm(a, device.max_dm_size);
 	assert_non_null(dm);
 	assert_int_equal(ibv_memcpy_to_dm(dm, 0, "a child", 8), 0);
 	assert_int_equal(ibv_memcpy_from_dm(copy, dm, 0, 8), 0);
