@@ -3,6 +3,7 @@
 #   make           build $(BUILD)/verbena and its library
 #   make demo      move checked data between two processes
 #   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
+#   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run the unit tests under AddressSanitizer and UBSan
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
@@ -13,7 +14,7 @@ BUILD ?= build
 MESON_OPTIONS ?=
 FUZZ_SECONDS ?= 0
 
-.PHONY: all demo test sanitize fuzz lint format bench clean configure
+.PHONY: all demo test newest sanitize fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -24,6 +25,9 @@ demo: all
 
 test: need-test all
 	@scripts/run-tests '$(BUILD)' $(TESTS)
+
+newest: need-test all
+	@VERBENA='$(BUILD)/verbena' tests/middleware/newest '$(BUILD)/conda'
 
 # With a high vm.mmap_rnd_bits, a PIE may land where the sanitizer of gcc 12 wants its heap.
 sanitize: need-build need-test

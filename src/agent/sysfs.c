@@ -157,7 +157,7 @@ static void put_interfaces(struct tree *tree)
 	DEVICE_NAME suffix " u2.0 nonthreadsafe default " library ".so.2 dapl.2.0 \"" parameters \
 			   "\" \"\"\n"
 
-/* The plain name goes to scm, which reaches a peer by any name that TCP does. */
+/* The plain name goes to scm, which finds a server on any host at localhost. */
 static void put_dat_registry(struct tree *tree, const struct host *host)
 {
 	const struct in6_addr *address = &host->spec.address;

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# fio's rdma engine.
+# shellcheck source=common.sh
+source "$(dirname "$0")/common.sh"
+
+# rdma_job VERB
+rdma_job() {
+	local job=(fio --ioengine=rdma --port=7100 --bs=64k --size=8m --iodepth=4 --name=job)
+
+	start_server 7100 "${job[@]}" --rw=read
+	run_client "${job[@]}" --rw=write --hostname="$server_address" --verb="$1"
+	matches "$(<client)" "err= 0.*io=8192KiB"
+	adapter_carried $((8 * 1024 * 1024))
+}
+
+check rdma_job write
+check rdma_job read
+check rdma_job send
+finish

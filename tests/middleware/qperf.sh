@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# qperf's RDMA tests. Its ver_ tests check the result of each atomic.
+# shellcheck source=common.sh
+source "$(dirname "$0")/common.sh"
+
+# qperf_test TEST [OPTION...]
+qperf_test() {
+	local port
+
+	port=$(free_port)
+	serve_tcp "$port" qperf --listen_port "$port"
+	run_client_alone qperf --listen_port "$port" --time 1 --verbose_stat --unify_units \
+		"${@:2}" "$server_address" "$1"
+	cat client
+	matches "$(<client)" "(bw|latency|msg_rate) += +[1-9]"
+	lacks -i 'fail|error|mismatch' server client
+	adapter_delivered_messages 10
+	equals "$(status .counters.failed_completions)" 0
+}
+
+for test in {rc,uc,ud}_{bi_bw,bw,lat} rc_rdma_read_{bw,lat} \
+	{rc,uc}_rdma_write_{bw,lat,poll_lat} rc_{compare_swap,fetch_add}_mr \
+	ver_rc_{compare_swap,fetch_add}; do
+	check qperf_test "$test"
+done
+check qperf_test rc_lat --use_cm 1
+finish
