@@ -41,3 +41,9 @@ int ibv_dontfork_range(void *start, size_t size);
 int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed);
 struct ibv_mr_init_attr;
 struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attr);
+struct ibv_buf;
+void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer);
+void ibv_free_buf(struct ibv_buf *buffer);
+struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *address,
+			      size_t length, int access);
+int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer);

@@ -39,39 +39,6 @@ VERB struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, 
 	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, (unsigned int)access);
 }
 
-/* How struct ibv_mr_init_attr begins. What follows describes dma-buf and vendor memory. */
-struct mr_init_attr {
-	size_t length;
-	int access;
-	uint64_t comp_mask;
-	uint64_t iova;
-	void *address;
-};
-
-enum {
-	MR_HAS_IOVA = 1 << 0,
-	MR_HAS_ADDRESS = 1 << 1
-};
-
-VERB struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *opaque)
-{
-	const struct mr_init_attr *attr = (const void *)opaque;
-
-	if (attr->comp_mask & ~(uint64_t)(MR_HAS_IOVA | MR_HAS_ADDRESS)) {
-		errno = log_refusal(EOPNOTSUPP, RULE_UNSUPPORTED,
-				    "the device registers only the program's own memory");
-		return NULL;
-	}
-	if (!(attr->comp_mask & MR_HAS_ADDRESS)) {
-		errno = log_refusal(EINVAL, RULE_BAD_ARGUMENT, "ibv_reg_mr_ex() needs an address");
-		return NULL;
-	}
-	return ibv_reg_mr_iova2(pd, attr->address, attr->length,
-				attr->comp_mask & MR_HAS_IOVA ? attr->iova :
-								(uintptr_t)attr->address,
-				(unsigned int)attr->access);
-}
-
 /* libibverbs itself refuses only a malformed call. Any other failure is the command's. */
 VERB int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		      int access)

@@ -37,15 +37,11 @@ REFUSE_ERRNO(ibv_set_ece)
 /* The port is not Ethernet. */
 REFUSE_ERRNO(ibv_resolve_eth_l2_from_gid)
 
-/* dma-buf, and memory that a provider allocates or steers. */
+/* dma-buf, and memory that a provider steers. */
 REFUSE_POINTER(ibv_reg_dmabuf_mr)
 REFUSE_DESCRIPTOR(ibv_dm_export_dmabuf_fd)
-REFUSE_DESCRIPTOR(ibv_export_buf_dmabuf_fd)
 REFUSE_POINTER(ibv_alloc_dmah)
 REFUSE_ERRNO(ibv_dealloc_dmah)
-REFUSE_POINTER(ibv_alloc_buf)
-REFUSE_VOID(ibv_free_buf)
-REFUSE_POINTER(ibv_reg_buf_mr)
 
 /* Completion counters. */
 REFUSE_ERRNO(_ibv_query_comp_cntr_caps)

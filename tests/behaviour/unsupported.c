@@ -99,6 +99,36 @@ static void newer_verbs_exist(void **state)
 	}
 }
 
+/* Every provider has these, and the newest ibv_rc_pingpong takes its memory from them. */
+static void buffers_are_ordinary_memory(void **state)
+{
+	void *(*alloc_buf)(struct ibv_pd *, size_t, void **) =
+		find_verb("ibv_alloc_buf", "IBVERBS_1.17");
+	struct ibv_mr *(*reg_buf_mr)(struct ibv_pd *, void *, void *, size_t, int) =
+		find_verb("ibv_reg_buf_mr", "IBVERBS_1.17");
+	void (*free_buf)(void *) = find_verb("ibv_free_buf", "IBVERBS_1.17");
+	int (*export_buf)(void *) = find_verb("ibv_export_buf_dmabuf_fd", "IBVERBS_1.18");
+	struct endpoint *a = open_pair();
+	void *handle;
+	uint8_t *memory = alloc_buf(a->pd, KIB, &handle);
+	struct ibv_sge piece = { .addr = (uintptr_t)memory + 8, .length = 64 };
+	struct ibv_mr *mr = reg_buf_mr(a->pd, handle, memory + 8, KIB - 8, 0);
+
+	assert_non_null(mr);
+	piece.lkey = mr->lkey;
+	pattern_fill(memory + 8, 64, 3);
+	complete_send(a, IBV_WR_RDMA_WRITE, .sg_list = &piece, .num_sge = 1);
+	complete_send(a, IBV_WR_RDMA_READ, .length = 64);
+	assert_pattern(a->buf, 64, 3);
+
+	assert_refused(reg_buf_mr(a->pd, handle, memory + 8, KIB, 0), EINVAL);
+	assert_refused(reg_buf_mr(open_local()->pd, handle, memory, KIB, 0), EINVAL);
+	assert_int_equal(export_buf(handle), -1);
+	assert_int_equal(errno, ENODATA);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	free_buf(handle);
+}
+
 static void newer_objects_are_refused(void **state)
 {
 	void *(*alloc_dmah)(struct ibv_context *, void *) =
@@ -120,6 +150,7 @@ int main(int argc, char **argv)
 		CASE(vendor_and_kernel_features_are_refused),
 		CASE(alternate_path_is_refused),
 		CASE(newer_verbs_exist),
+		CASE(buffers_are_ordinary_memory),
 		CASE(newer_objects_are_refused),
 	};
 
