@@ -46,6 +46,8 @@ static void overrun(struct cq *cq)
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
 	     bool solicited)
 {
+	struct completion *entry;
+
 	if (unlikely(count_of(cq) == cq->capacity) && cq->ignores_overrun)
 		pop(cq);
 	if (unlikely(count_of(cq) == cq->capacity || cq->has_overrun)) {
@@ -54,12 +56,11 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 		*freed += slots;
 		return;
 	}
-	*entry_at(cq, count_of(cq)) = (struct completion){
-		.wc = *wc,
-		.freed = freed,
-		.slots = slots,
-		.time_ns = unlikely(cq->has_timestamps) ? clock_now_ns() : 0,
-	};
+	entry = entry_at(cq, count_of(cq));
+	entry->wc = *wc;
+	entry->freed = freed;
+	entry->slots = slots;
+	entry->time_ns = unlikely(cq->has_timestamps) ? clock_now_ns() : 0;
 	set_count(cq, count_of(cq) + 1);
 	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
 		engine_count(cq->engine, COUNTER_FAILED_COMPLETIONS, 1);

@@ -35,11 +35,14 @@ struct verdict {
 
 extern const struct verdict access_violation;
 
-/* The headers that every packet on a connection has. */
-static inline struct packet packet_for_peer(const struct transport *transport,
-					    enum operation operation, uint32_t psn)
+/*
+ * Starts @packet with the headers that every one on a connection has. Returning it by value would
+ * copy narrow stores with wide loads, and such a stall costs as much as the rest of sending an ACK.
+ */
+static inline void packet_for_peer(struct packet *packet, const struct transport *transport,
+				   enum operation operation, uint32_t psn)
 {
-	return (struct packet){
+	*packet = (struct packet){
 		.opcode = (uint8_t)transport->service | (uint8_t)operation,
 		.pkey = DEFAULT_PKEY,
 		.dest_qpn = transport->attr.dest_qp_num,

@@ -56,7 +56,7 @@ void transport_acknowledge(struct transport *transport)
 
 	if (!responder->owes_ack || responder->due_replies)
 		return;
-	packet = packet_for_peer(transport, OP_ACKNOWLEDGE, responder->ack_psn);
+	packet_for_peer(&packet, transport, OP_ACKNOWLEDGE, responder->ack_psn);
 	packet.aeth = aeth_make(responder->syndrome, responder->msn);
 	if (!transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr))
 		return;
@@ -90,11 +90,11 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 				       min_u32(reply->length - reply->sent, transport->max_payload),
 				       reply->rkey };
 	bool is_last = reply->sent + range.length == reply->length;
-	struct packet packet =
-		packet_for_peer(transport, response_operation(reply, is_last),
-				psn_add(reply->psn, reply->sent >> transport->mtu_shift));
+	struct packet packet;
 	void *payload;
 
+	packet_for_peer(&packet, transport, response_operation(reply, is_last),
+			psn_add(reply->psn, reply->sent >> transport->mtu_shift));
 	packet.aeth = aeth_make(SYNDROME_ACK, responder->msn);
 	packet.length = range.length;
 	packet.original = reply->is_atomic ? reply->value : 0;

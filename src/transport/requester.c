@@ -64,20 +64,19 @@ static bool must_wait(const struct transport *transport, const struct send_wqe *
 	       PSN_WINDOW;
 }
 
-static inline struct packet request_packet(const struct transport *transport,
-					   const struct send_wqe *wqe, enum operation operation)
+static inline void start_packet(struct packet *packet, const struct transport *transport,
+				const struct send_wqe *wqe, enum operation operation)
 {
 	const struct requester *requester = &transport->requester;
-	struct packet packet = packet_for_peer(transport, operation, requester->next_psn);
 
-	packet.srqn = wqe->srqn;
-	packet.immediate = wqe->immediate;
-	packet.rkey = wqe->remote.rkey;
-	packet.va = wqe->remote.va + requester->offset;
-	packet.dma_length = wqe->length - requester->offset;
+	packet_for_peer(packet, transport, operation, requester->next_psn);
+	packet->srqn = wqe->srqn;
+	packet->immediate = wqe->immediate;
+	packet->rkey = wqe->remote.rkey;
+	packet->va = wqe->remote.va + requester->offset;
+	packet->dma_length = wqe->length - requester->offset;
 	if (wqe->flags & WQE_RESUMES && !requester->offset)
-		packet.flags = PACKET_RESUMES;
-	return packet;
+		packet->flags = PACKET_RESUMES;
 }
 
 /* Accounts for a packet that has left, with the next @length bytes of the request. */
@@ -120,9 +119,10 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 	bool is_last = offset + length == wqe->length;
 	enum operation last = offset ? kind->last : kind->only;
 	enum operation other = offset ? kind->middle : kind->first;
-	struct packet packet = request_packet(transport, wqe, is_last ? last : other);
+	struct packet packet;
 	void *payload;
 
+	start_packet(&packet, transport, wqe, is_last ? last : other);
 	packet.length = length;
 	if (is_last && transport_is_reliable(transport))
 		packet.flags |= PACKET_WANTS_ACK;
@@ -147,10 +147,11 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 
 static bool send_read_or_atomic(struct transport *transport, struct send_wqe *wqe)
 {
-	struct packet packet = request_packet(transport, wqe, request_kind(wqe)->only);
+	struct packet packet;
 	uint32_t offset = transport->requester.offset;
 	uint8_t *payload;
 
+	start_packet(&packet, transport, wqe, request_kind(wqe)->only);
 	packet.dma_length = request_part_end(transport, wqe, offset) - offset;
 	if (wqe->opcode != IBV_WR_RDMA_READ)
 		packet.length =
