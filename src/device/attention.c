@@ -173,11 +173,16 @@ static void yield_core(uint64_t now_ns)
 	poller.patience = (unsigned int)min_u64(patience, MAX_PATIENCE);
 }
 
-void attention_poll_failed(struct engine *engine)
+void attention_poll_failed(void)
+{
+	poller.fruitless++;
+}
+
+void attention_before_poll(struct engine *engine)
 {
 	uint64_t now_ns;
 
-	if (++poller.fruitless < max_u32(poller.patience, MIN_PATIENCE))
+	if (poller.fruitless < max_u32(poller.patience, MIN_PATIENCE))
 		return;
 	poller.fruitless = 0;
 	now_ns = clock_now_ns();

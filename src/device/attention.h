@@ -68,6 +68,10 @@ bool attention_spin(struct engine *engine, struct spin_history *history,
 /* Makes a pass for a thread that polls a CQ. */
 void attention_poll(struct engine *engine);
 
-/* For a thread whose poll found nothing. It is called without the lock, and yields now and then. */
-void attention_poll_failed(struct engine *engine);
+/*
+ * Yields if the thread's polls have long found nothing. It is called without the lock, and before
+ * looking: after a yield, the news that a CQ is empty would be a time slice old.
+ */
+void attention_before_poll(struct engine *engine);
+void attention_poll_failed(void);
 void attention_poll_succeeded(void);

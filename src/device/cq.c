@@ -95,10 +95,11 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
+	attention_before_poll(engine);
 	/* Whoever has the lock is running the engine for us. */
 	if (!lock_try(&engine->lock)) {
 		if (!count_of(cq)) {
-			attention_poll_failed(engine);
+			attention_poll_failed();
 			return 0;
 		}
 		lock_acquire(&engine->lock);
@@ -121,7 +122,7 @@ static inline int end_poll(struct cq *cq, int polled)
 		attention_poll_succeeded();
 		return polled;
 	}
-	attention_poll_failed(engine);
+	attention_poll_failed();
 	return unlikely(is_dead) ? -EOVERFLOW : 0;
 }
 

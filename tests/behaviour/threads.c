@@ -1,6 +1,7 @@
 /* Verbs called from several threads at once. */
 #include "harness.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
 #define THREADS 4
@@ -183,12 +184,56 @@ static void objects_outlive_the_thread_that_made_them(void **state)
 	assert_delivers(b, a);
 }
 
+#define TURNS 100
+
+static atomic_int turns_begun, turns_sent;
+
+static void *send_in_turn(void *endpoint)
+{
+	for (int turn = 1; turn <= TURNS; turn++) {
+		while (turns_begun < turn)
+			sched_yield();
+		complete_send(endpoint, IBV_WR_SEND);
+		turns_sent = turn;
+	}
+	return NULL;
+}
+
+/*
+ * Programs take an empty CQ to mean that nothing has completed, and then act on other news, such as
+ * a disconnection. A poll that gave up the core after it had looked would make that stale in every
+ * turn. Preemption does so rarely.
+ */
+static void empty_poll_is_fresh_on_a_shared_core(void **state)
+{
+	struct endpoint *a = connect_pair(open_local(), open_local());
+	cpu_set_t allowed, one = { 0 };
+	pthread_t sender;
+	struct ibv_wc wc;
+	int stale = 0;
+
+	assert_return_code(sched_getaffinity(0, sizeof(allowed), &allowed), errno);
+	CPU_SET(sched_getcpu(), &one);
+	assert_return_code(sched_setaffinity(0, sizeof(one), &one), errno);
+	sender = thread_start(send_in_turn, a->other);
+	for (int turn = 1; turn <= TURNS; turn++) {
+		post_recv(a);
+		turns_begun = turn;
+		while (!ibv_poll_cq(a->recv_cq, 1, &wc))
+			stale += turns_sent == turn;
+	}
+	thread_join(sender);
+	assert_return_code(sched_setaffinity(0, sizeof(allowed), &allowed), errno);
+	assert_in_range(stale, 0, TURNS / 4);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		CASE(threads_open_and_close_the_device),
 		CASE(threads_share_a_qp_and_a_cq),
 		CASE(polling_and_sleeping_threads_all_progress),
+		CASE(empty_poll_is_fresh_on_a_shared_core),
 		CASE(objects_come_and_go_beside_traffic),
 		CASE(objects_outlive_the_thread_that_made_them),
 	};
