@@ -42,6 +42,7 @@ subdir('src/cm')
 subdir('src/control')
 subdir('src/link')
 subdir('src/device')
+subdir('src/check')
 subdir('src/agent')
 subdir('src/preload')
 subdir('src/cli')
@@ -51,13 +52,17 @@ subdir('compat')
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
 verbena_library = shared_library('verbena',
   link_whole: [hooks, verbs, connections],
-  dependencies: [device, cm],
+  dependencies: [check, cm],
   link_args: library_link_args,
   link_depends: export_map,
 )
 verbena = executable('verbena', cli_sources, dependencies: agent)
 verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
+verbena_reporter = executable('verbena-report', reporter_sources,
+  dependencies: [base, dependency('libdw'), dependency('jansson')],
+)
 verbena_cmpost = executable('verbena-cmpost', cmpost_sources, dependencies: [base, compat])
 
+subdir('examples/bugs')
 subdir('tests')
 subdir('bench')

@@ -15,7 +15,9 @@ enum {
 struct command_option {
 	const char *name; /* Without its dashes. */
 	char letter; /* Its short form, or 0. */
-	const char *value; /* What the help calls its value, or NULL if it takes none. */
+	/* What the help calls its value, or NULL if it takes none. One like "[=X]" is "on" if left
+	 * out. */
+	const char *value;
 	const char *help;
 	/* Returns NULL, or a phrase that says what it accepts. */
 	const char *(*set)(const char *value);
@@ -26,6 +28,7 @@ enum {
 	TAKES_FABRIC = 1 << 0,
 	TAKES_HOST = 1 << 1,
 	TAKES_DIRECT_COPY = 1 << 2,
+	TAKES_CHECK = 1 << 8,
 	TAKES_ALL_SETTINGS = ~0,
 };
 
@@ -51,6 +54,7 @@ extern const struct command demo_command;
 extern const struct command doctor_command;
 extern const struct command down_command;
 extern const struct command env_command;
+extern const struct command explain_command;
 extern const struct command run_command;
 extern const struct command status_command;
 extern const struct command wait_command;

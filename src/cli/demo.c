@@ -13,7 +13,8 @@ const struct command demo_command = {
 	.summary = "move checked data between two processes, and time it",
 	.description =
 		"Runs an ordinary libibverbs program as two processes on two simulated hosts. They\n"
-		"exchange SENDs, RDMA WRITEs, RDMA READs and atomics, and check every byte.\n",
+		"exchange SENDs, RDMA WRITEs, RDMA READs and atomics, and check every byte. Then\n"
+		"they make a mistake, which the checker explains.\n",
 	.examples = "  verbena demo\n"
 		    "  verbena demo --direct-copy off\n",
 	.settings = TAKES_FABRIC | TAKES_DIRECT_COPY,

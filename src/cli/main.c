@@ -13,6 +13,7 @@ static const struct command *const commands[] = {
 	&env_command,
 	&demo_command,
 	&doctor_command,
+	&explain_command,
 	&status_command,
 	&wait_command,
 	&cmpost_command,

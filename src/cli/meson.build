@@ -1,16 +1,20 @@
 cli_sources = files(
   'agent.c',
+  'checking.c',
   'cmpost.c',
   'demo.c',
   'doctor.c',
+  'explain.c',
   'finding.c',
   'inspect.c',
   'launch.c',
   'main.c',
+  'manual.c',
   'options.c',
   'probe.c',
   'run.c',
   'status.c',
+  'suppressions.c',
   'wait.c',
 )
 
@@ -20,4 +24,9 @@ demo_sources = files('demo/main.c', 'demo/side.c')
 # The program on libibcm that `verbena cmpost` runs there.
 cmpost_sources = files(
   'cmpost/client.c', 'cmpost/main.c', 'cmpost/report.c', 'cmpost/server.c', 'cmpost/tool.c',
+)
+
+# The program that prints the checker's findings.
+reporter_sources = files(
+  'manual.c', 'reporter/main.c', 'reporter/print.c', 'reporter/symbols.c', 'suppressions.c',
 )

@@ -9,6 +9,12 @@
 
 #define MAX_OPTIONS 48
 
+/* Whether the file is any good shows when the command is about to run. */
+static const char *accept_path(struct settings *settings, const char *value)
+{
+	return *value ? NULL : "the path of a file";
+}
+
 static const struct setting {
 	int flag;
 	const char *variable;
@@ -37,6 +43,24 @@ static const struct setting {
 	  ENV_ROCE,
 	  settings_set_roce,
 	  { .name = "roce", .value = "ADDRESS", .help = "speak RoCEv2 at this local IP address" } },
+	{ TAKES_CHECK,
+	  ENV_CHECK,
+	  settings_set_check,
+	  { .name = "check",
+	    .value = "[=pedantic]",
+	    .help = "report mistakes, and with pedantic, hazards too" } },
+	{ TAKES_CHECK,
+	  ENV_REPORT,
+	  accept_path,
+	  { .name = "report",
+	    .value = "FILE",
+	    .help = "append the checker's findings as JSON Lines" } },
+	{ TAKES_CHECK,
+	  ENV_SUPPRESS,
+	  accept_path,
+	  { .name = "suppress",
+	    .value = "FILE",
+	    .help = "silence findings by rule and function" } },
 };
 
 static const struct command_option help_option = {
@@ -68,6 +92,11 @@ static struct option_list options_of(const struct command *command)
 const char *options_variable(size_t index)
 {
 	return index < ARRAY_SIZE(shared) ? shared[index].variable : NULL;
+}
+
+static bool has_optional_value(const struct command_option *option)
+{
+	return option->value && option->value[0] == '[';
 }
 
 /* Whether @word is --name, --name=VALUE, -l or -lVALUE. Points @value at VALUE, or at NULL. */
@@ -173,6 +202,8 @@ enum parse_result options_parse(const struct command *command, char **arguments)
 		option = find(command, word, &value);
 		if (option == &help_option)
 			return PARSE_HELP;
+		if (option && has_optional_value(option) && !value)
+			value = "on";
 		if (option && option->value && !value && *next)
 			value = *next++;
 		if (!option || !apply(option, value))
@@ -206,8 +237,8 @@ static void print_option(const struct command_option *option)
 
 	if (option->letter)
 		snprintf(letter, sizeof(letter), "-%c, ", option->letter);
-	snprintf(spelling, sizeof(spelling), "%s--%s %s", letter, option->name,
-		 option->value ? option->value : "");
+	snprintf(spelling, sizeof(spelling), "%s--%s%s%s", letter, option->name,
+		 has_optional_value(option) ? "" : " ", option->value ? option->value : "");
 	printf("  %-26s %s\n", spelling, option->help);
 }
 

@@ -2,8 +2,33 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/checking.h"
 #include "cli/cli.h"
 #include "cli/launch.h"
+#include "cli/options.h"
+
+static uint64_t error_status;
+
+static const char *set_error_status(const char *value)
+{
+	return parse_number(value, 1, 255, &error_status) ? NULL : "a number from 1 to 255";
+}
+
+static const struct command_option run_options[] = {
+	{ .name = "error-exitcode",
+	  .value = "N",
+	  .help = "exit with N if the checker finds an error",
+	  .set = set_error_status },
+	{ 0 },
+};
+
+static int run(const struct settings *settings, char **command)
+{
+	if (checking_prepare(error_status))
+		return EXIT_USAGE;
+	return error_status ? checking_supervise(settings, command, (int)error_status) :
+			      launch_exec(settings, command);
+}
 
 const struct command run_command = {
 	.name = "run",
@@ -15,10 +40,11 @@ const struct command run_command = {
 	.examples = "  verbena run -- ibv_devinfo\n"
 		    "  verbena run --host server -- ib_write_bw &\n"
 		    "  verbena run --host client -- ib_write_bw localhost\n"
-		    "  verbena run --fabric job-17 -- ctest\n",
+		    "  verbena run --fabric job-17 --check --error-exitcode 9 -- ctest\n",
 	.max_operands = OPERANDS_ARE_A_COMMAND,
 	.settings = TAKES_ALL_SETTINGS,
-	.run = launch_exec,
+	.options = run_options,
+	.run = run,
 };
 
 static int print_export(const char *name, const char *value)
@@ -36,6 +62,8 @@ static int print_export(const char *name, const char *value)
 
 static int print_exports(const struct settings *settings, char **operands)
 {
+	if (checking_prepare(false))
+		return EXIT_USAGE;
 	return launch_describe(settings, print_export) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

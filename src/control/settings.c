@@ -141,6 +141,19 @@ const char *settings_set_direct_copy(struct settings *settings, const char *valu
 	return "auto, on or off";
 }
 
+const char *settings_set_check(struct settings *settings, const char *value)
+{
+	if (!strcmp(value, "on") || !strcmp(value, "1"))
+		settings->check = CHECK_ON;
+	else if (!strcmp(value, "off") || !strcmp(value, "0"))
+		settings->check = CHECK_OFF;
+	else if (!strcmp(value, "pedantic"))
+		settings->check = CHECK_PEDANTIC;
+	else
+		return "on, pedantic or off";
+	return NULL;
+}
+
 int settings_from_environment(struct settings *settings)
 {
 	static const struct {
@@ -152,6 +165,7 @@ int settings_from_environment(struct settings *settings)
 		{ ENV_HOST, settings_set_host },
 		{ ENV_ROCE, settings_set_roce },
 		{ ENV_DIRECT_COPY, settings_set_direct_copy },
+		{ ENV_CHECK, settings_set_check },
 	};
 
 	settings_init(settings);

@@ -15,6 +15,9 @@
 #define ENV_HOST "VERBENA_HOST"
 #define ENV_ROCE "VERBENA_ROCE"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
+#define ENV_CHECK "VERBENA_CHECK"
+#define ENV_REPORT "VERBENA_REPORT"
+#define ENV_SUPPRESS "VERBENA_SUPPRESS"
 
 #define DEFAULT_NAME "default"
 /* The room for a fabric's or a host's name, with its NUL. */
@@ -24,6 +27,12 @@ enum direct_copy_mode {
 	DIRECT_COPY_AUTO,
 	DIRECT_COPY_ON,
 	DIRECT_COPY_OFF,
+};
+
+enum check_mode {
+	CHECK_OFF,
+	CHECK_ON,
+	CHECK_PEDANTIC,
 };
 
 struct host_spec {
@@ -43,6 +52,7 @@ struct settings {
 	struct host_spec host;
 	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
 	enum direct_copy_mode direct_copy;
+	enum check_mode check;
 };
 
 void settings_init(struct settings *settings);
@@ -53,6 +63,7 @@ const char *settings_set_fabric(struct settings *settings, const char *value);
 const char *settings_set_host(struct settings *settings, const char *value);
 const char *settings_set_roce(struct settings *settings, const char *value);
 const char *settings_set_direct_copy(struct settings *settings, const char *value);
+const char *settings_set_check(struct settings *settings, const char *value);
 
 /* The defaults, overridden by the environment. Prints why, and returns -EINVAL, on a bad value. */
 int settings_from_environment(struct settings *settings);

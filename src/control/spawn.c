@@ -26,9 +26,9 @@ int libc_clone(int (*start)(void *), void *stack, int flags, void *argument,
 
 struct launch {
 	char program[PATH_MAX];
-	char root[sizeof(ENV_DIR "=") + PATH_MAX];
-	char fabric[sizeof(ENV_FABRIC "=") + NAME_SIZE];
-	int report_fd;
+	char *const *environment;
+	int fd;
+	int child_fd;
 	_Alignas(16) char stacks[2][STACK_SIZE];
 };
 
@@ -46,38 +46,37 @@ int sibling_path(const char *name, char path[PATH_MAX])
 	return snprintf(path, PATH_MAX, "%s/%s", self, name) < PATH_MAX ? 0 : -ENAMETOOLONG;
 }
 
-IN_CHILD static int exec_agent(void *argument)
+IN_CHILD static int exec_part(void *argument)
 {
 	struct launch *launch = argument;
 	char *arguments[] = { launch->program, NULL };
-	char *environment[] = { launch->fabric, launch->root[0] ? launch->root : NULL, NULL };
 
-	if (launch->report_fd == STDERR_FILENO)
-		syscall(SYS_fcntl, STDERR_FILENO, F_SETFD, 0);
+	if (launch->fd == launch->child_fd)
+		syscall(SYS_fcntl, launch->fd, F_SETFD, 0);
 	else
-		syscall(SYS_dup3, launch->report_fd, STDERR_FILENO, 0);
-	syscall(SYS_execve, launch->program, arguments, environment);
+		syscall(SYS_dup3, launch->fd, launch->child_fd, 0);
+	syscall(SYS_execve, launch->program, arguments, launch->environment);
 	return 127;
 }
 
-/* An exec turns any child into one that sends SIGCHLD, so the agent has to be a grandchild. */
-IN_CHILD static int orphan_agent(void *argument)
+/* An exec turns any child into one that sends SIGCHLD, so the part has to be a grandchild. */
+IN_CHILD static int orphan_part(void *argument)
 {
 	struct launch *launch = argument;
 
 	syscall(SYS_setsid);
-	return libc_clone(exec_agent, launch->stacks[1] + STACK_SIZE,
+	return libc_clone(exec_part, launch->stacks[1] + STACK_SIZE,
 			  CLONE_VM | CLONE_VFORK | SIGCHLD, launch) < 0;
 }
 
-static int launch_agent(struct launch *launch)
+static int launch_part(struct launch *launch)
 {
 	sigset_t all, saved;
 	int child, error = 0;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	child = libc_clone(orphan_agent, launch->stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK,
+	child = libc_clone(orphan_part, launch->stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK,
 			   launch);
 	if (child < 0)
 		error = -errno;
@@ -87,10 +86,25 @@ static int launch_agent(struct launch *launch)
 	return error;
 }
 
-/* The agent writes an empty line to its stderr when all is well, or else what went wrong. */
-static int read_report(int fd, const char *program, uint64_t deadline_ns)
+int spawn_part(const char *name, char *const environment[], int fd, int child_fd)
 {
-	char report[LOG_LINE_MAX];
+	struct launch *launch = pages_alloc(sizeof(*launch));
+	int error = launch ? sibling_path(name, launch->program) : -ENOMEM;
+
+	if (!error) {
+		launch->environment = environment;
+		launch->fd = fd;
+		launch->child_fd = child_fd;
+		error = launch_part(launch);
+	}
+	pages_free(launch, sizeof(*launch));
+	return error;
+}
+
+/* The agent writes an empty line to its stderr when all is well, or else what went wrong. */
+static int read_report(int fd, uint64_t deadline_ns)
+{
+	char report[LOG_LINE_MAX], program[PATH_MAX];
 	ssize_t size = 0;
 
 	if (sys_wait_fd(fd, POLLIN, deadline_ns) > 0)
@@ -100,20 +114,22 @@ static int read_report(int fd, const char *program, uint64_t deadline_ns)
 	if (size > 0)
 		sys_write(STDERR_FILENO, report, (size_t)size);
 	else
-		log_error("cannot run %s", program);
+		log_error("cannot run %s",
+			  sibling_path(AGENT_PROGRAM, program) ? AGENT_PROGRAM : program);
 	return -EIO;
 }
 
-static int spawn_with(struct launch *launch, uint64_t deadline_ns)
+int spawn_agent(const struct settings *settings, uint64_t deadline_ns)
 {
+	char root[sizeof(ENV_DIR "=") + PATH_MAX], fabric[sizeof(ENV_FABRIC "=") + NAME_SIZE];
+	char *const environment[] = { fabric, settings->root_is_default ? NULL : root, NULL };
 	int report[2];
-	int error = sibling_path(AGENT_PROGRAM, launch->program);
+	int error = (int)sys_call(pipe2, report, O_CLOEXEC);
 
-	if (!error)
-		error = (int)sys_call(pipe2, report, O_CLOEXEC);
+	snprintf(root, sizeof(root), ENV_DIR "=%s", settings->root);
+	snprintf(fabric, sizeof(fabric), ENV_FABRIC "=%s", settings->fabric);
 	if (!error) {
-		launch->report_fd = report[1];
-		error = launch_agent(launch);
+		error = spawn_part(AGENT_PROGRAM, environment, report[1], STDERR_FILENO);
 		sys_close(report[1]);
 		if (error)
 			sys_close(report[0]);
@@ -122,22 +138,7 @@ static int spawn_with(struct launch *launch, uint64_t deadline_ns)
 		log_error("cannot start the fabric's agent: %s", strerror(-error));
 		return error;
 	}
-	error = read_report(report[0], launch->program, deadline_ns);
+	error = read_report(report[0], deadline_ns);
 	sys_close(report[0]);
-	return error;
-}
-
-int spawn_agent(const struct settings *settings, uint64_t deadline_ns)
-{
-	struct launch *launch = pages_alloc(sizeof(*launch));
-	int error;
-
-	if (!launch)
-		return log_fail(-ENOMEM, "no memory to start the fabric's agent");
-	if (!settings->root_is_default)
-		snprintf(launch->root, sizeof(launch->root), ENV_DIR "=%s", settings->root);
-	snprintf(launch->fabric, sizeof(launch->fabric), ENV_FABRIC "=%s", settings->fabric);
-	error = spawn_with(launch, deadline_ns);
-	pages_free(launch, sizeof(*launch));
 	return error;
 }

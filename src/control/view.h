@@ -7,6 +7,7 @@
 #include <linux/futex.h>
 
 #include "control/directory.h"
+#include "control/report.h"
 
 /* X(CONSTANT, name in `verbena status`) */
 #define COUNTERS(X)                             \
@@ -74,6 +75,22 @@ static inline enum sleeper bell_sleeper(uint32_t bell)
 	return (enum sleeper)(bell & 1);
 }
 
+/* Under the checker: the latest reasons of each kind, placed by QP number. */
+#define VIEW_REASONS 64
+
+enum reason_kind {
+	REASON_FOR_FAILURE, /* A request failed here, or was refused. */
+	REASON_FOR_DROP, /* A packet was dropped, lost or put off. */
+	REASON_KINDS,
+};
+
+/* Valid while `sequence` reads the same even number before and after the other fields. */
+struct view_reason {
+	_Atomic uint32_t sequence;
+	uint32_t value; /* As in struct breach. */
+	struct report report;
+};
+
 struct process_view {
 	/*
 	 * A robust futex that holds the background thread's id. The kernel marks it when that
@@ -92,6 +109,11 @@ struct process_view {
 
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
+
+	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */
+	_Atomic bool is_checked;
+	_Atomic uint8_t responder_depths[PROCESS_NUMBERS]; /* Each QP's max_dest_rd_atomic. */
+	struct view_reason reasons[REASON_KINDS][VIEW_REASONS];
 };
 
 static inline bool view_says_dead(const struct process_view *view)

@@ -44,8 +44,11 @@ int channel_destroy(struct ibv_comp_channel *ibv)
 int channel_take_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 {
 	struct ibv_async_event event;
-	int error = event_take(to_channel(channel)->events, true, &event);
+	int error;
 
+	OBSERVE(awaits_event, channel);
+	error = event_take(to_channel(channel)->events, true, &event);
+	OBSERVE(wait_ends);
 	if (!error)
 		*cq = event.element.cq;
 	return error;

@@ -22,6 +22,13 @@ static const struct {
 	[OBJECT_TD] = { "thread domain", MAX_PD },
 };
 
+const struct observer *observer;
+
+const char *object_kind_name(enum object_kind kind)
+{
+	return kinds[kind].name;
+}
+
 static int attach(struct context *context)
 {
 	int fd = shm_create("verbena-context", 0);
@@ -61,12 +68,14 @@ int context_open(struct ibv_device *device, struct context **opened)
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
 	};
+	OBSERVE(context_opened, context);
 	*opened = context;
 	return 0;
 }
 
 void context_close(struct context *context)
 {
+	OBSERVE(context_closing, context);
 	context->is_closing = true;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT && !context->engine->is_inherited; kind++) {
 		struct list *objects = &context->objects[kind];
@@ -79,9 +88,16 @@ void context_close(struct context *context)
 			object->destroy(object);
 		}
 	}
+	OBSERVE(context_closed, context);
 	event_queue_destroy(context->async_events);
 	guarded_fd_close(&context->command_fd);
 	free(context);
+}
+
+static int enter(struct engine *engine)
+{
+	OBSERVE(call_begins);
+	return engine_enter(engine);
 }
 
 int object_enter_new(struct ibv_context *ibv, struct object *object, enum object_kind kind,
@@ -89,7 +105,7 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 {
 	struct context *context = to_context(ibv);
 	struct engine *engine = context->engine;
-	int error = engine_enter(engine);
+	int error = enter(engine);
 
 	if (error)
 		return error;
@@ -102,11 +118,13 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 	*object = (struct object){ .kind = kind, .destroy = destroy };
 	list_append(&context->objects[kind], &object->node);
 	engine->object_counts[kind]++;
+	OBSERVE(object_created, object);
 	return 0;
 }
 
 static void forget(struct engine *engine, struct object *object)
 {
+	OBSERVE(object_destroyed, object);
 	list_remove(&object->node);
 	engine->object_counts[object->kind]--;
 }
@@ -114,7 +132,7 @@ static void forget(struct engine *engine, struct object *object)
 int object_enter_last(struct ibv_context *context, struct object *object)
 {
 	struct engine *engine = engine_of(context);
-	int error = engine_enter(engine);
+	int error = enter(engine);
 
 	if (error)
 		return error;
@@ -138,9 +156,12 @@ void object_abandon(struct ibv_context *context, struct object *object)
 	engine_leave(engine_of(context));
 }
 
-void context_await_acknowledgements(struct ibv_context *context,
+void context_await_acknowledgements(struct ibv_context *context, const struct object *object,
 				    struct acknowledgements acknowledgements, uint32_t delivered)
 {
-	if (!to_context(context)->is_closing)
-		acknowledgements_await(acknowledgements, delivered);
+	if (to_context(context)->is_closing)
+		return;
+	OBSERVE(awaits_acknowledgements, object, &acknowledgements, delivered);
+	acknowledgements_await(acknowledgements, delivered);
+	OBSERVE(wait_ends);
 }

@@ -3,6 +3,7 @@
 
 #include "device/engine.h"
 #include "device/events.h"
+#include "device/observer.h"
 
 /* Embedded in every object that a context owns. */
 struct object {
@@ -11,6 +12,7 @@ struct object {
 	uint32_t users; /* Other objects that depend on this one. */
 	/* The object's own destroy verb, for when its context closes first. */
 	int (*destroy)(struct object *object);
+	struct history history;
 };
 
 struct context {
@@ -20,6 +22,7 @@ struct context {
 	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
 	struct list objects[OBJECT_KIND_COUNT];
 	bool is_closing; /* Nobody is left to acknowledge events. */
+	struct list watched; /* The observer's. */
 };
 
 static inline struct context *to_context(struct ibv_context *ibv)
@@ -50,5 +53,7 @@ int object_enter_last(struct ibv_context *context, struct object *object);
 /* Undoes object_enter_new() after a later step has failed, and leaves the engine. */
 void object_abandon(struct ibv_context *context, struct object *object);
 
-void context_await_acknowledgements(struct ibv_context *context,
+const char *object_kind_name(enum object_kind kind);
+
+void context_await_acknowledgements(struct ibv_context *context, const struct object *object,
 				    struct acknowledgements acknowledgements, uint32_t delivered);

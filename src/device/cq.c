@@ -38,6 +38,7 @@ static inline const struct completion *pop(struct cq *cq)
 static void overrun(struct cq *cq)
 {
 	log_reason("a CQ of %u entries has overrun; it and its QPs are dead", cq->capacity);
+	OBSERVE(cq_overran, &cq->object);
 	cq->has_overrun = true;
 	cq->engine->has_overrun = true;
 	event_raise(to_context(cq->ibv.context)->async_events, &cq->error_event);
@@ -107,6 +108,8 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
 	if (count_of(cq) < wanted)
 		attention_poll(engine);
+	if (unlikely(observer) && count_of(cq))
+		observer->completions_ready();
 	return 1;
 }
 
@@ -120,6 +123,7 @@ static inline int end_poll(struct cq *cq, int polled)
 	engine_leave(engine);
 	if (polled) {
 		attention_poll_succeeded();
+		OBSERVE(call_ends);
 		return polled;
 	}
 	attention_poll_failed();
@@ -154,10 +158,13 @@ int cq_poll_current(struct cq *cq)
 int cq_arm(struct ibv_cq *ibv, bool solicited_only)
 {
 	struct cq *cq = to_cq(ibv);
-	int error = engine_enter(cq->engine);
+	int error;
 
+	OBSERVE(call_begins);
+	error = engine_enter(cq->engine);
 	if (error)
 		return error;
+	OBSERVE(object_changed, &cq->object);
 	if (cq->arming != ARMED_FOR_ANY)
 		cq->arming = solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY;
 	attention_hand_over(cq->engine);
@@ -328,9 +335,11 @@ int cq_destroy(struct ibv_cq *ibv)
 	count_uses(cq, -1);
 	engine_leave(cq->engine);
 
-	context_await_acknowledgements(ibv->context, ACKNOWLEDGEMENTS(ibv, comp_events_completed),
+	context_await_acknowledgements(ibv->context, &cq->object,
+				       ACKNOWLEDGEMENTS(ibv, comp_events_completed),
 				       cq->completion_event.delivered);
-	context_await_acknowledgements(ibv->context, ACKNOWLEDGEMENTS(ibv, async_events_completed),
+	context_await_acknowledgements(ibv->context, &cq->object,
+				       ACKNOWLEDGEMENTS(ibv, async_events_completed),
 				       cq->error_event.delivered);
 	buffer_free(&cq->buffer);
 	free(cq);

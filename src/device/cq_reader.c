@@ -1,6 +1,7 @@
 #include "device/cq_reader.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 
 /* The program calls all of these directly, so they return a positive errno. */
 
@@ -30,8 +31,11 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	int error;
 
-	if (attr && attr->comp_mask)
-		return EINVAL;
+	if (attr && attr->comp_mask) {
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "comp_mask must be 0");
+		OBSERVE(call_failed, "ibv_start_poll", error);
+		return -error;
+	}
 	lock_acquire(&cq_of(ex)->reader);
 	error = next_poll(ex);
 	if (error)
@@ -64,14 +68,35 @@ static uint64_t read_wallclock_ns(struct ibv_cq_ex *ex)
 	return now_ns - (clock_now_ns() - read_completion_ts(ex));
 }
 
+static void check_status(struct ibv_cq_ex *ex, const char *function)
+{
+	if (ex->status) {
+		log_breach((struct breach){ .rule = RULE_WC_UNDEFINED_FIELD },
+			   "the completion has failed, so this field means nothing");
+		observer->call_failed(function, 0);
+	}
+}
+
+static enum ibv_wc_opcode check_opcode(struct ibv_cq_ex *ex)
+{
+	check_status(ex, "ibv_wc_read_opcode");
+	return read_opcode(ex);
+}
+
+static uint32_t check_byte_len(struct ibv_cq_ex *ex)
+{
+	check_status(ex, "ibv_wc_read_byte_len");
+	return read_byte_len(ex);
+}
+
 void cq_reader_install(struct cq *cq)
 {
 	cq->ex.start_poll = start_poll;
 	cq->ex.next_poll = next_poll;
 	cq->ex.end_poll = end_poll;
-	cq->ex.read_opcode = read_opcode;
+	cq->ex.read_opcode = observer ? check_opcode : read_opcode;
 	cq->ex.read_vendor_err = read_vendor_err;
-	cq->ex.read_byte_len = read_byte_len;
+	cq->ex.read_byte_len = observer ? check_byte_len : read_byte_len;
 	cq->ex.read_imm_data = read_imm_data;
 	cq->ex.read_qp_num = read_qp_num;
 	cq->ex.read_src_qp = read_src_qp;

@@ -51,11 +51,8 @@ static void init(struct engine *engine)
 	engine->keys = (struct key_table){
 		.ids.limit = MAX_MR + MAX_MW,
 		.salt = hash_u64(session->self.process),
-		.copy_safely = session->settings.direct_copy == DIRECT_COPY_OFF ?
-				       memory_copy_through_pipe :
-				       memory_copy_safely,
-		.is_writable = memory_is_writable,
 	};
+	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
 	port_init(&engine->port, session);
 	exposure_start(session);
 }

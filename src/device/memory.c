@@ -210,3 +210,28 @@ bool memory_is_writable(void *address, size_t length)
 	return sys_call(futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
 			FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) != -EFAULT;
 }
+
+static bool write_in_order(bool (*copy)(void *, const void *, size_t), uint8_t *to,
+			   const uint8_t *from, size_t length)
+{
+	size_t body = length - key_final_word_size(to, length);
+
+	return (!body || copy(to, from, body)) && copy(to + body, from + body, length - body);
+}
+
+static bool write_safely(void *to, const void *from, size_t length)
+{
+	return write_in_order(memory_copy_safely, to, from, length);
+}
+
+static bool write_through_pipe(void *to, const void *from, size_t length)
+{
+	return write_in_order(memory_copy_through_pipe, to, from, length);
+}
+
+void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy)
+{
+	table->read_safely = may_use_kernel_copy ? memory_copy_safely : memory_copy_through_pipe;
+	table->write_safely = may_use_kernel_copy ? write_safely : write_through_pipe;
+	table->is_writable = memory_is_writable;
+}

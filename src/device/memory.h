@@ -1,7 +1,7 @@
 /* Questions about the program's memory, and copies that survive a wrong answer. */
 #pragma once
 
-#include "base/util.h"
+#include "transport/keys.h"
 
 /*
  * Returns -EFAULT, and logs why, if hardware could not pin the range for reading or for writing.
@@ -15,6 +15,9 @@ int memory_prefetch(uint64_t address, uint64_t length, bool for_writing);
 /* These return false where memcpy() would crash. The first is quicker, but may be forbidden. */
 bool memory_copy_safely(void *to, const void *from, size_t length);
 bool memory_copy_through_pipe(void *to, const void *from, size_t length);
+
+/* Gives @table its safe copies, which use the first of those two only if @may_use_kernel_copy. */
+void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy);
 
 /* @address is aligned, and the range lies within one page. */
 bool memory_is_writable(void *address, size_t length);

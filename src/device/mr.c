@@ -44,7 +44,8 @@ static int describe(struct memory_key *key, uint64_t address, uint64_t length, u
 	*key = (struct memory_key){
 		.access = access,
 		.valid = true,
-		.backing = on_demand ? BACKING_ON_DEMAND : BACKING_MAPPED,
+		/* The checker must survive a program that unmaps what it has registered. */
+		.backing = on_demand || observer ? BACKING_ON_DEMAND : BACKING_MAPPED,
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.address = address,
@@ -158,8 +159,10 @@ int mr_register_within(struct ibv_pd *pd, struct object *dm, void *memory, size_
 static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, bool is_moved)
 {
 	struct engine *engine = engine_of(mr->ibv.context);
-	int error = engine_enter(engine);
+	int error;
 
+	OBSERVE(call_begins);
+	error = engine_enter(engine);
 	if (error)
 		return error;
 	progress_run(engine);
@@ -167,12 +170,14 @@ static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, boo
 		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY,
 				    "cannot change a region that has windows bound to it");
 	} else {
+		OBSERVE(object_destroyed, &mr->object);
 		deactivate(mr);
 		key->key = mr->key.key;
 		mr->key = *key;
 		if (is_moved)
 			keys_renew(&engine->keys, &mr->key);
 		activate(mr, pd);
+		OBSERVE(object_created, &mr->object);
 	}
 	engine_leave(engine);
 	return error;
@@ -236,7 +241,7 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 	key = key_check(&user, sge->lkey, sge->addr, sge->length, access);
 	if (!key)
 		error = -EFAULT;
-	else if (key->backing != BACKING_ON_DEMAND)
+	else if (!(key->access & IBV_ACCESS_ON_DEMAND))
 		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				    "lkey 0x%x is not an on-demand region's", sge->lkey);
 	else

@@ -151,6 +151,7 @@ void post_publish(struct qp *qp)
 	check_length(qp, wqe);
 	if (unlikely(qp->transport.service == SERVICE_XRC))
 		wqe->responder = route_srq_owner(qp, wqe->srqn);
+	OBSERVE(send_posted, qp);
 }
 
 void post_ring(struct qp *qp)
@@ -250,11 +251,13 @@ static int post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_
 	bool has_batches = qp->is_extended && !qp->engine->is_inherited;
 	int error;
 
+	OBSERVE(call_begins);
 	if (has_batches)
 		lock_acquire(&qp->batch.lock);
 	error = post_list(qp, &wr, window_type);
 	if (has_batches)
 		lock_release(&qp->batch.lock);
+	OBSERVE(call_ends);
 	if (unlikely(error) && bad_wr)
 		*bad_wr = wr;
 	return error;
@@ -288,6 +291,7 @@ static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
 
 		if (unlikely(error))
 			return error;
+		OBSERVE(receive_posted, recv_queue_at(queue, queue->posted - 1));
 	}
 	return 0;
 }
@@ -295,8 +299,10 @@ static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
 int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct qp *qp = to_qp(ibv);
-	int error = engine_enter(qp->engine);
+	int error;
 
+	OBSERVE(call_begins);
+	error = engine_enter(qp->engine);
 	if (likely(!error)) {
 		if (unlikely(qp->transport.rq != &qp->rq))
 			error = log_refusal(-EINVAL, RULE_WR_OPCODE,
@@ -318,8 +324,10 @@ int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct engine *engine = engine_of(srq->context);
-	int error = engine_enter(engine);
+	int error;
 
+	OBSERVE(call_begins);
+	error = engine_enter(engine);
 	if (likely(!error)) {
 		error = post_receives(&to_srq(srq)->queue, &wr);
 		engine_leave(engine);

@@ -180,6 +180,7 @@ static void respond(struct engine *engine, struct qp *qp)
 void progress_deliver(struct qp *qp, const struct arrival *arrival)
 {
 	transport_receive(&qp->transport, arrival);
+	OBSERVE(packet_received, qp);
 	/* Replying at once keeps a later WRITE from showing through an earlier small READ. */
 	if (unlikely(qp->transport.responder.due_replies))
 		progress_send(qp);
@@ -211,8 +212,11 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 	if (unlikely(!qp || qp->transport.service == SERVICE_XRC))
 		qp = xrc_accept(engine, qp, arrival);
 	if (unlikely(!qp)) {
-		log_fault(RULE_QPN_MISMATCH, packet->dest_qpn,
-			  "dropped a packet: no such QP exists");
+		log_fault(opcode_service(packet->opcode) == SERVICE_UD ||
+					  opcode_service(packet->opcode) == SERVICE_UC ?
+				  RULE_MESSAGE_DROPPED :
+				  RULE_QPN_MISMATCH,
+			  packet->dest_qpn, "dropped a packet: no such QP exists");
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}

@@ -338,8 +338,8 @@ int qp_destroy(struct ibv_qp *ibv)
 	}
 	count_uses(qp, -1);
 	engine_leave(qp->engine);
-	context_await_acknowledgements(ibv->context, ACKNOWLEDGEMENTS(ibv, events_completed),
-				       delivered);
+	context_await_acknowledgements(ibv->context, &qp->object,
+				       ACKNOWLEDGEMENTS(ibv, events_completed), delivered);
 	free_qp(qp);
 	return 0;
 }

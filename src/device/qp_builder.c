@@ -108,9 +108,14 @@ static int complete(struct ibv_qp_ex *ex)
 	struct qp *qp = qp_of(ex);
 	int error = qp->batch.error;
 
-	if (!error && qp->batch.count)
+	if (!error && qp->batch.count) {
+		OBSERVE(call_begins);
 		error = publish(qp);
+	}
 	abort_batch(ex);
+	OBSERVE(call_ends);
+	if (unlikely(error))
+		OBSERVE(call_failed, "ibv_wr_complete", error);
 	return -error;
 }
 

@@ -100,6 +100,7 @@ static void complete_send(struct transport *transport, const struct ibv_wc *wc, 
 	struct qp *qp = qp_of_transport(transport);
 	uint32_t slots = index + 1 - qp->reported;
 
+	OBSERVE(send_completed, qp, wc, index);
 	qp->reported = index + 1;
 	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
 }
@@ -114,11 +115,15 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 {
 	struct ibv_cq *cq = qp_of_transport(transport)->ibv.qp_base.recv_cq;
 
+	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
+		OBSERVE(receive_failed, qp_of_transport(transport), wc);
 	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
 }
 
 static void raise_event(struct transport *transport, enum ibv_event_type event)
 {
+	if (event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR)
+		OBSERVE(request_refused, qp_of_transport(transport));
 	qp_raise(qp_of_transport(transport), event);
 }
 
@@ -152,6 +157,10 @@ static void count(struct transport *transport, enum incident incident)
 	};
 
 	engine_count(qp_of_transport(transport)->engine, counters[incident], 1);
+	if (incident == INCIDENT_RNR_NAK)
+		OBSERVE(request_deferred, qp_of_transport(transport));
+	else if (incident == INCIDENT_DROP)
+		OBSERVE(packet_dropped, qp_of_transport(transport));
 }
 
 const struct transport_ops qp_transport_ops = {

@@ -247,6 +247,7 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	else
 		transport_modify(&qp->transport, &merged, mask);
 	qp_show(qp);
+	OBSERVE(object_changed, &qp->object);
 	progress_send(qp);
 	return 0;
 }
@@ -254,9 +255,11 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 {
 	struct engine *engine = to_qp(ibv)->engine;
-	int error = engine_enter(engine);
 	struct qp *qp;
+	int error;
 
+	OBSERVE(call_begins);
+	error = engine_enter(engine);
 	if (error)
 		return error;
 	/* On hardware, what peers have sent by now would have arrived before this call. */

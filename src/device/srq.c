@@ -220,7 +220,8 @@ int srq_destroy(struct ibv_srq *ibv)
 	event_withdraw(to_context(ibv->context)->async_events, &srq->limit_event);
 	count_uses(srq, -1);
 	engine_leave(engine);
-	context_await_acknowledgements(ibv->context, ACKNOWLEDGEMENTS(ibv, events_completed),
+	context_await_acknowledgements(ibv->context, &srq->object,
+				       ACKNOWLEDGEMENTS(ibv, events_completed),
 				       srq->limit_event.delivered);
 	free_srq(srq);
 	return 0;

@@ -25,7 +25,8 @@ static uint64_t own_pid_namespace(void)
 
 void exposure_start(struct session *session)
 {
-	if (session->settings.direct_copy == DIRECT_COPY_OFF)
+	if (session->settings.check != CHECK_OFF ||
+	    session->settings.direct_copy == DIRECT_COPY_OFF)
 		return;
 	/* This fails where there is no Yama, and then there is nothing to relax. */
 	if (session->settings.direct_copy == DIRECT_COPY_ON)

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
-#include "base/util.h"
+#include "device/observer.h"
 
 /* verbs.map gives each its symbol version. */
 #define VERB __attribute__((visibility("default")))
@@ -14,19 +14,20 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-/* For verbs that return 0 or an errno. Programs print errno too, so it is set as well. */
-static inline int as_errno(int error)
+static inline int end_verb(const char *function, int error)
 {
-	if (unlikely(error))
+	if (unlikely(error)) {
+		OBSERVE(call_failed, function, error);
 		errno = -error;
+	}
 	return -error;
 }
 
+/* For verbs that return 0 or an errno. Programs print errno too, so it is set as well. */
+#define as_errno(error) end_verb(__func__, error)
+
 /* For verbs that return 0, or -1 with errno. */
-static inline int as_minus_one(int error)
-{
-	return as_errno(error) ? -1 : 0;
-}
+#define as_minus_one(error) (as_errno(error) ? -1 : 0)
 
 /* Fills in the functions that the header's inline verbs call. */
 void verbs_install_ops(struct verbs_context *verbs);

@@ -5,8 +5,10 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "check/check.h"
 #include "control/identity.h"
 #include "device/query.h"
+#include "preload/libc.h"
 #include "preload/sysfs.h"
 #include "preload/verbs.h"
 
@@ -28,6 +30,7 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	struct settings settings;
 	struct ibv_device **list;
 
+	check_start();
 	if (count)
 		*count = 0;
 	if (as_errno(settings_from_environment(&settings)))
@@ -138,8 +141,8 @@ VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_en
 	int error = 0;
 
 	if (room < count)
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "there is room for %zu GIDs, but the port has %u", room, count);
+		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "there is room for %zu GIDs, but the port has %u", room, count));
 	for (uint32_t index = 0; index < count && !error; index++)
 		error = _ibv_query_gid_ex(context, PORT_NUMBER, index,
 					  (void *)((char *)entries + index * entry_size), flags,
@@ -219,14 +222,14 @@ VERB int ibv_read_sysfs_file(const char *directory, const char *file, char *text
 	int fd;
 
 	if (snprintf(path, sizeof(path), "%s/%s", directory, file) >= (int)sizeof(path))
-		return as_minus_one(-ENAMETOOLONG);
+		return (int)libc_result(-ENAMETOOLONG);
 	fd = sys_open(SYSFS_PATH(path), O_RDONLY);
 	length = fd < 0 ? fd : sys_read(fd, text, size);
 	sys_close(fd);
 	if (length > 0 && text[length - 1] == '\n')
 		length--;
 	if (length < 0 || (size_t)length == size)
-		return as_minus_one(length < 0 ? (int)length : -EOVERFLOW);
+		return (int)libc_result(length < 0 ? (int)length : -EOVERFLOW);
 	text[length] = '\0';
 	return (int)length;
 }

@@ -58,7 +58,7 @@ static int copy_out(int error, void *to, size_t room, const void *from, size_t s
 		memset(to, 0, room);
 		memcpy(to, from, min_u64(room, size));
 	}
-	return as_errno(error);
+	return error;
 }
 
 static int op_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
@@ -66,7 +66,8 @@ static int op_query_port(struct ibv_context *context, uint8_t port, struct ibv_p
 {
 	struct ibv_port_attr ours;
 
-	return copy_out(query_port(context, port, &ours), attr, size, &ours, sizeof(ours));
+	return as_errno(
+		copy_out(query_port(context, port, &ours), attr, size, &ours, sizeof(ours)));
 }
 
 static int op_query_device_ex(struct ibv_context *context,
@@ -78,7 +79,7 @@ static int op_query_device_ex(struct ibv_context *context,
 	if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
 		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 					    "a device query takes no comp_mask"));
-	return copy_out(query_device(context, &ours), attr, size, &ours, sizeof(ours));
+	return as_errno(copy_out(query_device(context, &ours), attr, size, &ours, sizeof(ours)));
 }
 
 static int op_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)

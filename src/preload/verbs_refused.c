@@ -6,16 +6,27 @@
 #include <errno.h>
 
 #include "base/log.h"
+#include "device/observer.h"
 
-#define REFUSE(type, name, result)                                           \
-	__attribute__((visibility("default"))) type name(void);              \
-	type name(void)                                                      \
-	{                                                                    \
-		errno = log_refusal(EOPNOTSUPP, RULE_UNSUPPORTED,            \
-				    "the device does not have " #name "()"); \
-		return result;                                               \
+static void refuse(const char *name, bool is_routine)
+{
+	int error =
+		log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "the device does not have %s()", name);
+
+	if (!is_routine)
+		OBSERVE(call_failed, name, error);
+	errno = -error;
+}
+
+#define DEFINE_REFUSAL(type, name, result, is_routine)          \
+	__attribute__((visibility("default"))) type name(void); \
+	type name(void)                                         \
+	{                                                       \
+		refuse(#name, is_routine);                      \
+		return result;                                  \
 	}
 
+#define REFUSE(type, name, result) DEFINE_REFUSAL(type, name, result, false)
 #define REFUSE_POINTER(name) REFUSE(void *, name, NULL)
 #define REFUSE_ERRNO(name) REFUSE(int, name, EOPNOTSUPP)
 #define REFUSE_DESCRIPTOR(name) REFUSE(int, name, -1)
@@ -30,9 +41,9 @@ REFUSE_VOID(ibv_unimport_pd)
 REFUSE_VOID(ibv_unimport_mr)
 REFUSE_VOID(ibv_unimport_dm)
 
-/* Vendors' connection options. librdmacm goes on only after exactly this error. */
-REFUSE_ERRNO(ibv_query_ece)
-REFUSE_ERRNO(ibv_set_ece)
+/* Vendors' connection options. librdmacm always tries, and goes on only after this error. */
+DEFINE_REFUSAL(int, ibv_query_ece, EOPNOTSUPP, true)
+DEFINE_REFUSAL(int, ibv_set_ece, EOPNOTSUPP, true)
 
 /* The port is not Ethernet. */
 REFUSE_ERRNO(ibv_resolve_eth_l2_from_gid)

@@ -158,12 +158,11 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 			to, key_pointer(entry, range->addr), range->length);
 	else if (entry->backing == BACKING_NONE)
 		memset(to, 0, range->length);
-	else if (!user->table->copy_safely(to, key_pointer(entry, range->addr), range->length))
+	else if (!user->table->read_safely(to, key_pointer(entry, range->addr), range->length))
 		return key_log_unmapped(user, range);
 	return true;
 }
 
-/* Programs spin on a final flag or counter, so an aligned one must also land in one piece. */
 static inline size_t final_word_size(const uint8_t *to, size_t length)
 {
 	uintptr_t end = (uintptr_t)to + length;
@@ -203,13 +202,14 @@ static inline void copy_in_order(uint8_t *to, const uint8_t *from, size_t length
 	}
 }
 
-static bool copy_safely_in_order(const struct key_table *table, uint8_t *to, const uint8_t *from,
-				 size_t length)
+size_t key_final_word_size(const void *to, size_t length)
 {
-	size_t body = length - final_word_size(to, length);
+	return final_word_size(to, length);
+}
 
-	return (!body || table->copy_safely(to, from, body)) &&
-	       table->copy_safely(to + body, from + body, length - body);
+void key_copy_in_order(void *to, const void *from, size_t length)
+{
+	copy_in_order(to, from, length);
 }
 
 bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
@@ -224,8 +224,7 @@ bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_
 		return true;
 	if (likely(entry->backing == BACKING_MAPPED))
 		copy_in_order(key_pointer(entry, range->addr), from, range->length);
-	else if (!copy_safely_in_order(user->table, key_pointer(entry, range->addr), from,
-				       range->length))
+	else if (!user->table->write_safely(key_pointer(entry, range->addr), from, range->length))
 		return key_log_unmapped(user, range);
 	return true;
 }

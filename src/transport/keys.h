@@ -34,8 +34,9 @@ struct key_table {
 	/* If not NULL, key_read() copies with this. begin_packet() may choose it for its payload.
 	 */
 	void *(*copy_to_link)(void *to, const void *from, size_t length);
-	/* For BACKING_ON_DEMAND. Both return false instead of faulting. */
-	bool (*copy_safely)(void *to, const void *from, size_t length);
+	/* For BACKING_ON_DEMAND. Each returns false instead of faulting. */
+	bool (*read_safely)(void *to, const void *from, size_t length);
+	bool (*write_safely)(void *to, const void *from, size_t length); /* The last word last. */
 	bool (*is_writable)(void *address, size_t length);
 };
 
@@ -80,6 +81,10 @@ static inline void *key_pointer(const struct memory_key *entry, uint64_t iova)
 {
 	return u64_to_ptr(entry->address + (iova - entry->iova));
 }
+
+/* Programs spin on a final flag or counter, so an aligned one must land last and in one piece. */
+size_t key_final_word_size(const void *to, size_t length);
+void key_copy_in_order(void *to, const void *from, size_t length);
 
 /* Logs that the memory behind a valid key has gone, and returns false. */
 bool key_log_unmapped(const struct key_user *user, const struct ibv_sge *range);

@@ -50,7 +50,8 @@ int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr)
 	}
 	wqe->wr_id = wr->wr_id;
 	wqe->capacity = (uint32_t)min_u64(capacity, UINT32_MAX);
-	wqe->sge_count = (uint32_t)wr->num_sge;
+	wqe->sge_count = (uint16_t)wr->num_sge;
+	wqe->origin = 0;
 	queue->posted++;
 	return 0;
 }

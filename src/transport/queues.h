@@ -66,7 +66,8 @@ struct send_queue {
 struct recv_wqe {
 	uint64_t wr_id;
 	uint32_t capacity;
-	uint32_t sge_count;
+	uint16_t sge_count;
+	uint16_t origin; /* For the checker: where it was posted. */
 	struct ibv_sge sges[];
 };
 

@@ -47,6 +47,7 @@ bool responder_claim(struct transport *transport, struct recv_queue *queue)
 	responder->source = queue;
 	responder->wr_id = wqe->wr_id;
 	responder->capacity = wqe->capacity;
+	responder->origin = wqe->origin;
 	for (uint32_t i = 0; i < wqe->sge_count; i++)
 		responder->sges[i] = wqe->sges[i];
 	if (unlikely(queue->posted - queue->taken < queue->limit)) {

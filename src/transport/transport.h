@@ -110,6 +110,7 @@ struct responder {
 	struct recv_queue *source; /* NULL if there is none. */
 	uint64_t wr_id;
 	uint32_t capacity;
+	uint16_t origin;
 	struct ibv_sge sges[MAX_SGE];
 };
 

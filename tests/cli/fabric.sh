@@ -116,6 +116,7 @@ demo() {
 	start_agent
 	expect 0 "$VERBENA" demo "$@"
 	matches "$out" "SEND.* us one way.*WRITE.* GB/s.*READ.* GB/s.*Fetch.*Every byte was checked"
+	matches "$out" "error \[mr-stale-rkey\].*deregistered at +write_too_late main.c:[0-9]+, in the peer"
 	equals "$err" ""
 	blocks=$(awk '/ x 1 MiB/ { sum += $3 } END { print sum }' .out)
 	at_least $(($(bytes_from demo-client) + $(bytes_from demo-server))) $((blocks << 20))

@@ -1,7 +1,7 @@
 /*
  * Two processes move checked data over an RC connection. Both go through the same steps, and the
  * client times and reports them. With --probe, they do the least that proves each kind of transfer,
- * on the caller's host and in silence.
+ * on the caller's host and in silence. With --mistake, they give the checker something to catch.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -36,7 +36,7 @@ enum {
 	WORD_OUT
 };
 
-static bool is_probe;
+static bool is_probe, is_mistake;
 
 /* One step, which goes on for a fixed time so that a slow machine only does fewer rounds. */
 struct step {
@@ -210,6 +210,22 @@ static void count_remotely(struct side *side)
 		expect(*counter, added, "the counter");
 }
 
+static void write_too_late(struct side *side)
+{
+	struct ibv_wc completion;
+
+	if (!side->is_client && ibv_dereg_mr(side->mr))
+		die("ibv_dereg_mr failed");
+	side_meet(side);
+	if (side->is_client) {
+		side_post(side, IBV_WR_RDMA_WRITE, 0, sizeof(uint64_t));
+		while (!ibv_poll_cq(side->send_cq, 1, &completion))
+			;
+		expect(completion.status, IBV_WC_REM_ACCESS_ERR, "the completion's status");
+	}
+	side_meet(side);
+}
+
 static void introduce(const struct side *side, pid_t server)
 {
 	printf("Two processes use the stock libibverbs, with %s as their adapter:\n\n",
@@ -227,6 +243,10 @@ static void play(int socket, pid_t server)
 	if (!is_probe)
 		setenv(ENV_HOST, side.is_client ? CLIENT_HOST : SERVER_HOST, 1);
 	side_connect(&side, BUFFER_SIZE);
+	if (is_mistake) {
+		write_too_late(&side);
+		return;
+	}
 	if (side.is_client && !is_probe)
 		introduce(&side, server);
 	ping_pong(&side);
@@ -236,12 +256,25 @@ static void play(int socket, pid_t server)
 	side_close(&side);
 }
 
+/* The checker starts with a process, and would have spoilt the figures. */
+static void go_on_to_mistake(const char *program)
+{
+	puts("\nEvery byte was checked. The figures are medians.\n\n"
+	     "Once more, with --check and a mistake: the server deregisters its buffer too soon.\n"
+	     "Hardware would say \"remote access error\". Verbena says:\n");
+	setenv(ENV_CHECK, "on", 1);
+	dup2(STDOUT_FILENO, STDERR_FILENO);
+	execl("/proc/self/exe", program, "--mistake", NULL);
+	die("cannot run %s again: %s", program, strerror(errno));
+}
+
 int main(int argc, char **argv)
 {
 	int sockets[2], status;
 	pid_t server;
 
 	is_probe = argc > 1 && !strcmp(argv[1], "--probe");
+	is_mistake = argc > 1 && !strcmp(argv[1], "--mistake");
 	setlinebuf(stdout);
 	signal(SIGCHLD, SIG_DFL);
 	if (socketpair(AF_UNIX, SOCK_STREAM, 0, sockets))
@@ -255,8 +288,9 @@ int main(int argc, char **argv)
 		return EXIT_SUCCESS;
 	if (waitpid(server, &status, 0) < 0 || status)
 		die("the other process failed");
-	if (!is_probe)
-		puts("\nEvery byte was checked. The figures are medians.\n"
-		     "Now run a program of your own: verbena run -- PROGRAM");
+	if (argc < 2)
+		go_on_to_mistake(argv[0]);
+	if (is_mistake)
+		puts("\nNow run a program of your own: verbena run --check -- PROGRAM");
 	return EXIT_SUCCESS;
 }

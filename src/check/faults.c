@@ -1,0 +1,427 @@
+#include "check/faults.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "check/buffers.h"
+#include "check/caller.h"
+#include "check/history.h"
+
+/* A reason of ours or the peer's, copied out of a view. */
+struct reason {
+	uint32_t value;
+	struct report report;
+};
+
+/* Which of our refusals have been reported, or need not be. */
+static bool is_spent[VIEW_REASONS];
+
+static bool is_about_key(enum rule rule)
+{
+	return rule == RULE_MR_STALE_LKEY || rule == RULE_MR_STALE_RKEY ||
+	       rule == RULE_MR_WRONG_PD || rule == RULE_MR_ACCESS || rule == RULE_MR_BOUNDS ||
+	       rule == RULE_MR_UNMAPPED;
+}
+
+static enum reason_kind kind_of(enum rule rule)
+{
+	switch (rule) {
+	case RULE_PSN_MISMATCH:
+	case RULE_QPN_MISMATCH:
+	case RULE_QKEY_MISMATCH:
+	case RULE_ADDRESS_MISMATCH:
+	case RULE_PEER_NOT_READY:
+	case RULE_PEER_GONE:
+	case RULE_RNR_STALL:
+	case RULE_MESSAGE_DROPPED:
+		return REASON_FOR_DROP;
+	default:
+		return REASON_FOR_FAILURE;
+	}
+}
+
+static void set_rule(struct report *report, enum rule rule)
+{
+	report->rule = rule;
+	report->is_error = rule_level(rule) == LEVEL_ERROR;
+}
+
+static void publish(struct engine *engine, const struct report *report, uint32_t value)
+{
+	enum reason_kind kind = kind_of(report->rule);
+	struct view_reason *slot = &engine->session.view->reasons[kind][report->qpn % VIEW_REASONS];
+
+	slot->sequence++;
+	slot->value = value;
+	slot->report = *report;
+	slot->sequence++;
+	if (kind == REASON_FOR_FAILURE)
+		is_spent[report->qpn % VIEW_REASONS] = false;
+}
+
+static bool fetch(const struct process_view *view, enum reason_kind kind, uint32_t qpn,
+		  struct reason *reason)
+{
+	const struct view_reason *slot = &view->reasons[kind][qpn % VIEW_REASONS];
+
+	for (int tries = 0; tries < 1000; tries++) {
+		uint32_t sequence = slot->sequence;
+
+		reason->value = slot->value;
+		reason->report = slot->report;
+		atomic_thread_fence(memory_order_acquire);
+		if (sequence % 2 || sequence != slot->sequence)
+			continue;
+		report_sanitize(&reason->report);
+		return reason->report.qpn == qpn && reason->report.rule < RULE_COUNT;
+	}
+	return false;
+}
+
+static bool fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason)
+{
+	return fetch(qp->engine->session.view, kind, qp->numbered.number, reason);
+}
+
+/* The link that the QP's last request took, or NULL. */
+static const struct link *last_link(const struct qp *qp)
+{
+	return links_find(&qp->engine->links, qp->trail.peer);
+}
+
+static bool fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)
+{
+	const struct link *link = last_link(qp);
+	struct report *report = &reason->report;
+	char text[sizeof(report->message)];
+
+	if (!link || !fetch(link->view, kind, qp->transport.attr.dest_qp_num, reason))
+		return false;
+	memcpy(text, report->message, sizeof(text));
+	snprintf(report->message, sizeof(report->message), "the peer's %.360s", text);
+	return true;
+}
+
+/* Reports @cause, with its stacks, against a send request. */
+static void submit_for_send(const struct qp *qp, uint32_t index, const struct report *cause,
+			    enum ibv_wc_status status)
+{
+	struct report report;
+	size_t length;
+
+	finding_begin(&report, cause->rule, "ibv_post_send", "%s", cause->message);
+	buffers_describe(&report, qp, index);
+	length = strlen(report.request);
+	if (status)
+		snprintf(report.request + length, sizeof(report.request) - length, ": %s",
+			 ibv_wc_status_str(status));
+	for (uint32_t i = 0; i < cause->stack_count; i++)
+		stack_copy(&report, cause, i);
+	finding_submit(&report, buffers_origin(qp, index));
+}
+
+/* On UD and UC no completion follows, so the drop itself is the finding. */
+static void report_unreliable(const struct qp *qp, struct report *report)
+{
+	const struct send_queue *sq = &qp->transport.sq;
+	bool is_outgoing = sq->next != sq->posted && (report->rule == RULE_ADDRESS_MISMATCH ||
+						      report->rule == RULE_QPN_MISMATCH);
+
+	if (report->rule == RULE_PEER_GONE)
+		return;
+	if (report->rule == RULE_QPN_MISMATCH || report->rule == RULE_PEER_NOT_READY)
+		set_rule(report, RULE_MESSAGE_DROPPED);
+	if (is_outgoing)
+		submit_for_send(qp, sq->next, report, IBV_WC_SUCCESS);
+	else
+		finding_submit(report, qp->object.history.created);
+}
+
+static void add_history(struct report *report, struct engine *engine, const struct qp *qp,
+			uint32_t key)
+{
+	if (is_about_key(report->rule)) {
+		if (history_of_key(report, engine, key))
+			snprintf(report->message, sizeof(report->message),
+				 "qp 0x%x: %s 0x%x belongs to a deregistered region", report->qpn,
+				 report->rule == RULE_MR_STALE_RKEY ? "rkey" : "lkey", key);
+	} else if (qp) {
+		history_of_qp(report, qp);
+	} else if (kind_of(report->rule) == REASON_FOR_DROP &&
+		   history_of_lost_qp(report, report->qpn)) {
+		set_rule(report, RULE_PEER_GONE);
+		snprintf(report->message, sizeof(report->message), "qp 0x%x has been destroyed",
+			 report->qpn);
+	}
+}
+
+void faults_note(struct engine *engine, struct breach breach, const char *text)
+{
+	const struct qp *qp = qp_find(engine, breach.qpn);
+	struct report report;
+
+	finding_begin(&report, breach.rule, "", "%s", text);
+	report.qpn = breach.qpn;
+	add_history(&report, engine, qp, breach.value);
+	if (qp && !transport_is_reliable(&qp->transport) && kind_of(report.rule) == REASON_FOR_DROP)
+		report_unreliable(qp, &report);
+	else if (report.rule == RULE_MESSAGE_DROPPED)
+		finding_submit(&report, 0);
+	else
+		publish(engine, &report, breach.value);
+}
+
+static _Atomic uint8_t *shown_depth(const struct qp *qp)
+{
+	return &qp->engine->session.view->responder_depths[qp->numbered.index];
+}
+
+void faults_qp_changed(struct qp *qp)
+{
+	uint32_t qpn = qp->numbered.number;
+	struct view_reason *slot =
+		&qp->engine->session.view->reasons[REASON_FOR_DROP][qpn % VIEW_REASONS];
+
+	*shown_depth(qp) = qp->transport.attr.max_dest_rd_atomic;
+	if (transport_state(&qp->transport) < IBV_QPS_RTR && slot->report.qpn == qpn)
+		slot->report.qpn = 0;
+}
+
+void faults_send_posted(struct qp *qp)
+{
+	const struct transport *transport = &qp->transport;
+	uint32_t index = transport->sq.posted - 1, peer = transport->attr.dest_qp_num;
+	enum ibv_wr_opcode opcode = send_queue_at(&transport->sq, index)->opcode;
+	struct block_owner owner = directory_owner(qp->engine->session.directory, peer);
+	const struct link *link = links_find(&qp->engine->links, owner.process);
+	struct report cause;
+	uint8_t depth;
+
+	if (!link || owner.process != history_peer_process(qp) || opcode < IBV_WR_RDMA_READ ||
+	    opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return;
+	depth = link->view->responder_depths[number_index(owner, peer) % PROCESS_NUMBERS];
+	if (!depth || depth >= transport->attr.max_rd_atomic)
+		return;
+	finding_begin(&cause, RULE_RD_ATOMIC_MISMATCH, "",
+		      "max_rd_atomic is %u, but the peer's max_dest_rd_atomic is %u",
+		      transport->attr.max_rd_atomic, depth);
+	history_of_qp(&cause, qp);
+	submit_for_send(qp, index, &cause, IBV_WC_SUCCESS);
+}
+
+static bool peer_has_ended(const struct qp *qp)
+{
+	uint32_t peer = history_peer_process(qp);
+	const struct link *link = links_find(&qp->engine->links, peer);
+
+	return peer && (!directory_has_process(qp->engine->session.directory, peer) ||
+			(link && view_says_dead(link->view)));
+}
+
+/* Whether a reason for which packets were dropped once is why none has ever been acknowledged. */
+static bool explains_silence(const struct qp *qp, const struct reason *reason)
+{
+	const struct transport *transport = &qp->transport;
+
+	switch (reason->report.rule) {
+	case RULE_PEER_GONE:
+		return true;
+	case RULE_PSN_MISMATCH:
+		return !transport->requester.acknowledged &&
+		       reason->value != transport->attr.sq_psn;
+	case RULE_PEER_NOT_READY:
+		return !transport->requester.acknowledged && !transport->responder.established;
+	case RULE_QPN_MISMATCH:
+	case RULE_ADDRESS_MISMATCH:
+		return !transport->requester.acknowledged;
+	default:
+		return false;
+	}
+}
+
+/* Returns false if nothing in sight says why no answer comes. */
+static bool diagnose_silence(const struct qp *qp, struct reason *reason)
+{
+	uint32_t peer = qp->transport.attr.dest_qp_num;
+	bool was_connected = qp->transport.requester.acknowledged;
+	const struct link *link = last_link(qp);
+	struct report *report = &reason->report;
+	struct view_qp shown;
+
+	if (peer_has_ended(qp)) {
+		finding_begin(report, RULE_PEER_GONE, "",
+			      "the process that had qp 0x%x has ended, or closed the device", peer);
+		return true;
+	}
+	if (!link)
+		return !qp->trail.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
+		       (report->rule == RULE_QPN_MISMATCH ||
+			report->rule == RULE_ADDRESS_MISMATCH) &&
+		       !was_connected;
+	shown = route_peer_view(qp->engine, link, peer);
+	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {
+		finding_begin(report, was_connected ? RULE_PEER_GONE : RULE_QPN_MISMATCH, "",
+			      "the peer's qp 0x%x is connected to qp 0x%x, not to this one", peer,
+			      (uint32_t)shown.peer_qpn);
+	} else if (fetch_peers(qp, REASON_FOR_DROP, reason) && explains_silence(qp, reason)) {
+		if (report->rule == RULE_PSN_MISMATCH)
+			snprintf(report->message, sizeof(report->message),
+				 "this side sends from PSN %u, but the peer's qp 0x%x expects %u",
+				 qp->transport.attr.sq_psn, peer, reason->value);
+	} else if (shown.has_failed || (!shown.peer_qpn && was_connected)) {
+		finding_begin(report, RULE_PEER_GONE, "", "the peer's qp 0x%x %s", peer,
+			      shown.has_failed ? "is in ERR" : "has been reset or destroyed");
+		return true;
+	} else {
+		return false;
+	}
+	if (report->is_error)
+		stack_describe(report, "QP modified", qp->object.history.changed);
+	return true;
+}
+
+void faults_report_silence(struct qp *qp)
+{
+	struct reason reason;
+	size_t length;
+
+	if (!diagnose_silence(qp, &reason))
+		return;
+	length = strlen(reason.report.message);
+	snprintf(reason.report.message + length, sizeof(reason.report.message) - length,
+		 "; with timeout 0, the request waits for ever");
+	submit_for_send(qp, qp->transport.sq.done, &reason.report, IBV_WC_SUCCESS);
+}
+
+static void explain_lack_of_receives(const struct qp *qp, enum rule rule, struct reason *reason)
+{
+	struct report *report = &reason->report;
+	size_t length;
+
+	if (!fetch_peers(qp, REASON_FOR_DROP, reason) || report->rule != RULE_RNR_STALL)
+		finding_begin(report, rule, "", "the peer's qp 0x%x has no receive posted",
+			      qp->transport.attr.dest_qp_num);
+	set_rule(report, rule);
+	length = strlen(report->message);
+	snprintf(report->message + length, sizeof(report->message) - length,
+		 ", and this side's rnr_retry is %u", qp->transport.attr.rnr_retry);
+}
+
+void faults_report_stall(struct qp *qp)
+{
+	struct reason reason;
+
+	explain_lack_of_receives(qp, RULE_RNR_STALL, &reason);
+	submit_for_send(qp, qp->transport.sq.done, &reason.report, IBV_WC_SUCCESS);
+}
+
+/* Passing one's own key as the rkey is a common slip, and only this side can see it. */
+static void hint_at_own_key(const struct qp *qp, struct reason *reason)
+{
+	const struct memory_key *own = keys_find(&qp->engine->keys, reason->value);
+	struct report *report = &reason->report;
+	size_t length = strlen(report->message);
+
+	if (report->rule == RULE_MR_STALE_RKEY && !report->stack_count && own &&
+	    own->key == reason->value && report->pid != getpid())
+		snprintf(report->message + length, sizeof(report->message) - length,
+			 "; it is a key of this side's own");
+}
+
+static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	switch (status) {
+	case IBV_WC_RETRY_EXC_ERR:
+		return diagnose_silence(qp, reason);
+	case IBV_WC_RNR_RETRY_EXC_ERR:
+		explain_lack_of_receives(qp, RULE_RNR_RETRY_EXCEEDED, reason);
+		return true;
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+		if (!fetch_peers(qp, REASON_FOR_FAILURE, reason))
+			return false;
+		hint_at_own_key(qp, reason);
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void explain_locally(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	if (!fetch_own(qp, REASON_FOR_FAILURE, reason))
+		finding_begin(&reason->report,
+			      status == IBV_WC_RETRY_EXC_ERR ? RULE_RETRY_EXCEEDED :
+							       RULE_COMPLETION_FAILED,
+			      "", "qp 0x%x: a request has failed", qp->numbered.number);
+}
+
+/* Returns false if the QP's latest failure has been reported. */
+static bool spend(const struct qp *qp)
+{
+	bool *spent = &is_spent[qp->numbered.number % VIEW_REASONS];
+	bool was_spent = *spent;
+
+	*spent = true;
+	return !was_spent;
+}
+
+void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index)
+{
+	struct reason reason;
+
+	if (!ask_peer(qp, status, &reason))
+		explain_locally(qp, status, &reason);
+	spend(qp);
+	submit_for_send(qp, index, &reason.report, status);
+}
+
+void faults_receive_failed(struct qp *qp, const struct ibv_wc *wc)
+{
+	uint16_t origin = qp->transport.responder.origin;
+	struct report report;
+	struct reason reason;
+
+	explain_locally(qp, wc->status, &reason);
+	spend(qp);
+	finding_begin(&report, reason.report.rule,
+		      qp->transport.rq == &qp->rq ? "ibv_post_recv" : "ibv_post_srq_recv", "%s",
+		      reason.report.message);
+	report.qpn = wc->qp_num;
+	snprintf(report.request, sizeof(report.request),
+		 "receive of %u bytes on qp 0x%x, wr_id 0x%" PRIx64 ": %s",
+		 qp->transport.responder.capacity, wc->qp_num, wc->wr_id,
+		 ibv_wc_status_str(wc->status));
+	stack_describe(&report, "posted", origin);
+	for (uint32_t i = 0; is_about_key(report.rule) && i < reason.report.stack_count; i++)
+		stack_copy(&report, &reason.report, i);
+	finding_submit(&report, origin);
+}
+
+/* For a peer's request that no requester is going to report. */
+static void report_as_responder(const struct qp *qp)
+{
+	struct reason reason;
+
+	if (fetch_own(qp, REASON_FOR_FAILURE, &reason) && spend(qp)) {
+		snprintf(reason.report.request, sizeof(reason.report.request),
+			 "one from the peer's qp 0x%x", qp->transport.attr.dest_qp_num);
+		finding_submit(&reason.report, qp->object.history.created);
+	}
+}
+
+void faults_packet_dropped(struct qp *qp)
+{
+	if (qp->transport.service == SERVICE_UC)
+		report_as_responder(qp);
+}
+
+void faults_request_refused(struct qp *qp)
+{
+	const struct link *link = route_peer_link(qp);
+
+	if (!qp->transport.responder.source && !(link && link->view->is_checked))
+		report_as_responder(qp);
+}

@@ -1,0 +1,22 @@
+/*
+ * Why requests fail. A reason is logged where it is known, which is often in the peer and before
+ * any completion. So each process publishes its latest reasons in its view, and the one whose
+ * request fails puts the report together. All under the engine's lock.
+ */
+#pragma once
+
+#include "base/log.h"
+#include "device/qp.h"
+
+void faults_note(struct engine *engine, struct breach breach, const char *text);
+void faults_qp_changed(struct qp *qp);
+void faults_send_posted(struct qp *qp);
+
+void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index);
+void faults_receive_failed(struct qp *qp, const struct ibv_wc *wc);
+void faults_packet_dropped(struct qp *qp);
+void faults_request_refused(struct qp *qp);
+
+/* For the oldest request, which has waited long: for a receive, or for any answer at all. */
+void faults_report_stall(struct qp *qp);
+void faults_report_silence(struct qp *qp);

@@ -1,0 +1,16 @@
+/* The command's part in --check. Each function prints the cause of a failure. */
+#pragma once
+
+#include "control/settings.h"
+
+/*
+ * Tries the files of --report and --suppress, and makes their paths absolute in the environment.
+ * Either of them, or @is_implied, turns the checker on unless --check has been given.
+ */
+int checking_prepare(bool is_implied);
+
+/*
+ * Runs @command as a child, and passes signals on to it. Returns @error_status if the checker has
+ * found an error in any process under it, and otherwise ends as the child did.
+ */
+int checking_supervise(const struct settings *settings, char **command, int error_status);

@@ -1,0 +1,244 @@
+/* The checker's rules about calls that fail. */
+#include <fcntl.h>
+
+#include "scenario.h"
+
+static void qp_without_a_cq(bool wrong)
+{
+	struct endpoint *a = open_local();
+	struct ibv_qp_init_attr attr = qp_init_attributes(a);
+	struct ibv_qp *qp;
+
+	if (wrong)
+		attr.recv_cq = NULL;
+	qp = ibv_create_qp(a->pd, &attr);
+	fails_if(wrong, EINVAL, qp ? ibv_destroy_qp(qp) : errno);
+}
+
+static void too_many_sges_for_the_device(bool wrong)
+{
+	struct endpoint *a = open_local();
+	struct ibv_qp_init_attr attr = qp_init_attributes(a);
+	struct ibv_qp *qp;
+
+	attr.cap.max_send_sge = (uint32_t)query_device(a->context).max_sge + wrong;
+	qp = ibv_create_qp(a->pd, &attr);
+	fails_if(wrong, EINVAL, qp ? ibv_destroy_qp(qp) : errno);
+}
+
+static void raw_packet_qp(bool wrong)
+{
+	struct endpoint *a = open_local();
+	struct ibv_qp_init_attr attr = qp_init_attributes(a);
+	struct ibv_qp *qp;
+
+	attr.qp_type = wrong ? IBV_QPT_RAW_PACKET : IBV_QPT_UD;
+	qp = ibv_create_qp(a->pd, &attr);
+	fails_if(wrong, EOPNOTSUPP, qp ? ibv_destroy_qp(qp) : errno);
+}
+
+static void xrc_domain_of_a_closed_file(bool wrong)
+{
+	struct ibv_xrcd_init_attr attr = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+					   wrong ? 999 : -1, O_CREAT };
+	struct ibv_xrcd *xrcd = ibv_open_xrcd(open_local()->context, &attr);
+
+	fails_if(wrong, EBADF, xrcd ? ibv_close_xrcd(xrcd) : errno);
+}
+
+static void query_in_child(struct peer *test, void *inherited)
+{
+	struct ibv_device_attr attr;
+
+	fails_if(inherited, EIO, ibv_query_device(inherited ? inherited : open_device(), &attr));
+}
+
+static void child_uses_its_parents_context(bool wrong)
+{
+	struct endpoint *a = open_local();
+
+	peer_join(peer_start(query_in_child, wrong ? a->context : NULL));
+}
+
+static void cq_destroyed_before_its_qp(bool wrong)
+{
+	struct endpoint *a = open_local();
+
+	if (!wrong)
+		destroy_qp(a);
+	fails_if(wrong, EBUSY, ibv_destroy_cq(a->send_cq));
+	if (!wrong)
+		a->send_cq = NULL;
+}
+
+static void wrong_gid_index(bool wrong)
+{
+	struct endpoint *a = open_local(.type = IBV_QPT_UD);
+	struct ibv_ah_attr attr = { .is_global = 1,
+				    .grh.sgid_index = wrong ? 200 : 0,
+				    .port_num = PORT };
+
+	a->ah = ibv_create_ah(a->pd, &attr);
+	fails_if(wrong, EINVAL, a->ah ? 0 : errno);
+}
+
+static void query_beyond_the_ports(bool wrong)
+{
+	struct ibv_port_attr attr;
+
+	fails_if(wrong, EINVAL, ibv_query_port(open_local()->context, wrong ? 9 : PORT, &attr));
+}
+
+static struct endpoint *in_state(enum ibv_qp_state state)
+{
+	struct endpoint *a = open_local();
+
+	introduce(a, a);
+	advance_qp(a, state);
+	return a;
+}
+
+static void skipped_state(bool wrong)
+{
+	struct endpoint *a = in_state(wrong ? IBV_QPS_INIT : IBV_QPS_RTR);
+
+	fails_if(wrong, EINVAL,
+		 modify_qp(a, qp_attributes(a, IBV_QPS_RTS),
+			   required_mask(IBV_QPT_RC, IBV_QPS_RTS)));
+}
+
+static void attribute_missing(bool wrong)
+{
+	struct endpoint *a = in_state(IBV_QPS_INIT);
+	int mask = required_mask(IBV_QPT_RC, IBV_QPS_RTR) & ~(wrong ? IBV_QP_RQ_PSN : 0);
+
+	fails_if(wrong, EINVAL, modify_qp(a, qp_attributes(a, IBV_QPS_RTR), mask));
+}
+
+static void retry_count_too_large(bool wrong)
+{
+	struct endpoint *a = in_state(IBV_QPS_RTR);
+	struct ibv_qp_attr attr = qp_attributes(a, IBV_QPS_RTS);
+
+	attr.retry_cnt = 7 + wrong;
+	fails_if(wrong, EINVAL, modify_qp(a, attr, required_mask(IBV_QPT_RC, IBV_QPS_RTS)));
+}
+
+static void send_before_rts(bool wrong)
+{
+	fails_if(wrong, EINVAL,
+		 try_send(in_state(wrong ? IBV_QPS_RTR : IBV_QPS_RTS), IBV_WR_RDMA_WRITE));
+}
+
+static void read_on_uc(bool wrong)
+{
+	struct endpoint *a = open_pair(.type = wrong ? IBV_QPT_UC : IBV_QPT_RC);
+
+	fails_if(wrong, EINVAL, try_send(a, IBV_WR_RDMA_READ, .length = 8));
+	if (!wrong)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+}
+
+static void too_many_sges_for_the_qp(bool wrong)
+{
+	struct endpoint *a = open_pair(.max_sge = 2);
+	struct ibv_sge sges[] = { piece_of(a, 0, 8), piece_of(a, 8, 8), piece_of(a, 16, 8) };
+
+	fails_if(wrong, EINVAL,
+		 try_send(a, IBV_WR_RDMA_WRITE, .sg_list = sges, .num_sge = 2 + wrong));
+	complete_send(a, IBV_WR_RDMA_WRITE);
+}
+
+static void too_much_inline(bool wrong)
+{
+	struct endpoint *a = open_pair(.max_inline = 64);
+
+	fails_if(wrong, EINVAL,
+		 try_send(a, IBV_WR_RDMA_WRITE, .length = a->cap.max_inline_data + wrong,
+			  .flags = IBV_SEND_INLINE, .unsignaled = true));
+	complete_send(a, IBV_WR_RDMA_WRITE);
+}
+
+static void completion_not_polled(bool wrong)
+{
+	struct endpoint *a = open_pair(.send_depth = 1);
+
+	post_send(a, IBV_WR_RDMA_WRITE);
+	if (!wrong)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	fails_if(wrong, ENOMEM, try_send(a, IBV_WR_RDMA_WRITE));
+	expect_send(a, 0, IBV_WC_SUCCESS);
+}
+
+static void nothing_signaled(bool wrong)
+{
+	struct endpoint *a = open_pair(.send_depth = 2);
+
+	post_send(a, IBV_WR_RDMA_WRITE, .unsignaled = true);
+	post_send(a, IBV_WR_RDMA_WRITE, .unsignaled = wrong);
+	if (!wrong)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	fails_if(wrong, ENOMEM, try_send(a, IBV_WR_RDMA_WRITE));
+}
+
+static void one_receive_too_many(bool wrong)
+{
+	struct endpoint *a = open_pair(.recv_depth = wrong ? 1 : 2);
+
+	post_recv(a, .length = 8);
+	fails_if(wrong, ENOMEM, try_recv(a, .length = 8));
+}
+
+static void remote_write_alone(bool wrong)
+{
+	struct endpoint *a = open_local();
+
+	a->extra_mr = ibv_reg_mr(a->pd, a->buf, 8,
+				 IBV_ACCESS_REMOTE_WRITE | (wrong ? 0 : IBV_ACCESS_LOCAL_WRITE));
+	fails_if(wrong, EINVAL, a->extra_mr ? 0 : errno);
+}
+
+static void constant_registered_for_writing(bool wrong)
+{
+	static const char constant[] = "read-only";
+	struct endpoint *a = open_local();
+
+	a->extra_mr = ibv_reg_mr(a->pd, (void *)constant, sizeof(constant),
+				 wrong ? IBV_ACCESS_LOCAL_WRITE : 0);
+	fails_if(wrong, EFAULT, a->extra_mr ? 0 : errno);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest cases[] = {
+		SCENARIO(qp_without_a_cq, "error", "bad-argument",
+			 "ibv_create_qp: *receive CQ*(EINVAL); ; called"),
+		SCENARIO(too_many_sges_for_the_device, "warning", "device-limit",
+			 "max_send_sge is 33"),
+		SCENARIO(raw_packet_qp, "warning", "unsupported", "no QP type 8"),
+		SCENARIO(xrc_domain_of_a_closed_file, "warning", "call-failed",
+			 "ibv_open_xrcd: *999"),
+		SCENARIO(child_uses_its_parents_context, "warning", "forked-child",
+			 "ibv_query_device"),
+		SCENARIO(cq_destroyed_before_its_qp, "error", "object-busy",
+			 "ibv_destroy_cq: this CQ"),
+		SCENARIO(wrong_gid_index, "error", "port-index", "GID index is 200"),
+		SCENARIO(query_beyond_the_ports, "warning", "port-index",
+			 "ibv_query_port: port_num is 9"),
+		SCENARIO(skipped_state, "error", "qp-transition", "from INIT to RTS"),
+		SCENARIO(attribute_missing, "error", "qp-attr-mask", "needs IBV_QP_RQ_PSN"),
+		SCENARIO(retry_count_too_large, "error", "qp-attr-range", "IBV_QP_RETRY_CNT is 8"),
+		SCENARIO(send_before_rts, "error", "qp-not-ready", "before it is in RTS"),
+		SCENARIO(read_on_uc, "error", "wr-opcode", "no opcode 4"),
+		SCENARIO(too_many_sges_for_the_qp, "error", "wr-sge-count", "num_sge is 3"),
+		SCENARIO(too_much_inline, "error", "wr-inline", "65 inline bytes"),
+		SCENARIO(completion_not_polled, "warning", "sq-full", "depth 1 is full"),
+		SCENARIO(nothing_signaled, "warning", "sq-unsignaled", "all 2 requests"),
+		SCENARIO(one_receive_too_many, "warning", "rq-full", "ibv_post_recv: *depth 1"),
+		SCENARIO(remote_write_alone, "error", "mr-access-flags", "ibv_reg_mr: "),
+		SCENARIO(constant_registered_for_writing, "warning", "mr-bad-memory",
+			 "not writable"),
+	};
+
+	return RUN_CASES(cases, argc, argv);
+}

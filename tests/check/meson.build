@@ -1,0 +1,22 @@
+scenario = declare_dependency(
+  link_with: static_library('scenario', 'scenario.c', dependencies: [harness, dependency('jansson')]),
+  # Findings with one stack are folded, so each scenario must keep its frame.
+  compile_args: ['-fno-optimize-sibling-calls', '-Wno-missing-field-initializers'],
+  dependencies: [harness, dependency('jansson')],
+)
+
+check_options = behaviour_options + {
+  'suite': 'check',
+  'depends': [verbena, verbena_agent, verbena_library, verbena_reporter],
+}
+reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
+
+foreach name : ['calls', 'hangs', 'hazards', 'keys', 'requests']
+  program = executable(name, name + '.c', dependencies: scenario)
+  mode = name == 'hazards' ? '--check=pedantic' : '--check'
+  test('rules-' + name, with_fabric, args: [reporting, mode, program], kwargs: check_options)
+  if name == 'calls'
+    test('rules-calls-extended', with_fabric, args: [reporting, program, '--extended'],
+      kwargs: check_options)
+  endif
+endforeach
