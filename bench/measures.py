@@ -37,8 +37,9 @@ class Measure(Protocol):
     def take(self) -> float: ...
 
 
-def on_adapter(*command: str, fabric: str = "bench") -> list[str]:
-    return [str(VERBENA), "run", "--fabric", fabric, "--", *command]
+def on_adapter(*command: str, fabric: str = "bench", checked: bool = False) -> list[str]:
+    check = "--check=on" if checked else "--check=off"
+    return [str(VERBENA), "run", "--fabric", fabric, check, "--", *command]
 
 
 def pinned(one_core: bool) -> list[str]:
@@ -101,15 +102,17 @@ class Perftest:
     unit: str
     options: tuple[str, ...] = ()
     one_core: bool = False
+    checked: bool = False
 
     @property
     def label(self) -> str:
-        place = ", one core" if self.one_core else ""
+        place = ", one core" if self.one_core else ", --check" if self.checked else ""
         return f"{' '.join((self.program, *self.options))}, {size_text(self.size)}{place}"
 
     def take(self) -> float:
         # -F changes no measurement: it lets perftest report on a CPU whose frequency varies.
-        command = on_adapter(self.program, "-s", str(self.size), "-F", *self.options)
+        command = on_adapter(self.program, "-s", str(self.size), "-F", *self.options,
+                             checked=self.checked)
         output = client_output(pinned(self.one_core) + command)
         # Latency: bytes, iterations, min, max, typical, ...
         # Bandwidth: bytes, iterations, peak MiB/s, average MiB/s, millions of messages a second

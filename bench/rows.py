@@ -67,6 +67,8 @@ ROWS = [
     Row("cmpost_30k", Cmpost(30000), Cmpost(3000), at_least(0.5)),
     Row("cmtime", Cmtime(3000), target=at_least(2)),
     Row("cmtime_30k", Cmtime(30000), Cmtime(3000), at_least(0.5)),
+    Row("send_lat_check", Perftest("ib_send_lat", 8, LATENCY, checked=True), latency("send"),
+        at_most(3)),
     Row("start", ColdStart("ibv_devices"), goal=at_most(50)),
     Row("start_and_open", ColdStart("ibv_devinfo")),
 ]

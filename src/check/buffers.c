@@ -19,6 +19,7 @@ struct shadow {
 		uint64_t digest;
 		uint32_t write_count; /* When it was posted. */
 		uint16_t stack;
+		uint8_t msn; /* How many requests the QP had executed for its peer. */
 		bool is_watched;
 	} requests[];
 };
@@ -154,7 +155,9 @@ void buffers_send_posted(struct qp *qp)
 		list_init(&shadow->node);
 	}
 	posted = posted_at(qp, index);
-	*posted = (struct posted){ .write_count = write_count, .stack = caller_stack() };
+	*posted = (struct posted){ .write_count = write_count,
+				   .stack = caller_stack(),
+				   .msn = (uint8_t)qp->transport.responder.msn };
 	guard_begin_post();
 	posted->is_watched =
 		is_worth_watching(qp, wqe) && !digest_request(qp, wqe, &posted->digest);
@@ -175,6 +178,13 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 		}
 	}
 	return false;
+}
+
+/* Where packets are lost, the peer's answer can overtake its acknowledgement. */
+static bool may_have_been_answered(const struct qp *qp, const struct posted *posted)
+{
+	return (qp->remote || qp->engine->session.view->counters[COUNTER_RETRANSMISSIONS]) &&
+	       posted->msn != (uint8_t)qp->transport.responder.msn;
 }
 
 static void verify(const struct qp *qp, uint32_t index)
@@ -214,9 +224,11 @@ static void settle(struct shadow *shadow, unsigned int stop_flags)
 	if ((int32_t)(sq->freed - shadow->settled) > 0)
 		shadow->settled = sq->freed;
 	for (; (int32_t)(sq->done - shadow->settled) > 0; shadow->settled++) {
+		const struct posted *posted = posted_at(shadow->qp, shadow->settled);
+
 		if (send_queue_at(sq, shadow->settled)->flags & stop_flags)
 			return;
-		if (posted_at(shadow->qp, shadow->settled)->is_watched)
+		if (posted->is_watched && !may_have_been_answered(shadow->qp, posted))
 			verify(shadow->qp, shadow->settled);
 	}
 }

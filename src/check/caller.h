@@ -1,6 +1,8 @@
 /* What the checker knows about each of the program's threads that has called the library. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/list.h"
 #include "base/lock.h"
 
@@ -13,6 +15,12 @@ struct wait {
 	const struct object *destroyed;
 	const uint32_t *acknowledged;
 	uint32_t delivered;
+
+	/* Nothing says when this kind of wait ends, or that it has begun. */
+	uint64_t cm_id;
+	pid_t thread;
+	struct stack_word anchor;
+
 	uint16_t stack;
 	uint32_t looks; /* How often the watchdog has seen it. */
 };

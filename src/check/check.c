@@ -124,6 +124,15 @@ static void awaits_acknowledgements(const struct object *object,
 				       .stack = caller_stack() });
 }
 
+static void may_await_cm_events(uint64_t address)
+{
+	if (this_caller)
+		caller_set_wait((struct wait){ .cm_id = address,
+					       .thread = gettid(),
+					       .stack = caller_stack(),
+					       .anchor = this_caller->cache.anchor });
+}
+
 static void wait_ends(void)
 {
 	caller_set_wait((struct wait){ 0 });
@@ -171,6 +180,7 @@ static const struct observer checker = {
 	.awaits_event = awaits_event,
 	.awaits_acknowledgements = awaits_acknowledgements,
 	.wait_ends = wait_ends,
+	.may_await_cm_events = may_await_cm_events,
 	.object_created = history_object_created,
 	.object_destroyed = history_object_destroyed,
 	.object_changed = history_object_changed,

@@ -6,8 +6,11 @@
 #include "check/threads.h"
 #include "device/channel.h"
 #include "device/cq.h"
+#include "device/memory.h"
 
 #define PATIENCE 4 /* Looks. */
+/* More than librdmacm allocates for an id. */
+#define CM_ID_SIZE 1024
 
 /* A channel's `mark`. */
 enum {
@@ -140,12 +143,33 @@ static void look_at_destroyer(const struct wait *wait)
 	finding_submit(&report, wait->stack);
 }
 
+/* The thread is still in the same call, and asleep on the condition variable inside the id. */
+static void look_at_cm_destroyer(const struct wait *wait)
+{
+	uintptr_t address;
+	struct report report;
+
+	if (!threads_sleeps_within(wait->thread, wait->cm_id, CM_ID_SIZE) ||
+	    !memory_copy_safely(&address, wait->anchor.place, sizeof(address)) ||
+	    address != wait->anchor.address)
+		return;
+	finding_begin(&report, RULE_EVENT_NOT_ACKED, "rdma_destroy_id",
+		      "waiting for an event of the id to be acknowledged");
+	report.is_error = threads_program_has_one();
+	stack_describe(&report, "waiting", wait->stack);
+	finding_submit(&report, wait->stack);
+}
+
 void hangs_look(const struct list *contexts)
 {
 	lock_acquire(&callers_lock);
 	list_for_each(caller, &callers, struct caller, node) {
-		if (++caller->wait.looks == PATIENCE + 1 && caller->wait.destroyed)
+		if (++caller->wait.looks != PATIENCE + 1)
+			continue;
+		if (caller->wait.destroyed)
 			look_at_destroyer(&caller->wait);
+		else if (caller->wait.cm_id)
+			look_at_cm_destroyer(&caller->wait);
 	}
 	lock_release(&callers_lock);
 

@@ -192,10 +192,11 @@ void history_object_changed(struct object *object)
 	object->history.looks = 0;
 	if (object->kind != OBJECT_QP)
 		return;
-	if (transport_state(&qp->transport) == IBV_QPS_RTR)
-		object->history.amount = directory_owner(qp->engine->session.directory,
-							 qp->transport.attr.dest_qp_num)
-						 .process;
+	if (transport_state(&qp->transport) == IBV_QPS_RTR) {
+		const struct link *link = route_peer_link(qp);
+
+		object->history.amount = link ? link->peer : 0;
+	}
 	faults_qp_changed(qp);
 }
 

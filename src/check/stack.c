@@ -182,6 +182,21 @@ static uint16_t intern(const struct cached_stack *raw)
 	return id;
 }
 
+static struct stack_word find_anchor(const struct cached_stack *stack)
+{
+	uintptr_t bias = find_module((uintptr_t)find_anchor).bias;
+	int crossings = 0;
+
+	for (uint32_t i = 0; i < stack->depth; i++) {
+		uintptr_t next = find_module(stack->frames[i].address).bias;
+
+		if (next != bias && ++crossings == 2)
+			return stack->frames[i];
+		bias = next;
+	}
+	return (struct stack_word){ 0 };
+}
+
 __attribute__((noinline)) static uint16_t unwind(struct stack_cache *cache, const uintptr_t *base)
 {
 	struct cached_stack *stack = &cache->entries[cache->next++ % STACK_CACHE_SIZE];
@@ -190,6 +205,7 @@ __attribute__((noinline)) static uint16_t unwind(struct stack_cache *cache, cons
 	*stack = (struct cached_stack){ .base = base };
 	_Unwind_Backtrace(take_frame, &unwinding);
 	stack->id = intern(stack);
+	cache->anchor = stack->anchor = find_anchor(stack);
 	if (!unwinding.is_cacheable)
 		stack->base = NULL;
 	return stack->id;
@@ -214,8 +230,10 @@ __attribute__((noinline)) uint16_t stack_capture(struct stack_cache *cache)
 		const struct cached_stack *stack =
 			&cache->entries[(cache->next - age) % STACK_CACHE_SIZE];
 
-		if (stack->base == base && is_current(stack))
+		if (stack->base == base && is_current(stack)) {
+			cache->anchor = stack->anchor;
 			return stack->id;
+		}
 	}
 	id = unwind(cache, base);
 	return id;

@@ -7,6 +7,11 @@
 /* There is room for the library's own frames, which are then left out. */
 #define STACK_RAW_FRAMES (REPORT_FRAMES + 8)
 
+struct stack_word {
+	const uintptr_t *place;
+	uintptr_t address;
+};
+
 /*
  * A thread's latest stacks. Unwinding costs more than a small message does, so a stack is known
  * again by its return addresses, which must all still lie where the unwinder found them.
@@ -16,12 +21,12 @@ struct stack_cache {
 		const uintptr_t *base;
 		uint16_t id;
 		uint16_t depth;
-		struct {
-			const uintptr_t *place;
-			uintptr_t address;
-		} frames[STACK_RAW_FRAMES];
+		struct stack_word anchor;
+		struct stack_word frames[STACK_RAW_FRAMES];
 	} entries[STACK_CACHE_SIZE];
 	unsigned int next;
+	/* Of the last capture: where the library that called us will return to its own caller. */
+	struct stack_word anchor;
 };
 
 /* The calling thread's stack. It may take the loader's lock, so never call it under the engine's.

@@ -44,12 +44,16 @@ static bool read_fact(const char *directory, const char *name, char *text, size_
 	return sys_read_file(path, text, size) > 0;
 }
 
+static bool is_ours(const char *name)
+{
+	return !strcmp(name, "verbena\n") || !strncmp(name, "verbena-", strlen("verbena-"));
+}
+
 static bool is_the_programs(const char *directory, int unused)
 {
 	char name[32];
 
-	return !read_fact(directory, "comm", name, sizeof(name)) ||
-	       (strcmp(name, "verbena\n") != 0 && strcmp(name, "verbena-check\n") != 0);
+	return !read_fact(directory, "comm", name, sizeof(name)) || !is_ours(name);
 }
 
 bool threads_program_has_one(void)
@@ -91,18 +95,25 @@ static bool epoll_has(int epoll, int fd)
 	return read_fact("/proc/self/fdinfo", name, text, sizeof(text)) && strstr(text, wanted);
 }
 
-static bool waits_for(const char *directory, int fd)
+/* Returns the number of the system call that the thread is asleep in, or -1. */
+static long read_call(const char *directory, uint64_t *first, uint64_t *second)
 {
 	char text[256], *rest;
-	uint64_t first, second;
 	long call;
 
 	if (!read_fact(directory, "syscall", text, sizeof(text)))
-		return false;
+		return -1;
 	call = strtol(text, &rest, 10);
-	first = strtoull(rest, &rest, 16);
-	second = strtoull(rest, &rest, 16);
-	switch (call) {
+	*first = strtoull(rest, &rest, 16);
+	*second = strtoull(rest, &rest, 16);
+	return rest == text ? -1 : call;
+}
+
+static bool waits_for(const char *directory, int fd)
+{
+	uint64_t first = 0, second = 0;
+
+	switch (read_call(directory, &first, &second)) {
 #ifdef SYS_poll
 	case SYS_poll:
 #endif
@@ -126,4 +137,13 @@ static bool waits_for(const char *directory, int fd)
 bool threads_one_waits_for(int fd)
 {
 	return count_threads(waits_for, fd) > 0;
+}
+
+bool threads_sleeps_within(pid_t thread, uint64_t address, size_t size)
+{
+	uint64_t word = 0, operation;
+	char directory[64];
+
+	snprintf(directory, sizeof(directory), "/proc/self/task/%d", thread);
+	return read_call(directory, &word, &operation) == SYS_futex && word - address < size;
 }

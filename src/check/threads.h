@@ -1,10 +1,15 @@
-/* What /proc says about the program's threads. Without /proc, both answers are false. */
+/* What /proc says about the program's threads. Without /proc, every answer is false. */
 #pragma once
 
-#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/util.h"
 
 /* Whether the program has no second thread, which could end a wait of the first. */
 bool threads_program_has_one(void);
 
 /* Whether a thread is asleep in poll(), select() or epoll_wait() until @fd is readable. */
 bool threads_one_waits_for(int fd);
+
+/* Whether @thread is asleep on a futex within the @size bytes at @address. */
+bool threads_sleeps_within(pid_t thread, uint64_t address, size_t size);

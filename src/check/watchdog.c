@@ -1,8 +1,7 @@
 #include "check/watchdog.h"
 
-#include <signal.h>
-
 #include "base/clock.h"
+#include "base/guest_thread.h"
 #include "base/log.h"
 #include "check/buffers.h"
 #include "check/findings.h"
@@ -41,13 +40,8 @@ static void *run(void *argument)
 
 static void start(struct engine *engine)
 {
-	sigset_t all, saved;
-
 	watchdog.must_exit = false;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	watchdog.is_running = !pthread_create(&watchdog.thread, NULL, run, engine);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	watchdog.is_running = !guest_thread_create(&watchdog.thread, run, engine);
 	if (!watchdog.is_running)
 		log_error("cannot start the checker's thread, so no hang will be explained");
 }

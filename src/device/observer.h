@@ -40,6 +40,8 @@ struct observer {
 					const struct acknowledgements *acknowledgements,
 					uint32_t delivered);
 	void (*wait_ends)(void);
+	/* librdmacm is destroying its id at @address, and waits by itself for acknowledgements. */
+	void (*may_await_cm_events)(uint64_t address);
 
 	/* These are called with it. */
 	void (*object_created)(struct object *object);

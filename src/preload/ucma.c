@@ -8,6 +8,7 @@
 #include "base/idtable.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "device/observer.h"
 
 #define CMD_RESOLVE_IB_SERVICE 23
 #define CMD_WRITE_EVENT 24
@@ -121,6 +122,8 @@ static int create_id(struct ucma_call *call)
 static int destroy_id(struct ucma_call *call)
 {
 	ucma_respond(call, &call->id->core->events_reported, sizeof(uint32_t));
+	if (call->id->core->events_reported && call->id->state != UCMA_MEMBERSHIP)
+		OBSERVE(may_await_cm_events, call->id->uid);
 	ucma_id_free(call->id);
 	return 0;
 }

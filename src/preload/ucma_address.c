@@ -112,7 +112,8 @@ static int prepare_bind(struct ucma_id *id, const union ucma_address *address, s
 	if (!ucma_address_size(address))
 		return log_fail(-EAFNOSUPPORT, "rdma_bind_addr: no family %d", address->family);
 	if (id->state != UCMA_IDLE)
-		return log_fail(-EINVAL, "rdma_bind_addr: the id is already bound");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_bind_addr: the id is already bound");
 	*bind = (struct cm_bind){
 		.address = ucma_address_host(address),
 		.family = address->family,
@@ -302,7 +303,8 @@ int ucma_resolve_route(struct ucma_call *call)
 	struct ucma_id *id = call->id;
 
 	if (id->state != UCMA_HAS_ADDRESS)
-		return log_fail(-EINVAL, "rdma_resolve_route: this must follow rdma_resolve_addr");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_resolve_route: this must follow rdma_resolve_addr");
 	id->state = UCMA_HAS_ROUTE;
 	id->has_path = true;
 	id->path.service_id = ucma_service_id(id, &id->destination);

@@ -25,7 +25,8 @@ int ucma_listen(struct ucma_call *call)
 	if (id->state == UCMA_IDLE)
 		error = ucma_bind_to(id, &(union ucma_address){ .ib.family = AF_INET });
 	else if (id->state != UCMA_BOUND)
-		error = log_fail(-EINVAL, "rdma_listen: the id is already in use");
+		error = log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				    "rdma_listen: the id is already in use");
 	if (error)
 		return error;
 	error = cm_id_listen(
@@ -106,7 +107,8 @@ int ucma_connect(struct ucma_call *call)
 	int error;
 
 	if (id->state != UCMA_HAS_ROUTE || !call->in.connect.conn_param.valid)
-		return log_fail(-EINVAL, "rdma_connect: this must follow rdma_resolve_route, once");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_connect: this must follow rdma_resolve_route, once");
 	error = build_request(id, &call->in.connect, &request);
 	if (!error)
 		error = cm_id_send(id->core, &request, &first);
@@ -161,7 +163,8 @@ int ucma_accept(struct ucma_call *call)
 	int error;
 
 	if (id->state != UCMA_CONNECTING)
-		return log_fail(-EINVAL, "rdma_accept: the id has no request");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_accept: the id has no request");
 	if (param->valid)
 		answer = build_reply(id, command);
 	error = send_with_data(id, &answer, param->private_data, param->private_data_len);

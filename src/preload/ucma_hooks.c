@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/observer.h"
 #include "preload/libc.h"
 #include "preload/ucma.h"
 
@@ -100,16 +101,19 @@ static bool write_command(int fd, const void *buffer, size_t size, ssize_t *resu
 	struct cm_channel *channel;
 	int error = 0;
 
+	OBSERVE(call_begins);
 	cm_lock();
 	channel = ucma_channel_of(fd);
 	if (!channel)
 		drop_channel(fd);
 	else if (cm_client_is_inherited(channel->client))
-		error = log_fail(-EACCES,
-				 "rdma_cm: a child process cannot use its parent's channel");
+		error = log_refusal(-EACCES, RULE_FORKED_CHILD,
+				    "rdma_cm: a child process cannot use its parent's channel");
 	else
 		error = ucma_execute(channel, buffer, size);
 	cm_unlock();
+	if (error)
+		OBSERVE(call_failed, "rdma_cm", error);
 	if (channel)
 		*result = libc_result(error ? error : (ssize_t)size);
 	return channel;

@@ -59,8 +59,9 @@ static int join(struct ucma_call *call, const void *bytes, size_t size, uint64_t
 	if (!ucma_address_size(&address) || id->qp_type != IBV_QPT_UD)
 		return log_fail(-EINVAL, "rdma_join_multicast: this takes an address and a UD id");
 	if (!id->has_device || (id->state != UCMA_BOUND && id->state != UCMA_HAS_ADDRESS))
-		return log_fail(-EINVAL, "rdma_join_multicast: this must follow rdma_resolve_addr, "
-					 "or a bind to one address");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_join_multicast: this must follow rdma_resolve_addr, "
+				   "or a bind to one address");
 	membership = ucma_id_allocate();
 	if (!membership)
 		return -ENOMEM;

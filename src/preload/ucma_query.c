@@ -127,7 +127,8 @@ static int set_path(struct ucma_id *id, const void *value, size_t size)
 	struct ib_path_rec_data data;
 
 	if (id->state != UCMA_HAS_ADDRESS)
-		return log_fail(-EINVAL, "rdma_set_option: a path must follow rdma_resolve_addr");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_set_option: a path must follow rdma_resolve_addr");
 	for (size_t offset = 0; size % sizeof(data) == 0 && offset < size; offset += sizeof(data)) {
 		memcpy(&data, (const char *)value + offset, sizeof(data));
 		if (data.flags != USABLE_PATH)
@@ -145,8 +146,9 @@ static int set_ack_timeout(struct ucma_id *id, uint8_t timeout)
 	if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND)
 		return log_fail(-EINVAL, "rdma_set_option: this QP type has no ACK timeout");
 	if (timeout > CM_MAX_TIME)
-		return log_fail(-EINVAL, "rdma_set_option: the ACK timeout is %u, not 0-%d",
-				timeout, CM_MAX_TIME);
+		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
+				   "rdma_set_option: the ACK timeout is %u, not 0-%d", timeout,
+				   CM_MAX_TIME);
 	id->ack_timeout = timeout;
 	id->has_ack_timeout = true;
 	return 0;
@@ -156,7 +158,8 @@ static int set_ack_timeout(struct ucma_id *id, uint8_t timeout)
 static int set_reuse(struct ucma_id *id, bool shares_port)
 {
 	if (id->state != UCMA_IDLE && (!shares_port || id->state == UCMA_LISTENING))
-		return log_fail(-EINVAL, "rdma_set_option: REUSEADDR must precede the bind");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_set_option: REUSEADDR must precede the bind");
 	id->shares_port = shares_port;
 	return 0;
 }
@@ -164,7 +167,8 @@ static int set_reuse(struct ucma_id *id, bool shares_port)
 static int set_family_only(struct ucma_id *id, bool family_only)
 {
 	if (id->state != UCMA_IDLE && id->state != UCMA_BOUND)
-		return log_fail(-EINVAL, "rdma_set_option: AFONLY must precede rdma_listen");
+		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
+				   "rdma_set_option: AFONLY must precede rdma_listen");
 	id->family_only = family_only;
 	id->has_family_only = true;
 	return 0;

@@ -142,7 +142,8 @@ VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_en
 
 	if (room < count)
 		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "there is room for %zu GIDs, but the port has %u", room, count));
+					     "there is room for %zu GIDs, but the port has %u",
+					     room, count));
 	for (uint32_t index = 0; index < count && !error; index++)
 		error = _ibv_query_gid_ex(context, PORT_NUMBER, index,
 					  (void *)((char *)entries + index * entry_size), flags,

@@ -199,8 +199,9 @@ int cm_message_set_private_data(struct cm_message *message, size_t offset, const
 	const struct layout *layout = &layouts[message->type];
 
 	if (size > layout->private_size - offset)
-		return log_fail(-EINVAL, "%s: %zu bytes of private data, but there is room for %zu",
-				layout->name, size, layout->private_size - offset);
+		return log_refusal(-EINVAL, RULE_CM_PRIVATE_DATA,
+				   "%s: %zu bytes of private data, but there is room for %zu",
+				   layout->name, size, layout->private_size - offset);
 	if (size)
 		memcpy(message->private_data + offset, data, size);
 	return 0;

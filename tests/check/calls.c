@@ -46,18 +46,16 @@ static void xrc_domain_of_a_closed_file(bool wrong)
 	fails_if(wrong, EBADF, xrcd ? ibv_close_xrcd(xrcd) : errno);
 }
 
-static void query_in_child(struct peer *test, void *inherited)
+static void allocate_in_child(struct peer *test, void *inherited)
 {
-	struct ibv_device_attr attr;
-
-	fails_if(inherited, EIO, ibv_query_device(inherited ? inherited : open_device(), &attr));
+	fails_if(inherited, EIO, ibv_alloc_pd(inherited ? inherited : open_device()) ? 0 : errno);
 }
 
 static void child_uses_its_parents_context(bool wrong)
 {
 	struct endpoint *a = open_local();
 
-	peer_join(peer_start(query_in_child, wrong ? a->context : NULL));
+	peer_join(peer_start(allocate_in_child, wrong ? a->context : NULL));
 }
 
 static void cq_destroyed_before_its_qp(bool wrong)
@@ -80,6 +78,24 @@ static void wrong_gid_index(bool wrong)
 
 	a->ah = ibv_create_ah(a->pd, &attr);
 	fails_if(wrong, EINVAL, a->ah ? 0 : errno);
+}
+
+static void address_on_ethernet(struct peer *test, void *wrong)
+{
+	struct ibv_ah_attr attr = { .is_global = !*(bool *)wrong, .port_num = PORT };
+	struct endpoint *a;
+
+	use_roce("ethernet", 0);
+	a = open_local(.type = IBV_QPT_UD);
+
+	assert_int_equal(ibv_query_gid(a->context, PORT, 0, &attr.grh.dgid), 0);
+	a->ah = ibv_create_ah(a->pd, &attr);
+	fails_if(*(bool *)wrong, EINVAL, a->ah ? 0 : errno);
+}
+
+static void no_grh_on_roce(bool wrong)
+{
+	peer_join(peer_start(address_on_ethernet, &wrong));
 }
 
 static void query_beyond_the_ports(bool wrong)
@@ -218,13 +234,13 @@ int main(int argc, char **argv)
 		SCENARIO(raw_packet_qp, "warning", "unsupported", "no QP type 8"),
 		SCENARIO(xrc_domain_of_a_closed_file, "warning", "call-failed",
 			 "ibv_open_xrcd: *999"),
-		SCENARIO(child_uses_its_parents_context, "warning", "forked-child",
-			 "ibv_query_device"),
+		SCENARIO(child_uses_its_parents_context, "warning", "forked-child", "ibv_alloc_pd"),
 		SCENARIO(cq_destroyed_before_its_qp, "error", "object-busy",
 			 "ibv_destroy_cq: this CQ"),
 		SCENARIO(wrong_gid_index, "error", "port-index", "GID index is 200"),
 		SCENARIO(query_beyond_the_ports, "warning", "port-index",
 			 "ibv_query_port: port_num is 9"),
+		SCENARIO(no_grh_on_roce, "error", "roce-grh", "ibv_create_ah: is_global is 0"),
 		SCENARIO(skipped_state, "error", "qp-transition", "from INIT to RTS"),
 		SCENARIO(attribute_missing, "error", "qp-attr-mask", "needs IBV_QP_RQ_PSN"),
 		SCENARIO(retry_count_too_large, "error", "qp-attr-range", "IBV_QP_RETRY_CNT is 8"),

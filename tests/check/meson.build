@@ -11,8 +11,9 @@ check_options = behaviour_options + {
 }
 reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
 
-foreach name : ['calls', 'hangs', 'hazards', 'keys', 'requests']
-  program = executable(name, name + '.c', dependencies: scenario)
+foreach name : ['calls', 'connections', 'hangs', 'hazards', 'keys', 'requests']
+  program = executable(name, name + '.c',
+    link_with: rdma_harness, dependencies: [scenario, librdmacm])
   mode = name == 'hazards' ? '--check=pedantic' : '--check'
   test('rules-' + name, with_fabric, args: [reporting, mode, program], kwargs: check_options)
   if name == 'calls'
@@ -20,3 +21,7 @@ foreach name : ['calls', 'hangs', 'hazards', 'keys', 'requests']
       kwargs: check_options)
   endif
 endforeach
+
+executable('repeats', 'repeats.c', dependencies: libibverbs)
+test('checker', with_fabric, args: files('command.sh'), env: fabric_env,
+  suite: 'check', protocol: 'tap', timeout: 300)

@@ -1,4 +1,6 @@
 /* The checker's rules about requests that fail, and about two ends that disagree. */
+#include <fcntl.h>
+
 #include "scenario.h"
 
 #define IMPATIENT .timeout = 8, .retry_cnt = 1
@@ -56,8 +58,26 @@ static void atomic_off_by_four(bool wrong)
 
 static void wrong_srq_number(bool wrong)
 {
-	struct endpoint *a = connect_pair(open_local(.type = IBV_QPT_XRC_SEND),
-					  open_peer(.type = IBV_QPT_XRC_RECV));
+	struct endpoint *a = open_local(.type = IBV_QPT_XRC_SEND), *b = open_local();
+	struct ibv_xrcd_init_attr domain = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+					     O_CREAT };
+	struct ibv_srq_init_attr_ex srq = {
+		.attr = { 1, 1 },
+		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+			     IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+		.srq_type = IBV_SRQT_XRC,
+		.pd = b->pd,
+		.xrcd = b->xrcd = ibv_open_xrcd(b->context, &domain),
+		.cq = b->recv_cq,
+	};
+	struct ibv_qp_init_attr_ex target = { .qp_type = IBV_QPT_XRC_RECV,
+					      .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					      .xrcd = b->xrcd };
+
+	b->srq = ibv_create_srq_ex(b->context, &srq);
+	assert_int_equal(ibv_get_srq_num(b->srq, &b->self.srqn), 0);
+	replace_qp(b, ibv_create_qp_ex(b->context, &target));
+	connect_pair(a, b);
 
 	a->remote.srqn += wrong;
 	post_send(a, IBV_WR_RDMA_WRITE, .length = 8);

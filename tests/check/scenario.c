@@ -75,11 +75,8 @@ void make_the_mistake(void **state)
 
 	for (size_t i = 0; i < json_array_size(findings); i++) {
 		const json_t *finding = json_array_get(findings, i);
-		const char *rule = field(finding, "rule");
 
-		if (scenario->also && !strcmp(rule, scenario->also))
-			continue;
-		assert_string_equal(rule, scenario->rule);
+		assert_string_equal(field(finding, "rule"), scenario->rule);
 		is_found |= is_the_one(finding, scenario);
 	}
 	json_decref(findings);

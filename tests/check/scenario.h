@@ -11,13 +11,12 @@ struct scenario {
 	void (*play)(bool wrong);
 	const char *severity, *rule;
 	const char *pattern; /* A glob for part of "call: message; request; label; label...". */
-	const char *also; /* Another rule that may be named, or NULL. */
 };
 
 void make_the_mistake(void **state);
 void avoid_the_mistake(void **state);
 
-/* Two rows of a table of cases: SCENARIO(function, severity, rule, pattern [, .also = rule]). */
+/* Two rows of a table of cases: SCENARIO(function, severity, rule, pattern ). */
 #define SCENARIO(function, ...)                                            \
 	NAMED_CASE(#function "/wrong", make_the_mistake,                   \
 		   (&(struct scenario){ .play = function, __VA_ARGS__ })), \

@@ -49,6 +49,14 @@ check() {
 	esac
 }
 
+# checked FUNCTION [ARGUMENT...]: the same case under the checker, which must find no error.
+checked() {
+	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/.findings
+	: >"$VERBENA_REPORT"
+	"$@"
+	equals "$(jq -c 'select(.severity == "error" and .type == "finding")' "$VERBENA_REPORT")" ""
+}
+
 # The last line of a script, which gives it its status.
 finish() {
 	echo "1..$tap_count"
