@@ -74,3 +74,14 @@ HOOK const char *__asan_default_options(void)
 {
 	return "verify_asan_link_order=0";
 }
+
+/*
+ * gcc's ThreadSanitizer sees our copies but not our lock, and would report them as the program's
+ * races. An adapter's DMA is invisible to it too.
+ */
+const char *__tsan_default_suppressions(void);
+
+HOOK const char *__tsan_default_suppressions(void)
+{
+	return "called_from_lib:libverbena.so\n";
+}

@@ -70,8 +70,11 @@ if get_option('b_sanitize') == 'none'
   # With a high vm.mmap_rnd_bits, gcc 12's sanitizer can collide with a PIE.
   tour_asan = executable('tour-asan', 'tour.c', harness_sources, dependencies: harness_base,
     c_args: '-fsanitize=address', link_args: ['-fsanitize=address', '-no-pie'])
+  tour_tsan = executable('tour-tsan', 'tour.c', harness_sources, dependencies: harness_base,
+    c_args: '-fsanitize=thread', link_args: ['-fsanitize=thread', '-no-pie'])
   tools = {
     'asan': [tour_asan],
+    'tsan': [files('under-tsan'), tour_tsan],
     'valgrind': ['valgrind', '--quiet', '--error-exitcode=9', tour],
     'gdb': ['gdb', '--nx', '--batch-silent', '--return-child-result', '-ex', 'break breakpoint',
       '-ex', 'run', '-ex', 'shell sleep 0.5', '-ex', 'continue', tour],

@@ -1,4 +1,4 @@
-/* A short tour of the verbs, to be run under AddressSanitizer, valgrind and gdb. */
+/* A short tour of the verbs, to be run under sanitizers, valgrind and gdb. */
 #include "harness.h"
 
 static void every_type_delivers(void **state)
