@@ -25,7 +25,7 @@ struct cm_service {
 	struct timer timer;
 	uint64_t now_ns;
 	struct fifo mads; /* On their way from one host to another. */
-	struct mad_in_flight *delivering;
+	const struct mad_in_flight *delivering;
 	struct fifo postponed;
 	struct timer redelivery;
 	struct list unflushed; /* Sessions with new notices. */

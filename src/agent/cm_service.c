@@ -11,7 +11,7 @@
 
 struct mad_in_flight {
 	uint64_t sent_ns;
-	const struct host *from;
+	struct cm_address from;
 	const struct host *to;
 	struct mad mad;
 };
@@ -34,17 +34,18 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 		     const struct mad *mad)
 {
 	struct cm_service *service = service_of(cm);
+	const struct host *from = service->agent->hosts[port->index];
 	const struct mad_in_flight flight = {
 		.sent_ns = service->now_ns,
-		.from = service->agent->hosts[port->index],
-		.to = route_find_host(service->agent, service->agent->hosts[port->index], to),
+		.from = { .gid = host_gid(from), .lid = from->lid },
+		.to = route_find_host(service->agent, from, to),
 		.mad = *mad,
 	};
 
 	if (flight.to)
 		fifo_push(&service->mads, &flight, sizeof(flight));
 	else
-		roce_port_send(flight.from, &to->gid, mad);
+		roce_port_send(from, &to->gid, mad);
 }
 
 static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
@@ -56,18 +57,22 @@ static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *con
 	return host ? cm_service_port(service, host) : NULL;
 }
 
+/* The only way into the manager, so that any MAD can be postponed. */
+static void deliver(struct cm_service *service, const struct mad_in_flight *flight)
+{
+	service->delivering = flight;
+	cm_receive(&service->cm, cm_service_port(service, flight->to), &flight->from, &flight->mad,
+		   service->now_ns);
+	service->delivering = NULL;
+}
+
 static void deliver_first(struct cm_service *service, struct fifo *fifo)
 {
 	struct mad_in_flight flight;
-	struct cm_address from;
 
 	memcpy(&flight, fifo_front(fifo), sizeof(flight));
 	fifo_drop(fifo, sizeof(flight));
-	from = (struct cm_address){ .gid = host_gid(flight.from), .lid = flight.from->lid };
-	service->delivering = &flight;
-	cm_receive(&service->cm, cm_service_port(service, flight.to), &from, &flight.mad,
-		   service->now_ns);
-	service->delivering = NULL;
+	deliver(service, &flight);
 }
 
 void cm_service_deliver(struct cm_service *service)
@@ -118,13 +123,19 @@ bool cm_service_receive(struct agent *agent, const struct host *host, const stru
 			const struct mad *mad)
 {
 	struct cm_service *service = agent->cm;
+	const struct mad_in_flight flight = {
+		.sent_ns = clock_now_ns(),
+		.from.gid = *source,
+		.to = host,
+		.mad = *mad,
+	};
+	size_t postponed = fifo_size(&service->postponed);
 	uint64_t drops = service->cm.drops;
 
-	service->now_ns = clock_now_ns();
-	cm_receive(&service->cm, cm_service_port(service, host),
-		   &(struct cm_address){ .gid = *source }, mad, service->now_ns);
+	service->now_ns = flight.sent_ns;
+	deliver(service, &flight);
 	cm_service_settle(service);
-	return service->cm.drops == drops;
+	return service->cm.drops == drops || fifo_size(&service->postponed) > postponed;
 }
 
 bool cm_service_repeat_farewells(struct agent *agent, const struct host *host)

@@ -2,6 +2,7 @@
  * Processes that die, stop and fork, and an agent that goes. librdmacm keeps its device open for
  * good, and a child cannot use that, so each case runs in a child of a process that never has.
  */
+#include <arpa/inet.h>
 #include <rdma/rdma_verbs.h>
 #include <signal.h>
 
@@ -181,6 +182,43 @@ static void a_program_that_closes_everything_can_start_again(struct peer *test, 
 	close_link(&link);
 }
 
+static struct sockaddr *over_udp(unsigned int number)
+{
+	return ip(inet_ntoa(roce_address(number)), SOME_PORT);
+}
+
+static void listen_twice(struct peer *test, void *argument)
+{
+	struct rdma_cm_id *second;
+
+	use_roce("far", 1);
+	second = new_id(RDMA_PS_TCP);
+	end_id(listen_at(RDMA_PS_TCP, over_udp(1), 0));
+	peer_meet(test);
+	peer_meet(test);
+	assert_int_equal(rdma_bind_addr(second, over_udp(1)), 0);
+	assert_int_equal(rdma_listen(second, 0), 0);
+	answer(second);
+	expect_cm(second, ESTABLISHED);
+	peer_meet(test);
+}
+
+static void a_request_by_udp_waits_for_the_next_listener_too(struct peer *test, void *argument)
+{
+	struct peer *server = peer_start(listen_twice, NULL);
+	struct rdma_cm_id *id;
+
+	use_roce("near", 2);
+	peer_meet(server);
+	id = dial(over_udp(1));
+	assert_int_equal(expect_cm(id, REJECTED).event.status, REJECT_NO_LISTENER);
+	id = dial(over_udp(1));
+	peer_meet(server);
+	confirm(id);
+	peer_meet(server);
+	peer_join(server);
+}
+
 static void take_the_agent_down(struct peer *test, void *argument)
 {
 	execlp("sh", "sh", "-c", "exec \"$VERBENA\" down", NULL);
@@ -218,6 +256,7 @@ static const struct CMUnitTest cases[] = {
 	CHILD_CASE(a_child_has_channels_of_its_own),
 	CHILD_CASE(exec_ends_the_connections),
 	CHILD_CASE(a_program_that_closes_everything_can_start_again),
+	CHILD_CASE(a_request_by_udp_waits_for_the_next_listener_too),
 	CHILD_CASE(without_the_agent_calls_fail_and_nothing_hangs),
 };
 
