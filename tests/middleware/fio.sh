@@ -5,10 +5,11 @@ source "$(dirname "$0")/common.sh"
 
 # rdma_job VERB
 rdma_job() {
-	local job=(fio --ioengine=rdma --port=7100 --bs=64k --size=8m --iodepth=4 --name=job)
+	local job=(fio --ioengine=rdma --port=7100 --bs=64k --size=8m --name=job)
 
-	start_server 7100 "${job[@]}" --rw=read
-	run_client "${job[@]}" --rw=write --hostname="$server_address" --verb="$1"
+	# fio asks for no RNR retries, so the server posts a receive for every block at the start.
+	start_server 7100 "${job[@]}" --rw=read --iodepth=128
+	run_client "${job[@]}" --rw=write --iodepth=4 --hostname="$server_address" --verb="$1"
 	matches "$(<client)" "err= 0.*io=8192KiB"
 	adapter_carried $((8 * 1024 * 1024))
 }

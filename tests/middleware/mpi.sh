@@ -11,7 +11,7 @@ mpi() {
 	# Keeps the launcher's own traffic on loopback, and its files with the case's.
 	export OMPI_MCA_oob_tcp_if_include=lo TMPDIR=$PWD
 	alone mpirun -np 4 --oversubscribe --mca pml ucx --mca osc ucx --mca btl self \
-		--mca opal_common_ucx_devices any -x UCX_TLS="$1,self" "$program"
+		-x UCX_TLS="$1,self" "$program"
 	cat client
 	contains "$(<client)" "4 ranks passed"
 	lacks 'WARN|ERROR' client
