@@ -4,11 +4,16 @@
 
 server_address=127.1.0.1
 
+# Starts the agent, and gives the host "server" its address.
+prepare_server_host() {
+	start_agent
+	"$VERBENA" run --host "server=$server_address" -- ibv_devinfo >/dev/null
+}
+
 # Starts the agent, and a server on the host "server". Sets $server to its pid.
 # start_server PORT COMMAND...
 start_server() {
-	start_agent
-	"$VERBENA" run --host "server=$server_address" -- ibv_devinfo >/dev/null
+	prepare_server_host
 	on_host server "${@:2}" &
 	server=$!
 	await rdma_listens_or_died "$server" "$1"

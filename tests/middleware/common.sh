@@ -9,8 +9,7 @@ source "$(dirname "$0")/../lib/rdma_pair.sh"
 
 # serve_tcp PORT COMMAND...: like start_server, for a server that listens on a TCP port.
 serve_tcp() {
-	start_agent
-	"$VERBENA" run --host "server=$server_address" -- ibv_devinfo >/dev/null
+	prepare_server_host
 	on_host server "${@:2}" &
 	server=$!
 	await listens_or_died "$server" "$1"

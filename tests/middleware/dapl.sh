@@ -28,8 +28,7 @@ start_dapltest() {
 	address=127.0.0.1
 	[[ $1 != *-cma ]] || address=$server_address
 	dapltest=(-D "$1" -n $(($(free_port) - 1000)))
-	start_agent
-	"$VERBENA" run --host "server=$server_address" -- ibv_devinfo >/dev/null
+	prepare_server_host
 	on_host server dapltest -T S "${dapltest[@]}" &
 	server=$!
 	await is_ready_or_died

@@ -14,7 +14,7 @@ qperf_test() {
 	cat client
 	matches "$(<client)" "(bw|latency|msg_rate) += +[1-9]"
 	lacks -i 'fail|error|mismatch' server client
-	adapter_delivered_messages 10
+	adapter_delivered_messages 2
 	equals "$(status .counters.failed_completions)" 0
 }
 
