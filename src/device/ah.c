@@ -80,9 +80,11 @@ static int destroy_object(struct object *object)
 int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **created)
 {
 	struct ibv_ah_attr resolved = *attr;
-	int error = address_resolve(&engine_of(pd->context)->port, &resolved);
 	struct ah *ah;
+	int error;
 
+	context_claim(pd->context);
+	error = address_resolve(&engine_of(pd->context)->port, &resolved);
 	if (error)
 		return error;
 	ah = malloc(sizeof(*ah));

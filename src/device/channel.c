@@ -10,8 +10,10 @@ static int destroy_object(struct object *object)
 int channel_create(struct ibv_context *context, struct ibv_comp_channel **created)
 {
 	struct channel *channel = calloc(1, sizeof(*channel));
-	int error = channel ? event_queue_create(engine_of(context), &channel->events) : -ENOMEM;
+	int error;
 
+	context_claim(context);
+	error = channel ? event_queue_create(engine_of(context), &channel->events) : -ENOMEM;
 	if (!error) {
 		error = object_enter_new(context, &channel->object, OBJECT_CHANNEL, destroy_object);
 		if (error)

@@ -21,6 +21,8 @@ struct context {
 	struct event_queue *async_events;
 	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
 	struct list objects[OBJECT_KIND_COUNT];
+	bool is_relic; /* It only holds the parent's objects, after context_claim(). */
+	_Atomic bool is_changing_hands;
 	bool is_closing; /* Nobody is left to acknowledge events. */
 	struct list watched; /* The observer's. */
 };
@@ -39,6 +41,14 @@ static inline struct engine *engine_of(struct ibv_context *ibv)
 int context_open(struct ibv_device *device, struct context **context);
 /* Destroys whatever the program has left, as the kernel does. */
 void context_close(struct context *context);
+
+/*
+ * Called first by each verb that needs only a context or a PD. In a forked child, this makes an
+ * inherited context and its plain PDs the child's own, with none of the parent's other objects.
+ * Programs have no choice here: librdmacm opens the device once, and for good. If this fails,
+ * it says why, and the engine refuses the verb.
+ */
+void context_claim(struct ibv_context *context);
 
 /*
  * Enters the engine and makes @object the context's. On success the caller finishes setting it up

@@ -258,10 +258,12 @@ static void init(struct cq *cq, struct ibv_context *context, const struct ibv_cq
 int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 	      struct ibv_cq **created)
 {
-	int error = check_attributes(context, attr);
 	struct buffer buffer;
 	struct cq *cq;
+	int error;
 
+	context_claim(context);
+	error = check_attributes(context, attr);
 	if (error)
 		return error;
 	cq = calloc(1, sizeof(*cq));

@@ -11,14 +11,6 @@
 /* As on the adapters that have such memory. */
 #define COPY_ALIGNMENT 4
 
-struct dm {
-	struct ibv_dm ibv;
-	struct object object;
-	uint8_t *memory;
-	size_t length;
-	bool is_listed; /* Its context knows it. */
-};
-
 /* Kept apart from the engine, which a forked child cannot enter. */
 static _Atomic size_t bytes_in_use;
 

@@ -3,6 +3,14 @@
 
 #include "device/mr.h"
 
+struct dm {
+	struct ibv_dm ibv;
+	struct object object;
+	uint8_t *memory;
+	size_t length;
+	bool is_listed; /* Its context knows it. */
+};
+
 int dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr,
 	      struct ibv_dm **dm);
 int dm_destroy(struct ibv_dm *dm);

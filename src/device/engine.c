@@ -35,7 +35,7 @@ int engine_refuse_child(void)
 {
 	return log_refusal(-EIO, RULE_FORKED_CHILD,
 			   "a forked child cannot use its parent's RDMA objects; "
-			   "it may open the device itself");
+			   "it may create its own");
 }
 
 static void init(struct engine *engine)

@@ -124,6 +124,7 @@ int mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, 
 	struct memory_key key;
 	int error = describe(&key, (uintptr_t)address, length, iova, access);
 
+	context_claim(pd->context);
 	return error ? error : create(pd, &key, NULL, mr);
 }
 
@@ -136,6 +137,7 @@ int mr_register_null(struct ibv_pd *pd, struct ibv_mr **mr)
 		.length = SIZE_MAX,
 	};
 
+	context_claim(pd->context);
 	return create(pd, &key, NULL, mr);
 }
 

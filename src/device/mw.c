@@ -4,13 +4,6 @@
 
 #include "base/log.h"
 
-struct mw {
-	struct ibv_mw ibv;
-	struct object object;
-	struct memory_key key;
-	struct mr *region; /* NULL while it is not bound. */
-};
-
 static int destroy_object(struct object *object)
 {
 	return mw_destroy(&container_of(object, struct mw, object)->ibv);
@@ -43,6 +36,7 @@ int mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **created)
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "there is no memory window of type %d", type);
+	context_claim(pd->context);
 	mw = malloc(sizeof(*mw));
 	if (!mw)
 		return -ENOMEM;

@@ -3,6 +3,13 @@
 
 #include "device/mr.h"
 
+struct mw {
+	struct ibv_mw ibv;
+	struct object object;
+	struct memory_key key;
+	struct mr *region; /* NULL while it is not bound. */
+};
+
 int mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw);
 int mw_destroy(struct ibv_mw *mw);
 

@@ -4,11 +4,6 @@
 
 #include "base/log.h"
 
-struct td {
-	struct ibv_td ibv;
-	struct object object;
-};
-
 static struct td *to_td(struct ibv_td *ibv)
 {
 	return container_of(ibv, struct td, ibv);
@@ -19,7 +14,7 @@ static int destroy_pd_object(struct object *object)
 	return pd_destroy(&container_of(object, struct pd, object)->ibv);
 }
 
-static int add_pd(struct pd *pd)
+int pd_add(struct pd *pd)
 {
 	struct ibv_context *context = pd->ibv.context;
 	int error = object_enter_new(context, &pd->object, OBJECT_PD, destroy_pd_object);
@@ -50,7 +45,7 @@ static int create(struct ibv_context *context, const struct ibv_parent_domain_in
 	if (!pd)
 		return -ENOMEM;
 	*pd = (struct pd){ .ibv.context = context, .parent = *parent };
-	error = add_pd(pd);
+	error = pd_add(pd);
 	if (error)
 		free(pd);
 	else
@@ -60,6 +55,7 @@ static int create(struct ibv_context *context, const struct ibv_parent_domain_in
 
 int pd_create(struct ibv_context *context, struct ibv_pd **pd)
 {
+	context_claim(context);
 	return create(context, &(struct ibv_parent_domain_init_attr){ 0 }, pd);
 }
 
@@ -68,6 +64,7 @@ int pd_create_parent(struct ibv_context *context, const struct ibv_parent_domain
 {
 	struct ibv_parent_domain_init_attr parent = { .pd = attr->pd, .td = attr->td };
 
+	context_claim(context);
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a parent domain needs domains of the same context");
@@ -122,6 +119,7 @@ int td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr,
 	if (attr->comp_mask)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a thread domain's comp_mask must be 0");
+	context_claim(context);
 	td = malloc(sizeof(*td));
 	error = td ? object_enter_new(context, &td->object, OBJECT_TD, destroy_td_object) : -ENOMEM;
 	if (error) {

@@ -9,6 +9,11 @@ struct pd {
 	struct ibv_parent_domain_init_attr parent; /* Zeroed unless this is a parent domain. */
 };
 
+struct td {
+	struct ibv_td ibv;
+	struct object object;
+};
+
 static inline struct pd *to_pd(struct ibv_pd *ibv)
 {
 	return container_of(ibv, struct pd, ibv);
@@ -18,6 +23,8 @@ int pd_create(struct ibv_context *context, struct ibv_pd **pd);
 int pd_create_parent(struct ibv_context *context, const struct ibv_parent_domain_init_attr *attr,
 		     struct ibv_pd **pd);
 int pd_destroy(struct ibv_pd *pd);
+/* Gives @pd a handle and a place in its context, with no users. */
+int pd_add(struct pd *pd);
 
 int td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr, struct ibv_td **td);
 int td_destroy(struct ibv_td *td);

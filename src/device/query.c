@@ -95,12 +95,15 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
-	const struct session *session = &engine_of(context)->session;
-	const struct port *own = &engine_of(context)->port;
+	const struct session *session;
+	const struct port *own;
 
 	/* A child lacks the mappings that this reads. The other queries answer from constants. */
+	context_claim(context);
 	if (engine_of(context)->is_inherited)
 		return engine_refuse_child();
+	session = &engine_of(context)->session;
+	own = &engine_of(context)->port;
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
 		.max_mtu = IBV_MTU_4096,

@@ -94,9 +94,11 @@ static void free_srq(struct srq *srq)
 int srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
 	       struct ibv_srq **created)
 {
-	int error = check_attributes(context, attr);
 	struct srq *srq;
+	int error;
 
+	context_claim(context);
+	error = check_attributes(context, attr);
 	if (error)
 		return error;
 	srq = calloc(1, sizeof(*srq));

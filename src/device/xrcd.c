@@ -58,6 +58,7 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	struct xrcd *xrcd;
 	int error;
 
+	context_claim(context);
 	if (engine_of(context)->port.is_ethernet)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "an Ethernet port has no XRC");
 	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)

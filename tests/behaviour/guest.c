@@ -19,9 +19,8 @@ static void assert_works_both_ways(struct endpoint *a)
 	assert_pattern(a->buf + KIB, KIB, 1);
 }
 
-static void use_inherited_objects(struct peer *test, void *argument)
+static void use_inherited_objects(struct endpoint *a)
 {
-	struct endpoint *a = argument;
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 	struct ibv_wc wc;
 
@@ -30,15 +29,47 @@ static void use_inherited_objects(struct peer *test, void *argument)
 	assert_true(ibv_poll_cq(a->recv_cq, 1, &wc) < 0);
 	assert_int_equal(ibv_req_notify_cq(a->recv_cq, 0), EIO);
 	assert_int_equal(ibv_modify_qp(a->qp, &attr, IBV_QP_STATE), EIO);
-	assert_refused(ibv_alloc_pd(a->context), EIO);
-	assert_refused(ibv_reg_mr(a->pd, a->buf, 8, 0), EIO);
-	assert_refused(ibv_create_cq(a->context, 1, NULL, NULL, 0), EIO);
 	assert_int_equal(ibv_destroy_qp(a->qp), EIO);
 	assert_int_equal(ibv_destroy_cq(a->send_cq), EIO);
 	assert_int_equal(ibv_dereg_mr(a->mr), EIO);
+}
+
+static void create_on_inherited_context(struct endpoint *a)
+{
+	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC };
+	struct ibv_mr *mr = ibv_reg_mr(a->pd, a->buf, 8, 0);
+	struct ibv_pd *pd = ibv_alloc_pd(a->context);
+	struct ibv_port_attr port;
+
+	assert_non_null(mr);
+	assert_non_null(pd);
+	assert_int_not_equal(pd->handle, a->pd->handle);
+	assert_int_equal(ibv_query_port(a->context, 1, &port), 0);
+	assert_false(readable_within(a->context->async_fd, 0));
+	attr.send_cq = attr.recv_cq = a->send_cq;
+	assert_refused(ibv_create_qp(a->pd, &attr), EINVAL);
+	attr.send_cq = attr.recv_cq = ibv_create_cq(a->context, 2, NULL, NULL, 0);
+	assert_int_equal(ibv_destroy_qp(ibv_create_qp(a->pd, &attr)), 0);
+	assert_int_equal(ibv_dealloc_pd(a->pd), EBUSY);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+}
+
+static void live_beside_inherited_objects(struct peer *test, void *argument)
+{
+	struct endpoint *a = argument;
+
+	use_inherited_objects(a);
 	assert_int_equal(ibv_dealloc_pd(a->pd), EIO);
+	create_on_inherited_context(a);
+	use_inherited_objects(a);
+	assert_int_equal(ibv_dealloc_pd(a->pd), 0);
 	assert_int_equal(ibv_close_device(a->context), 0);
 	assert_works_both_ways(connect_pair(open_local(), open_local()));
+}
+
+static void close_inherited_context(struct peer *test, void *endpoint)
+{
+	assert_int_equal(ibv_close_device(((struct endpoint *)endpoint)->context), 0);
 }
 
 static void child_cannot_use_or_harm_inherited_objects(void **state)
@@ -48,7 +79,8 @@ static void child_cannot_use_or_harm_inherited_objects(void **state)
 	arm_cq(a->recv_cq, false);
 	post_recv(a, .id = 7);
 	complete_send(a->other, IBV_WR_SEND);
-	peer_join(peer_start(use_inherited_objects, a));
+	peer_join(peer_start(live_beside_inherited_objects, a));
+	peer_join(peer_start(close_inherited_context, a));
 	assert_true(readable_within(a->channel->fd, PATIENCE_MS));
 	expect_recv(a, 7, IBV_WC_SUCCESS);
 	assert_works_both_ways(a);

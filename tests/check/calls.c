@@ -46,16 +46,22 @@ static void xrc_domain_of_a_closed_file(bool wrong)
 	fails_if(wrong, EBADF, xrcd ? ibv_close_xrcd(xrcd) : errno);
 }
 
-static void allocate_in_child(struct peer *test, void *inherited)
+static void destroy_parents_qp(struct peer *test, void *endpoint)
 {
-	fails_if(inherited, EIO, ibv_alloc_pd(inherited ? inherited : open_device()) ? 0 : errno);
+	fails_if(true, EIO, ibv_destroy_qp(((struct endpoint *)endpoint)->qp));
 }
 
-static void child_uses_its_parents_context(bool wrong)
+static void use_parents_context(struct peer *test, void *endpoint)
 {
-	struct endpoint *a = open_local();
+	struct ibv_context *context = ((struct endpoint *)endpoint)->context;
 
-	peer_join(peer_start(allocate_in_child, wrong ? a->context : NULL));
+	assert_int_equal(ibv_destroy_cq(ibv_create_cq(context, 1, NULL, NULL, 0)), 0);
+	assert_int_equal(ibv_close_device(context), 0);
+}
+
+static void child_uses_its_parents_qp(bool wrong)
+{
+	peer_join(peer_start(wrong ? destroy_parents_qp : use_parents_context, open_local()));
 }
 
 static void cq_destroyed_before_its_qp(bool wrong)
@@ -234,7 +240,7 @@ int main(int argc, char **argv)
 		SCENARIO(raw_packet_qp, "warning", "unsupported", "no QP type 8"),
 		SCENARIO(xrc_domain_of_a_closed_file, "warning", "call-failed",
 			 "ibv_open_xrcd: *999"),
-		SCENARIO(child_uses_its_parents_context, "warning", "forked-child", "ibv_alloc_pd"),
+		SCENARIO(child_uses_its_parents_qp, "warning", "forked-child", "ibv_destroy_qp"),
 		SCENARIO(cq_destroyed_before_its_qp, "error", "object-busy",
 			 "ibv_destroy_cq: this CQ"),
 		SCENARIO(wrong_gid_index, "error", "port-index", "GID index is 200"),

@@ -64,7 +64,6 @@ static void event_never_acknowledged(bool wrong)
 
 int main(int argc, char **argv)
 {
-	/* The child's case comes first, since librdmacm keeps its context across a fork. */
 	const struct CMUnitTest cases[] = {
 		SCENARIO(event_never_acknowledged, "error", "event-not-acked",
 			 "rdma_destroy_id: *; waiting"),

@@ -1,6 +1,6 @@
 /*
  * Processes that die, stop and fork, and an agent that goes. librdmacm keeps its device open for
- * good, and a child cannot use that, so each case runs in a child of a process that never has.
+ * good, so each case runs in a child of a process that never has, and starts afresh.
  */
 #include <arpa/inet.h>
 #include <rdma/rdma_verbs.h>
@@ -151,6 +151,41 @@ static void a_child_has_channels_of_its_own(struct peer *test, void *argument)
 	expect_cm(listener, DISCONNECTED);
 }
 
+static void send_number(struct peer *test, void *argument)
+{
+	static uint64_t number;
+	struct rdma_cm_id *id = route_to(new_id(RDMA_PS_TCP), ip("127.0.0.1", SOME_PORT));
+	struct ibv_mr *mr = add_qp(id, &number, sizeof(number));
+
+	number = (uint64_t)getpid();
+	assert_int_equal(rdma_connect(id, NULL), 0);
+	expect_cm(id, ESTABLISHED);
+	assert_int_equal(rdma_post_send(id, NULL, &number, 8, mr, IBV_SEND_SIGNALED), 0);
+	assert_int_equal(wait_cq(id->send_cq).status, IBV_WC_SUCCESS);
+}
+
+/* The first child inherits librdmacm's context and PD, and the second a QP and a region too. */
+static void a_child_moves_data_on_the_device_that_librdmacm_has_open(struct peer *test,
+								     void *argument)
+{
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("127.0.0.1", SOME_PORT), 0);
+	static uint64_t number;
+
+	for (int i = 0; i < 2; i++) {
+		struct peer *child = peer_start(send_number, NULL);
+		struct rdma_cm_id *id = expect_cm(listener, CONNECT_REQUEST).event.id;
+		struct ibv_mr *mr = add_qp(id, &number, sizeof(number));
+
+		assert_int_equal(rdma_post_recv(id, NULL, &number, 8, mr), 0);
+		assert_int_equal(rdma_accept(id, NULL), 0);
+		expect_cm(id, ESTABLISHED);
+		assert_int_equal(wait_cq(id->recv_cq).status, IBV_WC_SUCCESS);
+		assert_int_equal(number, child->pid);
+		peer_join(child);
+		expect_cm(id, DISCONNECTED);
+	}
+}
+
 static void listen_and_exec(struct peer *test, void *argument)
 {
 	serve_one(test, NULL);
@@ -254,6 +289,7 @@ static const struct CMUnitTest cases[] = {
 	CHILD_CASE(the_death_of_a_client_rejects_its_request),
 	CHILD_CASE(what_was_sent_arrives_before_the_disconnect),
 	CHILD_CASE(a_child_has_channels_of_its_own),
+	CHILD_CASE(a_child_moves_data_on_the_device_that_librdmacm_has_open),
 	CHILD_CASE(exec_ends_the_connections),
 	CHILD_CASE(a_program_that_closes_everything_can_start_again),
 	CHILD_CASE(a_request_by_udp_waits_for_the_next_listener_too),
