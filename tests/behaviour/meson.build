@@ -7,6 +7,7 @@ subdir('harness')
 #   nobody    as an unprivileged user
 behaviour_tests = {
   'atomic': ['loopback', 'extended'],
+  'churn': [],
   'cq': ['loopback'],
   'device': ['nobody'],
   'domains': [],
