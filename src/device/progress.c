@@ -60,13 +60,18 @@ static inline void keep_ticking(struct engine *engine)
 		tick_by(engine, clock_now_ns() + TICK_NS);
 }
 
+static inline void give_ticks(struct engine *engine, struct qp *qp)
+{
+	if (!list_linked(&qp->schedule.timed))
+		list_append(&engine->progress.timed, &qp->schedule.timed);
+	keep_ticking(engine);
+}
+
 static void wait_for_room(struct engine *engine, struct qp *qp, struct link *link)
 {
-	bool is_first = list_empty(&link->waiting);
-
 	list_append(&link->waiting, &qp->schedule.turn);
 	link_widen(&engine->links, link);
-	if (is_first && !qp->schedule.has_turn) {
+	if (!link->wants_room) {
 		/* Room may have come before the peer could see this, so a pass must look again. */
 		link_want_room(link, true);
 		attention_request(engine);
@@ -94,11 +99,8 @@ static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
 	if (unlikely(qp->transport.pacer.path))
 		watch_pacer(engine, qp);
 
-	if (transport_needs_ticks(&qp->transport)) {
-		if (!list_linked(&qp->schedule.timed))
-			list_append(&engine->progress.timed, &qp->schedule.timed);
-		keep_ticking(engine);
-	}
+	if (transport_needs_ticks(&qp->transport))
+		give_ticks(engine, qp);
 	qp_show_debt(qp);
 	return result;
 }
@@ -171,8 +173,10 @@ static void respond(struct engine *engine, struct qp *qp)
 	if (transport_has_output(transport))
 		progress_send(qp);
 	qp_show_debt(qp);
-	if (unlikely(transport_needs_tick_now(transport)))
+	if (unlikely(transport_needs_tick_now(transport))) {
+		give_ticks(engine, qp);
 		tick_by(engine, transport_tick(transport, clock_now_ns(), false));
+	}
 	if (unlikely(transport->pacer.path))
 		watch_pacer(engine, qp);
 }
@@ -336,6 +340,17 @@ bool progress_run(struct engine *engine)
 	return serve_ready(engine) || moved;
 }
 
+/* Unreliable QPs may drop their packets now, and must not stay behind a reliable one that waits. */
+static void release_unreliable(struct engine *engine, struct link *link)
+{
+	list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn) {
+		if (!transport_is_reliable(&qp->transport)) {
+			list_remove(&qp->schedule.turn);
+			list_append(&engine->progress.ready, &qp->schedule.turn);
+		}
+	}
+}
+
 /* Returns whether any QP is waiting for room. */
 static bool watch_links(struct engine *engine, uint64_t now_ns)
 {
@@ -343,6 +358,8 @@ static bool watch_links(struct engine *engine, uint64_t now_ns)
 
 	list_for_each(link, &engine->links.all, struct link, node) {
 		link_watch(&engine->links, link, now_ns);
+		if (link_is_stalled(link))
+			release_unreliable(engine, link);
 		has_waiters |= !list_empty(&link->waiting);
 	}
 	return has_waiters;

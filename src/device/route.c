@@ -75,7 +75,7 @@ static inline void *reserve(struct qp *qp, struct link *link, const struct packe
 		list_empty(&link->waiting) || qp->schedule.has_turn || packet_is_ack(packet);
 	void *payload = likely(may_pass) ? ring_reserve(&link->out, packet) : NULL;
 
-	*is_dropped = !payload && link->stalled && !transport_is_reliable(&qp->transport);
+	*is_dropped = !payload && link_is_stalled(link) && !transport_is_reliable(&qp->transport);
 	if (unlikely(!payload))
 		qp->engine->outgoing.full_link = link;
 	return payload;

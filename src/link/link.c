@@ -173,6 +173,7 @@ void links_announce(struct links *links)
 
 void link_want_room(struct link *link, bool wanted)
 {
+	link->wants_room = wanted;
 	atomic_store_explicit(&link->out.ring->wants_room, wanted, memory_order_relaxed);
 	/* The caller tries once more, in case the peer freed room before it could see this. */
 	atomic_thread_fence(memory_order_seq_cst);

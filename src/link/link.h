@@ -31,6 +31,7 @@ struct link {
 	uint32_t rung_bell;
 
 	struct list waiting; /* The engine's: QPs that wait for room, in order. */
+	bool wants_room;
 
 	uint32_t stuck_position; /* What the peer had consumed when it was last seen to move. */
 	uint64_t stuck_since_ns;
@@ -116,6 +117,12 @@ void link_want_room(struct link *link, bool wanted);
  * for long gives its memory back.
  */
 void link_watch(struct links *links, struct link *link, uint64_t now_ns);
+
+/* Ticks may end while a link is stalled, so the mark holds only until the peer moves. */
+static inline bool link_is_stalled(const struct link *link)
+{
+	return link->stalled && ring_consumed(&link->out) == link->stuck_position;
+}
 
 /* Whether the peer has yet to consume the packet before @position. */
 static inline bool link_has_unconsumed(const struct link *link, uint32_t position)

@@ -325,7 +325,10 @@ static uint64_t tick_retries(struct transport *transport, uint64_t now_ns, bool 
 	    (!transport->attr.timeout && !requester->rnr_wait_ns))
 		return NEVER;
 	if (!requester->deadline_ns) {
-		if (answer_may_come && !requester->rnr_wait_ns)
+		/* After going back, nothing is in flight until the link has room again. */
+		bool is_in_flight = requester->next_psn != requester->unacked_psn;
+
+		if ((answer_may_come || !is_in_flight) && !requester->rnr_wait_ns)
 			return NEVER;
 		requester->deadline_ns =
 			now_ns + (requester->rnr_wait_ns ? requester->rnr_wait_ns : timeout_ns);

@@ -124,7 +124,11 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 
 	start_packet(&packet, transport, wqe, is_last ? last : other);
 	packet.length = length;
-	if (is_last && transport_is_reliable(transport))
+	/*
+	 * Any packet may be the last before a long wait for room, and silence then must mean loss.
+	 * A pacer asks for fewer ACKs, since on its link they are not coalesced for free.
+	 */
+	if ((is_last || !transport->pacer.path) && transport_is_reliable(transport))
 		packet.flags |= PACKET_WANTS_ACK;
 	/* After the end of its turn, the window may be taken by others. */
 	if (unlikely(transport->pacer.path) &&

@@ -31,6 +31,47 @@ static void stopped_peer_is_waited_for(void **state)
 	}
 }
 
+static void waiting_for_a_turn_in_mid_message_is_no_timeout(void **state)
+{
+	struct endpoint *a =
+		open_pair(.timeout = 1, .retry_cnt = 0, .size = 4 * MIB, .cq_depth = 256);
+
+	for (int i = 0; i < 128; i++)
+		post_send(add_connection(a), IBV_WR_RDMA_WRITE, .length = 4 * MIB);
+	peer_stop(a->other->peer);
+	sleep_ms(QUIET_MS);
+	peer_continue(a->other->peer);
+	for (int i = 0; i < 128; i++)
+		assert_int_equal(wait_cq(a->send_cq).status, IBV_WC_SUCCESS);
+}
+
+static void waiting_for_room_after_an_rnr_nak_is_no_timeout(void **state)
+{
+	struct endpoint *a = open_pair(IMPATIENT, .size = 16 * MIB), *b = a->other;
+	struct endpoint *bulk = add_connection(a);
+
+	modify_qp(b, (struct ibv_qp_attr){ .min_rnr_timer = 26 }, IBV_QP_MIN_RNR_TIMER); /* 82 ms */
+	post_send(a, IBV_WR_SEND, .id = 1);
+	sleep_ms(QUIET_MS);
+	peer_stop(b->peer);
+	post_send(bulk, IBV_WR_RDMA_WRITE, .id = 2, .length = 16 * MIB);
+	sleep_ms(200);
+	peer_continue(b->peer);
+	expect_send(bulk, 2, IBV_WC_SUCCESS);
+	post_recv(b);
+	expect_send(a, 1, IBV_WC_SUCCESS);
+}
+
+static void rnr_wait_ends_although_the_timeout_is_infinite(void **state)
+{
+	struct endpoint *a = open_pair(.timeout = 0);
+
+	post_send(a, IBV_WR_SEND);
+	sleep_ms(QUIET_MS);
+	post_recv(a->other);
+	expect_send(a, 0, IBV_WC_SUCCESS);
+}
+
 static void stopped_requester_does_not_time_out(void **state)
 {
 	struct endpoint *b = open_pair(IMPATIENT, .size = 32 * MIB), *a = b->other;
@@ -63,6 +104,37 @@ static void stopped_receiver_does_not_stall_an_unreliable_sender(void **state)
 	warm_up(add_connection(a));
 	b->config.type = a->config.type = type_of(state);
 	assert_delivers(a, b);
+}
+
+static void datagrams_flow_again_after_a_stall(void **state)
+{
+	struct endpoint *a = warm_up(open_pair(.type = IBV_QPT_UD, .send_depth = 512)),
+			*b = a->other;
+
+	peer_stop(b->peer);
+	for (int i = 0; i < 400; i++)
+		post_send(a, IBV_WR_SEND);
+	for (int i = 0; i < 400; i++)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	sleep_ms(300); /* The sender goes idle. */
+	peer_continue(b->peer);
+	query_qp(b); /* The receiver has dropped what it had no receives for. */
+	assert_delivers(a, b);
+}
+
+static void datagrams_do_not_wait_behind_a_reliable_message(void **state)
+{
+	struct endpoint *a = open_pair(.size = 16 * MIB), *b = a->other, *datagrams;
+
+	b->config.type = a->config.type = IBV_QPT_UD;
+	datagrams = add_connection(a);
+	b->config.type = a->config.type = IBV_QPT_RC;
+	peer_stop(b->peer);
+	post_send(a, IBV_WR_RDMA_WRITE, .id = 1, .length = 16 * MIB);
+	sleep_ms(QUIET_MS);
+	complete_send(datagrams, IBV_WR_SEND);
+	peer_continue(b->peer);
+	expect_send(a, 1, IBV_WC_SUCCESS);
 }
 
 /* Returns a connection on which RDMA has already taken its fastest path. */
@@ -285,6 +357,11 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		CASE(stopped_peer_is_waited_for),
 		CASE(stopped_requester_does_not_time_out),
+		CASE(waiting_for_a_turn_in_mid_message_is_no_timeout),
+		CASE(waiting_for_room_after_an_rnr_nak_is_no_timeout),
+		CASE(rnr_wait_ends_although_the_timeout_is_infinite),
+		CASE(datagrams_flow_again_after_a_stall),
+		CASE(datagrams_do_not_wait_behind_a_reliable_message),
 		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UC),
 		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UD),
 		FOR_EACH_KIND(killed_peer_exhausts_the_retries),
