@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <signal.h>
 
+#define GUEST_THREAD_NAME "verbena"
+
 /* Like pthread_create(), but the program's signals never go to this thread. */
 static inline int guest_thread_create(pthread_t *thread, void *(*run)(void *), void *argument)
 {
@@ -14,5 +16,7 @@ static inline int guest_thread_create(pthread_t *thread, void *(*run)(void *), v
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	error = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (!error)
+		pthread_setname_np(*thread, GUEST_THREAD_NAME);
 	return error;
 }

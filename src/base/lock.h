@@ -9,36 +9,47 @@
 
 #include "base/util.h"
 
-enum {
-	LOCK_FREE,
-	LOCK_HELD,
-	LOCK_HELD_WITH_SLEEPERS,
-};
+/* A lock's state is 0, or the tag of the thread that holds it, perhaps with this bit. */
+#define LOCK_HAS_SLEEPERS 1U
 
 struct lock {
 	_Atomic uint32_t state;
 	_Atomic uint32_t waiters;
 };
 
+extern _Thread_local uint32_t lock_thread_tag __attribute__((tls_model("initial-exec")));
+
+uint32_t lock_new_tag(void);
 void lock_wait(struct lock *lock);
 void lock_wake(struct lock *lock);
 
 /* Takes the lock once the threads that now wait for it have had a chance to. */
 void lock_acquire_last(struct lock *lock);
 
+static inline uint32_t lock_tag(void)
+{
+	return likely(lock_thread_tag) ? lock_thread_tag : lock_new_tag();
+}
+
 static inline bool lock_grab(struct lock *lock)
 {
-	uint32_t expected = LOCK_FREE;
+	uint32_t expected = 0;
 
-	return atomic_compare_exchange_strong_explicit(&lock->state, &expected, LOCK_HELD,
+	return atomic_compare_exchange_strong_explicit(&lock->state, &expected, lock_tag(),
 						       memory_order_acquire, memory_order_relaxed);
+}
+
+/* True only in a signal handler that has interrupted the holder, or in the holder itself. */
+static inline bool lock_is_mine(const struct lock *lock)
+{
+	return (atomic_load_explicit(&lock->state, memory_order_relaxed) & ~LOCK_HAS_SLEEPERS) ==
+	       lock_tag();
 }
 
 static inline bool lock_try(struct lock *lock)
 {
 	return !atomic_load_explicit(&lock->waiters, memory_order_relaxed) &&
-	       atomic_load_explicit(&lock->state, memory_order_relaxed) == LOCK_FREE &&
-	       lock_grab(lock);
+	       !atomic_load_explicit(&lock->state, memory_order_relaxed) && lock_grab(lock);
 }
 
 static inline void lock_acquire(struct lock *lock)
@@ -49,7 +60,7 @@ static inline void lock_acquire(struct lock *lock)
 
 static inline void lock_release(struct lock *lock)
 {
-	if (unlikely(atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) ==
-		     LOCK_HELD_WITH_SLEEPERS))
+	if (unlikely(atomic_exchange_explicit(&lock->state, 0, memory_order_release) &
+		     LOCK_HAS_SLEEPERS))
 		lock_wake(lock);
 }

@@ -11,6 +11,15 @@
 
 void (*log_listener)(struct breach breach, const char *text);
 
+static atomic_bool prints_reasons;
+
+__attribute__((constructor)) void log_read_environment(void)
+{
+	const char *wanted = getenv("VERBENA_LOG");
+
+	prints_reasons = wanted && *wanted && strcmp(wanted, "0") != 0;
+}
+
 static void write_line(const char *prefix, const char *text)
 {
 	char line[LOG_LINE_MAX];
@@ -27,8 +36,7 @@ static void write_line(const char *prefix, const char *text)
 
 void log_breach(struct breach breach, const char *format, ...)
 {
-	const char *wanted = getenv("VERBENA_LOG");
-	bool prints = wanted && *wanted && strcmp(wanted, "0") != 0;
+	bool prints = atomic_load_explicit(&prints_reasons, memory_order_relaxed);
 	char prefix[32], text[LOG_LINE_MAX - sizeof(prefix)];
 	int saved_errno = errno, length = 0;
 	va_list arguments;

@@ -40,3 +40,6 @@ extern void (*log_listener)(struct breach breach, const char *text);
 
 /* Always printed: for trouble that the program cannot explain, such as an unreachable fabric. */
 void log_error(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((cold));
+
+/* Done at start-up too. Logging never calls getenv(), which could race with the host's setenv(). */
+void log_read_environment(void);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <poll.h>
+#include <signal.h>
 
 #include "base/clock.h"
 
@@ -102,11 +103,24 @@ void futex_wake(_Atomic uint32_t *word, int count)
 	sys_call(futex, word, FUTEX_WAKE, count, NULL, NULL, 0);
 }
 
+/*
+ * Every eventfd has the same inode, and no type. So ours carry a mark: the signal for O_ASYNC,
+ * which an eventfd never sends.
+ */
+#define EVENTFD_MARK SIGSTKFLT
+
+static bool is_anonymous(const struct stat *status)
+{
+	return !(status->st_mode & S_IFMT);
+}
+
 void guarded_fd_adopt(struct guarded_fd *guard, int fd)
 {
 	struct stat status = { 0 };
 
 	sys_fstat(fd, &status);
+	if (is_anonymous(&status))
+		sys_call(fcntl, fd, F_SETSIG, EVENTFD_MARK);
 	*guard = (struct guarded_fd){ .fd = fd, .device = status.st_dev, .inode = status.st_ino };
 }
 
@@ -116,6 +130,8 @@ int guarded_fd_get(const struct guarded_fd *guard)
 
 	if (guard->fd < 0 || sys_fstat(guard->fd, &status) || status.st_dev != guard->device ||
 	    status.st_ino != guard->inode)
+		return -EBADF;
+	if (is_anonymous(&status) && sys_call(fcntl, guard->fd, F_GETSIG, 0) != EVENTFD_MARK)
 		return -EBADF;
 	return guard->fd;
 }

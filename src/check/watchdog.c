@@ -23,7 +23,6 @@ static void *run(void *argument)
 	struct engine *engine = argument;
 	uint64_t next_look_ns = clock_now_ns() + LOOK_NS;
 
-	pthread_setname_np(pthread_self(), "verbena-check");
 	for (uint32_t news = findings_news; !watchdog.must_exit; news = findings_news) {
 		findings_flush();
 		futex_wait(&findings_news, news, next_look_ns);

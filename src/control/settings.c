@@ -168,6 +168,7 @@ int settings_from_environment(struct settings *settings)
 		{ ENV_CHECK, settings_set_check },
 	};
 
+	log_read_environment();
 	settings_init(settings);
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
 		const char *value = getenv(variables[i].name);

@@ -33,6 +33,7 @@ struct attention {
 
 	struct event_queue *leader; /* What the leader waits for, or NULL if there is none. */
 	bool leader_sleeps;
+	uint64_t leader_quits_at; /* A count of packets received. */
 	struct spin_history leader_spins;
 
 	uint32_t

@@ -103,7 +103,8 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 			attention_poll_failed();
 			return 0;
 		}
-		lock_acquire(&engine->lock);
+		if (engine_wait_for_lock(engine))
+			return -EDEADLK;
 	}
 	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
 	if (count_of(cq) < wanted)

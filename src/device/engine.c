@@ -38,6 +38,16 @@ int engine_refuse_child(void)
 			   "it may create its own");
 }
 
+int engine_wait_for_lock(struct engine *engine)
+{
+	/* Not logged: a listener could need the very lock, or the allocator, that was interrupted.
+	 */
+	if (lock_is_mine(&engine->lock))
+		return -EDEADLK;
+	lock_wait(&engine->lock);
+	return 0;
+}
+
 static void init(struct engine *engine)
 {
 	struct session *session = &engine->session;
@@ -164,6 +174,17 @@ void engine_put(struct engine *engine)
 		current = NULL;
 		thread_stop(engine);
 		destroy(engine);
+	}
+	unlock_lifetime(cancel_state);
+}
+
+void engine_wake_thread(void)
+{
+	int cancel_state = lock_lifetime();
+
+	if (current && !engine_enter(current)) {
+		current->attention.to_wake |= 1U << SLEEPER_THREAD;
+		engine_leave(current);
 	}
 	unlock_lifetime(cancel_state);
 }

@@ -51,18 +51,25 @@ int engine_get(struct engine **engine);
 void engine_hold(struct engine *engine);
 void engine_put(struct engine *engine);
 
+/* Has the background thread, if there is one, take another look. */
+void engine_wake_thread(void);
+
 /* Executes every packet that a peer has already put in a ring. Takes the lock itself. */
 void engine_drain(struct engine *engine);
 
 int engine_refuse_child(void);
 
-/* Takes the lock, or returns -EIO in a forked child. */
+int engine_wait_for_lock(struct engine *engine);
+
+/*
+ * Takes the lock. Returns -EIO in a forked child, and -EDEADLK in a signal handler that has
+ * interrupted another verb.
+ */
 static inline int engine_enter(struct engine *engine)
 {
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
-	lock_acquire(&engine->lock);
-	return 0;
+	return likely(lock_grab(&engine->lock)) ? 0 : engine_wait_for_lock(engine);
 }
 
 /* Wakes whoever has been given work meanwhile, and releases the lock. */

@@ -9,6 +9,12 @@
 #include "base/log.h"
 #include "device/engine.h"
 
+/*
+ * A signal interrupts the wait only while the thread sleeps. So when this many packets have brought
+ * no event, a leader leaves them to the background thread.
+ */
+#define LEADER_PACKETS 16
+
 int event_queue_create(struct engine *engine, struct event_queue **created)
 {
 	int fd = (int)sys_call(eventfd2, 0, O_CLOEXEC);
@@ -120,56 +126,78 @@ static bool pop(struct event_queue *queue, struct ibv_async_event *event)
 struct waiter {
 	struct event_queue *queue;
 	bool leads;
+	int cancel_type;
 };
+
+static void stop_leading(struct waiter *waiter)
+{
+	struct engine *engine = waiter->queue->engine;
+
+	waiter->leads = false;
+	waiter->queue->followers++;
+	engine->attention.leader = NULL;
+	engine->attention.leader_sleeps = false;
+	attention_set_draining(engine, false);
+	attention_hand_over(engine);
+}
 
 /* Called with the lock, which it releases. */
 static void stop_waiting(struct waiter *waiter)
 {
 	struct event_queue *queue = waiter->queue;
-	struct engine *engine = queue->engine;
 
-	if (waiter->leads) {
-		engine->attention.leader = NULL;
-		engine->attention.leader_sleeps = false;
-		attention_set_draining(engine, false);
-		attention_hand_over(engine);
-	} else {
-		queue->followers--;
-	}
+	if (waiter->leads)
+		stop_leading(waiter);
+	queue->followers--;
 	settle_descriptor(queue);
-	engine_leave(engine);
+	engine_leave(queue->engine);
 	put_queue(queue);
 }
 
-static void clean_up_cancelled(void *argument)
+static void clean_up_abandoned(void *argument)
 {
 	struct waiter *waiter = argument;
 
+	pthread_setcanceltype(waiter->cancel_type, NULL);
 	lock_acquire(&waiter->queue->engine->lock);
 	stop_waiting(waiter);
 }
 
-/* Sleeps without the lock. Programs cancel threads that are blocked here, as in a read(). */
+/* glibc's older form of clean-up handler, the only one that longjmp() runs too. */
+void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *),
+			   void *argument);
+void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
+
+/* Sleeps without the lock. As from a read(), a thread may be cancelled or jump out of a handler. */
 static int sleep_cancellably(struct waiter *waiter, _Atomic uint32_t *word, uint32_t seen)
 {
 	struct engine *engine = waiter->queue->engine;
-	volatile int result;
-	int type;
+	struct _pthread_cleanup_buffer cleanup;
+	int result;
 
 	engine_leave(engine);
-	pthread_cleanup_push(clean_up_cancelled, waiter);
+	_pthread_cleanup_push(&cleanup, clean_up_abandoned, waiter);
 	/* NOLINTNEXTLINE(cert-pos47-c): it covers one system call, as in glibc's own wrappers. */
-	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &waiter->cancel_type);
 	result = futex_wait(word, seen, NEVER);
-	pthread_setcanceltype(type, NULL);
-	pthread_cleanup_pop(0);
+	pthread_setcanceltype(waiter->cancel_type, NULL);
+	_pthread_cleanup_pop(&cleanup, 0);
 	lock_acquire(&engine->lock);
 	return result == -EINTR ? -EINTR : 0;
 }
 
-static bool leader_has_event(const struct engine *engine)
+static uint64_t packets_received(const struct engine *engine)
 {
-	return !list_empty(&engine->attention.leader->sources);
+	return atomic_load_explicit(&engine->session.view->counters[COUNTER_PACKETS_RECEIVED],
+				    memory_order_relaxed);
+}
+
+static bool leader_is_done(const struct engine *engine)
+{
+	const struct attention *attention = &engine->attention;
+
+	return !list_empty(&attention->leader->sources) ||
+	       packets_received(engine) >= attention->leader_quits_at;
 }
 
 static int lead(struct waiter *waiter)
@@ -182,13 +210,13 @@ static int lead(struct waiter *waiter)
 
 	attention_silence_bell(engine);
 	progress_run(engine);
-	if (!leader_has_event(engine))
-		attention_spin(engine, &attention->leader_spins, leader_has_event);
-	if (leader_has_event(engine))
+	if (!leader_is_done(engine))
+		attention_spin(engine, &attention->leader_spins, leader_is_done);
+	if (leader_is_done(engine))
 		return 0;
 
 	seen = atomic_load(rings);
-	if (!attention_set_bell(engine, SLEEPER_CALLER) || leader_has_event(engine)) {
+	if (!attention_set_bell(engine, SLEEPER_CALLER) || leader_is_done(engine)) {
 		engine_leave(engine);
 		lock_acquire_last(&engine->lock);
 		return 0;
@@ -207,14 +235,20 @@ static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_a
 	int error = 0;
 
 	atomic_fetch_add(&queue->users, 1);
-	if (waiter.leads)
+	if (waiter.leads) {
 		attention->leader = queue;
-	else
+		attention->leader_quits_at = packets_received(queue->engine) + LEADER_PACKETS;
+	} else {
 		queue->followers++;
-	while (!error && !pop(queue, event))
-		error = waiter.leads ?
-				lead(&waiter) :
-				sleep_cancellably(&waiter, &queue->arrivals, queue->arrivals);
+	}
+	while (!error && !pop(queue, event)) {
+		if (!waiter.leads)
+			error = sleep_cancellably(&waiter, &queue->arrivals, queue->arrivals);
+		else if (leader_is_done(queue->engine))
+			stop_leading(&waiter);
+		else
+			error = lead(&waiter);
+	}
 	stop_waiting(&waiter);
 	return error;
 }

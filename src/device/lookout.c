@@ -32,7 +32,6 @@ static void *run(void *argument)
 	struct lookout *lookout = argument;
 	const struct session *session = lookout->session;
 
-	pthread_setname_np(pthread_self(), "verbena-udp");
 	for (;;) {
 		struct epoll_event event;
 		long count = sys_call(epoll_pwait, guarded_fd_get(&lookout->epoll), &event, 1, -1,

@@ -6,6 +6,7 @@
 #include "base/guest_thread.h"
 #include "base/log.h"
 #include "device/engine.h"
+#include "device/last_thread.h"
 
 /*
  * A program that made this many passes during the last nap is polling. Senders then skip the
@@ -43,11 +44,15 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 {
 	struct attention *attention = &engine->attention;
 
+	if (main_thread_has_left())
+		until_ns = min_u64(until_ns, clock_now_ns() + LAST_THREAD_CHECK_NS);
 	attention->thread_state = state;
 	attention->thread_wakes_ns = until_ns;
 	attention->polls = 0;
 	engine_leave(engine);
 	futex_wait(&attention_doorbell(engine)->rings[SLEEPER_THREAD], rings, until_ns);
+	if (main_thread_has_left() && state == THREAD_SLEEPING)
+		exit_if_only_guests_remain();
 	lock_acquire(&engine->lock);
 	attention->thread_state = THREAD_RUNNING;
 }
@@ -89,7 +94,6 @@ static void *run(void *argument)
 	struct engine *engine = start->engine;
 	struct spin_history spins = { 0 };
 
-	pthread_setname_np(pthread_self(), "verbena");
 	hold_life(engine->session.view);
 	lock_acquire(&engine->lock);
 	atomic_store(&start->is_running, 1);

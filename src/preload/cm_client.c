@@ -112,7 +112,6 @@ static void *read_notices(void *argument)
 	size_t size = 0;
 	ssize_t got;
 
-	pthread_setname_np(pthread_self(), "verbena-cm");
 	while ((got = sys_read(guarded_fd_get(&client->notices), (char *)batch + size,
 			       sizeof(batch) - size)) > 0) {
 		size_t count = (size + (size_t)got) / sizeof(batch[0]);

@@ -332,6 +332,59 @@ static void signal_interrupts_the_wait(void **state)
 	assert_int_equal(error_of_taking(&w), 0);
 }
 
+static void signal_interrupts_the_wait_under_a_stream(void **state)
+{
+	struct waiter w = open_waiter(state);
+	const struct request write = { .opcode = IBV_WR_RDMA_WRITE, .length = MIB };
+	pthread_t thread = thread_start(take_event, &w);
+
+	handle_usr1(0);
+	memset(w.a->other->buf, 1, MIB);
+	start_in(w.a->other, repeat_until_refused, &write, sizeof(write));
+	wait_until(load_word(w.a->buf + MIB - 8));
+	sleep_ms(QUIET_MS);
+	/* A loaded machine may not have let the thread reach its sleep yet. */
+	for (int signals = 0; pthread_tryjoin_np(thread, NULL); signals++) {
+		assert_in_range(signals, 0, 10);
+		pthread_kill(thread, SIGUSR1);
+		sleep_ms(200);
+	}
+	assert_int_equal(w.error, EINTR);
+	peer_kill(w.a->other->peer);
+}
+
+static sigjmp_buf escape;
+
+static void jump_out(int number)
+{
+	siglongjmp(escape, 1); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
+}
+
+static void *signal_soon(void *thread)
+{
+	sleep_ms(10 * QUIET_MS);
+	pthread_kill(*(pthread_t *)thread, SIGUSR1);
+	return NULL;
+}
+
+static void handler_may_jump_out_of_the_wait(void **state)
+{
+	static struct waiter w;
+	static pthread_t self, signaller;
+
+	w = open_waiter(state);
+	self = pthread_self();
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = jump_out }, NULL);
+	if (!sigsetjmp(escape, 1)) {
+		signaller = thread_start(signal_soon, &self);
+		take_event(&w);
+		fail();
+	}
+	thread_join(signaller);
+	w.source->raise(w.a);
+	assert_int_equal(error_of_taking(&w), 0);
+}
+
 static void restarting_signal_does_not_interrupt_the_wait(void **state)
 {
 	struct waiter w = open_waiter(state);
@@ -418,6 +471,8 @@ int main(int argc, char **argv)
 		ON_BOTH(epoll_fires_until_the_event_is_taken),
 		ON_BOTH(edge_triggered_epoll_fires_for_each_event),
 		ON_BOTH(signal_interrupts_the_wait),
+		ON_BOTH(signal_interrupts_the_wait_under_a_stream),
+		ON_BOTH(handler_may_jump_out_of_the_wait),
 		ON_BOTH(restarting_signal_does_not_interrupt_the_wait),
 		ON_BOTH(waiting_thread_may_be_cancelled),
 		ON_BOTH(destroy_waits_for_the_acknowledgement),

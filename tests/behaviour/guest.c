@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -229,6 +230,70 @@ static void program_may_close_every_descriptor(void **state)
 	run_in(b, assert_decoys_untouched, NULL, 0);
 }
 
+static void reuse_channel_for_an_eventfd(struct peer *test, void *unused)
+{
+	struct endpoint *a = connect_pair(open_local(.channel = true), open_local());
+	int own = eventfd(0, EFD_NONBLOCK);
+
+	assert_int_equal(dup2(own, a->channel->fd), a->channel->fd);
+	arm_cq(a->recv_cq, false);
+	assert_delivers(a->other, a);
+	assert_false(readable_within(own, 0));
+}
+
+static void programs_own_eventfd_is_not_taken_for_ours(void **state)
+{
+	peer_join(peer_start(reuse_channel_for_an_eventfd, NULL));
+}
+
+static void *outlive_main(void *endpoint)
+{
+	sleep_ms(300);
+	assert_works_both_ways(endpoint);
+	peer_meet(&peer_parent);
+	return NULL;
+}
+
+static void leave_main_thread(struct peer *test, void *unused)
+{
+	thread_start(outlive_main, connect_pair(open_local(), open_local()));
+	pthread_exit(NULL);
+}
+
+static void process_ends_with_its_own_last_thread(void **state)
+{
+	struct peer *peer = peer_start(leave_main_thread, NULL);
+
+	peer_meet(peer);
+	peer_join(peer);
+}
+
+static struct endpoint *interrupted;
+
+static void clean_up_and_exit(int number)
+{
+	int error = ibv_dereg_mr(interrupted->mr);
+
+	_exit((error && error != EDEADLK) || ibv_close_device(interrupted->context));
+}
+
+static void poll_until_alarm(struct peer *test, void *unused)
+{
+	struct ibv_wc wc;
+
+	interrupted = open_local();
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = clean_up_and_exit }, NULL);
+	ualarm(2000, 0);
+	for (;;)
+		ibv_poll_cq(interrupted->send_cq, 1, &wc);
+}
+
+static void handler_that_cleans_up_does_not_deadlock(void **state)
+{
+	for (int i = 0; i < 30; i++)
+		peer_join(peer_start(poll_until_alarm, NULL));
+}
+
 static void run_without_standard_streams(struct peer *test, void *unused)
 {
 	int saved_stderr = dup(STDERR_FILENO), null;
@@ -329,6 +394,9 @@ int main(int argc, char **argv)
 		CASE(writes_after_a_fork_reach_only_the_parent),
 		CASE(fork_is_safe_while_another_thread_is_in_a_verb),
 		CASE(program_may_close_every_descriptor),
+		CASE(programs_own_eventfd_is_not_taken_for_ours),
+		CASE(process_ends_with_its_own_last_thread),
+		CASE(handler_that_cleans_up_does_not_deadlock),
 	};
 
 	return RUN_CASES(cases, argc, argv);
