@@ -19,11 +19,12 @@ cli_sources = files(
 )
 
 # An ordinary verbs program, which `verbena demo` and `verbena doctor` run on the adapter.
-demo_sources = files('demo/main.c', 'demo/side.c')
+demo_sources = files('demo/main.c', 'demo/side.c', 'die.c')
 
 # The program on libibcm that `verbena cmpost` runs there.
 cmpost_sources = files(
   'cmpost/client.c', 'cmpost/main.c', 'cmpost/report.c', 'cmpost/server.c', 'cmpost/tool.c',
+  'die.c',
 )
 
 # The program that prints the checker's findings.

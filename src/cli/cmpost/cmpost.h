@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/cmpost/parameters.h"
+#include "cli/die.h"
 
 #define PORT_NUMBER 1
 #define RETRY_FOREVER 7
@@ -69,7 +70,6 @@ struct tool {
 
 /* tool.c */
 
-__attribute__((noreturn)) void die(const char *format, ...) PRINTF_LIKE(1, 2);
 /* For a call that returns 0, or else -1 with errno set, or an errno. */
 void must(int result, const char *call);
 __attribute__((noreturn)) void die_of_event(const struct ib_cm_event *event);

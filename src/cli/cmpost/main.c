@@ -7,6 +7,8 @@ int main(int argc, char **argv)
 {
 	static struct tool tool;
 
+	die_prefix = "cmpost: ";
+	die_erase = progress_erase;
 	if (argc != 1 + PARAMETER_TOTAL)
 		die("run this as `verbena cmpost`");
 	for (int i = 0; i < PARAMETER_TOTAL; i++)

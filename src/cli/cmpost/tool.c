@@ -2,30 +2,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "cli/cmpost/cmpost.h"
 
 #define BATCH 64
 #define RNR_TIMER 12 /* 0.64 ms */
-
-void die(const char *format, ...)
-{
-	char text[LOG_LINE_MAX];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	progress_erase();
-	fflush(stdout);
-	log_error("cmpost: %s", text);
-	_Exit(EXIT_FAILURE);
-}
 
 void must(int result, const char *call)
 {

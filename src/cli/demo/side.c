@@ -2,32 +2,17 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/shm.h"
 
 #define PORT 1
 #define PATIENCE_S 30
 #define POLLS_BETWEEN_CHECKS 4096
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
-
-void die(const char *format, ...)
-{
-	char text[LOG_LINE_MAX];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	log_error("%s", text);
-	exit(EXIT_FAILURE);
-}
 
 static void check(int error, const char *verb)
 {

@@ -7,6 +7,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/util.h"
+#include "cli/die.h"
 
 #define QUEUE_DEPTH 16
 
@@ -29,8 +30,6 @@ struct side {
 	struct ibv_cq *send_cq, *recv_cq;
 	struct ibv_qp *qp;
 };
-
-_Noreturn void die(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* The caller has set `is_client` and `socket`. Returns when both sides can send. */
 void side_connect(struct side *side, size_t buffer_size);

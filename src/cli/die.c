@@ -1,0 +1,25 @@
+#include "cli/die.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+
+const char *die_prefix = "";
+void (*die_erase)(void);
+
+void die(const char *format, ...)
+{
+	char text[LOG_LINE_MAX];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (die_erase)
+		die_erase();
+	fflush(stdout);
+	log_error("%s%s", die_prefix, text);
+	_Exit(EXIT_FAILURE);
+}
