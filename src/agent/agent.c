@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
+#include "agent/capture.h"
 #include "agent/cm.h"
 #include "agent/connection.h"
 #include "agent/host.h"
@@ -104,6 +105,7 @@ static int start(struct agent *agent)
 	agent->spare_fd = sys_open("/", O_PATH);
 	list_init(&agent->connections);
 	list_init(&agent->members);
+	list_init(&agent->captures);
 	timer_init(&agent->housekeeping, keep_house);
 	raise_descriptor_limit();
 
@@ -128,6 +130,7 @@ static void finish(struct agent *agent)
 	connections_close(agent);
 	cm_service_stop(agent);
 	members_forget(agent);
+	captures_close(agent);
 	hosts_forget(agent);
 	pages_free(agent->directory, sizeof(*agent->directory));
 	pages_free(agent->doorbells, sizeof(*agent->doorbells));

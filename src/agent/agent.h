@@ -39,6 +39,7 @@ struct agent {
 	uint64_t domains_made;
 
 	struct cm_service *cm;
+	struct list captures;
 };
 
 struct agent_options {

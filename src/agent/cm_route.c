@@ -4,10 +4,10 @@
 
 #include "agent/cm_internal.h"
 #include "base/bytes.h"
+#include "wire/roce.h"
 
 /* A quarter of a second, which makes a QP's timeout and the time-wait half a second. */
 #define PACKET_LIFE 16
-#define ETHERNET_HOP_LIMIT 64
 
 struct in6_addr host_gid(const struct host *host)
 {
@@ -58,7 +58,7 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 
 	if (from->spec.is_ethernet) {
 		path.dlid = 0;
-		path.hop_limit = ETHERNET_HOP_LIMIT;
+		path.hop_limit = ROCE_HOP_LIMIT;
 		path.mtu = (uint8_t)from->spec.netdev.mtu;
 	}
 	path_record_make_exact(&path);

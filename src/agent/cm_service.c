@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/capture.h"
 #include "agent/cm_internal.h"
 #include "agent/roce.h"
 
@@ -42,6 +43,8 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 		.mad = *mad,
 	};
 
+	if (flight.to || !from->roce)
+		capture_mad(service->agent, from, flight.to, to, mad);
 	if (flight.to)
 		fifo_push(&service->mads, &flight, sizeof(flight));
 	else

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "agent/capture.h"
 #include "agent/cm.h"
 #include "agent/domain.h"
 #include "agent/member.h"
@@ -64,6 +65,8 @@ static const struct service {
 	[REQUEST_ROCE_PORT] = { serve_roce_port, 0, 1, true },
 	[REQUEST_ROCE_SOCKET] = { serve_roce_socket, 0, 1, true },
 	[REQUEST_CM] = { serve_cm, 0, 2, true },
+	[REQUEST_CAPTURE] = { serve_capture, 0, 1, true },
+	[REQUEST_CAPTURE_FLUSH] = { serve_capture_flush, sizeof(uint64_t), 0, false },
 };
 
 static int dispatch(struct call *call)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/capture.h"
 #include "agent/cm.h"
 #include "agent/domain.h"
 #include "agent/host.h"
@@ -145,6 +146,7 @@ int serve_block(struct call *call)
 		return refuse(call, block, "the fabric has run out of QP numbers");
 	roce_port_steer(member->host);
 	first = (uint32_t)block * BLOCK_NUMBERS;
+	capture_note_number(member, first);
 	message_set_body(&call->reply, &first, sizeof(first));
 	return 0;
 }
@@ -190,6 +192,7 @@ static void free_member(struct agent *agent, struct member *member)
 {
 	offers_withdraw(member);
 	domains_release(member);
+	capture_dismiss(member);
 	attach(member, NULL);
 	agent->slots[process_slot(member->id)] = NULL;
 	list_remove(&member->node);

@@ -14,6 +14,7 @@ struct member {
 	struct host *host;
 	struct connection *connection; /* May be NULL. */
 	struct cm_session *cm_session; /* So may this. */
+	struct capture *capture; /* And this. */
 
 	const struct process_view *view;
 	int view_fd;

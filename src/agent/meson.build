@@ -1,8 +1,8 @@
 agent = declare_dependency(
   link_with: static_library('agent',
-    'agent.c', 'cm_endpoint.c', 'cm_group.c', 'cm_listener.c', 'cm_ports.c', 'cm_route.c',
-    'cm_service.c', 'cm_session.c', 'connection.c', 'domain.c', 'fifo.c', 'home.c', 'host.c',
-    'loop.c', 'member.c', 'offer.c', 'roce.c', 'status.c', 'sysfs.c',
+    'agent.c', 'capture.c', 'cm_endpoint.c', 'cm_group.c', 'cm_listener.c', 'cm_ports.c',
+    'cm_route.c', 'cm_service.c', 'cm_session.c', 'connection.c', 'domain.c', 'fifo.c', 'home.c',
+    'host.c', 'loop.c', 'member.c', 'offer.c', 'roce.c', 'status.c', 'sysfs.c',
     dependencies: [link, cm],
   ),
   dependencies: [link, cm],

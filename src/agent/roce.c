@@ -5,10 +5,12 @@
 #include <string.h>
 #include <sys/random.h>
 
+#include "agent/capture.h"
 #include "agent/cm.h"
 #include "agent/host.h"
 #include "base/clock.h"
 #include "base/shm.h"
+#include "control/capture.h"
 #include "link/udp.h"
 
 /* After the last process has gone, its peers get this many more chances to hear of that. */
@@ -74,28 +76,29 @@ static void deliver(struct udp *udp, struct udp_arrival *arrival)
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
+	capture_udp(port->agent, port->host, &arrival->envelope, udp_arrival_bytes(arrival),
+		    arrival->size, capture_origin(arrival->envelope.ip.sgid, GSI_QPN));
 	memcpy(&source, arrival->envelope.ip.sgid, GID_SIZE);
 	memcpy(&mad, arrival->payload, MAD_SIZE);
 	if (!cm_service_receive(port->agent, port->host, &source, &mad))
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 }
 
+static void tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
+		size_t size)
+{
+	capture_udp(port_of(udp)->agent, port_of(udp)->host, envelope, packet, size, 0);
+}
+
 void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad)
 {
 	struct roce_port *port = host->roce;
-	struct packet packet = {
-		.opcode = SERVICE_UD | OP_SEND_ONLY,
-		.pkey = DEFAULT_PKEY,
-		.dest_qpn = GSI_QPN,
-		.length = MAD_SIZE,
-		.src_qpn = GSI_QPN,
-		.qkey = GSI_QKEY,
-	};
+	struct packet packet;
 	uint8_t *payload;
 
 	if (!port)
 		return;
-	packet.psn = port->psn++;
+	packet = mad_packet(port->psn++);
 	payload = udp_begin(&port->udp, &packet, address, 0);
 	if (!payload) {
 		count(&port->udp, COUNTER_SEND_DROPS, 1);
@@ -227,6 +230,7 @@ int serve_roce_port(struct call *call)
 	}
 	udp_init(&port->udp, &ops, port->seats[0].watch.fd, &host->spec.address,
 		 host->spec.netdev.index);
+	port->udp.tap = tap;
 	host->roce = port;
 	/* Packets for an earlier run's QPs then find none, and a stranger has more to guess. */
 	sys_call(getrandom, &call->agent->last_block, sizeof(uint16_t), GRND_NONBLOCK);

@@ -28,6 +28,7 @@ enum {
 	TAKES_FABRIC = 1 << 0,
 	TAKES_HOST = 1 << 1,
 	TAKES_DIRECT_COPY = 1 << 2,
+	TAKES_PCAP = 1 << 5,
 	TAKES_CHECK = 1 << 8,
 	TAKES_ALL_SETTINGS = ~0,
 };

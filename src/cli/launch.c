@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "cli/options.h"
+#include "control/capture.h"
 #include "control/identity.h"
 #include "control/session.h"
 #include "control/spawn.h"
@@ -150,18 +151,31 @@ static int export_dapl_defaults(launch_exporter *emit)
 	return error;
 }
 
+/* The option starts the file anew. A variable that was inherited adds to it. */
+static int prepare_capture(const struct settings *settings)
+{
+	int fd = capture_file_open(settings->pcap, options_were_given(TAKES_PCAP));
+
+	sys_close(fd);
+	return fd < 0 ? fd : 0;
+}
+
 int launch_describe(const struct settings *settings, launch_exporter *emit)
 {
 	int error = export_library(emit);
 
 	if (!error)
 		error = export_compat(emit);
+	if (!error && settings->pcap[0])
+		error = prepare_capture(settings);
 	/* In its absolute form, since the program may change directory. */
 	if (!error && !settings->root_is_default)
 		error = emit(ENV_DIR, settings->root);
 	for (size_t i = 0; !error && options_variable(i); i++) {
 		const char *value = getenv(options_variable(i));
 
+		if (!strcmp(options_variable(i), ENV_PCAP))
+			value = settings->pcap; /* Absolute too. */
 		if (value && *value)
 			error = emit(options_variable(i), value);
 	}

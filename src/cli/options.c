@@ -39,6 +39,10 @@ static const struct setting {
 	  { .name = "direct-copy",
 	    .value = "auto|on|off",
 	    .help = "only \"on\" relaxes Yama (default: auto)" } },
+	{ TAKES_PCAP,
+	  ENV_PCAP,
+	  settings_set_pcap,
+	  { .name = "pcap", .value = "FILE", .help = "record every packet, for Wireshark" } },
 	{ TAKES_HOST,
 	  ENV_ROCE,
 	  settings_set_roce,
@@ -62,6 +66,8 @@ static const struct setting {
 	    .value = "FILE",
 	    .help = "silence findings by rule and function" } },
 };
+
+static int given_settings;
 
 static const struct command_option help_option = {
 	.name = "help",
@@ -97,6 +103,11 @@ const char *options_variable(size_t index)
 static bool has_optional_value(const struct command_option *option)
 {
 	return option->value && option->value[0] == '[';
+}
+
+bool options_were_given(int flag)
+{
+	return given_settings & flag;
 }
 
 /* Whether @word is --name, --name=VALUE, -l or -lVALUE. Points @value at VALUE, or at NULL. */
@@ -139,6 +150,7 @@ static const char *set_shared(const struct command_option *option, const char *v
 	struct settings trial;
 	const char *accepted;
 
+	given_settings |= setting->flag;
 	settings_init(&trial);
 	accepted = setting->set(&trial, value);
 	if (!accepted && setenv(setting->variable, value, 1))

@@ -22,3 +22,6 @@ void options_print_help(const struct command *command);
 
 /* The environment variable of shared option number @index, or NULL after the last. */
 const char *options_variable(size_t index);
+
+/* Whether the command line had a shared option with this TAKES_* @flag. */
+bool options_were_given(int flag);

@@ -1,7 +1,7 @@
 control = declare_dependency(
   link_with: static_library('control',
-    'client.c', 'message.c', 'netdev.c', 'session.c', 'settings.c', 'spawn.c',
-    dependencies: base,
+    'capture.c', 'client.c', 'message.c', 'netdev.c', 'session.c', 'settings.c', 'spawn.c',
+    dependencies: wire,
   ),
-  dependencies: [base, cc.find_library('dl', required: false)],
+  dependencies: [wire, cc.find_library('dl', required: false)],
 )

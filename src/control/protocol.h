@@ -43,6 +43,9 @@ enum request_type {
 	REQUEST_CM, /* the sockets of control/cm_protocol.h -> cm_host */
 	REQUEST_ROCE_PORT, /* a new UDP socket, for the agent if the host's port is not open yet */
 	REQUEST_ROCE_SOCKET, /* a new UDP socket -> that or another, bound to the host's port */
+	REQUEST_CAPTURE, /* the file -> its id, as a uint64_t, and the socket of control/capture.h
+			  */
+	REQUEST_CAPTURE_FLUSH, /* that id, from anyone. The file then has all that was recorded. */
 	REQUEST_TYPE_COUNT,
 };
 

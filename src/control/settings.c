@@ -33,17 +33,31 @@ bool name_is_valid(const char *name)
 		       length;
 }
 
-const char *settings_set_root(struct settings *settings, const char *value)
+/* Leaves @path alone if the absolute form of @value does not fit in its @size bytes. */
+static bool set_path(char *path, size_t size, const char *value)
 {
-	char path[sizeof(settings->root)];
+	char absolute[PATH_MAX];
 	char cwd[PATH_MAX] = "";
 	bool relative = value[0] != '/';
 
 	if (!value[0] || (relative && !getcwd(cwd, sizeof(cwd))) ||
-	    (size_t)snprintf(path, sizeof(path), "%s%s%s", cwd, relative ? "/" : "", value) >=
-		    sizeof(path))
+	    (size_t)snprintf(absolute, size, "%s%s%s", cwd, relative ? "/" : "", value) >= size)
+		return false;
+	memcpy(path, absolute, strlen(absolute) + 1);
+	return true;
+}
+
+const char *settings_set_pcap(struct settings *settings, const char *value)
+{
+	if (!set_path(settings->pcap, sizeof(settings->pcap), value))
+		return "the path of a file, shorter than 4096 bytes";
+	return NULL;
+}
+
+const char *settings_set_root(struct settings *settings, const char *value)
+{
+	if (!set_path(settings->root, sizeof(settings->root), value))
 		return "the path of a directory, shorter than 3840 bytes";
-	memcpy(settings->root, path, sizeof(path));
 	settings->root_is_default = false;
 	return NULL;
 }
@@ -160,11 +174,9 @@ int settings_from_environment(struct settings *settings)
 		const char *name;
 		const char *(*set)(struct settings *settings, const char *value);
 	} variables[] = {
-		{ ENV_DIR, settings_set_root },
-		{ ENV_FABRIC, settings_set_fabric },
-		{ ENV_HOST, settings_set_host },
-		{ ENV_ROCE, settings_set_roce },
-		{ ENV_DIRECT_COPY, settings_set_direct_copy },
+		{ ENV_DIR, settings_set_root },	   { ENV_FABRIC, settings_set_fabric },
+		{ ENV_HOST, settings_set_host },   { ENV_ROCE, settings_set_roce },
+		{ ENV_PCAP, settings_set_pcap },   { ENV_DIRECT_COPY, settings_set_direct_copy },
 		{ ENV_CHECK, settings_set_check },
 	};
 

@@ -14,6 +14,7 @@
 #define ENV_FABRIC "VERBENA_FABRIC"
 #define ENV_HOST "VERBENA_HOST"
 #define ENV_ROCE "VERBENA_ROCE"
+#define ENV_PCAP "VERBENA_PCAP"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
 #define ENV_CHECK "VERBENA_CHECK"
 #define ENV_REPORT "VERBENA_REPORT"
@@ -51,6 +52,7 @@ struct settings {
 	char fabric[NAME_SIZE];
 	struct host_spec host;
 	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
+	char pcap[PATH_MAX]; /* Absolute, or empty. */
 	enum direct_copy_mode direct_copy;
 	enum check_mode check;
 };
@@ -61,6 +63,7 @@ void settings_init(struct settings *settings);
 const char *settings_set_root(struct settings *settings, const char *value);
 const char *settings_set_fabric(struct settings *settings, const char *value);
 const char *settings_set_host(struct settings *settings, const char *value);
+const char *settings_set_pcap(struct settings *settings, const char *value);
 const char *settings_set_roce(struct settings *settings, const char *value);
 const char *settings_set_direct_copy(struct settings *settings, const char *value);
 const char *settings_set_check(struct settings *settings, const char *value);

@@ -99,6 +99,7 @@ struct process_view {
 	_Atomic uint32_t life;
 	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
 	uint64_t key_secret; /* As in its struct key_table. */
+	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
 	/* A hint that some thread is draining the rings right now. */

@@ -6,6 +6,7 @@
 #include "base/shm.h"
 #include "device/memory.h"
 #include "device/qp.h"
+#include "device/tap.h"
 #include "device/thread.h"
 #include "device/xrc.h"
 #include "link/exposure.h"
@@ -20,6 +21,8 @@ static void disown_in_child(void)
 	if (current) {
 		current->is_inherited = true;
 		client_close(&current->session.client);
+		if (current->is_tapped)
+			tap_disown();
 		if (current->roce)
 			roce_disown(current);
 		current = NULL;
@@ -84,6 +87,8 @@ static int start(struct engine *engine)
 {
 	int error = 0;
 
+	if (engine->session.settings.pcap[0])
+		tap_start(engine);
 	if (engine->session.settings.host.uses_udp && !(error = hide_keys(engine)))
 		error = roce_start(engine);
 	return error ? error : thread_start(engine);
@@ -93,6 +98,8 @@ static void destroy(struct engine *engine)
 {
 	if (engine->roce)
 		roce_stop(engine);
+	if (engine->is_tapped)
+		tap_stop(engine);
 	xrc_forget_guests(engine);
 	list_for_each_safe(link, &engine->links.all, struct link, node)
 		link_close(&engine->links, link);

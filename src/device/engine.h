@@ -20,6 +20,7 @@
 struct engine {
 	struct lock lock;
 	bool is_inherited; /* This is a forked child, and the engine is its parent's. */
+	bool is_tapped; /* See tap.h. */
 	bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
 
 	struct roce *roce; /* NULL without --roce. */

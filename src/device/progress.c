@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "device/multicast.h"
 #include "device/qp.h"
+#include "device/tap.h"
 #include "device/xrc.h"
 
 /* What a QP may send before the next has its turn. */
@@ -208,6 +209,8 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 	const struct packet *packet = &arrival->packet;
 	struct qp *qp;
 
+	if (unlikely(engine->is_tapped))
+		tap_ring_arrival(link, arrival);
 	if (unlikely(packet->dest_qpn == MULTICAST_QPN)) {
 		multicast_deliver(engine, arrival);
 		return;

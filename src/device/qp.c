@@ -8,6 +8,7 @@
 #include "device/multicast.h"
 #include "device/qp_builder.h"
 #include "device/srq.h"
+#include "device/tap.h"
 #include "device/xrc.h"
 #include "device/xrcd.h"
 
@@ -147,7 +148,7 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	pthread_cond_init(&ibv->cond, NULL);
 	qp->engine = engine;
 	qp->opcodes = kinds[type].opcodes;
-	qp->transport.ops = &qp_transport_ops;
+	qp->transport.ops = engine->is_tapped ? tap_transport_ops() : &qp_transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;

@@ -8,6 +8,7 @@
 #include "base/shm.h"
 #include "device/lookout.h"
 #include "device/qp.h"
+#include "device/tap.h"
 #include "link/udp.h"
 
 /*
@@ -163,6 +164,8 @@ static void deliver(struct udp *udp, struct udp_arrival *in)
 	const char *reason = mismatch(qp, in);
 	struct in6_addr source;
 
+	if (unlikely(engine->is_tapped))
+		tap_udp_arrival(qp, in);
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, 1);
 	engine_count(engine, COUNTER_BYTES_RECEIVED, in->packet.length);
 	if (unlikely(reason)) {
@@ -269,6 +272,7 @@ int roce_start(struct engine *engine)
 	list_init(&roce->blocked);
 	list_init(&roce->busy);
 	udp_init(&roce->udp, &ops, fd, &host->address, host->netdev.index);
+	roce->udp.tap = engine->is_tapped ? tap_udp_departure : NULL;
 	error = lookout_start(&roce->lookout, &engine->session, fd);
 	if (error) {
 		sys_close(fd);

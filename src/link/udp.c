@@ -125,15 +125,21 @@ void udp_end(struct udp *udp)
 }
 
 /* Linux numbers the IPv4 packets that it makes of one datagram from 0. */
-static void seal(struct udp *udp, const struct udp_run *run)
+static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 {
-	struct envelope envelope = { .source_port = ROCE_PORT };
+	struct envelope envelope = { .ip.hop_limit = ROCE_HOP_LIMIT,
+				     .ip.traffic_class = run->traffic_class,
+				     .source_port = ROCE_PORT };
 
 	memcpy(envelope.ip.sgid, &udp->address, GID_SIZE);
 	memcpy(envelope.ip.dgid, &run->destination, GID_SIZE);
 	for (uint32_t done = 0; done < run->size; done += run->packet_size) {
-		roce_seal(&envelope, bytes_of(udp, run) + done,
-			  min_u32(run->packet_size, run->size - done));
+		uint8_t *packet = bytes_of(udp, run) + done;
+		uint32_t size = min_u32(run->packet_size, run->size - done);
+
+		roce_seal(&envelope, packet, size);
+		if (unlikely(tap))
+			tap(udp, &envelope, packet, size);
 		envelope.identification++;
 	}
 }
@@ -204,7 +210,7 @@ static void send_one_by_one(struct udp *udp, const struct udp_run *run)
 
 		one.offset += done;
 		one.size = min_u32(run->packet_size, run->size - done);
-		seal(udp, &one);
+		seal(udp, &one, NULL);
 		result = send_runs(udp, &one, 1);
 		if (result < 0)
 			lose(udp, &one, result);
@@ -218,7 +224,7 @@ bool udp_flush(struct udp *udp)
 	struct udp_outbox *outbox = &udp->outbox;
 
 	while (outbox->sealed < outbox->count)
-		seal(udp, &outbox->runs[outbox->sealed++]);
+		seal(udp, &outbox->runs[outbox->sealed++], udp->tap);
 	while (outbox->sent < outbox->count) {
 		const struct udp_run *run = &outbox->runs[outbox->sent];
 		long result = send_runs(udp, run, outbox->count - outbox->sent);

@@ -30,6 +30,16 @@ struct udp_arrival {
 	size_t size; /* From the BTH to the ICRC. */
 };
 
+/* The whole packet, from its BTH on. */
+static inline const uint8_t *udp_arrival_bytes(const struct udp_arrival *arrival)
+{
+	return arrival->payload - bth_headers_size(arrival->packet.opcode);
+}
+
+/* Sees each packet once, with its ICRC, before it leaves. */
+typedef void udp_tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
+		     size_t size);
+
 struct udp_ops {
 	/* Whether another socket on this address is the one for @qpn. */
 	bool (*is_for_another)(struct udp *udp, uint32_t qpn);
@@ -66,6 +76,7 @@ struct udp_socket {
 
 struct udp {
 	const struct udp_ops *ops;
+	udp_tap *tap; /* The owner may set this. */
 	struct udp_socket socket;
 	struct in6_addr address;
 	uint32_t netdev_index;

@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 
+#define LRH_SIZE 8 /* The local route header, which comes before it on InfiniBand. */
 #define GRH_SIZE 40
 #define GID_SIZE 16
 
@@ -18,6 +19,13 @@ struct grh {
 void grh_encode(uint8_t out[GRH_SIZE], const struct grh *grh);
 /* Returns false if this is no GRH. */
 bool grh_decode(struct grh *out, const uint8_t bytes[GRH_SIZE]);
+
+/* Sets to ones, as the ICRC counts them, the traffic class, the flow label and the hop limit. */
+static inline void grh_mask_variant_fields(uint8_t bytes[GRH_SIZE])
+{
+	bytes[0] |= 0x0f;
+	bytes[1] = bytes[2] = bytes[3] = bytes[7] = 0xff;
+}
 
 /* The `payload_length` of a datagram: all that follows the GRH, up to and with the ICRC. */
 uint16_t grh_datagram_length(uint32_t message_length, bool has_immediate);

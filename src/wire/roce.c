@@ -12,9 +12,8 @@
 #define IPV4_IDENTIFICATION_OFFSET 4
 #define IPV4_SIZE 4
 #define IPV6_NEXT_HEADER_OFFSET 6
+#define IPV6_ADDRESSES_OFFSET 8
 
-/* Ones that stand in the ICRC for the local route header, which Ethernet lacks. */
-#define LRH_SIZE 8
 #define CRC32_POLYNOMIAL 0xedb88320U
 
 static const uint8_t ipv4_prefix[GID_SIZE - IPV4_SIZE] = { [10] = 0xff, [11] = 0xff };
@@ -35,15 +34,19 @@ static bool is_ipv4(const struct envelope *envelope)
 	return gid_is_ipv4(envelope->ip.sgid) && gid_is_ipv4(envelope->ip.dgid);
 }
 
+/* The Internet checksum of an even number of bytes, and of words whose sum is @sum. */
+static uint16_t checksum(uint32_t sum, const uint8_t *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i += 2)
+		sum += load_be16(bytes + i);
+	sum = (sum & 0xffff) + (sum >> 16);
+	return (uint16_t) ~(sum + (sum >> 16));
+}
+
 /* Of a header whose own checksum is right, this is 0. */
 static uint16_t ipv4_checksum(const uint8_t *header)
 {
-	uint32_t sum = 0;
-
-	for (size_t i = 0; i < IPV4_HEADER_SIZE; i += 2)
-		sum += load_be16(header + i);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t) ~(sum + (sum >> 16));
+	return checksum(0, header, IPV4_HEADER_SIZE);
 }
 
 static size_t encode_ipv4(uint8_t *out, const struct envelope *envelope, size_t size)
@@ -84,6 +87,17 @@ size_t roce_encode_envelope(uint8_t *out, const struct envelope *envelope, size_
 	return ip_size + UDP_HEADER_SIZE;
 }
 
+void roce_add_udp_checksum(uint8_t *frame, size_t size)
+{
+	uint16_t value;
+
+	if (frame[0] == IPV4_VERSION_AND_LENGTH)
+		return;
+	value = checksum(IPPROTO_UDP + (uint32_t)(size - IPV6_HEADER_SIZE),
+			 frame + IPV6_ADDRESSES_OFFSET, size - IPV6_ADDRESSES_OFFSET);
+	store_be16(frame + IPV6_HEADER_SIZE + 6, value ? value : UINT16_MAX);
+}
+
 /* The fields that a router may change count as all ones. */
 static uint32_t icrc(const struct envelope *envelope, const uint8_t *packet, size_t size)
 {
@@ -91,13 +105,11 @@ static uint32_t icrc(const struct envelope *envelope, const uint8_t *packet, siz
 	uint8_t *ip = masked + LRH_SIZE;
 	uint8_t *bth = ip + roce_encode_envelope(ip, envelope, size);
 
-	memset(masked, 0xff, LRH_SIZE);
-	if (is_ipv4(envelope)) {
+	memset(masked, 0xff, LRH_SIZE); /* In place of the header that Ethernet lacks. */
+	if (is_ipv4(envelope))
 		ip[1] = ip[8] = ip[10] = ip[11] = 0xff;
-	} else {
-		ip[0] |= 0x0f;
-		ip[1] = ip[2] = ip[3] = ip[7] = 0xff;
-	}
+	else
+		grh_mask_variant_fields(ip);
 	bth[-2] = bth[-1] = 0xff;
 	memcpy(bth, packet, BTH_SIZE);
 	bth[4] = 0xff;

@@ -7,6 +7,7 @@
 #include "wire/grh.h"
 
 #define ROCE_PORT 4791
+#define ROCE_HOP_LIMIT 64 /* Linux's default. */
 
 enum {
 	IPV4_HEADER_SIZE = 20,
@@ -27,6 +28,9 @@ bool gid_is_multicast(const uint8_t gid[GID_SIZE]);
 
 /* Writes the headers of a packet of @size bytes, with no UDP checksum, and returns their size. */
 size_t roce_encode_envelope(uint8_t *out, const struct envelope *envelope, size_t size);
+
+/* For those headers and the sealed packet after them. Only IPv6 demands one, and gets one. */
+void roce_add_udp_checksum(uint8_t *frame, size_t size);
 
 /* Fills in the ICRC. */
 void roce_seal(const struct envelope *envelope, uint8_t *packet, size_t size);

@@ -7,6 +7,7 @@ unit_tests = {
   'cm': [cm],
   'cm_wire': [wire],
   'deadlines': [base],
+  'frame': [wire],
   'hashmap': [base],
   'idtable': [base],
   'roce_wire': [wire, recorded_frames],
