@@ -47,6 +47,7 @@ subdir('src/agent')
 subdir('src/preload')
 subdir('src/cli')
 subdir('compat')
+subdir('profiles')
 
 # The products stand side by side, which is how they find each other.
 verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
@@ -56,7 +57,7 @@ verbena_library = shared_library('verbena',
   link_args: library_link_args,
   link_depends: export_map,
 )
-verbena = executable('verbena', cli_sources, dependencies: agent)
+verbena = executable('verbena', cli_sources, dependencies: [agent, dependency('inih')])
 verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
 verbena_reporter = executable('verbena-report', reporter_sources,
   dependencies: [base, dependency('libdw'), dependency('jansson')],

@@ -51,7 +51,7 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 		.dlid = to->lid,
 		.slid = from->lid,
 		.pkey = DEFAULT_PKEY,
-		.mtu = IBV_MTU_4096,
+		.mtu = (uint8_t)from->spec.netdev.mtu,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life = PACKET_LIFE,
 	};
@@ -59,7 +59,6 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 	if (from->spec.is_ethernet) {
 		path.dlid = 0;
 		path.hop_limit = ROCE_HOP_LIMIT;
-		path.mtu = (uint8_t)from->spec.netdev.mtu;
 	}
 	path_record_make_exact(&path);
 	return path;
@@ -73,7 +72,8 @@ static const struct host *machine_host(struct cm_session *session, uint64_t serv
 {
 	struct cm_service *service = session->service;
 	const struct host *own = session->member->host;
-	const struct host *usual = host_by_guid(service->agent, host_guid(DEFAULT_NAME));
+	const struct host *usual =
+		host_by_guid(service->agent, host_guid(default_host_name(own->spec.is_ethernet)));
 
 	if (usual && usual != own && usual->spec.is_ethernet == own->spec.is_ethernet &&
 	    !listener_exists(service, own, service_id) &&
@@ -113,7 +113,8 @@ static const struct host *find_target(struct cm_session *session, const struct c
 	if (request->kind == CM_TARGET_GID || (host && !own->spec.is_ethernet))
 		return host;
 	host = host_by_address(agent, &request->target, own->spec.is_ethernet);
-	if (request->kind == CM_TARGET_MACHINE && (!host || !strcmp(host->spec.name, DEFAULT_NAME)))
+	if (request->kind == CM_TARGET_MACHINE &&
+	    (!host || !strcmp(host->spec.name, default_host_name(own->spec.is_ethernet))))
 		return machine_host(session, request->service_id);
 	return host;
 }
@@ -132,5 +133,7 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		return -EHOSTUNREACH;
 	reply->address = host ? host->spec.address : to.gid;
 	reply->path = route_path(own, &to);
+	if (host && host->spec.netdev.mtu < reply->path.mtu)
+		reply->path.mtu = (uint8_t)host->spec.netdev.mtu;
 	return 0;
 }

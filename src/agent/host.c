@@ -69,7 +69,8 @@ static struct in6_addr choose_address(const struct agent *agent, const struct ho
 	struct in6_addr address = mapped_address(INADDR_LOOPBACK);
 	uint64_t draws = hash_string(name);
 
-	if (!strcmp(name, DEFAULT_NAME) && !host_by_address(agent, &address, spec->is_ethernet))
+	if (!strcmp(name, default_host_name(spec->is_ethernet)) &&
+	    !host_by_address(agent, &address, spec->is_ethernet))
 		return address;
 	do {
 		uint32_t ipv4 = IN_LOOPBACKNET;
@@ -137,7 +138,9 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 		return refuse(call, -EEXIST,
 			      "host '%s' already has another kind of port; use another --host",
 			      spec->name);
-	(*host)->spec.netdev.mtu = spec->netdev.mtu;
+	/* An interface's MTU may change. Otherwise paths must suit every profile on the host. */
+	if (spec->uses_udp || spec->netdev.mtu < (*host)->spec.netdev.mtu)
+		(*host)->spec.netdev.mtu = spec->netdev.mtu;
 	return 0;
 }
 

@@ -8,7 +8,7 @@ struct host {
 	uint16_t index; /* In the agent and in the directory. */
 	uint16_t lid; /* 0 on Ethernet. */
 	uint64_t guid;
-	bool has_sysfs;
+	uint64_t last_tree; /* The hash of the name of the sysfs tree that was written last. */
 	struct roce_port *roce; /* NULL unless its UDP port is open. */
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
 };

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <rdma/rdma_user_cm.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,9 +10,11 @@
 
 #include "agent/host.h"
 #include "base/bytes.h"
+#include "base/random.h"
 #include "control/identity.h"
 
-#define DEVICE "sys/class/infiniband/" DEVICE_NAME
+/* A path that starts so is in the directory of the device, whatever the profile calls that. */
+#define DEVICE "@"
 #define PORT DEVICE "/ports/1"
 #define UVERBS "sys/class/infiniband_verbs"
 
@@ -22,6 +25,7 @@
 struct tree {
 	int fd;
 	int error;
+	const struct profile *profile;
 };
 
 static void check(struct tree *tree, int result)
@@ -30,9 +34,20 @@ static void check(struct tree *tree, int result)
 		tree->error = -errno;
 }
 
+static const char *expand(const struct tree *tree, const char *path, char buffer[PATH_MAX])
+{
+	if (path[0] != DEVICE[0])
+		return path;
+	snprintf(buffer, PATH_MAX, "sys/class/infiniband/%s%s", tree->profile->device, path + 1);
+	return buffer;
+}
+
 /* Makes each directory in @path that a slash follows. */
 static void make_directories(struct tree *tree, const char *path)
 {
+	char expanded[PATH_MAX];
+
+	path = expand(tree, path, expanded);
 	for (const char *end = path; !tree->error && (end = strchr(end + 1, '/'));) {
 		char directory[PATH_MAX];
 
@@ -43,6 +58,7 @@ static void make_directories(struct tree *tree, const char *path)
 
 PRINTF_LIKE(3, 4) static void put(struct tree *tree, const char *path, const char *format, ...)
 {
+	char expanded[PATH_MAX];
 	va_list arguments;
 	int fd;
 
@@ -59,7 +75,7 @@ PRINTF_LIKE(3, 4) static void put(struct tree *tree, const char *path, const cha
 	va_end(arguments);
 	check(tree, close(fd));
 	if (!tree->error)
-		check(tree, renameat(tree->fd, DRAFT, tree->fd, path));
+		check(tree, renameat(tree->fd, DRAFT, tree->fd, expand(tree, path, expanded)));
 }
 
 /* Clients check that a node is a character device which they may read and write. */
@@ -98,11 +114,11 @@ static void put_device(struct tree *tree, const struct host *host)
 	put(tree, DEVICE "/node_type", "1: CA\n");
 	put(tree, DEVICE "/node_guid", "%s\n", id_text(host->guid).bytes);
 	put(tree, DEVICE "/sys_image_guid", "%s\n", id_text(host->guid).bytes);
-	put(tree, DEVICE "/node_desc", "%s " DEVICE_NAME "\n", host->spec.name);
-	put(tree, DEVICE "/fw_ver", DEVICE_FIRMWARE "\n");
-	put(tree, DEVICE "/hw_rev", "%x\n", DEVICE_REVISION);
-	put(tree, DEVICE "/hca_type", DEVICE_MODEL "\n");
-	put(tree, DEVICE "/board_id", DEVICE_MODEL "\n");
+	put(tree, DEVICE "/node_desc", "%s %s\n", host->spec.name, tree->profile->device);
+	put(tree, DEVICE "/fw_ver", "%s\n", tree->profile->fw_ver);
+	put(tree, DEVICE "/hw_rev", "%x\n", (uint32_t)tree->profile->hw_ver);
+	put(tree, DEVICE "/hca_type", "%s\n", tree->profile->board_id);
+	put(tree, DEVICE "/board_id", "%s\n", tree->profile->board_id);
 	put(tree, DEVICE "/device/numa_node", "-1\n");
 	put_netdev(tree, host);
 }
@@ -134,7 +150,7 @@ static void put_port(struct tree *tree, const struct host *host)
 {
 	put(tree, PORT "/state", "4: ACTIVE\n");
 	put(tree, PORT "/phys_state", "5: LinkUp\n");
-	put(tree, PORT "/rate", PORT_RATE "\n");
+	put(tree, PORT "/rate", "%s\n", profile_rate_text(tree->profile).bytes);
 	put(tree, PORT "/lid", "0x%x\n", host->lid);
 	put(tree, PORT "/lid_mask_count", "0\n");
 	put(tree, PORT "/sm_sl", "0\n");
@@ -147,17 +163,19 @@ static void put_port(struct tree *tree, const struct host *host)
 static void put_interfaces(struct tree *tree)
 {
 	put(tree, UVERBS "/abi_version", "%d\n", IB_USER_VERBS_ABI_VERSION);
-	put(tree, UVERBS "/" DEVICE_NODE "/ibdev", DEVICE_NAME "\n");
+	put(tree, UVERBS "/" DEVICE_NODE "/ibdev", "%s\n", tree->profile->device);
 	put_node(tree, "dev/infiniband/" DEVICE_NODE);
 	put(tree, "sys/class/misc/rdma_cm/abi_version", "%d\n", RDMA_USER_CM_ABI_VERSION);
 	put_node(tree, "dev/infiniband/rdma_cm");
 }
 
-#define DAT_ENTRY(suffix, library, parameters)                                                   \
-	DEVICE_NAME suffix " u2.0 nonthreadsafe default " library ".so.2 dapl.2.0 \"" parameters \
-			   "\" \"\"\n"
+#define DAT_ENTRY(name, library, parameters) \
+	name " u2.0 nonthreadsafe default " library ".so.2 dapl.2.0 \"" parameters "\" \"\"\n"
 
-/* The plain name goes to scm, which finds a server on any host at localhost. */
+/*
+ * The plain name goes to scm, which finds a server on any host at localhost. So do the name of
+ * the first port in the registries of OpenIB, and that in the one that DAPL installs.
+ */
 static void put_dat_registry(struct tree *tree, const struct host *host)
 {
 	const struct in6_addr *address = &host->spec.address;
@@ -169,22 +187,25 @@ static void put_dat_registry(struct tree *tree, const struct host *host)
 		inet_ntop(AF_INET6, address, text, sizeof(text));
 	/* clang-format off */
 	put(tree, DEVICE "/" DAT_REGISTRY,
-	    DAT_ENTRY("", "libdaploscm", DEVICE_NAME " 1")
-	    DAT_ENTRY("-scm", "libdaploscm", DEVICE_NAME " 1")
-	    DAT_ENTRY("-ucm", "libdaploucm", DEVICE_NAME " 1")
-	    DAT_ENTRY("-cma", "libdaplofa", "%s 0"),
-	    text);
+	    DAT_ENTRY("%1$s", "libdaploscm", "%1$s 1")
+	    DAT_ENTRY("%1$s-scm", "libdaploscm", "%1$s 1")
+	    DAT_ENTRY("%1$s-ucm", "libdaploucm", "%1$s 1")
+	    DAT_ENTRY("%1$s-cma", "libdaplofa", "%2$s 0")
+	    DAT_ENTRY("%1$sa", "libdaploscm", "%1$s 1")
+	    DAT_ENTRY("ofa-v2-%1$s-1", "libdaploscm", "%1$s 1"),
+	    tree->profile->device, text);
 	/* clang-format on */
 }
 
-static int write_tree(const struct agent *agent, const struct host *host)
+static int write_tree(const struct agent *agent, const struct host *host,
+		      const struct profile *profile, const char *root)
 {
 	struct tree home = { .fd = agent->home.fd };
-	struct tree tree = { 0 };
-	char root[sizeof(SYSFS_DIRECTORY "//") + NAME_SIZE];
+	struct tree tree = { .profile = profile };
+	char path[PATH_MAX];
 
-	snprintf(root, sizeof(root), SYSFS_DIRECTORY "/%s/", host->spec.name);
-	make_directories(&home, root);
+	snprintf(path, sizeof(path), "%s/", root);
+	make_directories(&home, path);
 	if (home.error)
 		return home.error;
 	tree.fd = openat(home.fd, root, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -198,20 +219,41 @@ static int write_tree(const struct agent *agent, const struct host *host)
 	return tree.error;
 }
 
+static struct sysfs_reply name_tree(const struct host *host, const struct profile *profile)
+{
+	struct sysfs_reply reply = { "" };
+	char packed[PROFILE_PACKED_SIZE];
+
+	profile_pack(profile, packed);
+	if (profile_is_default(profile))
+		snprintf(reply.tree, sizeof(reply.tree), SYSFS_DIRECTORY "/%s", host->spec.name);
+	else
+		snprintf(reply.tree, sizeof(reply.tree), SYSFS_DIRECTORY "/%s@%016" PRIx64,
+			 host->spec.name, hash_string(packed));
+	return reply;
+}
+
 int serve_sysfs(struct call *call)
 {
-	struct host_spec spec;
+	struct sysfs_request request;
+	struct sysfs_reply reply;
 	struct host *host;
 	int error;
 
-	memcpy(&spec, call->request.body, sizeof(spec));
-	error = host_obtain(call, &spec, &host);
-	if (error || host->has_sysfs)
+	memcpy(&request, call->request.body, sizeof(request));
+	if (!profile_is_valid(&request.profile))
+		return refuse(call, -EINVAL, "the profile is not valid");
+	error = host_obtain(call, &request.host, &host);
+	if (error)
 		return error;
-	error = write_tree(call->agent, host);
+	reply = name_tree(host, &request.profile);
+	message_set_body(&call->reply, &reply, sizeof(reply));
+	if (host->last_tree == hash_string(reply.tree))
+		return 0;
+	error = write_tree(call->agent, host, &request.profile, reply.tree);
 	if (error)
 		return refuse(call, error, "the agent cannot write in %.500s: %s",
 			      call->agent->home.path, strerror(-error));
-	host->has_sysfs = true;
+	host->last_tree = hash_string(reply.tree);
 	return 0;
 }

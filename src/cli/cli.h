@@ -56,6 +56,7 @@ extern const struct command doctor_command;
 extern const struct command down_command;
 extern const struct command env_command;
 extern const struct command explain_command;
+extern const struct command profiles_command;
 extern const struct command run_command;
 extern const struct command status_command;
 extern const struct command wait_command;

@@ -135,20 +135,19 @@ static int export_compat(launch_exporter *emit)
 }
 
 /* DAPL asks no library which adapters there are, or which interface has their addresses. */
-static int export_dapl_defaults(launch_exporter *emit)
+static int export_dapl_defaults(const struct settings *settings, launch_exporter *emit)
 {
-	static const char *const defaults[][2] = {
-		{ "DAT_OVERRIDE", "/sys/class/infiniband/" DEVICE_NAME "/" DAT_REGISTRY },
-		{ "DAPL_SCM_NETDEV", "lo" },
-	};
-	int error = 0;
+	static const char devices[] = "/sys/class/infiniband/";
+	const char *registry = getenv("DAT_OVERRIDE"), *netdev = getenv("DAPL_SCM_NETDEV");
+	char own[PATH_MAX];
+	int error;
 
-	for (size_t i = 0; !error && i < ARRAY_SIZE(defaults); i++) {
-		const char *chosen = getenv(defaults[i][0]);
-
-		error = emit(defaults[i][0], chosen && *chosen ? chosen : defaults[i][1]);
-	}
-	return error;
+	snprintf(own, sizeof(own), "%s%s/" DAT_REGISTRY, devices, settings->profile.device);
+	/* One in sysfs is from an earlier `verbena env` or `run`, perhaps with another profile. */
+	if (!registry || !*registry || !strncmp(registry, devices, strlen(devices)))
+		registry = own;
+	error = emit("DAT_OVERRIDE", registry);
+	return error ? error : emit("DAPL_SCM_NETDEV", netdev && *netdev ? netdev : "lo");
 }
 
 /* The option starts the file anew. A variable that was inherited adds to it. */
@@ -179,7 +178,7 @@ int launch_describe(const struct settings *settings, launch_exporter *emit)
 		if (value && *value)
 			error = emit(options_variable(i), value);
 	}
-	return error ? error : export_dapl_defaults(emit);
+	return error ? error : export_dapl_defaults(settings, emit);
 }
 
 static int set_variable(const char *name, const char *value)

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "cli/options.h"
+#include "cli/profiles/load.h"
 
 /* In the order of the help text. */
 /* clang-format off */
@@ -16,6 +17,7 @@ static const struct command *const commands[] = {
 	&explain_command,
 	&status_command,
 	&wait_command,
+	&profiles_command,
 	&cmpost_command,
 	&agent_command,
 	&down_command,
@@ -67,7 +69,8 @@ static int invoke(const struct command *command, char **arguments)
 		options_print_help(command);
 		return EXIT_SUCCESS;
 	}
-	if (result == PARSE_FAILED || settings_from_environment(&settings))
+	if (result == PARSE_FAILED || profile_resolve_variable(command->settings & TAKES_HOST) ||
+	    settings_from_environment(&settings))
 		return EXIT_USAGE;
 	return command->run(&settings, arguments);
 }

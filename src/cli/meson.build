@@ -12,9 +12,14 @@ cli_sources = files(
   'manual.c',
   'options.c',
   'probe.c',
+  'profiles.c',
+  'profiles/devinfo.c',
+  'profiles/ini.c',
+  'profiles/load.c',
   'run.c',
   'status.c',
   'suppressions.c',
+  'text.c',
   'wait.c',
 )
 
@@ -30,4 +35,5 @@ cmpost_sources = files(
 # The program that prints the checker's findings.
 reporter_sources = files(
   'manual.c', 'reporter/main.c', 'reporter/print.c', 'reporter/symbols.c', 'suppressions.c',
+  'text.c',
 )

@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +46,12 @@ static const struct setting {
 	  ENV_ROCE,
 	  settings_set_roce,
 	  { .name = "roce", .value = "ADDRESS", .help = "speak RoCEv2 at this local IP address" } },
+	{ TAKES_HOST,
+	  ENV_PROFILE,
+	  accept_path,
+	  { .name = "profile",
+	    .value = "NAME|FILE",
+	    .help = "be an adapter that `verbena profiles` lists" } },
 	{ TAKES_CHECK,
 	  ENV_CHECK,
 	  settings_set_check,
@@ -223,23 +228,6 @@ enum parse_result options_parse(const struct command *command, char **arguments)
 	}
 	arguments[count] = NULL;
 	return check_operands(command, arguments, count) ? PARSE_RUN : PARSE_FAILED;
-}
-
-bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *value)
-{
-	bool is_hexadecimal = !strncasecmp(text, "0x", 2);
-	const char *digits = is_hexadecimal ? text + 2 : text;
-	uint64_t number;
-
-	if (!*digits ||
-	    digits[strspn(digits, is_hexadecimal ? "0123456789abcdefABCDEF" : "0123456789")])
-		return false;
-	errno = 0;
-	number = strtoull(digits, NULL, is_hexadecimal ? 16 : 10);
-	if (errno || number < least || number > most)
-		return false;
-	*value = number;
-	return true;
 }
 
 static void print_option(const struct command_option *option)

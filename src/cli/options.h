@@ -1,6 +1,7 @@
 /* A subcommand's options: parsing them, and describing them. */
 #pragma once
 
+#include "base/number.h"
 #include "cli/cli.h"
 
 enum parse_result {
@@ -14,9 +15,6 @@ enum parse_result {
  * shared option is put in the environment.
  */
 enum parse_result options_parse(const struct command *command, char **arguments);
-
-/* Takes a decimal number, or a hexadecimal one after 0x. Leaves @value alone if it fails. */
-bool parse_number(const char *text, uint64_t least, uint64_t most, uint64_t *value);
 
 void options_print_help(const struct command *command);
 

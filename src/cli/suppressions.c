@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "cli/text.h"
 
 #define MAX_FILE_SIZE (1 << 20)
 
@@ -53,34 +54,6 @@ static char *read_text(const char *path, size_t *size)
 	return NULL;
 }
 
-/* What Windows calls Unicode. A name is ASCII, so '?' serves for any other character. */
-static size_t narrow_utf16(char *text, size_t size)
-{
-	const uint8_t *bytes = (const uint8_t *)text;
-	bool is_big_endian = bytes[0] == 0xfe;
-	size_t length = 0;
-
-	for (size_t i = 2; i + 1 < size; i += 2) {
-		unsigned int unit = bytes[i + !is_big_endian] << 8 | bytes[i + is_big_endian];
-
-		text[length++] = (char)(unit < 0x80 ? unit : unit == 0xa0 ? ' ' : '?');
-	}
-	text[length] = '\0';
-	return length;
-}
-
-/* Editors and web pages leave these behind, and nobody sees them. */
-static void blank_invisibles(char *text)
-{
-	static const char *const invisibles[] = { "\xef\xbb\xbf", "\xc2\xa0", "\xe2\x80\x8b",
-						  "\x1a" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(invisibles); i++) {
-		for (char *at = text; (at = strstr(at, invisibles[i]));)
-			memset(at, ' ', strlen(invisibles[i]));
-	}
-}
-
 static char *trim(char *text)
 {
 	size_t length;
@@ -98,11 +71,9 @@ static char *trim(char *text)
 /* Cuts the next line, without its comment, from *@rest, which becomes NULL after the last. */
 static char *next_line(char **rest)
 {
-	char *line = *rest;
-	char *end = line + strcspn(line, "\r\n");
+	char *line = text_next_line(rest);
 
-	*rest = *end ? end + 1 + !strncmp(end, "\r\n", 2) : NULL;
-	line[strcspn(line, "#\r\n")] = '\0';
+	line[strcspn(line, "#")] = '\0';
 	return trim(line);
 }
 
@@ -134,13 +105,10 @@ static int parse(struct suppressions *suppressions, size_t size, const char *pat
 {
 	char *rest = suppressions->text;
 
-	if (!strncmp(rest, "\xff\xfe", 2) || !strncmp(rest, "\xfe\xff", 2))
-		size = narrow_utf16(rest, size);
-	if (strlen(rest) != size) {
+	if (!text_make_plain(rest, size)) {
 		log_error("%.500s has a NUL byte, and so is no file of suppressions", path);
 		return -EINVAL;
 	}
-	blank_invisibles(rest);
 	suppressions->items = calloc(size / 2 + 1, sizeof(*suppressions->items));
 	if (!suppressions->items) {
 		log_error("no memory for the suppressions in %.500s", path);

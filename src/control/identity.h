@@ -1,4 +1,4 @@
-/* What the adapter says about itself, alike through verbs and in sysfs. */
+/* What the adapter says about itself, alike through verbs and in sysfs, without a profile. */
 #pragma once
 
 #define DEVICE_NAME "verbena0"
@@ -19,6 +19,4 @@
 /* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
 #define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)
 
-#define PORT_GBITS 100
-#define PORT_RATE "100 Gb/sec (4X EDR)"
 #define PORT_CAPABILITIES 0

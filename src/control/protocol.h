@@ -30,7 +30,7 @@ enum request_type {
 	REQUEST_HELLO,
 	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
-	REQUEST_SYSFS, /* host_spec. The host's tree is then in SYSFS_DIRECTORY/NAME. */
+	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	/* From a process that has joined. */
@@ -54,6 +54,16 @@ enum request_type {
 struct join_request {
 	struct host_spec host;
 	char command[COMMAND_SIZE];
+};
+
+struct sysfs_request {
+	struct host_spec host;
+	struct profile profile;
+};
+
+/* A host has a tree for each profile that its processes use. */
+struct sysfs_reply {
+	char tree[sizeof(SYSFS_DIRECTORY "/@0123456789abcdef") + NAME_SIZE]; /* In the fabric's. */
 };
 
 struct membership {

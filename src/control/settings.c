@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,6 +20,7 @@ void settings_init(struct settings *settings)
 		.root_is_default = true,
 		.fabric = DEFAULT_NAME,
 		.host.name = DEFAULT_NAME,
+		.profile = default_profile,
 	};
 	/* Not $TMPDIR or $XDG_RUNTIME_DIR: launchers change those, and would split the fabric. */
 	snprintf(settings->root, sizeof(settings->root), "/tmp/verbena-%u", geteuid());
@@ -109,11 +111,33 @@ const char *settings_set_roce(struct settings *settings, const char *value)
 	return NULL;
 }
 
-void settings_use_ethernet(struct settings *settings)
+static const char *set_profile(struct settings *settings, const char *value)
 {
-	if (!settings->host.is_ethernet)
-		settings->host.netdev = LOOPBACK_NETDEV;
-	settings->host.is_ethernet = true;
+	if (!profile_unpack(&settings->profile, value))
+		return "the form that `verbena env --profile NAME|FILE` gives it";
+	return NULL;
+}
+
+/* Gives the host its port. On Ethernet, that reaches only the fabric unless --roce has made it. */
+static int apply_profile(struct settings *settings)
+{
+	const struct profile *profile = &settings->profile;
+	struct host_spec *host = &settings->host;
+
+	if (host->uses_udp && !profile->roce) {
+		log_error("--roce needs an Ethernet port, and the adapter has none%s",
+			  profile_blame(profile, KEY_roce).bytes);
+		return -EINVAL;
+	}
+	if (!host->is_ethernet && profile->link_layer == IBV_LINK_LAYER_ETHERNET) {
+		host->is_ethernet = true;
+		host->netdev = LOOPBACK_NETDEV;
+		if (!strcmp(host->name, DEFAULT_NAME))
+			snprintf(host->name, sizeof(host->name), "%s", default_host_name(true));
+	}
+	if (!host->is_ethernet || host->netdev.mtu > profile->active_mtu)
+		host->netdev.mtu = (uint32_t)profile->active_mtu;
+	return 0;
 }
 
 /* Each address is a host of its own, which takes its name from the address unless it has one. */
@@ -174,10 +198,10 @@ int settings_from_environment(struct settings *settings)
 		const char *name;
 		const char *(*set)(struct settings *settings, const char *value);
 	} variables[] = {
-		{ ENV_DIR, settings_set_root },	   { ENV_FABRIC, settings_set_fabric },
-		{ ENV_HOST, settings_set_host },   { ENV_ROCE, settings_set_roce },
-		{ ENV_PCAP, settings_set_pcap },   { ENV_DIRECT_COPY, settings_set_direct_copy },
-		{ ENV_CHECK, settings_set_check },
+		{ ENV_DIR, settings_set_root },	 { ENV_FABRIC, settings_set_fabric },
+		{ ENV_HOST, settings_set_host }, { ENV_ROCE, settings_set_roce },
+		{ ENV_PCAP, settings_set_pcap }, { ENV_DIRECT_COPY, settings_set_direct_copy },
+		{ ENV_PROFILE, set_profile },	 { ENV_CHECK, settings_set_check },
 	};
 
 	log_read_environment();
@@ -192,7 +216,9 @@ int settings_from_environment(struct settings *settings)
 			return -EINVAL;
 		}
 	}
-	return IN6_IS_ADDR_UNSPECIFIED(&settings->roce) ? 0 : apply_roce(settings);
+	if (!IN6_IS_ADDR_UNSPECIFIED(&settings->roce) && apply_roce(settings))
+		return -EINVAL;
+	return apply_profile(settings);
 }
 
 void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX])

@@ -9,12 +9,14 @@
 
 #include "base/util.h"
 #include "control/netdev.h"
+#include "control/profile.h"
 
 #define ENV_DIR "VERBENA_DIR"
 #define ENV_FABRIC "VERBENA_FABRIC"
 #define ENV_HOST "VERBENA_HOST"
 #define ENV_ROCE "VERBENA_ROCE"
 #define ENV_PCAP "VERBENA_PCAP"
+#define ENV_PROFILE "VERBENA_PROFILE"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
 #define ENV_CHECK "VERBENA_CHECK"
 #define ENV_REPORT "VERBENA_REPORT"
@@ -43,7 +45,7 @@ struct host_spec {
 	uint8_t is_ethernet;
 	/* That port also speaks RoCEv2 at `address`, to what lies outside the fabric. */
 	uint8_t uses_udp;
-	struct netdev netdev; /* Of an Ethernet port. */
+	struct netdev netdev; /* Of an Ethernet port. An InfiniBand port has only its `mtu`. */
 };
 
 struct settings {
@@ -54,6 +56,7 @@ struct settings {
 	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
 	char pcap[PATH_MAX]; /* Absolute, or empty. */
 	enum direct_copy_mode direct_copy;
+	struct profile profile;
 	enum check_mode check;
 };
 
@@ -73,8 +76,11 @@ int settings_from_environment(struct settings *settings);
 
 void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX]);
 
-/* Gives the host an Ethernet port that reaches only the fabric, unless it has a better one. */
-void settings_use_ethernet(struct settings *settings);
+/* The host of a process that names none. A host has one kind of port, so there are two. */
+static inline const char *default_host_name(bool is_ethernet)
+{
+	return is_ethernet ? "ethernet" : DEFAULT_NAME;
+}
 
 bool name_is_valid(const char *name);
 

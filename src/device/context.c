@@ -4,22 +4,23 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/limit.h"
 
 static const struct {
 	const char *name;
-	uint32_t limit;
+	enum profile_key_index limit;
 } kinds[OBJECT_KIND_COUNT] = {
-	[OBJECT_AH] = { "address handle", MAX_AH },
-	[OBJECT_QP] = { "QP", MAX_QP },
-	[OBJECT_SRQ] = { "SRQ", MAX_SRQ },
-	[OBJECT_MW] = { "memory window", MAX_MW },
-	[OBJECT_MR] = { "memory region", MAX_MR },
-	[OBJECT_DM] = { "device memory buffer", MAX_DM_BYTES },
-	[OBJECT_CQ] = { "CQ", MAX_CQ },
-	[OBJECT_CHANNEL] = { "completion channel", MAX_CQ },
-	[OBJECT_XRCD] = { "XRC domain", MAX_PD },
-	[OBJECT_PD] = { "protection domain", MAX_PD },
-	[OBJECT_TD] = { "thread domain", MAX_PD },
+	[OBJECT_AH] = { "address handle", KEY_max_ah },
+	[OBJECT_QP] = { "QP", KEY_max_qp },
+	[OBJECT_SRQ] = { "SRQ", KEY_max_srq },
+	[OBJECT_MW] = { "memory window", KEY_max_mw },
+	[OBJECT_MR] = { "memory region", KEY_max_mr },
+	[OBJECT_DM] = { "device memory buffer", KEY_max_dm_size },
+	[OBJECT_CQ] = { "CQ", KEY_max_cq },
+	[OBJECT_CHANNEL] = { "completion channel", KEY_max_cq },
+	[OBJECT_XRCD] = { "XRC domain", KEY_max_pd },
+	[OBJECT_PD] = { "protection domain", KEY_max_pd },
+	[OBJECT_TD] = { "thread domain", KEY_max_pd },
 };
 
 const struct observer *observer;
@@ -64,7 +65,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 		.device = device,
 		.cmd_fd = context->command_fd.fd,
 		.async_fd = context->async_events->fd.fd,
-		.num_comp_vectors = COMPLETION_VECTORS,
+		.num_comp_vectors = (int)engine_profile(context->engine)->num_comp_vectors,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
 	};
@@ -112,11 +113,11 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 
 	if (error)
 		return error;
-	if (engine->object_counts[kind] == kinds[kind].limit) {
+	error = limit_check_room(engine, kinds[kind].name, engine->object_counts[kind],
+				 kinds[kind].limit);
+	if (error) {
 		engine_leave(engine);
-		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
-				   "cannot create another %s: the device's limit is %u",
-				   kinds[kind].name, kinds[kind].limit);
+		return error;
 	}
 	*object = (struct object){ .kind = kind, .destroy = destroy };
 	list_append(&context->objects[kind], &object->node);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "device/channel.h"
+#include "device/limit.h"
 
 #define TIMESTAMP_FLAGS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -173,12 +174,12 @@ int cq_arm(struct ibv_cq *ibv, bool solicited_only)
 	return 0;
 }
 
-static int check_capacity(uint32_t capacity)
+static int check_capacity(struct ibv_context *context, uint32_t capacity)
 {
-	if (capacity < 1 || capacity > MAX_CQE)
-		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT, "cqe is %d, but a CQ holds 1 to %d",
-				   (int)capacity, MAX_CQE);
-	return 0;
+	if ((int)capacity < 1)
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "cqe is %d, but a CQ holds at least 1", (int)capacity);
+	return limit_check(context, "cqe", capacity, KEY_max_cqe);
 }
 
 static int alloc_entries(struct buffer *buffer, struct ibv_pd *pd, uint32_t capacity)
@@ -199,10 +200,14 @@ static void use_entries(struct cq *cq, const struct buffer *buffer, uint32_t cap
 
 static int check_attributes(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
-	if (attr->comp_vector >= COMPLETION_VECTORS)
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
 		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "comp_vector is %d, but there are %d", (int)attr->comp_vector,
-				   COMPLETION_VECTORS);
+				   "comp_vector is %d, but there are %d%s", (int)attr->comp_vector,
+				   context->num_comp_vectors,
+				   profile_blame(profile_of(context), KEY_num_comp_vectors).bytes);
+	if (attr->wc_flags & TIMESTAMP_FLAGS &&
+	    feature_check(context, "completion timestamps", KEY_timestamps))
+		return -EOPNOTSUPP;
 	if (attr->channel && attr->channel->context != context)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "the completion channel belongs to another context");
@@ -218,7 +223,7 @@ static int check_attributes(struct ibv_context *context, const struct ibv_cq_ini
 				       IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)))
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "a CQ's comp_mask, flags or wc_flags ask for too much");
-	return check_capacity(attr->cqe);
+	return check_capacity(context, attr->cqe);
 }
 
 static void count_uses(struct cq *cq, int change)
@@ -313,7 +318,7 @@ static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
 int cq_resize(struct ibv_cq *ibv, int capacity)
 {
 	struct cq *cq = to_cq(ibv);
-	int error = check_capacity((uint32_t)capacity);
+	int error = check_capacity(ibv->context, (uint32_t)capacity);
 	struct buffer buffer;
 
 	if (error)

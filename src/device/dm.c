@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/limit.h"
 
 #define MAX_LOG_ALIGNMENT 12
 
@@ -63,15 +64,16 @@ static int destroy_object(struct object *object)
 	return dm_destroy(&container_of(object, struct dm, object)->ibv);
 }
 
-static int reserve(size_t length)
+static int reserve(const struct profile *profile, size_t length)
 {
 	size_t used = atomic_load(&bytes_in_use);
 
 	do {
-		if (length > MAX_DM_BYTES - used)
+		if (length > profile->max_dm_size - used)
 			return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
-					   "only %zu bytes of device memory are free",
-					   MAX_DM_BYTES - used);
+					   "only %zu bytes of device memory are free%s",
+					   (size_t)profile->max_dm_size - used,
+					   profile_blame(profile, KEY_max_dm_size).bytes);
 	} while (!atomic_compare_exchange_weak(&bytes_in_use, &used, used + length));
 	return 0;
 }
@@ -80,7 +82,7 @@ static int reserve(size_t length)
 static int add(struct dm *dm)
 {
 	struct engine *engine = engine_of(dm->ibv.context);
-	int error = reserve(dm->length);
+	int error = reserve(engine_profile(engine), dm->length);
 
 	if (error || engine->is_inherited)
 		return error;
@@ -106,6 +108,8 @@ int dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr,
 	struct dm *dm;
 	int error;
 
+	if (feature_check(context, "memory of its own", KEY_max_dm_size))
+		return -EOPNOTSUPP;
 	if (attr->comp_mask || !attr->length || attr->length > MAX_DM_BYTES ||
 	    attr->log_align_req > MAX_LOG_ALIGNMENT)
 		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/limit.h"
 #include "device/memory.h"
 #include "link/exposure.h"
 
@@ -24,14 +25,20 @@ static int check_access(unsigned int access)
 }
 
 /* Checks the program's memory, and describes it in @key. */
-static int describe(struct memory_key *key, uint64_t address, uint64_t length, uint64_t iova,
-		    unsigned int access)
+static int describe(struct ibv_context *context, struct memory_key *key, uint64_t address,
+		    uint64_t length, uint64_t iova, unsigned int access)
 {
 	bool on_demand = access & IBV_ACCESS_ON_DEMAND;
 	int error = check_access(access);
 
 	if (error)
 		return error;
+	if (on_demand && feature_check(context, "on-demand paging", KEY_odp))
+		return -EOPNOTSUPP;
+	/* An implicit region has the length of the whole address space. */
+	if (!(on_demand && length == SIZE_MAX) &&
+	    limit_check(context, "the region's length", length, KEY_max_mr_size))
+		return -EINVAL;
 	if (address + length < address || iova + length < iova)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "%" PRIu64 " bytes at 0x%" PRIx64 " wrap around", length,
@@ -122,7 +129,7 @@ int mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, 
 		struct ibv_mr **mr)
 {
 	struct memory_key key;
-	int error = describe(&key, (uintptr_t)address, length, iova, access);
+	int error = describe(pd->context, &key, (uintptr_t)address, length, iova, access);
 
 	context_claim(pd->context);
 	return error ? error : create(pd, &key, NULL, mr);
@@ -204,9 +211,10 @@ int mr_change(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address, s
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "only a region of the program's memory can be changed");
 	if (is_moved)
-		error = describe(&key, (uintptr_t)address, length, (uintptr_t)address, access);
+		error = describe(pd->context, &key, (uintptr_t)address, length, (uintptr_t)address,
+				 access);
 	else
-		error = describe(&key, key.address, key.length,
+		error = describe(pd->context, &key, key.address, key.length,
 				 key.access & IBV_ACCESS_ZERO_BASED ? key.address : key.iova,
 				 access);
 	return error ? error : replace(mr, pd, &key, is_moved);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/limit.h"
 #include "wire/roce.h"
 
 struct group {
@@ -47,10 +48,8 @@ static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t l
 	struct group *group;
 	int error;
 
-	if (engine->group_count == MAX_MULTICAST_GROUPS)
-		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
-				   "the device's limit is %d multicast groups",
-				   MAX_MULTICAST_GROUPS);
+	if (limit_check_room(engine, "multicast group", engine->group_count, KEY_max_mcast_grp))
+		return -ENOMEM;
 	group = pages_alloc(sizeof(*group));
 	error = group ? tell_agent(engine, lid, true) : -ENOMEM;
 	if (error) {
@@ -72,10 +71,9 @@ static int attach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
 
 	if (error || find_qp(group, qp) < group->count)
 		return error;
-	if (group->count == MAX_QPS_PER_GROUP)
-		return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
-				   "the device's limit is %d QPs in a multicast group",
-				   MAX_QPS_PER_GROUP);
+	if (limit_check_room(qp->engine, "attachment to this multicast group", group->count,
+			     KEY_max_mcast_qp_attach))
+		return -ENOMEM;
 	group->qps[group->count++] = qp;
 	qp->object.users++;
 	return 0;
@@ -111,6 +109,9 @@ static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
 	if (to_qp(qp)->engine->roce)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "there is no multicast with --roce");
+	if (feature_check(qp->context, "multicast", KEY_max_mcast_grp) ||
+	    feature_check(qp->context, "multicast", KEY_max_mcast_qp_attach))
+		return -EOPNOTSUPP;
 	if (is_ethernet)
 		*lid = ethernet_group_lid(gid);
 	if (qp->qp_type != IBV_QPT_UD)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/limit.h"
 
 static int destroy_object(struct object *object)
 {
@@ -33,6 +34,8 @@ int mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **created)
 	struct mw *mw;
 	int error;
 
+	if (feature_check(pd->context, "memory windows", KEY_max_mw))
+		return -EOPNOTSUPP;
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "there is no memory window of type %d", type);

@@ -11,7 +11,7 @@ void port_init(struct port *port, const struct session *session)
 
 	*port = (struct port){
 		.is_ethernet = spec->is_ethernet,
-		.mtu = spec->is_ethernet ? spec->netdev.mtu : IBV_MTU_4096,
+		.mtu = spec->netdev.mtu,
 		.gid_count = 1,
 		.gids[0].global = { htobe64(SUBNET_PREFIX), htobe64(session_guid(session)) },
 	};

@@ -4,18 +4,27 @@
 
 #include "base/log.h"
 #include "device/ah.h"
+#include "device/limit.h"
 #include "device/mw.h"
 #include "device/srq.h"
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
+__attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
+							 enum ibv_wr_opcode opcode)
+{
+	uint32_t bit = (unsigned int)opcode < 32 ? 1U << opcode : 0;
+
+	return log_refusal(-EINVAL, RULE_WR_OPCODE, "qp 0x%x: this QP type has no opcode %d%s",
+			   qp->numbered.number, opcode,
+			   limit_blame_opcodes(engine_profile(qp->engine), bit).bytes);
+}
+
 int wqe_start(const struct qp *qp, struct send_wqe *wqe, enum ibv_wr_opcode opcode, uint64_t wr_id,
 	      unsigned int flags)
 {
 	if (unlikely((unsigned int)opcode >= 32 || !(qp->opcodes >> opcode & 1)))
-		return log_refusal(-EINVAL, RULE_WR_OPCODE,
-				   "qp 0x%x: this QP type has no opcode %d", qp->numbered.number,
-				   opcode);
+		return refuse_opcode(qp, opcode);
 	if (unlikely(flags & IBV_SEND_IP_CSUM))
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "the device has no checksum offload");
@@ -149,8 +158,11 @@ void post_publish(struct qp *qp)
 	struct send_wqe *wqe = send_queue_at(sq, sq->posted++);
 
 	check_length(qp, wqe);
-	if (unlikely(qp->transport.service == SERVICE_XRC))
-		wqe->responder = route_srq_owner(qp, wqe->srqn);
+	if (unlikely(qp->is_unusual)) {
+		limit_check_request(qp, wqe);
+		if (qp->transport.service == SERVICE_XRC)
+			wqe->responder = route_srq_owner(qp, wqe->srqn);
+	}
 	OBSERVE(send_posted, qp);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "device/cq.h"
+#include "device/limit.h"
 #include "device/multicast.h"
 #include "device/qp_builder.h"
 #include "device/srq.h"
@@ -38,15 +39,28 @@ static const struct qp_kind {
 	[IBV_QPT_XRC_RECV] = { SERVICE_XRC, 0, false, true },
 };
 
-static int check_limit(const char *name, uint32_t value, uint32_t limit)
+/* As on real adapters, inline data may fill the room that the SGEs take, and that of two at least.
+ */
+static uint32_t inline_capacity(const struct profile *profile, const struct ibv_qp_cap *cap)
 {
-	if (value > limit)
-		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "%s is %u, but the device's limit is %u", name, value, limit);
+	uint32_t room = max_u32(cap->max_send_sge, 2) * (uint32_t)sizeof(struct ibv_sge);
+
+	return max_u32(cap->max_inline_data, min_u32(room, (uint32_t)profile->max_inline_data));
+}
+
+static int check_profile(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->qp_type == IBV_QPT_UC && feature_check(context, "UC QPs", KEY_uc))
+		return -EOPNOTSUPP;
+	if ((attr->qp_type == IBV_QPT_XRC_SEND || attr->qp_type == IBV_QPT_XRC_RECV) &&
+	    feature_check(context, "XRC", KEY_xrc))
+		return -EOPNOTSUPP;
+	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+		return feature_check(context, "ibv_wr_*() calls", KEY_extended_qp);
 	return 0;
 }
 
-static int check_features(const struct ibv_qp_init_attr_ex *attr)
+static int check_features(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
 	if ((size_t)attr->qp_type >= ARRAY_SIZE(kinds) || !kinds[attr->qp_type].exists) {
 		bool is_type =
@@ -60,8 +74,11 @@ static int check_features(const struct ibv_qp_init_attr_ex *attr)
 	     attr->create_flags & ~(uint32_t)IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "a QP's comp_mask or create_flags ask for an offload");
+	if (check_profile(context, attr))
+		return -EOPNOTSUPP;
 	if (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-		return qp_builder_check(attr->send_ops_flags, kinds[attr->qp_type].opcodes);
+		return qp_builder_check(profile_of(context), attr->send_ops_flags,
+					kinds[attr->qp_type].opcodes);
 	return 0;
 }
 
@@ -77,17 +94,17 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	    attr->send_cq->context != ibv->context)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a QP needs a protection domain and a send CQ of its context");
-	if (check_limit("max_send_wr", cap->max_send_wr, MAX_QP_WR) ||
-	    check_limit("max_send_sge", cap->max_send_sge, MAX_SGE) ||
-	    check_limit("max_inline_data", cap->max_inline_data, MAX_INLINE_DATA))
+	if (limit_check(ibv->context, "max_send_wr", cap->max_send_wr, KEY_max_qp_wr) ||
+	    limit_check(ibv->context, "max_send_sge", cap->max_send_sge, KEY_max_sge) ||
+	    limit_check(ibv->context, "max_inline_data", cap->max_inline_data, KEY_max_inline_data))
 		return -EINVAL;
 	ibv->send_cq = attr->send_cq;
 	qp->transport.keys.pd = attr->pd->handle;
 	qp->cap.max_send_wr = cap->max_send_wr;
 	qp->cap.max_send_sge = max_u32(cap->max_send_sge, 1);
-	qp->cap.max_inline_data = cap->max_inline_data;
+	qp->cap.max_inline_data = inline_capacity(profile_of(ibv->context), cap);
 
-	send_queue_init(sq, cap->max_send_wr, cap->max_send_sge, cap->max_inline_data);
+	send_queue_init(sq, cap->max_send_wr, cap->max_send_sge, qp->cap.max_inline_data);
 	error = buffer_alloc(&qp->buffers[0], attr->pd, send_queue_bytes(sq), BUFFER_SEND_QUEUE);
 	sq->storage = qp->buffers[0].memory;
 	return error;
@@ -111,8 +128,8 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 		qp->transport.rq_is_shared = true;
 		return 0;
 	}
-	if (check_limit("max_recv_wr", attr->cap.max_recv_wr, MAX_QP_WR) ||
-	    check_limit("max_recv_sge", attr->cap.max_recv_sge, MAX_SGE))
+	if (limit_check(ibv->context, "max_recv_wr", attr->cap.max_recv_wr, KEY_max_qp_wr) ||
+	    limit_check(ibv->context, "max_recv_sge", attr->cap.max_recv_sge, KEY_max_sge))
 		return -EINVAL;
 	qp->cap.max_recv_wr = attr->cap.max_recv_wr;
 	qp->cap.max_recv_sge = max_u32(attr->cap.max_recv_sge, 1);
@@ -147,7 +164,9 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	pthread_mutex_init(&ibv->mutex, NULL);
 	pthread_cond_init(&ibv->cond, NULL);
 	qp->engine = engine;
-	qp->opcodes = kinds[type].opcodes;
+	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
+	qp->is_unusual =
+		kinds[type].service == SERVICE_XRC || !profile_is_default(engine_profile(engine));
 	qp->transport.ops = engine->is_tapped ? tap_transport_ops() : &qp_transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
@@ -246,7 +265,7 @@ static int finish_creating(struct qp *qp, int error, struct ibv_qp **created)
 int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 	      struct ibv_qp **created)
 {
-	int error = check_features(attr);
+	int error = check_features(context, attr);
 	struct qp *qp;
 
 	if (error)

@@ -32,6 +32,7 @@ struct qp {
 	bool shows_debt;
 	bool signals_all;
 	bool is_extended;
+	bool is_unusual; /* It is XRC, or has a profile: each request takes a further step. */
 	bool blocks_own_multicast;
 	enum qp_role role;
 	uint32_t opcodes; /* A bit for each enum ibv_wr_opcode that it takes. */

@@ -8,20 +8,25 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "device/limit.h"
 #include "device/mw.h"
 #include "device/post.h"
 
-int qp_builder_check(uint64_t send_ops, uint32_t opcodes)
+int qp_builder_check(const struct profile *profile, uint64_t send_ops, uint32_t opcodes)
 {
 	/* But for this one, an operation's flag is the bit of its opcode. */
-	uint64_t offered = opcodes & ~(1U << IBV_WR_ATOMIC_WRITE);
+	uint64_t wanted = send_ops & ~(uint64_t)IBV_QP_EX_WITH_ATOMIC_WRITE;
+	uint64_t unknown = send_ops & 1U << IBV_WR_ATOMIC_WRITE;
+	uint64_t lacking;
 
-	if (opcodes & 1U << IBV_WR_ATOMIC_WRITE)
-		offered |= IBV_QP_EX_WITH_ATOMIC_WRITE;
-	if (send_ops & ~offered)
+	if (send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE)
+		wanted |= 1U << IBV_WR_ATOMIC_WRITE;
+	lacking = wanted & ~(uint64_t)(opcodes & ~limit_missing_opcodes(profile));
+	if (lacking || unknown)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
-				   "this QP type lacks the send_ops_flags 0x%" PRIx64,
-				   send_ops & ~offered);
+				   "this QP type lacks some of the send_ops_flags 0x%" PRIx64 "%s",
+				   send_ops,
+				   limit_blame_opcodes(profile, (uint32_t)lacking & opcodes).bytes);
 	return 0;
 }
 

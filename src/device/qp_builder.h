@@ -4,5 +4,5 @@
 #include "device/qp.h"
 
 /* Returns -EOPNOTSUPP unless every operation in @send_ops is among @opcodes. */
-int qp_builder_check(uint64_t send_ops, uint32_t opcodes);
+int qp_builder_check(const struct profile *profile, uint64_t send_ops, uint32_t opcodes);
 void qp_builder_install(struct qp *qp);

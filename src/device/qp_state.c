@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/ah.h"
+#include "device/limit.h"
 #include "device/qp.h"
 #include "device/query.h"
 #include "device/xrc.h"
@@ -83,11 +84,11 @@ static const struct field {
 	FIELD(RETRY_CNT, retry_cnt, 0, 7),
 	FIELD(RNR_RETRY, rnr_retry, 0, 7),
 	FIELD(RQ_PSN, rq_psn, 0, UINT32_MAX),
-	FIELD(MAX_QP_RD_ATOMIC, max_rd_atomic, 0, MAX_RD_ATOMIC),
+	FIELD(MAX_QP_RD_ATOMIC, max_rd_atomic, 0, UINT8_MAX),
 	FIELD(ALT_PATH, alt_ah_attr, 0, 0),
 	FIELD(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
 	FIELD(SQ_PSN, sq_psn, 0, UINT32_MAX),
-	FIELD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, MAX_RD_ATOMIC),
+	FIELD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, UINT8_MAX),
 	FIELD(PATH_MIG_STATE, path_mig_state, 0, IBV_MIG_ARMED),
 	FIELD(CAP, cap, 0, 0),
 	FIELD(DEST_QPN, dest_qp_num, 0, QPN_MASK),
@@ -176,6 +177,20 @@ static uint32_t field_value(const struct field *field, const uint8_t *bytes)
 	}
 }
 
+static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth,
+			    enum profile_key_index key)
+{
+	const struct profile *profile = engine_profile(qp->engine);
+	uint32_t most = (uint32_t)profile_get(profile, &profile_keys[key]);
+
+	if (depth > most)
+		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
+				   "qp 0x%x: %s is %u, but its range is 0 to %u%s",
+				   qp->numbered.number, name, depth, most,
+				   profile_blame(profile, key).bytes);
+	return 0;
+}
+
 /* Checks the fields of @given that @mask names, and copies them to @merged. */
 static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 			const struct ibv_qp_attr *given, int mask)
@@ -196,14 +211,20 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 				field->name, value, field->min, field->max);
 		memcpy((uint8_t *)merged + field->offset, bytes, field->size);
 	}
+	if (check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
+			     KEY_max_qp_init_rd_atom) ||
+	    check_read_depth(qp, "IBV_QP_MAX_DEST_RD_ATOMIC", merged->max_dest_rd_atomic,
+			     KEY_max_qp_rd_atom))
+		return -EINVAL;
 	/* Programs pass random numbers, and Linux keeps the low bits. */
 	merged->rq_psn &= PSN_MASK;
 	merged->sq_psn &= PSN_MASK;
 	if (mask & IBV_QP_PATH_MTU && merged->path_mtu > qp->engine->port.mtu)
-		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
-				   "qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u",
-				   qp->numbered.number, 128U << merged->path_mtu,
-				   128U << qp->engine->port.mtu);
+		return log_refusal(
+			-EINVAL, RULE_QP_ATTR_RANGE,
+			"qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u%s",
+			qp->numbered.number, 128U << merged->path_mtu, 128U << qp->engine->port.mtu,
+			profile_blame(engine_profile(qp->engine), KEY_active_mtu).bytes);
 	return mask & IBV_QP_AV ? address_resolve(&qp->engine->port, &merged->ah_attr) : 0;
 }
 

@@ -1,23 +1,22 @@
 #include "device/query.h"
 
 #include <endian.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "control/identity.h"
+#include "device/limit.h"
 
 #define CAPABILITIES                                                                           \
 	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | \
-	 IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE | IBV_DEVICE_MEM_WINDOW |           \
-	 IBV_DEVICE_MEM_WINDOW_TYPE_2B | IBV_DEVICE_MEM_MGT_EXTENSIONS)
+	 IBV_DEVICE_RC_RNR_NAK_GEN)
 
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_ALL \
 	(ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
 
-/* Encodings of the PortInfo attribute, which make up PORT_RATE. */
+/* Encodings of the PortInfo attribute. */
 enum {
-	WIDTH_4X = 2,
-	SPEED_EDR = 32,
 	PHYSICAL_LINK_UP = 5,
 	ONE_VIRTUAL_LANE = 1
 };
@@ -39,62 +38,93 @@ int port_check_index(uint32_t port, uint32_t index, uint32_t length, const char 
 	return port_check(port);
 }
 
-int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
+static unsigned int capabilities_of(const struct engine *engine)
 {
-	const struct engine *engine = engine_of(context);
-	__be64 guid = engine->port.gids[0].global.interface_id;
-	bool has_xrc = !engine->port.is_ethernet;
-	unsigned int capabilities = CAPABILITIES | (has_xrc ? IBV_DEVICE_XRC : 0);
-	int groups = engine->roce ? 0 : MAX_MULTICAST_GROUPS;
+	const struct profile *profile = engine_profile(engine);
 
-	*attr = (struct ibv_device_attr_ex){
-		.odp_caps = { IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-			      { ODP_ALL, ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE, ODP_MESSAGES } },
-		.xrc_odp_caps = has_xrc ? ODP_ALL & ~IBV_ODP_SUPPORT_RECV : 0,
-		.completion_timestamp_mask = UINT64_MAX,
-		.hca_core_clock = CORE_CLOCK_KHZ,
-		.device_cap_flags_ex = capabilities,
-		.max_dm_size = MAX_DM_BYTES,
-		.phys_port_cnt_ex = 1,
-	};
-	attr->orig_attr = (struct ibv_device_attr){
-		.fw_ver = DEVICE_FIRMWARE,
+	return CAPABILITIES |
+	       (profile->srq_resize && profile->max_srq ? IBV_DEVICE_SRQ_RESIZE : 0) |
+	       (profile->max_mw ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0) |
+	       (profile->invalidation ? IBV_DEVICE_MEM_MGT_EXTENSIONS : 0) |
+	       (profile->xrc && !engine->port.is_ethernet ? IBV_DEVICE_XRC : 0);
+}
+
+static void query_basics(const struct engine *engine, struct ibv_device_attr *attr)
+{
+	const struct profile *profile = engine_profile(engine);
+	__be64 guid = engine->port.gids[0].global.interface_id;
+	int groups = engine->roce ? 0 : (int)profile->max_mcast_grp;
+
+	*attr = (struct ibv_device_attr){
 		.node_guid = guid,
 		.sys_image_guid = guid,
-		.max_mr_size = UINT64_MAX,
+		.max_mr_size = profile->max_mr_size,
 		.page_size_cap = ~((uint64_t)getpagesize() - 1),
 		.vendor_id = DEVICE_VENDOR,
-		.hw_ver = DEVICE_REVISION,
-		.max_qp = MAX_QP,
-		.max_qp_wr = MAX_QP_WR,
-		.device_cap_flags = capabilities,
-		.max_sge = MAX_SGE,
-		.max_sge_rd = MAX_SGE,
-		.max_cq = MAX_CQ,
-		.max_cqe = MAX_CQE,
-		.max_mr = MAX_MR,
-		.max_pd = MAX_PD,
-		.max_qp_rd_atom = MAX_RD_ATOMIC,
-		.max_res_rd_atom = MAX_RD_ATOMIC * MAX_QP,
-		.max_qp_init_rd_atom = MAX_RD_ATOMIC,
-		.atomic_cap = IBV_ATOMIC_HCA,
-		.max_mw = MAX_MW,
+		.vendor_part_id = (uint32_t)profile->vendor_part_id,
+		.hw_ver = (uint32_t)profile->hw_ver,
+		.device_cap_flags = capabilities_of(engine),
+		.max_qp = (int)profile->max_qp,
+		.max_qp_wr = (int)profile->max_qp_wr,
+		.max_sge = (int)profile->max_sge,
+		.max_sge_rd = (int)profile->max_sge_rd,
+		.max_cq = (int)profile->max_cq,
+		.max_cqe = (int)profile->max_cqe,
+		.max_mr = (int)profile->max_mr,
+		.max_pd = (int)profile->max_pd,
+		.max_qp_rd_atom = (int)profile->max_qp_rd_atom,
+		.max_qp_init_rd_atom = (int)profile->max_qp_init_rd_atom,
+		.max_mw = (int)profile->max_mw,
+		.max_ah = (int)profile->max_ah,
+		.max_srq = (int)profile->max_srq,
+		.max_srq_wr = (int)profile->max_srq_wr,
+		.max_srq_sge = (int)profile->max_srq_sge,
+		.max_res_rd_atom = (int)(profile->max_qp_rd_atom * profile->max_qp),
+		.atomic_cap = profile->atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
 		.max_mcast_grp = groups,
-		.max_mcast_qp_attach = groups ? MAX_QPS_PER_GROUP : 0,
-		.max_total_mcast_qp_attach = groups * MAX_QPS_PER_GROUP,
-		.max_ah = MAX_AH,
-		.max_srq = MAX_SRQ,
-		.max_srq_wr = MAX_SRQ_WR,
-		.max_srq_sge = MAX_SGE,
+		.max_mcast_qp_attach = groups ? (int)profile->max_mcast_qp_attach : 0,
+		.max_total_mcast_qp_attach = groups * (int)profile->max_mcast_qp_attach,
 		.max_pkeys = PORT_TABLE_LENGTH,
 		.local_ca_ack_delay = 15,
 		.phys_port_cnt = 1,
 	};
+	memcpy(attr->fw_ver, profile->fw_ver, sizeof(attr->fw_ver));
+}
+
+static void query_paging(const struct profile *profile, struct ibv_device_attr_ex *attr)
+{
+	uint32_t operations = ODP_ALL & ~(profile->atomics ? 0 : IBV_ODP_SUPPORT_ATOMIC) &
+			      ~(profile->max_srq ? 0 : IBV_ODP_SUPPORT_SRQ_RECV);
+
+	attr->odp_caps = (struct ibv_odp_caps){
+		IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		{ operations, profile->uc ? operations & (ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE) : 0,
+		  operations & ODP_MESSAGES },
+	};
+	if (attr->device_cap_flags_ex & IBV_DEVICE_XRC)
+		attr->xrc_odp_caps = operations & ~IBV_ODP_SUPPORT_RECV;
+}
+
+int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
+{
+	const struct profile *profile = profile_of(context);
+
+	*attr = (struct ibv_device_attr_ex){
+		.completion_timestamp_mask = profile->timestamps ? UINT64_MAX : 0,
+		.hca_core_clock = profile->timestamps ? CORE_CLOCK_KHZ : 0,
+		.device_cap_flags_ex = capabilities_of(engine_of(context)),
+		.max_dm_size = profile->max_dm_size,
+		.phys_port_cnt_ex = 1,
+	};
+	query_basics(engine_of(context), &attr->orig_attr);
+	if (profile->odp)
+		query_paging(profile, attr);
 	return 0;
 }
 
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
 {
+	const struct profile *profile;
 	const struct session *session;
 	const struct port *own;
 
@@ -104,21 +134,22 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		return engine_refuse_child();
 	session = &engine_of(context)->session;
 	own = &engine_of(context)->port;
+	profile = profile_of(context);
 	*attr = (struct ibv_port_attr){
 		.state = IBV_PORT_ACTIVE,
-		.max_mtu = IBV_MTU_4096,
+		.max_mtu = (enum ibv_mtu)profile->max_mtu,
 		.active_mtu = own->mtu,
 		.gid_tbl_len = (int)own->gid_count,
 		.port_cap_flags = PORT_CAPABILITIES,
-		.max_msg_sz = MAX_MESSAGE_SIZE,
+		.max_msg_sz = (uint32_t)profile->max_msg_sz,
 		.qkey_viol_cntr = (uint32_t)session->view->counters[COUNTER_QKEY_VIOLATIONS],
 		.pkey_tbl_len = PORT_TABLE_LENGTH,
 		.lid = session_lid(session),
 		.sm_lid = SM_LID,
 		.max_vl_num = ONE_VIRTUAL_LANE,
 		.subnet_timeout = 18,
-		.active_width = WIDTH_4X,
-		.active_speed = SPEED_EDR,
+		.active_width = (uint8_t)profile->active_width,
+		.active_speed = (uint8_t)profile->active_speed,
 		.phys_state = PHYSICAL_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
 	};

@@ -4,17 +4,18 @@
 
 #include "base/log.h"
 #include "device/cq.h"
+#include "device/limit.h"
 #include "device/xrc.h"
 #include "device/xrcd.h"
 
 #define XRC_FIELDS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
 
-static int check_depth(uint32_t depth)
+static int check_depth(struct ibv_context *context, uint32_t depth)
 {
-	if (depth < 1 || depth > MAX_SRQ_WR)
+	if (!depth)
 		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "max_wr is %u, but an SRQ holds 1 to %d", depth, MAX_SRQ_WR);
-	return 0;
+				   "max_wr is 0, but an SRQ holds at least 1");
+	return limit_check(context, "max_wr", depth, KEY_max_srq_wr);
 }
 
 static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
@@ -24,6 +25,8 @@ static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *attr)
 
 static int check_attributes(struct ibv_context *context, const struct ibv_srq_init_attr_ex *attr)
 {
+	if (feature_check(context, "SRQs", KEY_max_srq))
+		return -EOPNOTSUPP;
 	if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_TM || type_of(attr) > IBV_SRQT_XRC)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "the device has only basic and XRC SRQs");
@@ -35,11 +38,9 @@ static int check_attributes(struct ibv_context *context, const struct ibv_srq_in
 	     attr->xrcd->context != context || attr->cq->context != context))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "an XRC SRQ needs an XRC domain and a CQ of its context");
-	if (attr->attr.max_sge > MAX_SGE)
-		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				   "max_sge is %u, but the device's max_srq_sge is %d",
-				   attr->attr.max_sge, MAX_SGE);
-	return check_depth(attr->attr.max_wr);
+	if (limit_check(context, "max_sge", attr->attr.max_sge, KEY_max_srq_sge))
+		return -EINVAL;
+	return check_depth(context, attr->attr.max_wr);
 }
 
 static int alloc_queue(struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,
@@ -172,7 +173,9 @@ int srq_modify(struct ibv_srq *ibv, const struct ibv_srq_attr *attr, int mask)
 		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				    "an SRQ's attribute mask 0x%x has unknown bits", mask);
 	if (!error && resizes)
-		error = check_depth(attr->max_wr);
+		error = feature_check(ibv->context, "way to resize an SRQ", KEY_srq_resize) ?
+				-EINVAL :
+				check_depth(ibv->context, attr->max_wr);
 	if (!error && resizes)
 		error = alloc_queue(ibv->pd, attr->max_wr, now.max_sge, &resized, &buffer);
 	if (!error)

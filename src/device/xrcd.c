@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/limit.h"
 
 static int destroy_object(struct object *object)
 {
@@ -59,6 +60,8 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	int error;
 
 	context_claim(context);
+	if (feature_check(context, "XRC", KEY_xrc))
+		return -EOPNOTSUPP;
 	if (engine_of(context)->port.is_ethernet)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "an Ethernet port has no XRC");
 	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)

@@ -57,18 +57,20 @@ bool sysfs_path_is(const char *path, const char *canonical)
 static int request_tree(struct visit *visit, const struct settings *settings)
 {
 	char fabric[PATH_MAX];
-	char tree[PATH_MAX + sizeof(SYSFS_DIRECTORY) + NAME_SIZE];
+	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
+	const struct sysfs_request request = { settings->host, settings->profile };
 	struct message message;
 	int error;
 
-	message_init(&message, REQUEST_SYSFS, &settings->host, sizeof(settings->host));
-	error = client_call(&visit->client, &message, 0, 0);
+	message_init(&message, REQUEST_SYSFS, &request, sizeof(request));
+	error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
 	if (error) {
 		log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
 		return error;
 	}
 	settings_fabric_directory(settings, fabric);
-	snprintf(tree, sizeof(tree), "%s/" SYSFS_DIRECTORY "/%s", fabric, settings->host.name);
+	snprintf(tree, sizeof(tree), "%s/%.*s", fabric, (int)sizeof(struct sysfs_reply) - 1,
+		 message.body);
 	if (!real_libc()->realpath(tree, visit->root))
 		return log_fail(-ENOENT, "cannot find %s: %s", tree, strerror(errno));
 	return 0;

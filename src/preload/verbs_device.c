@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "check/check.h"
 #include "control/identity.h"
+#include "device/limit.h"
 #include "device/query.h"
 #include "preload/libc.h"
 #include "preload/sysfs.h"
@@ -19,11 +20,24 @@ static struct {
 } the_device = { .ibv = {
 			 .node_type = IBV_NODE_CA,
 			 .transport_type = IBV_TRANSPORT_IB,
-			 .name = DEVICE_NAME,
 			 .dev_name = DEVICE_NODE,
 			 .dev_path = "/sys/class/infiniband_verbs/" DEVICE_NODE,
-			 .ibdev_path = "/sys/class/infiniband/" DEVICE_NAME,
 		 } };
+
+/* The first call decides, as other threads may be reading the name from then on. */
+static void name_device(const char *name)
+{
+	static struct lock lock;
+	struct ibv_device *device = &the_device.ibv;
+
+	lock_acquire(&lock);
+	if (!device->name[0]) {
+		snprintf(device->name, sizeof(device->name), "%s", name);
+		snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
+			 name);
+	}
+	lock_release(&lock);
+}
 
 VERB struct ibv_device **ibv_get_device_list(int *count)
 {
@@ -38,6 +52,7 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	list = calloc(2, sizeof(struct ibv_device *));
 	if (!list)
 		return NULL;
+	name_device(settings.profile.device);
 	list[0] = &the_device.ibv;
 	if (count)
 		*count = 1;
@@ -110,7 +125,7 @@ VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64
 	int error = port_check(port);
 
 	if (!error)
-		*speed = PORT_GBITS * 10; /* In units of 100 Mbit/s. */
+		*speed = profile_rate(profile_of(context));
 	return as_errno(error);
 }
 

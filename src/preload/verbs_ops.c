@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "device/cq_reader.h"
 #include "device/dm.h"
+#include "device/limit.h"
 #include "device/mw.h"
 #include "device/post.h"
 #include "device/query.h"
@@ -27,6 +28,24 @@ static int op_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 			    struct ibv_recv_wr **bad_wr)
 {
 	return as_errno(post_srq_receive(srq, wr, bad_wr));
+}
+
+/* For the profile's quirk post_returns_minus_one. */
+
+static int terse_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return op_post_send(qp, wr, bad_wr) ? -1 : 0;
+}
+
+static int terse_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return op_post_recv(qp, wr, bad_wr) ? -1 : 0;
+}
+
+static int terse_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+			       struct ibv_recv_wr **bad_wr)
+{
+	return op_post_srq_recv(srq, wr, bad_wr) ? -1 : 0;
 }
 
 static int op_req_notify_cq(struct ibv_cq *cq, int solicited_only)
@@ -84,6 +103,8 @@ static int op_query_device_ex(struct ibv_context *context,
 
 static int op_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
+	if (feature_check(context, "clock", KEY_timestamps))
+		return as_errno(-EOPNOTSUPP);
 	if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
 		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 					    "comp_mask 0x%x has unknown bits", values->comp_mask));
@@ -98,7 +119,8 @@ static struct ibv_cq_ex *op_create_cq_ex(struct ibv_context *context,
 {
 	struct ibv_cq *cq;
 
-	if (as_errno(cq_create(context, attr, &cq)))
+	if (as_errno(feature_check(context, "extended CQs", KEY_extended_cq)) ||
+	    as_errno(cq_create(context, attr, &cq)))
 		return NULL;
 	cq_reader_install(to_cq(cq));
 	return &to_cq(cq)->ex;
@@ -210,6 +232,11 @@ void verbs_install_ops(struct verbs_context *verbs)
 		.post_send = op_post_send,
 		.post_recv = op_post_recv,
 	};
+	if (profile_of(&verbs->context)->post_returns_minus_one) {
+		verbs->context.ops.post_send = terse_post_send;
+		verbs->context.ops.post_recv = terse_post_recv;
+		verbs->context.ops.post_srq_recv = terse_post_srq_recv;
+	}
 	verbs->query_port = op_query_port;
 	verbs->query_device_ex = op_query_device_ex;
 	verbs->query_rt_values = op_query_rt_values;

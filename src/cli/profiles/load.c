@@ -1,0 +1,199 @@
+#include "cli/profiles/load.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/launch.h"
+#include "cli/text.h"
+#include "control/spawn.h"
+
+#define MAX_FILE_SIZE (1 << 20)
+#define BUILT_IN_DIRECTORY "profiles"
+
+void list_text_add(char list[LOG_LINE_MAX], const char *format, ...)
+{
+	size_t used = strlen(list);
+	va_list arguments;
+
+	if (used)
+		snprintf(list + used, LOG_LINE_MAX - used, ", ");
+	used = strlen(list);
+	va_start(arguments, format);
+	vsnprintf(list + used, LOG_LINE_MAX - used, format, arguments);
+	va_end(arguments);
+}
+
+void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length)
+{
+	for (; length && !isalnum((unsigned char)*text); length--)
+		text++;
+	if (!length)
+		return;
+	memset(name, 0, PROFILE_TEXT_SIZE);
+	for (size_t i = 0; i < length && i < PROFILE_TEXT_SIZE - 1; i++)
+		name[i] =
+			(char)(isalnum((unsigned char)text[i]) || strchr(".-", text[i]) ? text[i] :
+											  '_');
+}
+
+static int has_suffix(const struct dirent *entry)
+{
+	const char *dot = strrchr(entry->d_name, '.');
+
+	return dot && !strcmp(dot, PROFILE_SUFFIX);
+}
+
+int profile_for_each_name(int (*visit)(const char *name, void *argument), void *argument)
+{
+	char directory[PATH_MAX];
+	struct dirent **entries;
+	int error = launch_find_part(BUILT_IN_DIRECTORY, directory);
+	int count = error ? -1 : scandir(directory, &entries, has_suffix, alphasort);
+
+	if (count < 0)
+		return error ? error : -errno;
+	error = visit(DEFAULT_NAME, argument);
+	for (int i = 0; i < count; i++) {
+		*strrchr(entries[i]->d_name, '.') = '\0';
+		if (!error)
+			error = visit(entries[i]->d_name, argument);
+		free(entries[i]);
+	}
+	free((void *)entries);
+	return error;
+}
+
+static int add_name(const char *name, void *names)
+{
+	list_text_add(names, "%s", name);
+	return 0;
+}
+
+static int locate(struct loaded_profile *loaded, const char *name)
+{
+	char part[PATH_MAX], names[LOG_LINE_MAX] = "";
+
+	snprintf(part, sizeof(part), BUILT_IN_DIRECTORY "/%s" PROFILE_SUFFIX, name);
+	loaded->is_built_in = name_is_valid(name) && !sibling_path(part, loaded->path) &&
+			      !access(loaded->path, F_OK);
+	if (loaded->is_built_in)
+		return 0;
+	snprintf(loaded->path, sizeof(loaded->path), "%s", name);
+	if (!access(name, F_OK) || errno != ENOENT)
+		return 0;
+	if (!profile_for_each_name(add_name, names))
+		log_error("the profile '%.300s' is no file, and none of %.500s", name, names);
+	return -ENOENT;
+}
+
+/* The file may be a pipe. @text has room for MAX_FILE_SIZE + 1 bytes, and is zeroed. */
+static int read_text(const char *path, char *text)
+{
+	FILE *file = fopen(path, "re");
+	size_t size = file ? fread(text, 1, MAX_FILE_SIZE + 1, file) : 0;
+	const char *fault = NULL;
+
+	if (!file || ferror(file))
+		fault = strerror(errno);
+	else if (size > MAX_FILE_SIZE)
+		fault = "it is larger than 1 MiB";
+	else if (!text_make_plain(text, size))
+		fault = "it has a NUL byte, and so is no text";
+	else if (!text[strspn(text, " \t\r\n")])
+		fault = "it is empty";
+	if (file)
+		fclose(file);
+	if (fault)
+		log_error("cannot read a profile from %.500s: %s", path, fault);
+	return fault ? -EINVAL : 0;
+}
+
+static void lower(uint64_t *value, uint64_t most)
+{
+	*value = min_u64(*value, most);
+}
+
+/* Every limit that the device reports must be usable. */
+static void fit_to_engine(struct loaded_profile *loaded)
+{
+	struct profile *profile = &loaded->profile;
+	char lowered[LOG_LINE_MAX] = "";
+
+	*profile = loaded->stated;
+	lower(&profile->active_mtu, profile->max_mtu);
+	lower(&profile->max_sge_rd, profile->max_sge);
+	if (!profile->max_srq)
+		profile->max_srq_wr = profile->max_srq_sge = profile->srq_resize = 0;
+	if (!profile->extended_cq)
+		profile->timestamps = false;
+	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
+		const struct profile_key *key = &profile_keys[i];
+
+		if (key->is_text || key->choices || profile_get(profile, key) <= key->most)
+			continue;
+		profile_set(profile, key, key->most);
+		list_text_add(lowered, "%s to %s", key->name, profile_format(profile, key).bytes);
+	}
+	if (*lowered && !loaded->is_built_in)
+		log_error("note: %.200s has more than Verbena can do, which lowers %.700s",
+			  loaded->path, lowered);
+}
+
+int profile_load(struct loaded_profile *loaded, const char *name)
+{
+	const char *file_name = basename(name), *dot = strrchr(file_name, '.');
+	char *text;
+	int error;
+
+	*loaded = (struct loaded_profile){ .stated = default_profile, .profile = default_profile };
+	if (!strcmp(name, DEFAULT_NAME)) {
+		strcpy(loaded->description, "Verbena's own adapter, with all that it can do");
+		return 0;
+	}
+	error = locate(loaded, name);
+	if (error)
+		return error;
+	text = calloc(1, MAX_FILE_SIZE + 1);
+	if (!text) {
+		log_error("no memory for the profile %.500s", name);
+		return -ENOMEM;
+	}
+	strncpy(loaded->stated.name, "unnamed", PROFILE_TEXT_SIZE);
+	profile_make_name(loaded->stated.name, file_name,
+			  dot ? (size_t)(dot - file_name) : strlen(file_name));
+	error = read_text(loaded->path, text);
+	if (!error)
+		error = (ini_is_profile(text) ? ini_read_profile : devinfo_read_profile)(loaded,
+											 text);
+	free(text);
+	if (!error)
+		fit_to_engine(loaded);
+	return error;
+}
+
+int profile_resolve_variable(bool is_needed)
+{
+	const char *value = getenv(ENV_PROFILE);
+	char packed[PROFILE_PACKED_SIZE];
+	struct loaded_profile loaded;
+	int error;
+
+	if (!is_needed)
+		return unsetenv(ENV_PROFILE);
+	if (!value || !*value || (profile_is_packed(value) && access(value, F_OK)))
+		return 0;
+	error = profile_load(&loaded, value);
+	if (error)
+		return error;
+	profile_pack(&loaded.profile, packed);
+	if (!setenv(ENV_PROFILE, packed, 1))
+		return 0;
+	log_error("no memory for " ENV_PROFILE);
+	return -ENOMEM;
+}

@@ -1,0 +1,41 @@
+/* Reading a profile from one of ours, from a user's, or from the output of ibv_devinfo -v. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/log.h"
+#include "control/profile.h"
+
+#define PROFILE_SUFFIX ".ini"
+
+struct loaded_profile {
+	struct profile stated; /* As the file has it, even beyond what the engine can do. */
+	struct profile profile; /* Valid. */
+	bool is_given[PROFILE_KEY_COUNT];
+	char description[160];
+	bool is_built_in;
+	char path[PATH_MAX];
+};
+
+/* @name is that of a built-in profile, or else a path. Prints why it fails, and notes on a file. */
+int profile_load(struct loaded_profile *loaded, const char *name);
+
+/* Calls @visit for each built-in name, in order, until it fails. */
+int profile_for_each_name(int (*visit)(const char *name, void *argument), void *argument);
+
+/*
+ * Replaces a name or a path in VERBENA_PROFILE with the packed form. Unless @is_needed, it removes
+ * that instead, so that a bad file does not stand in the way of `verbena down`.
+ */
+int profile_resolve_variable(bool is_needed);
+
+/* The two formats. Each changes @text, fills in `stated`, and prints why it fails. */
+bool ini_is_profile(const char *text);
+int ini_read_profile(struct loaded_profile *loaded, char *text);
+int devinfo_read_profile(struct loaded_profile *loaded, char *text);
+
+/* Makes a valid name of any @text, or leaves @name alone if nothing of it remains. */
+void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length);
+
+/* Adds an item to a list that commas separate. */
+void list_text_add(char list[LOG_LINE_MAX], const char *format, ...) PRINTF_LIKE(2, 3);

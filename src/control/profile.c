@@ -1,0 +1,240 @@
+#include "control/profile.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/number.h"
+#include "control/capacity.h"
+#include "control/identity.h"
+#include "control/settings.h"
+
+#define PACKED_PREFIX "v1,"
+
+_Static_assert(PROFILE_TEXT_SIZE == NAME_SIZE, "a text is a name");
+
+/* Widths and speeds have the encodings of the PortInfo attribute. */
+enum {
+	WIDTH_4X = 2,
+	SPEED_EDR = 32
+};
+
+/* clang-format off */
+static const struct profile_choice answers[] = { { "no", false, 0 }, { "yes", true, 0 }, { 0 } };
+static const struct profile_choice link_layers[] = {
+	{ "InfiniBand", IBV_LINK_LAYER_INFINIBAND, 0 }, { "Ethernet", IBV_LINK_LAYER_ETHERNET, 0 },
+	{ 0 },
+};
+static const struct profile_choice mtus[] = {
+	{ "256", IBV_MTU_256, 0 }, { "512", IBV_MTU_512, 0 }, { "1024", IBV_MTU_1024, 0 },
+	{ "2048", IBV_MTU_2048, 0 }, { "4096", IBV_MTU_4096, 0 }, { 0 },
+};
+static const struct profile_choice widths[] = {
+	{ "1X", 1, 1 }, { "2X", 16, 2 }, { "4X", WIDTH_4X, 4 }, { "8X", 4, 8 }, { "12X", 8, 12 },
+	{ 0 },
+};
+static const struct profile_choice speeds[] = {
+	{ "SDR", 1, 25 }, { "DDR", 2, 50 }, { "QDR", 4, 100 }, { "FDR10", 8, 100 },
+	{ "FDR", 16, 140 }, { "EDR", SPEED_EDR, 250 }, { "HDR", 64, 500 }, { "NDR", 128, 1000 },
+	{ 0 },
+};
+/* clang-format on */
+
+const struct profile default_profile = {
+#define TEXT(key, usual) .key = { usual },
+#define NUMBER(key, usual, ...) .key = (uint64_t)(usual),
+#define CHOICE NUMBER
+#include "control/profile.def"
+};
+
+const struct profile_key profile_keys[PROFILE_KEY_COUNT] = {
+#define KEY(key, ...) { #key, offsetof(struct profile, key), __VA_ARGS__ },
+#define TEXT(key, usual) KEY(key, .is_text = true)
+#define NUMBER(key, usual, low, high) KEY(key, .least = (low), .most = (uint64_t)(high))
+#define CHOICE(key, usual, list) KEY(key, .choices = (list))
+#include "control/profile.def"
+};
+
+const struct profile_key *profile_find_key(const char *name)
+{
+	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
+		if (!strcmp(name, profile_keys[i].name))
+			return &profile_keys[i];
+	}
+	return NULL;
+}
+
+const struct profile_choice *profile_find_choice(const struct profile_key *key, uint64_t value)
+{
+	for (const struct profile_choice *choice = key->choices; choice->name; choice++) {
+		if (choice->value == value)
+			return choice;
+	}
+	return NULL;
+}
+
+static const char *text_of(const struct profile *profile, const struct profile_key *key)
+{
+	return (const char *)profile + key->offset;
+}
+
+uint64_t profile_get(const struct profile *profile, const struct profile_key *key)
+{
+	uint64_t value;
+
+	memcpy(&value, (const char *)profile + key->offset, sizeof(value));
+	return value;
+}
+
+void profile_set(struct profile *profile, const struct profile_key *key, uint64_t value)
+{
+	memcpy((char *)profile + key->offset, &value, sizeof(value));
+}
+
+bool profile_parse(struct profile *profile, const struct profile_key *key, const char *text)
+{
+	uint64_t value;
+
+	if (key->is_text) {
+		if (!name_is_valid(text))
+			return false;
+		strncpy((char *)profile + key->offset, text, PROFILE_TEXT_SIZE - 1);
+		return true;
+	}
+	if (key->choices) {
+		const struct profile_choice *choice = key->choices;
+
+		while (choice->name && strcasecmp(text, choice->name) != 0)
+			choice++;
+		if (!choice->name)
+			return false;
+		value = choice->value;
+	} else if (!parse_number(text, 0, UINT64_MAX, &value)) {
+		return false;
+	}
+	profile_set(profile, key, value);
+	return true;
+}
+
+struct profile_text profile_format(const struct profile *profile, const struct profile_key *key)
+{
+	uint64_t value = profile_get(profile, key);
+	struct profile_text text;
+
+	if (key->is_text || key->choices)
+		snprintf(text.bytes, sizeof(text.bytes), "%s",
+			 key->is_text ? text_of(profile, key) :
+					profile_find_choice(key, value)->name);
+	else
+		snprintf(text.bytes, sizeof(text.bytes),
+			 value > UINT32_MAX ? "0x%" PRIx64 : "%" PRIu64, value);
+	return text;
+}
+
+bool profile_has_default(const struct profile *profile, const struct profile_key *key)
+{
+	if (key->is_text)
+		return !strcmp(text_of(profile, key), text_of(&default_profile, key));
+	return profile_get(profile, key) == profile_get(&default_profile, key);
+}
+
+bool profile_is_default(const struct profile *profile)
+{
+	return !memcmp(profile, &default_profile, sizeof(*profile));
+}
+
+static bool value_is_valid(const struct profile *profile, const struct profile_key *key)
+{
+	uint64_t value = profile_get(profile, key);
+
+	if (key->is_text)
+		return name_is_valid(text_of(profile, key));
+	if (key->choices)
+		return profile_find_choice(key, value);
+	return value >= key->least && value <= key->most;
+}
+
+bool profile_is_valid(const struct profile *profile)
+{
+	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
+		if (!value_is_valid(profile, &profile_keys[i]))
+			return false;
+	}
+	return profile->active_mtu <= profile->max_mtu && profile->max_sge_rd <= profile->max_sge;
+}
+
+void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE])
+{
+	snprintf(packed, PROFILE_PACKED_SIZE, PACKED_PREFIX "name=%s", profile->name);
+	for (size_t i = KEY_name + 1; i < PROFILE_KEY_COUNT; i++) {
+		const struct profile_key *key = &profile_keys[i];
+		size_t used = strlen(packed);
+
+		if (!profile_has_default(profile, key))
+			snprintf(packed + used, PROFILE_PACKED_SIZE - used, ",%s=%s", key->name,
+				 profile_format(profile, key).bytes);
+	}
+}
+
+bool profile_is_packed(const char *text)
+{
+	return !strncmp(text, PACKED_PREFIX, strlen(PACKED_PREFIX));
+}
+
+bool profile_unpack(struct profile *profile, const char *packed)
+{
+	struct profile result = default_profile;
+	char copy[PROFILE_PACKED_SIZE];
+
+	if (!profile_is_packed(packed) ||
+	    (size_t)snprintf(copy, sizeof(copy), "%s", packed) >= sizeof(copy))
+		return false;
+	for (char *rest = copy + strlen(PACKED_PREFIX), *value; (value = strsep(&rest, ","));) {
+		const struct profile_key *key = profile_find_key(strsep(&value, "="));
+
+		if (!key || !value || !profile_parse(&result, key, value))
+			return false;
+	}
+	if (!profile_is_valid(&result))
+		return false;
+	*profile = result;
+	return true;
+}
+
+struct profile_text profile_blame(const struct profile *profile, enum profile_key_index index)
+{
+	const struct profile_key *key = &profile_keys[index];
+	struct profile_text text = { "" };
+
+	if (!profile_has_default(profile, key))
+		snprintf(text.bytes, sizeof(text.bytes),
+			 ", because profile %s has %s = %.20s (default: %.20s)", profile->name,
+			 key->name, profile_format(profile, key).bytes,
+			 profile_format(&default_profile, key).bytes);
+	return text;
+}
+
+static const struct profile_choice *chosen(const struct profile *profile,
+					   enum profile_key_index index)
+{
+	const struct profile_key *key = &profile_keys[index];
+
+	return profile_find_choice(key, profile_get(profile, key));
+}
+
+uint32_t profile_rate(const struct profile *profile)
+{
+	return chosen(profile, KEY_active_width)->factor *
+	       chosen(profile, KEY_active_speed)->factor;
+}
+
+struct profile_text profile_rate_text(const struct profile *profile)
+{
+	uint32_t rate = profile_rate(profile);
+	struct profile_text text;
+
+	snprintf(text.bytes, sizeof(text.bytes), "%u%s Gb/sec (%s %s)", rate / 10,
+		 rate % 10 ? ".5" : "", chosen(profile, KEY_active_width)->name,
+		 chosen(profile, KEY_active_speed)->name);
+	return text;
+}
