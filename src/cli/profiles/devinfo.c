@@ -340,6 +340,19 @@ static void remove_escapes(char *line)
 	*kept = '\0';
 }
 
+static void squeeze_blanks(char *line)
+{
+	char *kept = line;
+
+	for (const char *next = line; *next;) {
+		size_t blanks = strspn(next, BLANKS);
+
+		*kept++ = (char)(blanks ? ' ' : *next);
+		next += blanks ? blanks : 1;
+	}
+	*kept = '\0';
+}
+
 int devinfo_read_profile(struct loaded_profile *loaded, char *text)
 {
 	struct dump dump = { .loaded = loaded };
@@ -349,6 +362,7 @@ int devinfo_read_profile(struct loaded_profile *loaded, char *text)
 
 		dump.line++;
 		remove_escapes(line);
+		squeeze_blanks(line);
 		if (take_line(&dump, line))
 			return -EINVAL;
 	}

@@ -1,0 +1,180 @@
+#!/usr/bin/env bash
+# Reading profiles: the built-in ones, users' own, and the output of ibv_devinfo -v.
+# shellcheck source=../lib/tap.sh
+source "$(dirname "$0")/../lib/tap.sh"
+
+here=$(realpath "$(dirname "$0")")
+dumps=$here/dumps
+
+# has_lines TEXT LINE...: blanks count as one.
+has_lines() {
+	local text line
+
+	text=$'\n'$(sed -E 's/[ \t]+/ /g; s/^ //' <<<"$1")$'\n'
+	for line in "${@:2}"; do
+		contains "$text" $'\n'"$line"$'\n'
+	done
+}
+
+lists_and_compares() {
+	expect 0 "$VERBENA" profiles
+	has_lines "$out" "e810 irdma0 Ethernet Intel Ethernet 810 in RoCEv2 mode"
+	equals "$(awk 'NR > 1 { print $1 }' <<<"$out" | xargs)" "default connectx3 connectx6 e810 mthca"
+	expect 0 "$VERBENA" profiles mthca connectx6
+	has_lines "$out" "name mthca connectx6" "max_sge 27 30" "odp no yes"
+	[[ $out != *link_layer* ]]
+	expect 0 "$VERBENA" profiles mthca
+	has_lines "$out" "max_mcast_grp = 1024 ; lowered from 8192"
+	equals "$err" ""
+}
+
+what_it_shows_is_the_same_profile() {
+	"$VERBENA" profiles "$1" >copy.ini
+	equals "$("$VERBENA" env --profile copy.ini)" "$("$VERBENA" env --profile "$1")"
+}
+
+the_manual_has_every_key() {
+	local key
+
+	for key in $("$VERBENA" profiles default | awk '$2 == "=" { print $1 }'); do
+		grep -qF "\`$key\`" "$here/../../docs/profiles.md" || fail "no $key"
+	done
+}
+
+reads_a_new_dump() {
+	expect 0 "$VERBENA" run --profile "$dumps/new.txt" -- ibv_devinfo -v
+	has_lines "$out" "hca_id: rocep7s0" "fw_ver: 22.36.1010" "vendor_id: 0xffffff" \
+		"vendor_part_id: 4125" "board_id: MT_0000000001" "max_mr_size: 0x10000000000" \
+		"max_qp: 131072" "max_qp_wr: 8192" "max_sge: 13" "max_sge_rd: 12" "max_cq: 262144" \
+		"max_cqe: 65535" "max_mr: 500000" "max_pd: 1000" "max_qp_rd_atom: 8" "max_mw: 2000" \
+		"max_mcast_grp: 512" "max_mcast_qp_attach: 240" "max_ah: 65536" "max_srq: 4096" \
+		"max_srq_wr: 32767" "max_srq_sge: 11" ODP_SUPPORT "num_comp_vectors: 63" \
+		"maximum available device memory: 131072Bytes" "link_layer: Ethernet" \
+		"active_mtu: 1024 (3)" "max_msg_sz: 0x100000" "active_width: 2X (16)" \
+		"active_speed: 50.0 Gbps (64)"
+	equals "$err" "verbena: note: $dumps/new.txt has more than Verbena can do, which lowers max_cq to 262144"
+}
+
+reads_an_old_dump() {
+	expect 0 "$VERBENA" profiles "$dumps/old.txt"
+	has_lines "$out" "device = mthca1" "hw_ver = 160" "max_sge = 32 ; lowered from 59" \
+		"max_sge_rd = 32 ; lowered from 59" "max_ah = 1048576" "max_mw = 0" "max_srq_wr = 0" \
+		"atomics = no" "xrc = no" "link_layer = InfiniBand" "active_mtu = 2048" "active_speed = DDR"
+	contains "$err" "has 2 ports; port 1 here is like its port 2"
+	contains "$err" "default: board_id, num_comp_vectors, max_ah, max_dm_size, odp, timestamps, link_layer"
+}
+
+# Each turns a dump into what someone would paste.
+crlf() { sed 's/$/\r/'; }
+old_mac() { tr '\n' '\r'; }
+spaces() { expand; }
+squeezed() { sed -E 's/[ \t]+/ /g; s/^ //'; }
+web_page() { expand | sed 's/ /\xc2\xa0/g'; }
+prompt() { echo 'me@node1:~$ ibv_devinfo -v' && cat && echo 'me@node1:~$ '; }
+quoted() { echo 'On Monday, you wrote:' && sed 's/^/> > /'; }
+fenced() { echo '```console' && cat && echo '```'; }
+pdsh() { sed 's/^/node1: /'; }
+coloured() { sed 's/max_[a-z_]*/\x1b[01;31m\x1b[K&\x1b[m\x1b[K/'; }
+remarked() { sed '/max_sge:/s/$/   <-- too few?/'; }
+utf16() { crlf | iconv -t UTF-16; }
+with_bom() { printf '\xef\xbb\xbf' && cat; }
+
+a_pasted_dump_means_the_same() {
+	local age
+
+	for age in old new; do
+		"$1" <"$dumps/$age.txt" >"$age.txt"
+		equals "$("$VERBENA" profiles "$age.txt")" "$("$VERBENA" profiles "$dumps/$age.txt")"
+	done
+}
+
+uses_the_first_of_several_devices() {
+	cat "$dumps/old.txt" "$dumps/new.txt" >old.txt
+	expect 0 "$VERBENA" profiles old.txt
+	equals "$out" "$("$VERBENA" profiles "$dumps/old.txt")"
+	contains "$err" "old.txt has 2 devices; using the first, mthca1"
+}
+
+reads_this_machines_ibv_devinfo_from_a_pipe() {
+	expect 0 "$VERBENA" profiles e810 <("$VERBENA" run --profile e810 -- ibv_devinfo -v)
+	equals "$(awk '{ print $1 }' <<<"$out" | grep -v max_dm_size | xargs)" \
+		"name max_inline_data atomic_write uc extended_qp"
+	expect 0 "$VERBENA" profiles <("$VERBENA" run --profile e810 -- ibv_devinfo)
+	contains "$err" "(made without -v?)"
+}
+
+a_hostile_name_stays_a_name() {
+	sed "s|rocep7s0|../../x';%n|" "$dumps/new.txt" >'my cluster.txt'
+	expect 0 "$VERBENA" profiles 'my cluster.txt'
+	has_lines "$out" "name = my_cluster" "device = x___n"
+}
+
+a_typed_profile_is_read() {
+	printf '# Ours\r\n[Profile]\r\n  version=1\r\n  max_sge: 0x4 # few\r\nodp = NO' >ours.ini
+	expect 0 "$VERBENA" profiles default ours.ini
+	has_lines "$out" "name default ours" "max_sge 32 4" "max_sge_rd 32 4" "odp yes no"
+}
+
+# refuses MESSAGE CONTENTS
+refuses() {
+	printf '%b' "$2" >bad
+	expect 2 "$VERBENA" run --profile bad -- true
+	contains "$err" "bad"
+	contains "$err" "$1"
+	equals "$(wc -l <<<"$err")" 1
+}
+
+refuses_what_is_no_file() {
+	expect 2 "$VERBENA" env --profile connectx9
+	contains "$err" "'connectx9' is no file, and none of default, connectx3, connectx6, e810, mthca"
+	expect 2 "$VERBENA" env --profile .
+	contains "$err" "Is a directory"
+	expect 2 "$VERBENA" env --profile /dev/zero
+	contains "$err" "larger than 1 MiB"
+	expect 2 "$VERBENA" env --profile mthca --roce 127.0.0.2
+	contains "$err" "profile mthca has roce = no"
+	VERBENA_PROFILE=connectx9 expect 0 "$VERBENA" down
+}
+
+the_environment_carries_it() {
+	cp "$dumps/old.txt" .
+	expect 0 "$VERBENA" env --profile old.txt
+	rm old.txt
+	contains "$(eval "$out" && ibv_devices)" mthca1
+	contains "$(VERBENA_PROFILE=e810 "$VERBENA" run ibv_devices)" irdma0
+	expect 0 "$VERBENA" run --profile mthca "$VERBENA" run --profile default printenv DAT_OVERRIDE
+	equals "$out" /sys/class/infiniband/verbena0/dat.conf
+	expect 1 "$VERBENA" run env VERBENA_PROFILE=v1,max_sge=33 ibv_devices
+	contains "$err" "VERBENA_PROFILE is 'v1,max_sge=33'"
+}
+
+check lists_and_compares
+for profile in default mthca e810; do
+	check what_it_shows_is_the_same_profile "$profile"
+done
+check the_manual_has_every_key
+check reads_a_new_dump
+check reads_an_old_dump
+for form in crlf old_mac spaces squeezed web_page prompt quoted fenced pdsh coloured remarked \
+	utf16 with_bom; do
+	check a_pasted_dump_means_the_same "$form"
+done
+check uses_the_first_of_several_devices
+check reads_this_machines_ibv_devinfo_from_a_pipe
+check a_hostile_name_stays_a_name
+check a_typed_profile_is_read
+check refuses "it is empty" ' \n'
+check refuses "NUL byte" '\x7fELF\0'
+check refuses "is no profile" 'No IB devices found\n'
+check refuses "bad:2: max_qp is '131,000'" 'hca_id: a\nmax_qp: 131,000\n'
+check refuses "bad:1: max_qp is '131 000'" 'max_qp: 131 000\n'
+check refuses "version = 1" '[profile]\nmax_sge = 1\n'
+check refuses "bad:2: the version is '2'" '[profile]\nversion = 2\n'
+check refuses "bad:3: 'max_sges' is no key" '[profile]\nversion = 1\nmax_sges = 1\n'
+check refuses "bad:2: max_sge is '0', but takes a whole number from 1 up" '[profile]\nmax_sge = 0\n'
+check refuses "takes 256, 512, 1024, 2048, or 4096" '[profile]\nmax_mtu = 1500\n'
+check refuses "bad:3: odp is given twice" '[profile]\nodp = no\nodp = yes\n'
+check refuses "bad:2: a line is" '[profile]\nnonsense\n'
+check refuses_what_is_no_file
+check the_environment_carries_it
+finish
