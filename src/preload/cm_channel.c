@@ -37,19 +37,31 @@ static int open_signal_socket(void)
 	return error ? error : fd;
 }
 
-static void set_signal(struct cm_channel *channel, bool is_signalled)
+static void take_signal(const struct cm_channel *channel)
 {
-	char byte = 0;
-	int fd;
+	char byte;
 
-	if (channel->is_signalled == is_signalled)
-		return;
-	channel->is_signalled = is_signalled;
-	fd = guarded_fd_get(&channel->fd);
-	if (is_signalled)
-		sys_call(sendto, fd, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-	else
-		sys_call(recvfrom, fd, &byte, 1, MSG_DONTWAIT, NULL, NULL);
+	sys_call(recvfrom, guarded_fd_get(&channel->fd), &byte, 1, MSG_DONTWAIT, NULL, NULL);
+}
+
+/*
+ * Wakes a thread and an edge-triggered epoll, even if there were events before. The new signal goes
+ * in before the old one comes out, so the descriptor stays readable.
+ */
+static void signal_events(struct cm_channel *channel)
+{
+	sys_call(sendto, guarded_fd_get(&channel->fd), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	if (channel->is_signalled)
+		take_signal(channel);
+	channel->is_signalled = true;
+}
+
+static void clear_signal_if_empty(struct cm_channel *channel)
+{
+	if (channel->is_signalled && list_empty(&channel->events)) {
+		channel->is_signalled = false;
+		take_signal(channel);
+	}
 }
 
 int cm_channel_open(bool is_rdma_cm, struct cm_channel **opened)
@@ -100,7 +112,7 @@ static struct cm_event *append_event(struct cm_id *id)
 	event->id = id;
 	list_append(&id->events, &event->in_id);
 	list_append(&id->channel->events, &event->in_channel);
-	set_signal(id->channel, true);
+	signal_events(id->channel);
 	return event;
 }
 
@@ -131,7 +143,7 @@ static void remove_event(struct cm_event *event)
 	list_remove(&event->in_channel);
 	list_remove(&event->in_id);
 	free(event);
-	set_signal(channel, !list_empty(&channel->events));
+	clear_signal_if_empty(channel);
 }
 
 void cm_id_drop_events(struct cm_id *id)
@@ -158,8 +170,9 @@ void cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
 	move_id(id, channel);
 	list_for_each(request, &id->requests, struct cm_id, sibling)
 		move_id(request, channel);
-	set_signal(old, !list_empty(&old->events));
-	set_signal(channel, !list_empty(&channel->events));
+	clear_signal_if_empty(old);
+	if (!list_empty(&channel->events))
+		signal_events(channel);
 }
 
 /* Returns with the lock held, and whether the channel is still open. */
@@ -269,10 +282,8 @@ void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_deli
 {
 	deliver(list_first(&channel->events, struct cm_event, in_channel), new_owner, delivery);
 	/* A signal wakes one thread. */
-	if (channel->waiters && channel->is_signalled) {
-		set_signal(channel, false);
-		set_signal(channel, true);
-	}
+	if (channel->waiters && channel->is_signalled)
+		signal_events(channel);
 	/* On a real fabric, what the peer sent earlier would have arrived first. */
 	if (ends_connection(delivery->input))
 		cm_client_drain(channel->client);

@@ -34,7 +34,9 @@ static void the_descriptor_is_readable_exactly_while_there_are_events(void **sta
 	assert_int_equal(get_event(a->channel), EAGAIN);
 	assert_int_equal(epoll_wait(epoll, &ready, 1, 0), 0);
 	resolve(a);
-	resolve(b);
+	assert_int_equal(epoll_wait(epoll, &ready, 1, PATIENCE_MS), 1);
+	assert_int_equal(epoll_wait(epoll, &ready, 1, 0), 0);
+	resolve(b); /* Each event is an edge, though the last has not been taken. */
 	assert_int_equal(epoll_wait(epoll, &ready, 1, PATIENCE_MS), 1);
 	assert_ptr_equal(expect_cm(a, ADDR_RESOLVED).event.id, a);
 	assert_true(readable_within(fd, 0));
