@@ -108,6 +108,7 @@ struct ucma_call {
 		struct rdma_ucm_bind bind;
 		struct rdma_ucm_resolve_ip resolve_ip;
 		struct rdma_ucm_resolve_addr resolve_addr;
+		struct rdma_ucm_resolve_route resolve_route;
 		struct rdma_ucm_query query;
 		struct rdma_ucm_connect connect;
 		struct rdma_ucm_listen listen;

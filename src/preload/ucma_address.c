@@ -305,6 +305,9 @@ int ucma_resolve_route(struct ucma_call *call)
 	if (id->state != UCMA_HAS_ADDRESS)
 		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
 				   "rdma_resolve_route: this must follow rdma_resolve_addr");
+	if (!call->in.resolve_route.timeout_ms)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "rdma_resolve_route: timeout_ms is 0, which Linux refuses");
 	id->state = UCMA_HAS_ROUTE;
 	id->has_path = true;
 	id->path.service_id = ucma_service_id(id, &id->destination);

@@ -157,6 +157,18 @@ static void a_route_leads_from_port_to_port(void **state)
 	end_id(id);
 }
 
+static void resolving_a_route_needs_a_timeout(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_resolve_addr(id, NULL, ip("127.0.0.1", 7), 2000), 0);
+	expect_cm(id, ADDR_RESOLVED);
+	assert_fails(rdma_resolve_route(id, 0), EINVAL);
+	assert_int_equal(rdma_resolve_route(id, 1), 0);
+	expect_cm(id, ROUTE_RESOLVED);
+	end_id(id);
+}
+
 static void a_program_may_supply_the_path(void **state)
 {
 	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 0);
@@ -247,6 +259,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(an_ipv6_wildcard_takes_ipv4_unless_told_not_to),
 	CASE(an_address_that_no_host_has_is_an_error),
 	CASE(a_route_leads_from_port_to_port),
+	CASE(resolving_a_route_needs_a_timeout),
 	CASE(a_program_may_supply_the_path),
 	CASE(af_ib_connects_by_gid_and_service_id),
 	CASE(a_host_has_more_ports_than_the_usual_range),

@@ -77,7 +77,8 @@ static void the_commands_from_before_af_ib_work(void **state)
 	assert_int_equal(take_event(EVENT_MULTICAST_JOIN).uid, 6);
 	assert_int_equal(COMMAND(RESOLVE_IP, rdma_ucm_resolve_ip, 0, .dst_addr = own, .id = id), 0);
 	assert_int_equal(take_event(EVENT_ADDR_RESOLVED).uid, 5);
-	assert_int_equal(COMMAND(RESOLVE_ROUTE, rdma_ucm_resolve_route, 0, .id = id), 0);
+	assert_int_equal(
+		COMMAND(RESOLVE_ROUTE, rdma_ucm_resolve_route, 0, .id = id, .timeout_ms = 1), 0);
 	take_event(EVENT_ROUTE_RESOLVED);
 	assert_int_equal(
 		COMMAND(QUERY_ROUTE, rdma_ucm_query, sizeof(route), (uintptr_t)&route, id, 0), 0);
