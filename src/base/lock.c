@@ -14,7 +14,7 @@ uint32_t lock_new_tag(void)
 	static _Atomic uint32_t last_tag;
 
 	while (!lock_thread_tag)
-		lock_thread_tag = last_tag += 2;
+		lock_thread_tag = atomic_fetch_add(&last_tag, 2);
 	return lock_thread_tag;
 }
 

@@ -79,7 +79,7 @@ static void tend(struct worker *worker, int peer)
 	/* A worker that is about to be killed must not speak for its successor. */
 	if (board->lives[worker->index] != worker->life)
 		return;
-	if (c->pair != pair) {
+	if (!c->e || c->pair != pair) {
 		if (c->e)
 			close_endpoint(c->e);
 		*c = (struct connection){ .e = open_sibling(worker->base), .pair = pair };
