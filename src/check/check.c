@@ -15,8 +15,30 @@
 /* Why the thread's call is going to fail. A thread needs no `struct caller` to be told. */
 static _Thread_local struct {
 	enum rule rule;
-	char text[252]; /* Empty if nothing has said why. */
-} refusal;
+	char text[248]; /* Empty if nothing has said why. */
+	enum object_kind kind; /* Of the object that the stacks are about. */
+	uint16_t created;
+	uint16_t changed;
+} refusal __attribute__((tls_model("initial-exec")));
+
+static void call_concerns(const struct object *object)
+{
+	refusal.kind = object->kind;
+	refusal.created = object->history.created;
+	refusal.changed = object->kind == OBJECT_QP ? object->history.changed : 0;
+}
+
+static void object_busy(const struct context *context, struct object *object)
+{
+	const struct object *user = context->is_closing ? NULL : history_find_user(context, object);
+	size_t length = strlen(refusal.text);
+
+	if (user) {
+		snprintf(refusal.text + length, sizeof(refusal.text) - length, ", such as this %s",
+			 object_kind_name(user->kind));
+		call_concerns(user);
+	}
+}
 
 static void listen_to_log(struct breach breach, const char *text)
 {
@@ -62,8 +84,10 @@ static void report_call(const char *function, int error)
 		finding_begin(&report, refusal.rule, call, "%s", text);
 	if (report.rule == RULE_PORT_INDEX && (strstr(call, "_query_") || strstr(call, "_get_")))
 		report.is_error = false;
-	refusal.text[0] = '\0';
 	stack_describe(&report, "called", stack);
+	stack_describe(&report, "QP modified", refusal.changed);
+	stack_describe(&report, history_creation_label(refusal.kind), refusal.created);
+	memset(&refusal, 0, sizeof(refusal));
 	finding_submit(&report, stack);
 	findings_flush_urgent();
 }
@@ -177,12 +201,14 @@ static const struct observer checker = {
 	.call_begins = call_begins,
 	.call_ends = call_ends,
 	.call_failed = call_failed,
+	.call_concerns = call_concerns,
 	.awaits_event = awaits_event,
 	.awaits_acknowledgements = awaits_acknowledgements,
 	.wait_ends = wait_ends,
 	.may_await_cm_events = may_await_cm_events,
 	.object_created = history_object_created,
 	.object_destroyed = history_object_destroyed,
+	.object_busy = object_busy,
 	.object_changed = history_object_changed,
 	.send_posted = send_posted,
 	.receive_posted = receive_posted,

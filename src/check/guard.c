@@ -5,6 +5,7 @@
  */
 #include "check/guard.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/sys.h"
@@ -14,10 +15,25 @@
 #define PAGE 4096U
 
 static struct key_table plain;
+static bool has_probes;
 static void (*announce_write)(uintptr_t address, size_t length);
 
 /* Proving that takes twice as long as proving a page readable, and programs seldom change it. */
 static uintptr_t writable_pages[256];
+
+/* The kernel reads the set before it finds that there is no such operation. */
+static long probe(uintptr_t address)
+{
+	return sys_call(rt_sigprocmask, -1, address, NULL, sizeof(uint64_t));
+}
+
+/* An emulator may look at the operation first, and Valgrind complains of every probe. */
+static bool probes_work(void)
+{
+	const char *preloads = getenv("LD_PRELOAD");
+
+	return !(preloads && strstr(preloads, "/vgpreload_")) && probe(sizeof(uint64_t)) == -EFAULT;
+}
 
 static bool is_readable(uintptr_t page)
 {
@@ -25,8 +41,7 @@ static bool is_readable(uintptr_t page)
 
 	if (page && page == caller->readable_page)
 		return true;
-	/* The kernel reads the set before it finds that there is no such operation. */
-	if (!page || sys_call(rt_sigprocmask, -1, page, NULL, sizeof(uint64_t)) != -EINVAL)
+	if (!page || probe(page) != -EINVAL)
 		return false;
 	if (caller->is_posting)
 		caller->readable_page = page;
@@ -48,7 +63,7 @@ static bool is_writable(uintptr_t address)
 
 static bool may_probe(const void *address, size_t length)
 {
-	return this_caller && (uintptr_t)address % PAGE + length <= PAGE;
+	return has_probes && this_caller && (uintptr_t)address % PAGE + length <= PAGE;
 }
 
 bool guard_read(void *to, const void *from, size_t length)
@@ -79,6 +94,7 @@ void guard_install(struct key_table *table, void (*before_write)(uintptr_t addre
 	if (table->read_safely == guard_read)
 		return;
 	plain = *table;
+	has_probes = probes_work();
 	announce_write = before_write;
 	table->read_safely = guard_read;
 	table->write_safely = guard_write;

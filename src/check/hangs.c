@@ -2,7 +2,7 @@
 
 #include "check/caller.h"
 #include "check/faults.h"
-#include "check/findings.h"
+#include "check/history.h"
 #include "check/threads.h"
 #include "device/channel.h"
 #include "device/cq.h"
@@ -139,7 +139,7 @@ static void look_at_destroyer(const struct wait *wait)
 		      object_kind_name(object->kind), wait->delivered);
 	report.is_error = threads_program_has_one();
 	stack_describe(&report, "waiting", wait->stack);
-	stack_describe(&report, "created", object->history.created);
+	stack_describe(&report, history_creation_label(object->kind), object->history.created);
 	finding_submit(&report, wait->stack);
 }
 

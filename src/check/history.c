@@ -7,8 +7,11 @@
 #include "check/buffers.h"
 #include "check/caller.h"
 #include "check/faults.h"
+#include "device/ah.h"
+#include "device/channel.h"
 #include "device/cq.h"
 #include "device/mr.h"
+#include "device/srq.h"
 
 #define GRAVES 4096
 
@@ -72,6 +75,67 @@ void history_of_qp(struct report *report, const struct qp *qp)
 {
 	stack_describe(report, "QP modified", qp->object.history.changed);
 	stack_describe(report, "QP created", qp->object.history.created);
+}
+
+const char *history_creation_label(enum object_kind kind)
+{
+	static const char *const labels[OBJECT_KIND_COUNT] = {
+		[OBJECT_AH] = "AH created",   [OBJECT_QP] = "QP created",
+		[OBJECT_SRQ] = "SRQ created", [OBJECT_MR] = "registered",
+		[OBJECT_CQ] = "CQ created",
+	};
+
+	return labels[kind] ? labels[kind] : "created";
+}
+
+/* @used is a pointer that the program holds. */
+static bool depends_on(struct object *user, const void *used)
+{
+	const struct ibv_qp *qp;
+
+	switch (user->kind) {
+	case OBJECT_QP:
+		qp = &container_of(user, struct qp, object)->ibv.qp_base;
+		return used == qp->pd || used == qp->send_cq || used == qp->recv_cq ||
+		       used == qp->srq;
+	case OBJECT_AH:
+		return used == container_of(user, struct ah, object)->ibv.pd;
+	case OBJECT_SRQ:
+		return used == container_of(user, struct srq, object)->ibv.pd;
+	case OBJECT_MR:
+		return used == container_of(user, struct mr, object)->ibv.pd;
+	case OBJECT_CQ:
+		return used == container_of(user, struct cq, object)->ibv.channel;
+	default:
+		return false;
+	}
+}
+
+static const void *handle_of(struct object *object)
+{
+	switch (object->kind) {
+	case OBJECT_PD:
+		return &container_of(object, struct pd, object)->ibv;
+	case OBJECT_CQ:
+		return &container_of(object, struct cq, object)->ibv;
+	case OBJECT_SRQ:
+		return &container_of(object, struct srq, object)->ibv;
+	case OBJECT_CHANNEL:
+		return &container_of(object, struct channel, object)->ibv;
+	default:
+		return object;
+	}
+}
+
+const struct object *history_find_user(const struct context *context, struct object *object)
+{
+	for (enum object_kind kind = 0; kind < object->kind; kind++) {
+		list_for_each(user, &context->objects[kind], struct object, node) {
+			if (depends_on(user, handle_of(object)))
+				return user;
+		}
+	}
+	return NULL;
 }
 
 static void submit_here(struct report *report)
@@ -167,12 +231,53 @@ static void check_leftovers(const struct qp *qp)
 	submit_here(&report);
 }
 
+static const struct recv_wqe *find_receive(const struct recv_queue *queue, uint32_t lkey)
+{
+	for (uint32_t index = queue->taken; index != queue->posted; index++) {
+		const struct recv_wqe *wqe = recv_queue_at(queue, index);
+
+		for (uint32_t i = 0; i < wqe->sge_count; i++) {
+			if (wqe->sges[i].lkey == lkey && wqe->sges[i].length)
+				return wqe;
+		}
+	}
+	return NULL;
+}
+
+static void check_receives(const struct mr *mr)
+{
+	const struct context *context = to_context(mr->ibv.context);
+
+	list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node) {
+		const struct recv_wqe *wqe =
+			qp->transport.rq && transport_is_receiving(&qp->transport) ?
+				find_receive(qp->transport.rq, mr->key.key) :
+				NULL;
+		struct report report;
+
+		if (!wqe)
+			continue;
+		finding_begin(&report, RULE_MR_UNDER_RECEIVE, "ibv_dereg_mr",
+			      "qp 0x%x can still receive into the region of lkey 0x%x",
+			      qp->numbered.number, mr->key.key);
+		report.qpn = qp->numbered.number;
+		stack_describe(&report, "called", caller_stack());
+		stack_describe(&report, "posted", wqe->origin);
+		finding_submit(&report, caller_stack());
+		return;
+	}
+}
+
 void history_object_destroyed(struct object *object)
 {
 	if (object->kind == OBJECT_MR) {
+		const struct mr *mr = container_of(object, struct mr, object);
+
+		if (findings_are_pedantic() && mr->key.key)
+			check_receives(mr);
 		pinned_bytes -= object->history.amount;
 		object->history.amount = 0;
-		bury(object, container_of(object, struct mr, object)->key.key);
+		bury(object, mr->key.key);
 	} else if (object->kind == OBJECT_QP) {
 		struct qp *qp = container_of(object, struct qp, object);
 

@@ -10,6 +10,11 @@ void history_object_destroyed(struct object *object);
 void history_object_changed(struct object *object);
 void history_context_closing(struct context *context);
 
+/* An object of @context that depends on @object, or NULL if it cannot tell. */
+const struct object *history_find_user(const struct context *context, struct object *object);
+
+const char *history_creation_label(enum object_kind kind);
+
 /* These add stacks to @report. The first two return whether their object has been destroyed. */
 bool history_of_key(struct report *report, const struct engine *engine, uint32_t key);
 bool history_of_lost_qp(struct report *report, uint32_t qpn);

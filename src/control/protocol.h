@@ -9,7 +9,7 @@
 #include "control/view.h"
 
 /* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 #define AGENT_SOCKET "agent.sock"
 #define SYSFS_DIRECTORY "hosts"

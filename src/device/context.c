@@ -147,6 +147,7 @@ int object_enter_last(struct ibv_context *context, struct object *object)
 				    kinds[object->kind].name, object->users,
 				    object->kind == OBJECT_QP ? "multicast attachment(s)" :
 								"user(s)");
+		OBSERVE(object_busy, to_context(context), object);
 		engine_leave(engine);
 		return error;
 	}

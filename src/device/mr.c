@@ -179,14 +179,16 @@ static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, boo
 		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY,
 				    "cannot change a region that has windows bound to it");
 	} else {
-		OBSERVE(object_destroyed, &mr->object);
+		if (is_moved)
+			OBSERVE(object_destroyed, &mr->object);
 		deactivate(mr);
 		key->key = mr->key.key;
 		mr->key = *key;
 		if (is_moved)
 			keys_renew(&engine->keys, &mr->key);
 		activate(mr, pd);
-		OBSERVE(object_created, &mr->object);
+		if (is_moved)
+			OBSERVE(object_created, &mr->object);
 	}
 	engine_leave(engine);
 	return error;

@@ -35,6 +35,7 @@ struct observer {
 	void (*call_ends)(void);
 	/* @function has logged a breach, and is about to return @error, which is negative or 0. */
 	void (*call_failed)(const char *function, int error);
+	void (*call_concerns)(const struct object *object); /* Just before that. */
 	void (*awaits_event)(const struct ibv_comp_channel *channel);
 	void (*awaits_acknowledgements)(const struct object *object,
 					const struct acknowledgements *acknowledgements,
@@ -46,6 +47,7 @@ struct observer {
 	/* These are called with it. */
 	void (*object_created)(struct object *object);
 	void (*object_destroyed)(struct object *object);
+	void (*object_busy)(const struct context *context, struct object *object);
 	void (*object_changed)(struct object *object); /* A QP modified, or a CQ armed. */
 	void (*send_posted)(struct qp *qp);
 	void (*receive_posted)(struct recv_wqe *wqe);

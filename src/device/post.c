@@ -270,7 +270,10 @@ static int post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_
 	if (has_batches)
 		lock_release(&qp->batch.lock);
 	OBSERVE(call_ends);
-	if (unlikely(error) && bad_wr)
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &qp->object);
+	if (bad_wr)
 		*bad_wr = wr;
 	return error;
 }
@@ -328,7 +331,10 @@ int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 			transport_fail(&qp->transport);
 		engine_leave(qp->engine);
 	}
-	if (unlikely(error) && bad_wr)
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &qp->object);
+	if (bad_wr)
 		*bad_wr = wr;
 	return error;
 }
@@ -344,7 +350,10 @@ int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_rec
 		error = post_receives(&to_srq(srq)->queue, &wr);
 		engine_leave(engine);
 	}
-	if (unlikely(error) && bad_wr)
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &to_srq(srq)->object);
+	if (bad_wr)
 		*bad_wr = wr;
 	return error;
 }

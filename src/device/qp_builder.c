@@ -119,8 +119,10 @@ static int complete(struct ibv_qp_ex *ex)
 	}
 	abort_batch(ex);
 	OBSERVE(call_ends);
-	if (unlikely(error))
-		OBSERVE(call_failed, "ibv_wr_complete", error);
+	if (unlikely(error) && observer) {
+		observer->call_concerns(&qp->object);
+		observer->call_failed("ibv_wr_complete", error);
+	}
 	return -error;
 }
 

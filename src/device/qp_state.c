@@ -295,6 +295,8 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	if (!error && mask & IBV_QP_STATE)
 		ibv->state = attr->qp_state;
 	engine_leave(engine);
+	if (error)
+		OBSERVE(call_concerns, &to_qp(ibv)->object);
 	return error;
 }
 

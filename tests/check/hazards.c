@@ -3,7 +3,7 @@
 
 #include "scenario.h"
 
-#define SMALL .size = 4 * KIB
+#define SMALL .size = (4 * KIB)
 
 static void closed_with_objects_left(bool wrong)
 {
@@ -41,6 +41,16 @@ static void destroyed_with_a_completion_left(bool wrong)
 		expect_recv(a, 0, IBV_WC_WR_FLUSH_ERR);
 }
 
+static void deregistered_before_the_qp_is_gone(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+
+	post_recv(a, .length = 8, .lkey = register_extra(a, 0, 8, FULL_ACCESS).lkey);
+	if (!wrong)
+		destroy_qp(a);
+	deregister_extra(a);
+}
+
 static void requester_deeper_than_responder(bool wrong)
 {
 	struct endpoint *a = open_pair(SMALL, .max_rd_atomic = 4 + wrong, .max_dest_rd_atomic = 4);
@@ -59,6 +69,8 @@ int main(int argc, char **argv)
 			 "127 entries*128 requests"),
 		SCENARIO(destroyed_with_a_completion_left, "warning", "completions-discarded",
 			 "1 of its"),
+		SCENARIO(deregistered_before_the_qp_is_gone, "warning", "mr-under-receive",
+			 "; called; posted"),
 		SCENARIO(requester_deeper_than_responder, "warning", "rd-atomic-mismatch",
 			 "is 5, but*is 4"),
 	};
