@@ -91,25 +91,34 @@ static const struct memory_key *region_of(const struct qp *qp, const struct ibv_
 		       NULL;
 }
 
-/* Each step is a bijection of the digest, so a change within one word always shows. */
+/* A bijection of either argument, so a change within one word always shows. */
+static inline uint64_t mix(uint64_t sum, uint64_t word)
+{
+	return ((sum << 29 | sum >> 35) + word) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
 static bool digest_memory(const uint8_t *memory, size_t length, uint64_t *digest)
 {
-	static uint64_t words[4096];
+	static uint64_t rows[1024][4]; /* Four sums run side by side. */
+	uint64_t a = *digest, b = 0, c = 0, d = 0;
 
 	while (length) {
-		size_t piece = min_u64(length, sizeof(words));
-		size_t count = (piece + 7) / 8;
-		uint64_t sum = *digest;
+		size_t piece = min_u64(length, sizeof(rows));
+		size_t count = (piece - 1) / sizeof(rows[0]) + 1;
 
-		words[count - 1] = 0;
-		if (!guard_read(words, memory, piece))
+		memset(rows[count - 1], 0, sizeof(rows[0]));
+		if (!guard_read(rows, memory, piece))
 			return false;
-		for (size_t i = 0; i < count; i++)
-			sum = ((sum << 29 | sum >> 35) + words[i]) * UINT64_C(0x9e3779b97f4a7c15);
-		*digest = sum;
+		for (size_t i = 0; i < count; i++) {
+			a = mix(a, rows[i][0]);
+			b = mix(b, rows[i][1]);
+			c = mix(c, rows[i][2]);
+			d = mix(d, rows[i][3]);
+		}
 		memory += piece;
 		length -= piece;
 	}
+	*digest = mix(mix(mix(a, b), c), d);
 	return true;
 }
 

@@ -19,7 +19,7 @@ static bool has_probes;
 static void (*announce_write)(uintptr_t address, size_t length);
 
 /* Proving that takes twice as long as proving a page readable, and programs seldom change it. */
-static uintptr_t writable_pages[256];
+static uintptr_t writable_pages[4096];
 
 /* The kernel reads the set before it finds that there is no such operation. */
 static long probe(uintptr_t address)
@@ -61,26 +61,43 @@ static bool is_writable(uintptr_t address)
 	return true;
 }
 
-static bool may_probe(const void *address, size_t length)
+/* How many of the @length bytes at @address lie in its page. */
+static size_t within_page(const void *address, size_t length)
 {
-	return has_probes && this_caller && (uintptr_t)address % PAGE + length <= PAGE;
+	return min_u64(length, PAGE - (uintptr_t)address % PAGE);
 }
 
 bool guard_read(void *to, const void *from, size_t length)
 {
-	if (!may_probe(from, length) || !is_readable((uintptr_t)from / PAGE * PAGE))
-		return plain.read_safely(to, from, length);
-	memcpy(to, from, length);
-	return true;
+	uint8_t *out = to;
+	const uint8_t *in = from;
+
+	while (length && has_probes && this_caller && is_readable((uintptr_t)in / PAGE * PAGE)) {
+		size_t piece = within_page(in, length);
+
+		memcpy(out, in, piece);
+		out += piece;
+		in += piece;
+		length -= piece;
+	}
+	return !length || plain.read_safely(out, in, length);
 }
 
 static bool guard_write(void *to, const void *from, size_t length)
 {
+	uint8_t *out = to;
+	const uint8_t *in = from;
+
 	announce_write((uintptr_t)to, length);
-	if (!may_probe(to, length) || !is_writable((uintptr_t)to))
-		return plain.write_safely(to, from, length);
-	key_copy_in_order(to, from, length);
-	return true;
+	while (length && has_probes && this_caller && is_writable((uintptr_t)out)) {
+		size_t piece = within_page(out, length);
+
+		key_copy_in_order(out, in, piece);
+		out += piece;
+		in += piece;
+		length -= piece;
+	}
+	return !length || plain.write_safely(out, in, length);
 }
 
 static bool guard_atomic(void *address, size_t length)

@@ -24,9 +24,8 @@ static const char *value_of(const char *variable)
 }
 
 /* The program may change directory. */
-static int make_absolute(const char *variable)
+static int make_absolute(const char *variable, const char *value)
 {
-	const char *value = getenv(variable);
 	char directory[PATH_MAX], path[PATH_MAX];
 
 	if (*value == '/')
@@ -48,7 +47,7 @@ static int try_report(const char *path)
 		return -EINVAL;
 	}
 	close(fd);
-	return make_absolute(ENV_REPORT);
+	return make_absolute(ENV_REPORT, path);
 }
 
 static int try_suppressions(const char *path)
@@ -57,7 +56,7 @@ static int try_suppressions(const char *path)
 	int error = suppressions_load(&suppressions, path);
 
 	suppressions_free(&suppressions);
-	return error ? error : make_absolute(ENV_SUPPRESS);
+	return error ? error : make_absolute(ENV_SUPPRESS, path);
 }
 
 int checking_prepare(bool is_implied)

@@ -5,10 +5,12 @@ subdir('harness')
 #   extended  sends are posted with ibv_wr_*()
 #   seccomp   the system calls of direct copy fail with EPERM
 #   nobody    as an unprivileged user
+#   check     under the checker, which must change no outcome
+#   clean     the same, and it must find no error
 behaviour_tests = {
-  'atomic': ['loopback', 'extended'],
+  'atomic': ['loopback', 'extended', 'clean'],
   'churn': [],
-  'cq': ['loopback'],
+  'cq': ['loopback', 'check'],
   'device': ['nobody'],
   'domains': [],
   'drain': [],
@@ -17,35 +19,35 @@ behaviour_tests = {
   'extended_cq': [],
   'extended_qp': [],
   'footprint': [],
-  'guest': ['nobody'],
+  'guest': ['nobody', 'clean'],
   'hosts': [],
   'limits': [],
   'liveness': [],
-  'memory': ['loopback', 'seccomp', 'nobody'],
+  'memory': ['loopback', 'seccomp', 'nobody', 'check'],
   'multicast': ['loopback'],
-  'ordering': ['loopback', 'seccomp', 'nobody', 'extended'],
-  'paging': ['seccomp'],
+  'ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
+  'paging': ['seccomp', 'check'],
   'posting': ['loopback'],
   'progress': ['seccomp'],
-  'regions': [],
+  'regions': ['check'],
   'retries': ['loopback'],
   'revocation': ['nobody'],
   'srq': ['loopback'],
-  'states': [],
-  'threads': [],
-  'transfer': ['loopback', 'seccomp', 'nobody', 'extended'],
-  'unreliable': ['loopback'],
+  'states': ['check'],
+  'threads': ['clean'],
+  'transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
+  'unreliable': ['loopback', 'check'],
   'unsupported': [],
   'volume': [],
-  'windows': ['extended'],
-  'xrc': ['extended'],
+  'windows': ['extended', 'check'],
+  'xrc': ['extended', 'check'],
 }
 
 behaviour_options = {
   'suite': 'behaviour',
   'protocol': 'tap',
   'env': fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
-  'depends': [verbena, verbena_agent, verbena_library],
+  'depends': [verbena, verbena_agent, verbena_library, verbena_reporter],
   'timeout': 600,
 }
 on_adapter = [verbena, 'run', '--']
@@ -59,6 +61,8 @@ foreach name, ways : behaviour_tests
     'extended': [on_adapter, program, '--extended'],
     'seccomp': [on_adapter, program, '--forbid-direct-copy'],
     'nobody': [files('as-nobody'), program],
+    'check': [verbena, 'run', '--check', '--', program],
+    'clean': [verbena, 'run', '--error-exitcode', '9', '--', program],
   }
   foreach way : ['auto', 'off'] + ways
     test(name + '-' + way, with_fabric, args: commands[way], kwargs: behaviour_options)

@@ -5,10 +5,7 @@ scenario = declare_dependency(
   dependencies: [harness, dependency('jansson')],
 )
 
-check_options = behaviour_options + {
-  'suite': 'check',
-  'depends': [verbena, verbena_agent, verbena_library, verbena_reporter],
-}
+check_options = behaviour_options + {'suite': 'check'}
 reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
 
 foreach name : ['calls', 'connections', 'hangs', 'hazards', 'keys', 'requests']

@@ -37,12 +37,12 @@ pingpong() {
 	at_least "$(bytes_from client)" $((1000 * size))
 }
 
-check ibv_devices_lists_the_adapter
-check ibv_devinfo_shows_an_active_port
+check checked ibv_devices_lists_the_adapter
+check checked ibv_devinfo_shows_an_active_port
 for type in rc uc ud srq; do
 	check pingpong $type
-	check pingpong $type -e
-	check pingpong $type -g 0
+	check checked pingpong $type -e
+	check checked pingpong $type -g 0
 done
-check pingpong srq -e -q 200
+check checked pingpong srq -e -q 200
 finish

@@ -35,27 +35,28 @@ perftest() {
 for operation in send write read atomic; do
 	check perftest ${operation}_lat
 	check perftest ${operation}_bw
-	check perftest ${operation}_bw -b
-	check perftest ${operation}_bw -q 8 -n 500
+	check checked perftest ${operation}_bw -b
+	check checked perftest ${operation}_bw -q 8 -n 500
 	check perftest ${operation}_bw -b -q 8 -n 500
 done
 for operation in send write read; do
 	check perftest ${operation}_lat -a
+	check checked perftest ${operation}_lat -n 100
 	check perftest ${operation}_bw -a
 done
-check perftest atomic_lat -A CMP_AND_SWAP
-check perftest atomic_bw -A CMP_AND_SWAP
+check checked perftest atomic_lat -A CMP_AND_SWAP
+check checked perftest atomic_bw -A CMP_AND_SWAP
 for test in send_lat send_bw read_lat read_bw; do
-	check perftest $test -e
+	check checked perftest $test -e
 done
 for test in send_lat send_bw write_lat write_bw; do
-	check perftest $test -c UC
+	check checked perftest $test -c UC
 done
-check perftest send_lat -c UD
+check checked perftest send_lat -c UD
 check perftest send_lat -c UD -a
-check perftest send_bw -c UD
+check checked perftest send_bw -c UD
 check perftest send_bw -c UD -a
-check perftest send_bw -c UD -b
-check perftest send_bw -c UD -q 8
-check perftest send_bw --use-srq
+check checked perftest send_bw -c UD -b
+check checked perftest send_bw -c UD -q 8
+check checked perftest send_bw --use-srq
 finish

@@ -146,29 +146,29 @@ tcp_program_runs_over_rdma() {
 	at_least "$(bytes_from client)" 3000000
 }
 
-check runs_rping
+check checked runs_rping
 check runs_rping -q
-check runs_rping_over_ipv6
-check rping_reports_a_missing_host_or_listener
-check a_named_host_reaches_the_default_one
-check runs_ucmatose 1
+check checked runs_rping_over_ipv6
+check checked rping_reports_a_missing_host_or_listener
+check checked a_named_host_reaches_the_default_one
+check checked runs_ucmatose 1
 check runs_ucmatose 3000
-check runs_ucmatose 10 -m
-check runs_ucmatose_by_gid
-check runs_udaddy
-check runs_mckey
-check runs_cmtime
-check runs_rdma_server_and_client
+check checked runs_ucmatose 10 -m
+check checked runs_ucmatose_by_gid
+check checked runs_udaddy
+check checked runs_mckey
+check checked runs_cmtime
+check checked runs_rdma_server_and_client
 check streams rstream
-check streams rstream -T b
-check streams riostream
-check runs_udpong
-check runs_rcopy
+check checked streams rstream -T b
+check checked streams riostream
+check checked runs_udpong
+check checked runs_rcopy
 for test in send_lat send_bw write_lat write_bw read_lat read_bw; do
-	check perftest_with_rdma_cm $test
+	check checked perftest_with_rdma_cm $test
 done
 check perftest_with_rdma_cm write_bw -q 4 -b
-check perftest_with_rdma_cm send_lat -c UD
-check tcp_program_runs_over_rdma verbena:rspreload
+check checked perftest_with_rdma_cm send_lat -c UD
+check checked tcp_program_runs_over_rdma verbena:rspreload
 check tcp_program_runs_over_rdma rspreload:verbena
 finish

@@ -15,6 +15,7 @@
 export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
 VERBENA=$(realpath "$VERBENA")
 tap_pattern=${1:-*}
+known_mistakes=$(realpath "$(dirname "${BASH_SOURCE[0]}")/known.supp")
 tap_count=0
 tap_failures=0
 TIME_LIMIT_S=${TIME_LIMIT_S:-120}
@@ -49,9 +50,9 @@ check() {
 	esac
 }
 
-# checked FUNCTION [ARGUMENT...]: the same case under the checker, which must find no error.
+# checked FUNCTION [ARGUMENT...]: the same case under the checker, which must find no new error.
 checked() {
-	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/.findings
+	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/.findings VERBENA_SUPPRESS=$known_mistakes
 	: >"$VERBENA_REPORT"
 	"$@"
 	equals "$(jq -c 'select(.severity == "error" and .type == "finding")' "$VERBENA_REPORT")" ""

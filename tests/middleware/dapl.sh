@@ -78,12 +78,12 @@ own_configuration_is_kept() {
 
 for provider in verbena0-{scm,ucm,cma}; do
 	check dtest_pair "$provider"
-	check dtest_pair "$provider" -W -D
+	check checked dtest_pair "$provider" -W -D
 done
 for provider in verbena0-{scm,cma}; do
-	check transactions "$provider"
+	check checked transactions "$provider"
 	check performance "$provider" RW
-	check performance "$provider" RR
+	check checked performance "$provider" RR
 done
 check transactions verbena0
 check ucm_serves_and_passes_the_limit_test

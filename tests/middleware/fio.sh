@@ -15,6 +15,6 @@ rdma_job() {
 }
 
 check rdma_job write
-check rdma_job read
-check rdma_job send
+check checked rdma_job read
+check checked rdma_job send
 finish

@@ -18,9 +18,9 @@ pingpong() {
 	adapter_carried $((2 * iterations * $2))
 }
 
-check pingpong msg 64
-check pingpong msg 1048576
-check pingpong rdm 64
+check checked pingpong msg 64
+check checked pingpong msg 1048576
+check checked pingpong rdm 64
 check pingpong rdm 1048576 -m tagged
-check pingpong dgram 1024
+check checked pingpong dgram 1024
 finish

@@ -20,5 +20,6 @@ mpi() {
 }
 
 check mpi rc
-check mpi ud
+check checked mpi rc
+check checked mpi ud
 finish

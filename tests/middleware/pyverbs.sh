@@ -16,6 +16,7 @@ unpack_suite() {
 
 suite_passes_and_skips_only_what_is_listed() {
 	unpack_suite
+	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/findings
 	alone /usr/bin/python3 -W ignore::DeprecationWarning "$here/pyverbs-runner.py"
 	grep '^skipped' outcomes >skips || true
 	if grep -vEf <(grep '^[^#]' "$allowed_skips") skips; then
@@ -23,6 +24,10 @@ suite_passes_and_skips_only_what_is_listed() {
 	fi
 	at_least "$(grep -c '^passed' outcomes)" 135
 	adapter_delivered_messages 1000
+	# It makes calls and requests fail on purpose. The checker must explain each, and see no more.
+	jq -r 'select(.severity == "error").rule' findings >errors
+	contains "$(<errors)" mr-stale-rkey
+	lacks 'completion-failed|send-buffer-changed|mr-in-use|mr-unmapped|not-armed|not-acked' errors
 }
 
 check suite_passes_and_skips_only_what_is_listed

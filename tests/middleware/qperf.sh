@@ -18,9 +18,11 @@ qperf_test() {
 	equals "$(status .counters.failed_completions)" 0
 }
 
-for test in {rc,uc,ud}_{bi_bw,bw,lat} rc_rdma_read_{bw,lat} \
-	{rc,uc}_rdma_write_{bw,lat,poll_lat} rc_{compare_swap,fetch_add}_mr \
+for test in {rc,uc,ud}_{bi_bw,bw,lat} {rc,uc}_rdma_write_{bw,lat} rc_rdma_read_bw \
 	ver_rc_{compare_swap,fetch_add}; do
+	check checked qperf_test "$test"
+done
+for test in {rc,uc}_rdma_write_poll_lat rc_rdma_read_lat rc_{compare_swap,fetch_add}_mr; do
 	check qperf_test "$test"
 done
 check qperf_test rc_lat --use_cm 1

@@ -24,17 +24,17 @@ perftest() {
 	adapter_carried $((iterations * $3))
 }
 
-check ucx_info_lists_both_transports
-check perftest rc tag_lat 8
+check checked ucx_info_lists_both_transports
+check checked perftest rc tag_lat 8
 check perftest rc tag_bw 1048576
-check perftest ud tag_lat 8
-check perftest ud tag_bw 65536
+check checked perftest ud tag_lat 8
+check checked perftest ud tag_bw 65536
 check perftest rc ucp_put_lat 8
-check perftest rc ucp_put_bw 65536
+check checked perftest rc ucp_put_bw 65536
 check perftest rc ucp_get 65536
 for operation in add fadd swap cswap; do
-	check perftest rc ucp_$operation 8
+	check checked perftest rc ucp_$operation 8
 done
-check perftest rc ucp_am_bw 4096
-check perftest rc stream_bw 4096
+check checked perftest rc ucp_am_bw 4096
+check checked perftest rc stream_bw 4096
 finish

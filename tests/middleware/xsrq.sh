@@ -13,5 +13,5 @@ xsrq_pingpong() {
 }
 
 check xsrq_pingpong
-check xsrq_pingpong -e
+check checked xsrq_pingpong -e
 finish
