@@ -19,7 +19,7 @@ behaviour_tests = {
   'extended_cq': [],
   'extended_qp': [],
   'footprint': [],
-  'guest': ['nobody', 'clean'],
+  'guest': ['nobody', 'check'],
   'hosts': [],
   'limits': [],
   'liveness': [],
