@@ -137,23 +137,24 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 	return 0;
 }
 
-static void remember_port(struct cm_session *session, uint64_t service_id)
+static void remember_port(struct cm_session *session, uint16_t port)
 {
 	struct hashmap *former_ports = &session->service->former_ports;
 
 	hashmap_remove(former_ports, &session->by_former_port);
-	hashmap_add(former_ports, &session->by_former_port,
-		    key_of(session->member->host, service_id));
+	hashmap_add(former_ports, &session->by_former_port, key_of(session->member->host, port));
 }
 
 /*
  * A server that has closed its listener may be about to open another, and may already have told its
  * client so. On a real fabric it wins that race, because resolving a route takes the client longer.
+ * The new listener may be in another port space: a connection for control, and then datagrams.
  */
 static bool may_listen_again(struct cm_service *service, const struct host *host,
 			     uint64_t service_id)
 {
-	return hashmap_first(&service->former_ports, key_of(host, service_id));
+	return service_id <= UINT32_MAX &&
+	       hashmap_first(&service->former_ports, key_of(host, (uint16_t)service_id));
 }
 
 void listener_close(struct listener *listener)
@@ -161,7 +162,7 @@ void listener_close(struct listener *listener)
 	struct cm_service *service = endpoint_service(listener->endpoint);
 
 	if (binding_of(listener))
-		remember_port(listener->endpoint->session, listener->service_id);
+		remember_port(listener->endpoint->session, binding_of(listener)->port);
 	list_for_each_safe(request, &listener->held, struct endpoint, sibling)
 		endpoint_close(request);
 	list_for_each_safe(request, &listener->offered, struct endpoint, sibling)

@@ -255,19 +255,19 @@ static void a_server_that_listens_again_is_given_a_moment(void **state)
 	end_id(second);
 }
 
-static void a_closed_port_holds_up_no_request_in_another_space(void **state)
+static void the_next_listener_may_be_in_another_port_space(void **state)
 {
-	struct rdma_cm_id *closed = listen_at(RDMA_PS_UDP, ip("0.0.0.0", 0), 0);
-	struct rdma_cm_id *late = new_id(RDMA_PS_TCP), *client;
-	uint16_t port = port_of(closed);
+	struct rdma_cm_id *first = listen_at(RDMA_PS_UDP, ip("0.0.0.0", 0), 0);
+	struct rdma_cm_id *second = new_id(RDMA_PS_TCP), *client;
+	uint16_t port = port_of(first);
 
-	assert_int_equal(rdma_bind_addr(late, ip("0.0.0.0", port)), 0);
-	end_id(closed);
+	assert_int_equal(rdma_bind_addr(second, ip("0.0.0.0", port)), 0);
+	end_id(first);
 	client = dial(ip("127.0.0.1", port));
-	assert_int_equal(rdma_listen(late, 0), 0);
-	assert_int_equal(expect_cm(client, REJECTED).event.status, REJECT_NO_LISTENER);
+	assert_int_equal(rdma_listen(second, 0), 0);
+	assert_int_equal(rdma_destroy_id(expect_cm(second, CONNECT_REQUEST).event.id), 0);
 	end_id(client);
-	end_id(late);
+	end_id(second);
 }
 
 static void options_and_parameters_shape_the_qp(void **state)
@@ -454,7 +454,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(a_full_backlog_holds_requests_in_order),
 	CASE(a_listener_that_ends_rejects_what_it_has_not_taken),
 	CASE(a_server_that_listens_again_is_given_a_moment),
-	CASE(a_closed_port_holds_up_no_request_in_another_space),
+	CASE(the_next_listener_may_be_in_another_port_space),
 	CASE(options_and_parameters_shape_the_qp),
 	CASE(a_datagram_service_is_resolved_or_refused),
 	CASE_ON(the_ib_port_space_connects_other_qp_types, UC),
