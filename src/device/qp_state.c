@@ -249,6 +249,19 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 	return error;
 }
 
+/* Linux ignores what an XRC QP has no use for, so programs set up both halves as they would RC. */
+static int relevant_mask(const struct qp *qp, int mask)
+{
+	switch (qp->ibv.qp_base.qp_type) {
+	case IBV_QPT_XRC_SEND:
+		return mask & ~RESPONDER;
+	case IBV_QPT_XRC_RECV:
+		return mask & ~(REQUESTER & ~IBV_QP_TIMEOUT);
+	default:
+		return mask;
+	}
+}
+
 static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 {
 	struct ibv_qp_attr merged = qp->transport.attr;
@@ -288,7 +301,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		progress_run(engine);
 	qp = xrc_resolve(to_qp(ibv));
 	if (qp)
-		error = modify(qp, attr, mask);
+		error = modify(qp, attr, relevant_mask(qp, mask));
 	else
 		error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				    "only the process that made an XRC receive QP can change it");

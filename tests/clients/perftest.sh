@@ -59,4 +59,6 @@ check perftest send_bw -c UD -a
 check checked perftest send_bw -c UD -b
 check checked perftest send_bw -c UD -q 8
 check checked perftest send_bw --use-srq
+check checked perftest send_lat -c XRC
+check checked perftest write_bw -c XRC
 finish
