@@ -10,6 +10,15 @@ static inline const struct profile *engine_profile(const struct engine *engine)
 	return &engine->session.settings.profile;
 }
 
+/* Programs such as perftest give their QP as many READs as the peer takes: 128, on Soft-RoCE. */
+static inline uint32_t engine_max_rd_atomic(const struct engine *engine)
+{
+	const struct profile *profile = engine_profile(engine);
+
+	return engine->roce && profile_is_default(profile) ? 128 :
+							     (uint32_t)profile->max_qp_init_rd_atom;
+}
+
 static inline const struct profile *profile_of(struct ibv_context *context)
 {
 	return engine_profile(engine_of(context));

@@ -181,7 +181,9 @@ static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth
 			    enum profile_key_index key)
 {
 	const struct profile *profile = engine_profile(qp->engine);
-	uint32_t most = (uint32_t)profile_get(profile, &profile_keys[key]);
+	uint32_t most = key == KEY_max_qp_init_rd_atom ?
+				engine_max_rd_atomic(qp->engine) :
+				(uint32_t)profile_get(profile, &profile_keys[key]);
 
 	if (depth > most)
 		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,

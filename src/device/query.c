@@ -73,7 +73,7 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 		.max_mr = (int)profile->max_mr,
 		.max_pd = (int)profile->max_pd,
 		.max_qp_rd_atom = (int)profile->max_qp_rd_atom,
-		.max_qp_init_rd_atom = (int)profile->max_qp_init_rd_atom,
+		.max_qp_init_rd_atom = (int)engine_max_rd_atomic(engine),
 		.max_mw = (int)profile->max_mw,
 		.max_ah = (int)profile->max_ah,
 		.max_srq = (int)profile->max_srq,

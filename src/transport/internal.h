@@ -143,5 +143,7 @@ enum transmit_result replies_transmit(struct transport *transport, uint32_t budg
 /* datagram.c */
 /* Returns false if the link has no room. Sets wqe->status if the request fails. */
 bool datagram_send(struct transport *transport, struct send_wqe *wqe);
+/* What a completion has in `sl` on Ethernet. */
+uint8_t datagram_roce_type(const struct arrival *arrival);
 void datagram_receive(struct transport *transport, const struct arrival *arrival,
 		      unsigned int traits);

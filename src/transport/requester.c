@@ -37,8 +37,12 @@ bool request_gather(const struct transport *transport, const struct send_wqe *wq
 /* Adapters store the limit as a logarithm, so that 0 acts as 1. */
 static bool has_too_many_reads(const struct transport *transport, const struct send_wqe *wqe)
 {
-	return request_kind(wqe)->wants_reply &&
-	       transport->requester.reads_out >= max_u32(transport->attr.max_rd_atomic, 1);
+	uint32_t limit = max_u32(transport->attr.max_rd_atomic, 1);
+
+	/* The parts of one long READ must not overwhelm a peer that would have taken it whole. */
+	if (transport->pacer.path)
+		limit = min_u32(limit, MAX_RD_ATOMIC);
+	return request_kind(wqe)->wants_reply && transport->requester.reads_out >= limit;
 }
 
 /* Whether a request that is next in line has to wait for earlier ones to complete. */

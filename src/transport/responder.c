@@ -109,6 +109,8 @@ void responder_deliver(struct transport *transport, const struct arrival *arriva
 	if (transport->service == SERVICE_UD) {
 		wc.src_qp = packet->src_qpn & QPN_MASK;
 		wc.wc_flags = packet->flags & PACKET_HAS_GRH ? IBV_WC_GRH : 0;
+		if (unlikely(transport->is_ethernet))
+			wc.sl = datagram_roce_type(arrival);
 	}
 	if (traits & HAS_IMMEDIATE) {
 		wc.wc_flags |= IBV_WC_WITH_IMM;
