@@ -6,6 +6,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
@@ -69,15 +70,17 @@ def await_listener(server: "subprocess.Popen[str]", port: int, log: IO[str]) -> 
         time.sleep(0.01)
 
 
-def client_output(command: list[str]) -> str:
+def client_output(command: list[str], client: list[str] | None = None,
+                  before_address: Sequence[str] = ()) -> str:
     """Runs a program that takes "-p PORT" as a server, and with an address as its client."""
     port = free_port()
+    client = [*(client or command), "-p", str(port), *before_address, "127.0.0.1"]
     command = [*command, "-p", str(port)]
     with (tempfile.TemporaryFile("w+") as log,
           subprocess.Popen(command, stdout=log, stderr=log, text=True) as server):
         try:
             await_listener(server, port, log)
-            output = output_of([*command, "127.0.0.1"])
+            output = output_of(client)
             if server.wait(TIME_LIMIT_S):
                 log.seek(0)
                 raise Failure(f"the server ended with status {server.returncode}\n{log.read()}")
@@ -109,11 +112,15 @@ class Perftest:
         place = ", one core" if self.one_core else ", --check" if self.checked else ""
         return f"{' '.join((self.program, *self.options))}, {size_text(self.size)}{place}"
 
-    def take(self) -> float:
+    def command(self) -> list[str]:
         # -F changes no measurement: it lets perftest report on a CPU whose frequency varies.
-        command = on_adapter(self.program, "-s", str(self.size), "-F", *self.options,
-                             checked=self.checked)
-        output = client_output(pinned(self.one_core) + command)
+        return [self.program, "-s", str(self.size), "-F", *self.options]
+
+    def take(self) -> float:
+        command = on_adapter(*self.command(), checked=self.checked)
+        return self.figure(client_output(pinned(self.one_core) + command))
+
+    def figure(self, output: str) -> float:
         # Latency: bytes, iterations, min, max, typical, ...
         # Bandwidth: bytes, iterations, peak MiB/s, average MiB/s, millions of messages a second
         column, scale = (3, GB_PER_MIB) if self.unit == BANDWIDTH else (4, 1.0)

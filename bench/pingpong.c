@@ -1,9 +1,9 @@
 /*
- * Usage: pingpong vm|tcp
+ * Usage: pingpong vm|tcp|udp
  *
  * The benchmark's bare peers. Two processes pass 8 bytes back and forth, and the median time one
  * way is printed in microseconds. "vm" writes with process_vm_writev() to a peer that spins on its
- * memory; "tcp" blocks on a loopback connection.
+ * memory; "tcp" blocks on a loopback connection; "udp" polls a loopback socket.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -29,6 +29,8 @@
 #define STOP UINT64_MAX
 
 struct channel {
+	const char *name;
+	void (*open)(int ends[2]); /* May be NULL. */
 	void (*send)(uint64_t word);
 	/* Waits for the word that follows @previous, or for STOP. */
 	uint64_t (*receive)(uint64_t previous);
@@ -57,7 +59,7 @@ static uint64_t vm_receive(uint64_t previous)
 	return word;
 }
 
-static void tcp_send(uint64_t word)
+static void socket_send(uint64_t word)
 {
 	if (write(connection, &word, sizeof(word)) != sizeof(word))
 		err(EXIT_FAILURE, "write");
@@ -91,6 +93,35 @@ static void connect_on_loopback(int ends[2])
 	close(listener);
 }
 
+static uint64_t udp_receive(uint64_t previous)
+{
+	uint64_t word;
+
+	while (recv(connection, &word, sizeof(word), MSG_DONTWAIT) != sizeof(word))
+		;
+	return word;
+}
+
+static void pair_udp_sockets(int ends[2])
+{
+	struct sockaddr_in addresses[2];
+
+	for (int i = 0; i < 2; i++) {
+		socklen_t size = sizeof(addresses[i]);
+
+		addresses[i] =
+			(struct sockaddr_in){ AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+		ends[i] = socket(AF_INET, SOCK_DGRAM, 0);
+		if (bind(ends[i], (struct sockaddr *)&addresses[i], size) ||
+		    getsockname(ends[i], (struct sockaddr *)&addresses[i], &size))
+			err(EXIT_FAILURE, "cannot bind on loopback");
+	}
+	for (int i = 0; i < 2; i++) {
+		if (connect(ends[i], (struct sockaddr *)&addresses[!i], sizeof(addresses[i])))
+			err(EXIT_FAILURE, "cannot connect on loopback");
+	}
+}
+
 static void echo(const struct channel *channel)
 {
 	for (uint64_t word = 0; (word = channel->receive(word)) != STOP;)
@@ -119,15 +150,23 @@ static double measure_one_way_us(const struct channel *channel)
 
 int main(int argc, char **argv)
 {
-	static const struct channel vm = { vm_send, vm_receive }, tcp = { tcp_send, tcp_receive };
-	const struct channel *channel = argc == 2 && !strcmp(argv[1], "tcp") ? &tcp : &vm;
+	static const struct channel channels[] = {
+		{ "vm", NULL, vm_send, vm_receive },
+		{ "tcp", connect_on_loopback, socket_send, tcp_receive },
+		{ "udp", pair_udp_sockets, socket_send, udp_receive },
+	};
+	const struct channel *channel = NULL;
 	int ends[2] = { -1, -1 };
 	pid_t child;
 
-	if (argc != 2 || (channel == &vm && strcmp(argv[1], "vm") != 0))
-		errx(2, "usage: pingpong vm|tcp");
-	if (channel == &tcp)
-		connect_on_loopback(ends);
+	for (size_t i = 0; argc == 2 && i < ARRAY_SIZE(channels); i++) {
+		if (!strcmp(argv[1], channels[i].name))
+			channel = &channels[i];
+	}
+	if (!channel)
+		errx(2, "usage: pingpong vm|tcp|udp");
+	if (channel->open)
+		channel->open(ends);
 	child = fork();
 	if (child < 0)
 		err(EXIT_FAILURE, "fork");

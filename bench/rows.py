@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from connections import Cmpost, Cmtime
 from measures import BANDWIDTH, LATENCY, RATE, ColdStart, Measure, Perftest, PingPong, Ucx
+from roce import Iperf, OverUdp, WithLoss
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -63,6 +64,11 @@ ROWS = [
     Row("send_lat_events", latency("send", "-e"), PingPong("tcp", "blocking TCP"), goal=at_most(1)),
     Row("send_lat_one_core", latency("send", one_core=True),
         PingPong("tcp", "blocking TCP", one_core=True), goal=at_most(2)),
+    Row("roce_write_bw", OverUdp(Perftest("ib_write_bw", 64 * KIB, BANDWIDTH)), Iperf(),
+        at_least(1)),
+    Row("roce_send_lat", OverUdp(latency("send")), PingPong("udp", "busy-polled UDP"), at_most(2)),
+    Row("roce_loss_0.1", WithLoss(1), WithLoss(0)),
+    Row("roce_loss_1", WithLoss(10), WithLoss(0)),
     Row("cmpost", Cmpost(3000), target=at_least(5)),
     Row("cmpost_30k", Cmpost(30000), Cmpost(3000), at_least(0.5)),
     Row("cmtime", Cmtime(3000), target=at_least(2)),
