@@ -42,7 +42,7 @@ mkdir "$VERBENA_DIR/.guest"
 	bash -c "echo booted; busybox nc -ll -p $shell_port -e /bin/sh") >"$VERBENA_DIR/.vm" 2>&1 &
 vm=$!
 trap 'kill "$vm"' EXIT
-await has_booted
+TIME_LIMIT_S=400 await has_booted
 
 # on linux|verbena FILE COMMAND...: run it with '&'.
 on() {
