@@ -1,12 +1,12 @@
 #include "wire/roce.h"
 
 #include <endian.h>
-#include <libdeflate.h>
 #include <netinet/ip.h>
 #include <string.h>
 
 #include "base/bytes.h"
 #include "wire/bth.h"
+#include "wire/crc32.h"
 
 #define IPV4_VERSION_AND_LENGTH 0x45
 #define IPV4_IDENTIFICATION_OFFSET 4
@@ -113,8 +113,8 @@ static uint32_t icrc(const struct envelope *envelope, const uint8_t *packet, siz
 	bth[-2] = bth[-1] = 0xff;
 	memcpy(bth, packet, BTH_SIZE);
 	bth[4] = 0xff;
-	return libdeflate_crc32(libdeflate_crc32(0, masked, (size_t)(bth + BTH_SIZE - masked)),
-				packet + BTH_SIZE, size - BTH_SIZE - ICRC_SIZE);
+	return crc32_update(crc32_update(0, masked, (size_t)(bth + BTH_SIZE - masked)),
+			    packet + BTH_SIZE, size - BTH_SIZE - ICRC_SIZE);
 }
 
 void roce_seal(const struct envelope *envelope, uint8_t *packet, size_t size)
