@@ -212,9 +212,9 @@ void member_reap_if_dead(struct agent *agent, struct member *member)
 {
 	if (!is_dead(member))
 		return;
+	roce_port_dismiss(member);
 	cm_service_dismiss(member);
 	unpublish(agent, member);
-	roce_port_dismiss(member);
 	for (int i = 0; i < COUNTER_COUNT; i++)
 		member->host->counters[i] += atomic_load(&member->view->counters[i]);
 	list_for_each(peer, &agent->members, struct member, node) {

@@ -271,6 +271,8 @@ void roce_port_dismiss(const struct member *member)
 	seat = &port->seats[port->seat_of_slot[process_slot(member->id)]];
 	if (seat->member != member)
 		return;
+	udp_add_held_ack(&port->udp, &member->view->held_ack);
+	udp_flush(&port->udp);
 	seat->member = NULL;
 	port->seat_of_slot[process_slot(member->id)] = 0;
 	udp_socket_adopt(&seat->socket, seat->watch.fd);

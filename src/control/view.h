@@ -91,6 +91,16 @@ struct view_reason {
 	struct report report;
 };
 
+/* A RoCE acknowledgement that has not left. If its process dies, the agent sends it. */
+struct held_ack {
+	struct in6_addr destination;
+	uint32_t dest_qpn;
+	uint32_t psn;
+	uint32_t aeth;
+	uint8_t traffic_class;
+	_Atomic uint8_t is_held;
+};
+
 struct process_view {
 	/*
 	 * A robust futex that holds the background thread's id. The kernel marks it when that
@@ -107,6 +117,7 @@ struct process_view {
 	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
 	/* How many stand-ins for other processes' XRC targets owe a reply. */
 	_Atomic uint32_t guest_debts;
+	struct held_ack held_ack;
 
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];

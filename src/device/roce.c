@@ -17,6 +17,13 @@
  */
 #define HIGH_DESCRIPTOR 900
 
+/*
+ * In a ping-pong, sending the ACK before the answer would double the latency. So once the program
+ * has answered this many times in a row without polling again, the ACK is held back to share the
+ * answer's system call. Failing that it leaves in the next pass, at the latest after a nap.
+ */
+#define PROMPT_ANSWERS 8
+
 /* An address outside the fabric, for as long as a QP is connected to it. */
 struct remote {
 	struct hashmap_node by_gid;
@@ -33,9 +40,13 @@ struct roce {
 	struct list busy;
 	struct hashmap remotes;
 
+	const struct qp *acknowledger; /* Of the last ACK, until it answers or a pass starts. */
+	unsigned int prompt_answers;
+
 	/* Between roce_begin() and roce_end(). */
 	uint8_t *datagram; /* If not NULL, where the message that follows the GRH belongs. */
 	uint32_t length;
+	bool holds_back;
 
 	struct udp udp;
 };
@@ -48,6 +59,53 @@ static struct engine *engine_of_udp(struct udp *udp)
 static struct hashmap_key key_of(const union ibv_gid *gid)
 {
 	return (struct hashmap_key){ gid->global.subnet_prefix, gid->global.interface_id };
+}
+
+static void release_ack(struct roce *roce)
+{
+	struct held_ack *ack = &roce->engine->session.view->held_ack;
+
+	if (ack->is_held) {
+		udp_add_held_ack(&roce->udp, ack);
+		ack->is_held = false;
+	}
+}
+
+static void give_up_on_answer(struct roce *roce)
+{
+	if (roce->acknowledger)
+		roce->prompt_answers = 0;
+	roce->acknowledger = NULL;
+	release_ack(roce);
+}
+
+/* Returns true if it holds @packet back. An ACK that stays held follows @packet. */
+static bool coalesce(struct roce *roce, const struct qp *qp, const struct packet *packet,
+		     const struct in6_addr *address)
+{
+	struct engine *engine = roce->engine;
+	struct held_ack *ack = &engine->session.view->held_ack;
+	unsigned int traits = opcode_traits(packet->opcode, SERVICE_RC);
+
+	if (roce->acknowledger == qp && traits & (IS_SEND | IS_WRITE) && traits & IS_FIRST &&
+	    traits & IS_LAST) {
+		roce->prompt_answers += roce->prompt_answers < PROMPT_ANSWERS;
+		roce->acknowledger = NULL;
+		return false;
+	}
+	give_up_on_answer(roce);
+	if (!traits || !packet_is_ack(packet) || aeth_syndrome(packet->aeth) != SYNDROME_ACK)
+		return false;
+	roce->acknowledger = qp;
+	if (roce->prompt_answers < PROMPT_ANSWERS ||
+	    engine->attention.thread_state != THREAD_NAPPING)
+		return false;
+	ack->destination = *address;
+	ack->dest_qpn = packet->dest_qpn;
+	ack->psn = packet->psn;
+	ack->aeth = packet->aeth;
+	ack->traffic_class = qp->transport.attr.ah_attr.grh.traffic_class;
+	return true;
 }
 
 static struct remote *obtain_remote(struct roce *roce, const union ibv_gid *gid)
@@ -91,6 +149,7 @@ void roce_disconnect(struct qp *qp)
 
 	if (!remote)
 		return;
+	give_up_on_answer(qp->engine->roce);
 	pacer_set_path(&qp->transport, NULL);
 	qp->remote = NULL;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;
@@ -101,9 +160,9 @@ void roce_disconnect(struct qp *qp)
 	pages_free(remote, sizeof(*remote));
 }
 
-void *roce_begin(struct engine *engine, const struct packet *packet,
-		 const struct ibv_ah_attr *destination)
+void *roce_begin(struct qp *qp, const struct packet *packet, const struct ibv_ah_attr *destination)
 {
+	struct engine *engine = qp->engine;
 	struct roce *roce = engine->roce;
 	struct packet bare = *packet;
 	struct in6_addr address;
@@ -112,7 +171,10 @@ void *roce_begin(struct engine *engine, const struct packet *packet,
 	memcpy(&address, destination->grh.dgid.raw, GID_SIZE);
 	if (packet->flags & PACKET_HAS_GRH)
 		bare.length -= GRH_SIZE;
-	payload = udp_begin(&roce->udp, &bare, &address, destination->grh.traffic_class);
+	roce->holds_back = coalesce(roce, qp, packet, &address);
+	payload = roce->holds_back ?
+			  engine->outgoing.scratch :
+			  udp_begin(&roce->udp, &bare, &address, destination->grh.traffic_class);
 	roce->datagram = packet->flags & PACKET_HAS_GRH ? payload : NULL;
 	roce->length = bare.length;
 	return roce->datagram ? engine->outgoing.scratch : payload;
@@ -124,7 +186,12 @@ void roce_end(struct engine *engine)
 
 	if (roce->datagram)
 		memcpy(roce->datagram, engine->outgoing.scratch + GRH_SIZE, roce->length);
-	udp_end(&roce->udp);
+	if (roce->holds_back) {
+		engine->session.view->held_ack.is_held = true;
+	} else {
+		udp_end(&roce->udp);
+		release_ack(roce);
+	}
 	engine_count(engine, COUNTER_PACKETS_SENT, 1);
 	engine_count(engine, COUNTER_BYTES_SENT, roce->length);
 }
@@ -216,8 +283,10 @@ static void lose_socket(struct roce *roce)
 bool roce_run(struct engine *engine)
 {
 	struct roce *roce = engine->roce;
-	int received = udp_receive(&roce->udp, &roce->udp.socket);
+	int received;
 
+	give_up_on_answer(roce);
+	received = udp_receive(&roce->udp, &roce->udp.socket);
 	if (received > 0)
 		progress_follow_up(engine);
 	else if (unlikely(received == -EBADF || received == -ENOTSOCK))
@@ -231,6 +300,8 @@ void roce_leave(struct engine *engine)
 	bool is_full;
 
 	serve_waiting(roce);
+	if (engine->attention.thread_state != THREAD_NAPPING)
+		release_ack(roce);
 	is_full = udp_has_output(&roce->udp) && !udp_flush(&roce->udp);
 	if (!is_full)
 		list_splice(&engine->progress.ready, &roce->blocked);

@@ -23,8 +23,7 @@ int roce_connect(struct qp *qp, const union ibv_gid *gid, enum ibv_mtu path_mtu)
 void roce_disconnect(struct qp *qp);
 
 /* As in struct transport_ops. After NULL, roce_wait_for_room() gets the QP another turn. */
-void *roce_begin(struct engine *engine, const struct packet *packet,
-		 const struct ibv_ah_attr *destination);
+void *roce_begin(struct qp *qp, const struct packet *packet, const struct ibv_ah_attr *destination);
 void roce_end(struct engine *engine);
 void roce_wait_for_room(struct qp *qp);
 

@@ -159,12 +159,14 @@ uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn)
 	return owner.process;
 }
 
-static void *begin_udp(struct engine *engine, const struct packet *packet,
+static void *begin_udp(struct qp *qp, const struct packet *packet,
 		       const struct ibv_ah_attr *destination)
 {
+	struct engine *engine = qp->engine;
+
 	engine->outgoing.link = engine->outgoing.full_link = NULL;
 	engine->keys.copy_to_link = NULL;
-	return roce_begin(engine, packet, destination);
+	return roce_begin(qp, packet, destination);
 }
 
 void *route_begin(struct transport *transport, const struct packet *packet,
@@ -180,7 +182,7 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 	if (unlikely(qp->engine->roce)) {
 		outgoing->is_udp = goes_by_udp(qp, packet->dest_qpn, destination);
 		if (outgoing->is_udp)
-			return begin_udp(qp->engine, packet, destination);
+			return begin_udp(qp, packet, destination);
 	}
 	if (likely(!is_multicast(packet)))
 		link = unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn, destination);

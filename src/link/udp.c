@@ -124,6 +124,20 @@ void udp_end(struct udp *udp)
 		outbox->runs[outbox->count++] = outbox->next;
 }
 
+void udp_add_held_ack(struct udp *udp, const struct held_ack *ack)
+{
+	const struct packet packet = {
+		.opcode = SERVICE_RC | OP_ACKNOWLEDGE,
+		.pkey = DEFAULT_PKEY,
+		.dest_qpn = ack->dest_qpn,
+		.psn = ack->psn,
+		.aeth = ack->aeth,
+	};
+
+	if (ack->is_held && udp_begin(udp, &packet, &ack->destination, ack->traffic_class))
+		udp_end(udp);
+}
+
 /* Linux numbers the IPv4 packets that it makes of one datagram from 0. */
 static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 {

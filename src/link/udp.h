@@ -101,6 +101,9 @@ uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in
 		   uint8_t traffic_class);
 void udp_end(struct udp *udp);
 
+/* Puts @ack in the outbox, if it is held and there is room. */
+void udp_add_held_ack(struct udp *udp, const struct held_ack *ack);
+
 /* Returns false if the socket is full, and packets remain. */
 bool udp_flush(struct udp *udp);
 

@@ -80,29 +80,48 @@ static void take_forwarded(struct udp *udp, const struct envelope *outer, uint8_
 	take(udp, &envelope, bytes, size);
 }
 
-static void take_apart(struct udp *udp, struct datagram *datagram)
+static void take_packet_at(struct udp *udp, struct datagram *datagram, size_t offset)
 {
 	struct envelope *envelope = &datagram->envelope;
-	bool is_forwarded = envelope->source_port == ROCE_PORT &&
-			    !memcmp(envelope->ip.sgid, envelope->ip.dgid, GID_SIZE);
-	size_t done = 0;
+	size_t size = min_u64(datagram->packet_size, datagram->size - offset);
+	uint8_t *bytes = datagram->bytes + offset;
 
+	if (envelope->source_port == ROCE_PORT &&
+	    !memcmp(envelope->ip.sgid, envelope->ip.dgid, GID_SIZE))
+		take_forwarded(udp, envelope, bytes, size);
+	else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE &&
+		 udp->ops->is_for_another(udp, load_be32(bytes + BTH_DEST_QPN_OFFSET) & QPN_MASK))
+		forward(udp, envelope, bytes, size);
+	else
+		take(udp, envelope, bytes, size);
+}
+
+/* An ACK that was held back follows its request only because the shorter packet must be last. */
+static bool ends_with_held_ack(const struct datagram *datagram)
+{
+	size_t first = datagram->packet_size;
+
+	return datagram->size > first && datagram->size <= 2 * first &&
+	       datagram->bytes[first] == (SERVICE_RC | OP_ACKNOWLEDGE) &&
+	       opcode_traits(datagram->bytes[0], SERVICE_RC) & (IS_SEND | IS_WRITE);
+}
+
+static void take_apart(struct udp *udp, struct datagram *datagram)
+{
+	size_t offset = 0;
+
+	if (ends_with_held_ack(datagram)) {
+		datagram->envelope.identification++;
+		take_packet_at(udp, datagram, datagram->packet_size);
+		datagram->envelope.identification--;
+		datagram->size = datagram->packet_size;
+	}
 	do {
-		size_t size = min_u64(datagram->packet_size, datagram->size - done);
-		uint8_t *bytes = datagram->bytes + done;
-
-		if (is_forwarded)
-			take_forwarded(udp, envelope, bytes, size);
-		else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE &&
-			 udp->ops->is_for_another(udp, load_be32(bytes + BTH_DEST_QPN_OFFSET) &
-							       QPN_MASK))
-			forward(udp, envelope, bytes, size);
-		else
-			take(udp, envelope, bytes, size);
+		take_packet_at(udp, datagram, offset);
 		/* Merged packets had identifications in a row, which makes this a good guess. */
-		envelope->identification++;
-		done += size;
-	} while (done < datagram->size);
+		datagram->envelope.identification++;
+		offset += datagram->packet_size;
+	} while (offset < datagram->size);
 }
 
 static void read_control(struct udp *udp, struct udp_socket *socket, struct datagram *datagram,
