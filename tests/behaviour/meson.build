@@ -4,16 +4,17 @@ subdir('harness')
 #   loopback  both ends are in one process
 #   extended  sends are posted with ibv_wr_*()
 #   seccomp   the system calls of direct copy fail with EPERM
+#   udp       the two ends are in separate fabrics, and speak RoCEv2
 #   nobody    as an unprivileged user
 #   check     under the checker, which must change no outcome
 #   clean     the same, and it must find no error
 behaviour_tests = {
-  'atomic': ['loopback', 'extended', 'clean'],
+  'atomic': ['loopback', 'extended', 'clean', 'udp'],
   'churn': [],
   'cq': ['loopback', 'check'],
   'device': ['nobody'],
   'domains': [],
-  'drain': [],
+  'drain': ['udp'],
   'errors': ['loopback', 'extended'],
   'events': ['loopback'],
   'extended_cq': [],
@@ -23,23 +24,23 @@ behaviour_tests = {
   'hosts': [],
   'limits': [],
   'liveness': [],
-  'memory': ['loopback', 'seccomp', 'nobody', 'check'],
+  'memory': ['loopback', 'seccomp', 'nobody', 'check', 'udp'],
   'multicast': ['loopback'],
-  'ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
+  'ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
   'paging': ['seccomp', 'check'],
   'posting': ['loopback'],
   'progress': ['seccomp'],
   'regions': ['check'],
   'retries': ['loopback'],
   'revocation': ['nobody'],
-  'srq': ['loopback'],
+  'srq': ['loopback', 'udp'],
   'states': ['check'],
   'threads': ['clean'],
-  'transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
-  'unreliable': ['loopback', 'check'],
+  'transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
+  'unreliable': ['loopback', 'check', 'udp'],
   'unsupported': [],
   'volume': [],
-  'windows': ['extended', 'check'],
+  'windows': ['extended', 'check', 'udp'],
   'xrc': ['extended', 'check'],
 }
 
@@ -60,6 +61,7 @@ foreach name, ways : behaviour_tests
     'loopback': [on_adapter, program, '--loopback'],
     'extended': [on_adapter, program, '--extended'],
     'seccomp': [on_adapter, program, '--forbid-direct-copy'],
+    'udp': [on_adapter, program, '--udp'],
     'nobody': [files('as-nobody'), program],
     'check': [verbena, 'run', '--check', '--', program],
     'clean': [verbena, 'run', '--error-exitcode', '9', '--', program],

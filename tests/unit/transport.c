@@ -121,6 +121,92 @@ static void each_rnr_timer_code_waits_as_the_specification_says(void **state)
 	}
 }
 
+static void a_paced_sender_stops_at_its_window(void **state)
+{
+	struct sim *sim = *state;
+
+	sim_pace(sim);
+	sim->peer_is_slow = true;
+	sim_post_send(&sim->a, IBV_WR_RDMA_WRITE, 0, SIM_MEMORY, 0);
+	sim_run(sim, 0);
+	assert_int_equal(sim->a.in_flight, 16);
+	sim->peer_is_slow = false;
+	sim_run(sim, 0);
+	assert_int_equal(sim->a.send_count, 1);
+	assert_int_equal(sim->a.incidents[INCIDENT_RETRANSMISSION], 0);
+	assert_int_equal(sim->a.path.in_flight, 0);
+}
+
+static void a_probe_repairs_a_lost_tail_and_is_no_retry(void **state)
+{
+	struct sim *sim = *state;
+
+	sim_pace(sim);
+	sim->a.transport.attr.retry_cnt = 0;
+	sim->drop_next = OP_WRITE_LAST;
+	sim_post_send(&sim->a, IBV_WR_RDMA_WRITE, 0, 1000, 0);
+	sim_run(sim, 5 * NS_PER_MS);
+	assert_int_equal(sim->a.send_count, 1);
+	assert_int_equal(sim->a.sends[0].status, IBV_WC_SUCCESS);
+}
+
+static void a_dead_peer_frees_the_window_and_gets_the_whole_timeout(void **state)
+{
+	struct sim *sim = *state;
+
+	sim_pace(sim);
+	sim->drop_percent = 100;
+	sim_post_send(&sim->a, IBV_WR_RDMA_WRITE, 0, SIM_MEMORY, 0);
+	sim_run(sim, 8 * (UINT64_C(4096) << 16) - 1);
+	assert_int_equal(sim->a.send_count, 0);
+	assert_int_equal(sim->a.path.in_flight, 1);
+	sim_run(sim, 1);
+	assert_int_equal(sim->a.sends[0].status, IBV_WC_RETRY_EXC_ERR);
+	assert_int_equal(sim->a.path.in_flight, 0);
+}
+
+static void reads_in_parts_survive_a_bad_wire(void **state)
+{
+	uint64_t random = unit_seed();
+
+	for (int round = 0; round < 300; round++) {
+		struct sim *sim = sim_create(PSN_MASK - round, SIM_MTU);
+		uint32_t first = random_next(&random) % SIM_MEMORY;
+
+		sim_pace(sim);
+		sim->random = random_next(&random);
+		sim->drop_percent = round % 10;
+		sim->duplicate_percent = round % 7;
+		sim->reorder_percent = round % 3;
+		for (uint32_t i = 0; i < SIM_MEMORY; i++)
+			sim->b.memory[i] = (uint8_t)(i % 251);
+		sim_post_send(&sim->a, IBV_WR_RDMA_READ, 0, first, 0);
+		sim_post_send(&sim->a, IBV_WR_RDMA_READ, first, SIM_MEMORY - first, first);
+		sim_run(sim, 100 * LONG_NS);
+		assert_int_equal(sim->a.send_count, 2);
+		assert_int_equal(sim->a.sends[1].status, IBV_WC_SUCCESS);
+		assert_memory_equal(sim->a.memory, sim->b.memory, SIM_MEMORY);
+		sim_destroy(sim);
+	}
+}
+
+static void secret_keys_are_all_different_and_find_their_regions(void **state)
+{
+	static struct memory_key regions[4096];
+	struct key_table table = { .ids.limit = ARRAY_SIZE(regions), .secret = unit_seed() | 1 };
+	uint32_t seen = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(regions); i++) {
+		assert_int_equal(keys_add(&table, &regions[i]), 0);
+		seen |= regions[i].key;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(regions); i++)
+		assert_ptr_equal(keys_find(&table, regions[i].key), &regions[i]);
+	assert_int_equal(seen, UINT32_MAX);
+	assert_null(keys_find(&table, 0));
+	idtable_clear(&table.ids);
+}
+
 #define SLOT 1280
 #define COUNTER (SIM_MEMORY - 8)
 
@@ -200,6 +286,8 @@ static void everything_happens_once_and_in_order_on_a_bad_wire(void **state)
 		sim->drop_percent = random_next(&random) % 5;
 		sim->duplicate_percent = random_next(&random) % 10;
 		sim->reorder_percent = random_next(&random) % 5;
+		if (round % 4 == 2)
+			sim_pace(sim);
 		post_plan(sim, &sim->a, &sim->b, from_a);
 		post_plan(sim, &sim->b, &sim->a, from_b);
 		sim_run(sim, LONG_NS);
@@ -254,6 +342,11 @@ int main(void)
 		WITH_SIM(an_atomic_whose_reply_is_lost_runs_once),
 		WITH_SIM(retries_take_the_whole_timeout_each),
 		WITH_SIM(a_slow_peer_starts_no_timer),
+		WITH_SIM(a_paced_sender_stops_at_its_window),
+		WITH_SIM(a_probe_repairs_a_lost_tail_and_is_no_retry),
+		WITH_SIM(a_dead_peer_frees_the_window_and_gets_the_whole_timeout),
+		cmocka_unit_test(reads_in_parts_survive_a_bad_wire),
+		cmocka_unit_test(secret_keys_are_all_different_and_find_their_regions),
 		cmocka_unit_test(each_rnr_timer_code_waits_as_the_specification_says),
 		cmocka_unit_test(everything_happens_once_and_in_order_on_a_bad_wire),
 		cmocka_unit_test(random_packets_touch_nothing_without_the_key),

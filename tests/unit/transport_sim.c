@@ -127,6 +127,14 @@ struct sim *sim_create(uint32_t psn, uint32_t max_payload)
 	return sim;
 }
 
+void sim_pace(struct sim *sim)
+{
+	congestion_init(&sim->a.path);
+	congestion_init(&sim->b.path);
+	pacer_set_path(&sim->a.transport, &sim->a.path);
+	pacer_set_path(&sim->b.transport, &sim->b.path);
+}
+
 static void destroy_end(struct sim_end *end)
 {
 	idtable_clear(&end->keys.ids);
@@ -200,6 +208,8 @@ static bool step(struct sim *sim)
 	bool moved = false;
 
 	for (struct sim_end *end = &sim->a; end; end = end == &sim->a ? &sim->b : NULL) {
+		if (end->transport.pacer.path)
+			congestion_next(&end->path);
 		moved |= transport_transmit(&end->transport,
 					    1 + random_next(&sim->random) % 4096) == TRANSMIT_MORE;
 		for (uint64_t burst = 1 + random_next(&sim->random) % 4;
@@ -223,6 +233,8 @@ void sim_run(struct sim *sim, uint64_t duration_ns)
 		deadline_ns =
 			min_u64(transport_tick(&sim->a.transport, sim->now_ns, sim->peer_is_slow),
 				transport_tick(&sim->b.transport, sim->now_ns, sim->peer_is_slow));
+		if (step(sim))
+			continue;
 		if (deadline_ns > end_ns)
 			break;
 		sim->now_ns = deadline_ns;

@@ -18,6 +18,7 @@ struct sim_packet {
 
 struct sim_end {
 	struct transport transport;
+	struct congestion path;
 	struct sim *sim;
 	struct key_table keys;
 	struct memory_key region;
@@ -45,6 +46,8 @@ struct sim {
 
 /* An RC connection whose PSNs start at @psn, with timeout 10 and 7 retries. */
 struct sim *sim_create(uint32_t psn, uint32_t max_payload);
+/* Paces both ends, as on UDP. */
+void sim_pace(struct sim *sim);
 void sim_destroy(struct sim *sim);
 
 /* Offsets are into each end's `memory`. The request can still be changed before sim_run(). */
