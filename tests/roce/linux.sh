@@ -23,7 +23,7 @@ in_linux() {
 	local shell line status=
 
 	exec {shell}<>"/dev/tcp/${address_of[linux]}/$shell_port"
-	echo "timeout $TIME_LIMIT_S ${*@Q} 2>&1 </dev/null; printf '\\nstatus %s\\n' \$?; exit" >&"$shell"
+	echo "timeout $TIME_LIMIT_S ${*@Q} 2>&1 </dev/null; s=\$?; echo; echo status \$s; exit" >&"$shell"
 	while IFS= read -r -u "$shell" line; do
 		echo "$line"
 		status=$line
@@ -91,9 +91,9 @@ meet_by_cm() {
 }
 
 runs_rping() {
-	local options="-a ${address_of[$1]} -C 5 -S 50000 -V"
+	local shared="-a ${address_of[$1]} -C 5 -S 50000 -V"
 
-	meet_by_cm "$1" 7174 "rping -s $options" "rping -c $options -v"
+	meet_by_cm "$1" 7174 "rping -s $shared" "rping -c $shared -v"
 	equals "$(grep -c '^ping data' client)" 5
 }
 
