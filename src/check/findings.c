@@ -103,7 +103,8 @@ void finding_submit(const struct report *report, uint16_t site)
 {
 	bool is_new;
 
-	if (rule_level(report->rule) == LEVEL_PEDANTIC && !pedantic)
+	if ((rule_level(report->rule) == LEVEL_PEDANTIC && !pedantic) ||
+	    lock_is_mine(&findings.lock))
 		return;
 	lock_acquire(&findings.lock);
 	is_new = enter(report, report->rule << 17 | report->is_error << 16 | site);
@@ -164,10 +165,18 @@ static uint32_t count_findings(void)
 	return count;
 }
 
+/* A signal handler that cleans up and exits may have interrupted us. */
+static bool is_reentered(void)
+{
+	return lock_is_mine(&findings.printing) || lock_is_mine(&findings.lock);
+}
+
 void findings_flush(void)
 {
 	int reporter = -1;
 
+	if (is_reentered())
+		return;
 	lock_acquire(&findings.printing);
 	for (; findings.printed < count_findings(); findings.printed++) {
 		const struct report *report = &findings.table->reports[findings.printed];
@@ -192,6 +201,8 @@ void findings_conclude(void)
 	bool has_suppressions = strchr(variables[0], '=')[1];
 	int reporter = -1;
 
+	if (is_reentered())
+		return;
 	findings_flush();
 	for (uint32_t i = 0; i < findings.printed; i++) {
 		struct report report = findings.table->reports[i];

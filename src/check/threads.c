@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/select.h>
 
+#include "base/guest_thread.h"
 #include "base/sys.h"
 #include "device/memory.h"
 
@@ -44,16 +45,12 @@ static bool read_fact(const char *directory, const char *name, char *text, size_
 	return sys_read_file(path, text, size) > 0;
 }
 
-static bool is_ours(const char *name)
-{
-	return !strcmp(name, "verbena\n") || !strncmp(name, "verbena-", strlen("verbena-"));
-}
-
 static bool is_the_programs(const char *directory, int unused)
 {
 	char name[32];
 
-	return !read_fact(directory, "comm", name, sizeof(name)) || !is_ours(name);
+	return !read_fact(directory, "comm", name, sizeof(name)) ||
+	       strcmp(name, GUEST_THREAD_NAME "\n") != 0;
 }
 
 bool threads_program_has_one(void)
