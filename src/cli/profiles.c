@@ -27,7 +27,7 @@ static void show(const struct loaded_profile *loaded)
 {
 	fputs("[profile]\nversion = 1\ndescription = ", stdout);
 	for (const char *next = loaded->description; *next; next++)
-		putchar(isprint((unsigned char)*next) ? *next : '?');
+		putchar(iscntrl((unsigned char)*next) ? '?' : *next);
 	putchar('\n');
 	for (const struct profile_key *key = profile_keys; key < profile_keys + PROFILE_KEY_COUNT;
 	     key++) {

@@ -58,7 +58,7 @@ const struct profile_key profile_keys[PROFILE_KEY_COUNT] = {
 const struct profile_key *profile_find_key(const char *name)
 {
 	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
-		if (!strcmp(name, profile_keys[i].name))
+		if (!strcasecmp(name, profile_keys[i].name))
 			return &profile_keys[i];
 	}
 	return NULL;

@@ -15,7 +15,8 @@ static int resolve_on_ethernet(const struct port *port, struct ibv_ah_attr *attr
 
 	if (!attr->is_global)
 		return log_refusal(-EINVAL, RULE_ROCE_GRH,
-				   "is_global is 0, but an Ethernet port needs a GID to send to");
+				   "is_global is 0, but an Ethernet port needs a GID to send to%s",
+				   profile_blame(port->profile, KEY_link_layer).bytes);
 	if (!is_group &&
 	    gid_is_ipv4(dgid->raw) != gid_is_ipv4(port->gids[attr->grh.sgid_index].raw))
 		return log_refusal(-EINVAL, RULE_ROCE_GRH,

@@ -11,6 +11,7 @@ void port_init(struct port *port, const struct session *session)
 
 	*port = (struct port){
 		.is_ethernet = spec->is_ethernet,
+		.profile = &session->settings.profile,
 		.mtu = spec->netdev.mtu,
 		.gid_count = 1,
 		.gids[0].global = { htobe64(SUBNET_PREFIX), htobe64(session_guid(session)) },

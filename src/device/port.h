@@ -8,6 +8,7 @@
 
 struct port {
 	bool is_ethernet;
+	const struct profile *profile;
 	enum ibv_mtu mtu;
 	uint32_t gid_count;
 	union ibv_gid gids[MAX_GIDS];

@@ -110,7 +110,7 @@ a_hostile_name_stays_a_name() {
 }
 
 a_typed_profile_is_read() {
-	printf '# Ours\r\n[Profile]\r\n  version=1\r\n  max_sge: 0x4 # few\r\nodp = NO' >ours.ini
+	printf '# Ours\r\n[Profile]\r\n  version=1\r\n  max_sge: 0x4 # few\r\nODP = "NO"' >ours.ini
 	expect 0 "$VERBENA" profiles default ours.ini
 	has_lines "$out" "name default ours" "max_sge 32 4" "max_sge_rd 32 4" "odp yes no"
 }
@@ -172,7 +172,7 @@ check refuses "version = 1" '[profile]\nmax_sge = 1\n'
 check refuses "bad:2: the version is '2'" '[profile]\nversion = 2\n'
 check refuses "bad:3: 'max_sges' is no key" '[profile]\nversion = 1\nmax_sges = 1\n'
 check refuses "bad:2: max_sge is '0', but takes a whole number from 1 up" '[profile]\nmax_sge = 0\n'
-check refuses "takes 256, 512, 1024, 2048, or 4096" '[profile]\nmax_mtu = 1500\n'
+check refuses "takes one of 256, 512, 1024, 2048, 4096" '[profile]\nmax_mtu = 1500\n'
 check refuses "bad:3: odp is given twice" '[profile]\nodp = no\nodp = yes\n'
 check refuses "bad:2: a line is" '[profile]\nnonsense\n'
 check refuses_what_is_no_file

@@ -94,6 +94,7 @@ check the_checker_blames mthca queue_sizes "[device-limit]" \
 check the_checker_blames mthca empty_write "profile mthca has empty_write_fails = yes"
 check the_checker_blames mthca path_mtu_and_read_depths "profile mthca has active_mtu = 2048" \
 	"profile mthca has max_qp_rd_atom = 4"
+check the_checker_blames e810 path_mtu_and_read_depths "profile e810 has link_layer = Ethernet"
 check the_checker_blames e810 atomics "profile e810 has atomics = no"
 check the_checker_blames e810 srq_sizes "no SRQs, because profile e810 has max_srq = 0"
 check the_checker_blames_no_profile_without_one

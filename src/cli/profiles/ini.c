@@ -55,25 +55,24 @@ static bool refuse_value(struct reader *reader, const struct profile_key *key, c
 	else if (!key->choices)
 		list_text_add(accepted, "a whole number from %" PRIu64 " up", key->least);
 	for (const struct profile_choice *choice = key->choices; choice && choice->name; choice++)
-		list_text_add(accepted, "%s%s", choice[1].name ? "" : "or ", choice->name);
+		list_text_add(accepted, "%s%s", choice == key->choices ? "one of " : "",
+			      choice->name);
 	return fault(reader, "%s is '%.100s', but takes %.200s", key->name, value, accepted);
 }
 
-/* Sections only group the keys for the reader's eye. */
-static int take(void *argument, const char *section, const char *name, const char *value)
+static bool take_pair(struct reader *reader, const char *name, const char *value)
 {
-	struct reader *reader = argument;
 	struct loaded_profile *loaded = reader->loaded;
 	const struct profile_key *key = profile_find_key(name);
 
-	if (!strcmp(name, "version")) {
+	if (!strcasecmp(name, "version")) {
 		reader->has_version = true;
 		return !strcmp(value, FORMAT_VERSION) ||
 		       fault(reader,
 			     "the version is '%.20s', but this Verbena reads version " FORMAT_VERSION,
 			     value);
 	}
-	if (!strcmp(name, "description")) {
+	if (!strcasecmp(name, "description")) {
 		snprintf(loaded->description, sizeof(loaded->description), "%s", value);
 		return true;
 	}
@@ -87,6 +86,18 @@ static int take(void *argument, const char *section, const char *name, const cha
 	    (!key->is_text && profile_get(&loaded->stated, key) < key->least))
 		return refuse_value(reader, key, value);
 	return true;
+}
+
+/* Sections only group the keys for the reader's eye, and quotes around a value mean nothing. */
+static int take(void *reader, const char *section, const char *name, const char *value)
+{
+	size_t length = strlen(value);
+	char bare[MAX_LINE_LENGTH + 1];
+
+	if (length < 2 || !strchr("\"'", value[0]) || value[length - 1] != value[0])
+		return take_pair(reader, name, value);
+	snprintf(bare, sizeof(bare), "%.*s", (int)length - 2, value + 1);
+	return take_pair(reader, name, bare);
 }
 
 int ini_read_profile(struct loaded_profile *loaded, char *text)

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <infiniband/verbs.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -130,6 +131,8 @@ static void fit_to_engine(struct loaded_profile *loaded)
 	lower(&profile->max_sge_rd, profile->max_sge);
 	if (!profile->max_srq)
 		profile->max_srq_wr = profile->max_srq_sge = profile->srq_resize = 0;
+	if (profile->link_layer == IBV_LINK_LAYER_ETHERNET)
+		profile->xrc = false;
 	if (!profile->extended_cq)
 		profile->timestamps = false;
 	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
