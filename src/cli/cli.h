@@ -29,6 +29,7 @@ enum {
 	TAKES_HOST = 1 << 1,
 	TAKES_DIRECT_COPY = 1 << 2,
 	TAKES_PCAP = 1 << 5,
+	TAKES_PROFILE = 1 << 7,
 	TAKES_CHECK = 1 << 8,
 	TAKES_ALL_SETTINGS = ~0,
 };

@@ -23,6 +23,6 @@ const struct command doctor_command = {
 		    "  verbena doctor --direct-copy on\n"
 		    "  verbena doctor ./my-server\n",
 	.max_operands = 1,
-	.settings = TAKES_ALL_SETTINGS,
+	.settings = TAKES_ALL_SETTINGS & ~TAKES_PROFILE,
 	.run = examine,
 };

@@ -69,7 +69,7 @@ static int invoke(const struct command *command, char **arguments)
 		options_print_help(command);
 		return EXIT_SUCCESS;
 	}
-	if (result == PARSE_FAILED || profile_resolve_variable(command->settings & TAKES_HOST) ||
+	if (result == PARSE_FAILED || profile_resolve_variable(command->settings & TAKES_PROFILE) ||
 	    settings_from_environment(&settings))
 		return EXIT_USAGE;
 	return command->run(&settings, arguments);

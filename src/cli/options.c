@@ -46,7 +46,7 @@ static const struct setting {
 	  ENV_ROCE,
 	  settings_set_roce,
 	  { .name = "roce", .value = "ADDRESS", .help = "speak RoCEv2 at this local IP address" } },
-	{ TAKES_HOST,
+	{ TAKES_PROFILE,
 	  ENV_PROFILE,
 	  accept_path,
 	  { .name = "profile",

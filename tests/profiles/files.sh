@@ -148,6 +148,11 @@ the_environment_carries_it() {
 	contains "$err" "VERBENA_PROFILE is 'v1,max_sge=33'"
 }
 
+the_doctor_examines_the_default_adapter() {
+	VERBENA_PROFILE=e810 expect 0 "$VERBENA" doctor
+	contains "$out" "host 'default' at LID 2"
+}
+
 check lists_and_compares
 for profile in default mthca e810; do
 	check what_it_shows_is_the_same_profile "$profile"
@@ -177,4 +182,5 @@ check refuses "bad:3: odp is given twice" '[profile]\nodp = no\nodp = yes\n'
 check refuses "bad:2: a line is" '[profile]\nnonsense\n'
 check refuses_what_is_no_file
 check the_environment_carries_it
+check the_doctor_examines_the_default_adapter
 finish
