@@ -112,9 +112,13 @@ void print_text(const struct finding *finding)
 /* A path need not be UTF-8, as JSON must. */
 static json_t *text_or_null(const char *text)
 {
-	json_t *string = text && *text ? json_string(text) : json_null();
-	char *copy = string ? NULL : strdup(text);
+	json_t *string;
+	char *copy;
 
+	if (!text || !*text)
+		return json_null();
+	string = json_string(text);
+	copy = string ? NULL : strdup(text);
 	for (char *at = copy; at && *at; at++)
 		*at = (char)(*at & 0x80 ? '?' : *at);
 	if (copy)
