@@ -24,6 +24,12 @@
  */
 #define PROMPT_ANSWERS 8
 
+/*
+ * A poll that gets ACKs goes on to send a window's worth, and so takes as long as many. Counted as
+ * one, it would make a streaming program seem idle, and the background thread would join in.
+ */
+#define POLLS_PER_BATCH 8
+
 /* An address outside the fabric, for as long as a QP is connected to it. */
 struct remote {
 	struct hashmap_node by_gid;
@@ -287,11 +293,14 @@ bool roce_run(struct engine *engine)
 
 	give_up_on_answer(roce);
 	received = udp_receive(&roce->udp, &roce->udp.socket);
-	if (received > 0)
-		progress_follow_up(engine);
-	else if (unlikely(received == -EBADF || received == -ENOTSOCK))
+	if (unlikely(received == -EBADF || received == -ENOTSOCK))
 		lose_socket(roce);
-	return received > 0;
+	if (received <= 0)
+		return false;
+	progress_follow_up(engine);
+	if (!engine->attention.leader && !pthread_equal(pthread_self(), engine->thread))
+		engine->attention.polls += POLLS_PER_BATCH;
+	return true;
 }
 
 void roce_leave(struct engine *engine)
