@@ -30,6 +30,8 @@
  */
 #define POLLS_PER_BATCH 8
 
+#define LAST_ACK_COPIES 2
+
 /* An address outside the fabric, for as long as a QP is connected to it. */
 struct remote {
 	struct hashmap_node by_gid;
@@ -149,6 +151,31 @@ void roce_note_waiting(struct qp *qp)
 		list_append(&qp->engine->roce->busy, &remote->busy);
 }
 
+/*
+ * If a QP's last ACK is lost, its peer asks again in vain once the QP has gone, and fails a request
+ * that has succeeded. So on a network that has lost packets, that ACK is repeated first.
+ */
+static void repeat_last_ack(struct roce *roce, const struct transport *transport)
+{
+	const struct responder *responder = &transport->responder;
+	struct held_ack ack = {
+		.dest_qpn = transport->attr.dest_qp_num,
+		.psn = psn_add(responder->expected_psn, PSN_MASK),
+		.aeth = aeth_make(SYNDROME_ACK, responder->msn),
+		.traffic_class = transport->attr.ah_attr.grh.traffic_class,
+		.is_held = true,
+	};
+
+	if (!transport->pacer.path || !responder->established ||
+	    !roce->engine->session.view->counters[COUNTER_RECEIVE_DROPS])
+		return;
+	memcpy(&ack.destination, transport->attr.ah_attr.grh.dgid.raw, GID_SIZE);
+	for (int i = 0; i < LAST_ACK_COPIES; i++) {
+		udp_add_held_ack(&roce->udp, &ack);
+		udp_flush(&roce->udp);
+	}
+}
+
 void roce_disconnect(struct qp *qp)
 {
 	struct remote *remote = qp->remote;
@@ -156,6 +183,7 @@ void roce_disconnect(struct qp *qp)
 	if (!remote)
 		return;
 	give_up_on_answer(qp->engine->roce);
+	repeat_last_ack(qp->engine->roce, &qp->transport);
 	pacer_set_path(&qp->transport, NULL);
 	qp->remote = NULL;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;

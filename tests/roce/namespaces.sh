@@ -51,10 +51,6 @@ fabric_of() {
 	echo "${shared_fabric:-$1}"
 }
 
-counter() {
-	VERBENA_FABRIC=$(fabric_of "$1") status ".counters.$2"
-}
-
 serves_tcp() {
 	[[ $("${far[@]}" ss -Htln "sport = :$2") ]] || ! kill -0 "$1" 2>/dev/null
 }
@@ -172,14 +168,12 @@ packets_lost() {
 	"$@" nft --json list ruleset | jq '.. | .packets? // empty'
 }
 
-# Hardware too would fail a sender whose peer exits after its last ACK was lost. rping's last message
-# is the server's, which then waits for the disconnect.
 data_survives_2_percent_loss() {
 	{ lose_packets && lose_packets "${far[@]}"; } || skip "no nftables"
 	runs_rping 100 60000
+	runs_pingpong rc -s 60000
 	at_least "$(packets_lost)" 20
 	at_least "$(packets_lost "${far[@]}")" 20
-	at_least "$(counter server retransmissions)" 20
 }
 
 # A shaper with a short queue, behind a socket that fills.

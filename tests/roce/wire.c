@@ -124,6 +124,31 @@ static void a_packet_longer_than_the_path_mtu_is_refused(void **state)
 	assert_zeros(a->buf, 512);
 }
 
+static void after_a_loss_a_departing_qp_repeats_its_last_ack(void **state)
+{
+	struct sockaddr_in address = { AF_INET, htons(ROCE_PORT),
+				       .sin_addr = roce_address(STRANGER) };
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct endpoint *a = open_local();
+	uint8_t bytes[BTH_MAX_PACKET_SIZE];
+	struct packet ack;
+
+	assert_return_code(bind(fd, (struct sockaddr *)&address, sizeof(address)), errno);
+	a->remote = (struct address){ .gid = gid_of(STRANGER), .qpn = 77, .psn = 5 };
+	advance_qp(a, IBV_QPS_RTS);
+	/* The second is a duplicate, and neither asks for an ACK. */
+	forge(a, &(struct forgery){
+			 STRANGER, { write_for(a, 0, 64), write_for(a, 0, 64) }, 2, false });
+	wait_until(load_word(a->buf));
+	assert_quiet(a);
+	destroy_qp(a);
+	assert_true(readable_within(fd, PATIENCE_MS));
+	assert_non_null(bth_decode(&ack, bytes, (size_t)read(fd, bytes, sizeof(bytes))));
+	assert_int_equal(ack.opcode, SERVICE_RC | OP_ACKNOWLEDGE);
+	assert_int_equal(ack.psn, 5);
+	close(fd);
+}
+
 static void a_batch_for_two_processes_reaches_both(void **state)
 {
 	struct endpoint *ends[] = { open_peer(.type = IBV_QPT_UD), open_peer(.type = IBV_QPT_UD) };
@@ -284,6 +309,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		CASE(only_sound_packets_from_the_peers_address_count),
 		CASE(a_packet_longer_than_the_path_mtu_is_refused),
+		CASE(after_a_loss_a_departing_qp_repeats_its_last_ack),
 		CASE(a_batch_for_two_processes_reaches_both),
 		CASE(a_datagram_can_be_answered),
 		CASE(what_ethernet_lacks_is_refused),

@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 struct call {
 	endpoint_function *function; /* NULL tells the child to exit. */
@@ -227,10 +228,25 @@ static struct endpoint *add_endpoint(const struct endpoint *model)
 	return e;
 }
 
+/* Nothing paces UC, so over UDP a long message needs room in the receiver's socket. */
+static bool sockets_can_hold(size_t size)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int room = INT32_MAX;
+
+	setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, sizeof(room));
+	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, &(socklen_t){ sizeof(room) });
+	close(fd);
+	return (size_t)room >= size;
+}
+
 struct endpoint *endpoint_open(const struct config *config, bool in_child)
 {
-	struct endpoint *e = add_endpoint(&(struct endpoint){ .config = *config });
+	struct endpoint *e;
 
+	if (harness_options.udp && config->type == IBV_QPT_UC && !sockets_can_hold(8 * MIB))
+		skip();
+	e = add_endpoint(&(struct endpoint){ .config = *config });
 	if (in_child) {
 		start_child(e);
 	} else {
