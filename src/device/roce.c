@@ -25,10 +25,10 @@
 #define PROMPT_ANSWERS 8
 
 /*
- * A poll that gets ACKs goes on to send a window's worth, and so takes as long as many. Counted as
- * one, it would make a streaming program seem idle, and the background thread would join in.
+ * A call that sends takes as long as many polls. If it counted for less, a streaming program would
+ * seem idle, and the background thread would fight it for the lock.
  */
-#define POLLS_PER_BATCH 8
+#define POLLS_PER_STREAMING_CALL 4
 
 #define LAST_ACK_COPIES 2
 
@@ -326,9 +326,15 @@ bool roce_run(struct engine *engine)
 	if (received <= 0)
 		return false;
 	progress_follow_up(engine);
-	if (!engine->attention.leader && !pthread_equal(pthread_self(), engine->thread))
-		engine->attention.polls += POLLS_PER_BATCH;
 	return true;
+}
+
+static bool program_is_streaming(const struct roce *roce)
+{
+	const struct engine *engine = roce->engine;
+
+	return (udp_has_output(&roce->udp) || !list_empty(&roce->busy)) &&
+	       !engine->attention.leader && !pthread_equal(pthread_self(), engine->thread);
 }
 
 void roce_leave(struct engine *engine)
@@ -336,6 +342,8 @@ void roce_leave(struct engine *engine)
 	struct roce *roce = engine->roce;
 	bool is_full;
 
+	if (program_is_streaming(roce))
+		engine->attention.polls += POLLS_PER_STREAMING_CALL;
 	serve_waiting(roce);
 	if (engine->attention.thread_state != THREAD_NAPPING)
 		release_ack(roce);
