@@ -72,6 +72,7 @@ struct udp_outbox {
 struct udp_socket {
 	int fd;
 	uint32_t overflows; /* The kernel's count of what had no room in it, when last seen. */
+	bool is_busy; /* The last look found something. */
 };
 
 struct udp {

@@ -9,6 +9,7 @@
 /* What is received before the senders hear of it. */
 #define BATCH_DATAGRAMS 64
 #define BATCH_BYTES (120 * 1024)
+#define LONE_BYTES 1024
 
 struct datagram {
 	struct envelope envelope;
@@ -167,30 +168,40 @@ static void take_message(struct udp *udp, struct udp_socket *socket, struct mmsg
 	take_apart(udp, &datagram);
 }
 
-/* Adds their sizes to *@bytes. */
-static int receive_some(struct udp *udp, struct udp_socket *socket, size_t *bytes)
+static void prepare(struct msghdr *header, struct parts *parts, uint8_t *slot)
+{
+	parts->data = (struct iovec){ slot + UDP_HEADROOM, UDP_MAX_DATAGRAM };
+	*header = (struct msghdr){
+		.msg_name = &parts->source,
+		.msg_namelen = sizeof(parts->source),
+		.msg_iov = &parts->data,
+		.msg_iovlen = 1,
+		.msg_control = parts->control,
+		.msg_controllen = sizeof(parts->control),
+	};
+}
+
+/* Takes at most @slots datagrams, and adds their sizes to *@bytes. */
+static int receive_some(struct udp *udp, struct udp_socket *socket, int slots, size_t *bytes)
 {
 	struct mmsghdr messages[UDP_INBOX_SLOTS];
 	struct parts parts[UDP_INBOX_SLOTS];
-	int count;
+	long result;
 
-	for (int i = 0; i < UDP_INBOX_SLOTS; i++) {
-		parts[i].data = (struct iovec){ udp->inbox[i] + UDP_HEADROOM, UDP_MAX_DATAGRAM };
-		messages[i].msg_hdr = (struct msghdr){
-			.msg_name = &parts[i].source,
-			.msg_namelen = sizeof(parts[i].source),
-			.msg_iov = &parts[i].data,
-			.msg_iovlen = 1,
-			.msg_control = parts[i].control,
-			.msg_controllen = sizeof(parts[i].control),
-		};
+	for (int i = 0; i < slots; i++)
+		prepare(&messages[i].msg_hdr, &parts[i], udp->inbox[i]);
+	if (slots > 1) {
+		result = sys_call(recvmmsg, socket->fd, messages, slots, MSG_DONTWAIT, NULL);
+	} else {
+		result = sys_call(recvmsg, socket->fd, &messages[0].msg_hdr, MSG_DONTWAIT);
+		messages[0].msg_len = (unsigned int)result;
+		result = result < 0 ? result : 1;
 	}
-	count = (int)sys_call(recvmmsg, socket->fd, messages, UDP_INBOX_SLOTS, MSG_DONTWAIT, NULL);
-	for (int i = 0; i < count; i++) {
+	for (int i = 0; i < result; i++) {
 		take_message(udp, socket, &messages[i]);
 		*bytes += messages[i].msg_len;
 	}
-	return count == -EAGAIN ? 0 : count;
+	return result == -EAGAIN ? 0 : (int)result;
 }
 
 int udp_receive(struct udp *udp, struct udp_socket *socket)
@@ -198,11 +209,19 @@ int udp_receive(struct udp *udp, struct udp_socket *socket)
 	size_t bytes = 0;
 	int total = 0, count;
 
+	/* A short datagram after a pause is likely alone, and looking for more would delay it. */
+	if (!socket->is_busy) {
+		total = receive_some(udp, socket, 1, &bytes);
+		socket->is_busy = total > 0;
+		if (total <= 0 || bytes <= LONE_BYTES)
+			return total;
+	}
 	do {
-		count = receive_some(udp, socket, &bytes);
+		count = receive_some(udp, socket, UDP_INBOX_SLOTS, &bytes);
 		if (count < 0)
 			return total ? total : count;
 		total += count;
 	} while (count == UDP_INBOX_SLOTS && total < BATCH_DATAGRAMS && bytes < BATCH_BYTES);
+	socket->is_busy = total;
 	return total;
 }
