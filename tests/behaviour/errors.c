@@ -371,6 +371,7 @@ static void lkey_is_checked_when_the_request_executes(void **state)
 	post_send(a, IBV_WR_SEND);
 	post_bad(a, IBV_WR_RDMA_WRITE, .length = LENGTH, .lkey = register_extra(a, 0, KIB, 0).lkey);
 	deregister_extra(a);
+	query_qp(b); /* The peer has now turned away every copy that was sent with the key. */
 	post_recv(b);
 	expect_send(a, 0, IBV_WC_SUCCESS);
 	assert_send_fails(a, IBV_WC_LOC_PROT_ERR);

@@ -334,7 +334,9 @@ static void signal_interrupts_the_wait(void **state)
 
 static void signal_interrupts_the_wait_under_a_stream(void **state)
 {
-	struct waiter w = open_waiter(state);
+	struct endpoint *writer = endpoint_open(CONFIG(), true);
+	struct waiter w = { .source = *state,
+			    .a = connect_pair(open_local(.channel = true), writer) };
 	const struct request write = { .opcode = IBV_WR_RDMA_WRITE, .length = MIB };
 	pthread_t thread = thread_start(take_event, &w);
 
