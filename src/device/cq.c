@@ -100,7 +100,7 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 	attention_before_poll(engine);
 	/* Whoever has the lock is running the engine for us. */
 	if (!lock_try(&engine->lock)) {
-		if (!count_of(cq)) {
+		if (!count_of(cq) && !cq->has_overrun) {
 			attention_poll_failed();
 			return 0;
 		}

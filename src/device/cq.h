@@ -31,7 +31,7 @@ struct cq {
 	_Atomic uint32_t count; /* May be read without the lock. */
 
 	enum arming arming;
-	bool has_overrun;
+	atomic_bool has_overrun; /* May be read without the lock. */
 	bool ignores_overrun;
 	bool has_timestamps;
 
