@@ -2,6 +2,8 @@
 #
 #   make           build $(BUILD)/verbena and its library
 #   make demo      move checked data between two processes
+#   make install   install under PREFIX=/usr/local, or in DESTDIR; `make uninstall` undoes it
+#   make deb       build a Debian package in $(BUILD)
 #   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
 #   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
@@ -13,15 +15,31 @@
 BUILD ?= build
 MESON_OPTIONS ?=
 FUZZ_SECONDS ?= 0
+PREFIX ?= /usr/local
 
-.PHONY: all demo test newest sanitize fuzz lint format bench clean configure
+# The script gets it, and DESTDIR, from the environment, where no character needs quoting.
+install uninstall: export PREFIX := $(PREFIX)
+
+.PHONY: all products demo install uninstall deb test newest sanitize fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 all: configure
 	@meson compile -C '$(BUILD)'
 
-demo: all
+products: configure
+	@scripts/build-products '$(BUILD)'
+
+demo: products
 	@'$(BUILD)/verbena' demo
+
+install: products
+	@packaging/install '$(BUILD)'
+
+uninstall:
+	@packaging/install --remove
+
+deb: need-deb products
+	@packaging/make-deb '$(BUILD)'
 
 test: need-test all
 	@scripts/run-tests '$(BUILD)' $(TESTS)
@@ -54,7 +72,7 @@ clean:
 	rm -rf '$(BUILD)'
 
 configure: need-build
-	@scripts/configure '$(BUILD)' $(MESON_OPTIONS)
+	@scripts/configure '$(BUILD)' --prefix=/ --libdir=lib $(MESON_OPTIONS)
 
 need-%:
 	@scripts/install-packages $*

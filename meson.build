@@ -34,6 +34,10 @@ threads = dependency('threads')
 libibverbs = dependency('libibverbs')
 verbs_headers = libibverbs.partial_dependency(compile_args: true, includes: true)
 
+# The products stand side by side, which is how they find each other. Each takes `kwargs: product`.
+product_directory = get_option('libdir') / 'verbena'
+product = {'install': true, 'install_dir': product_directory}
+
 # One static library and one dependency object for each layer, from the bottom up.
 subdir('src/base')
 subdir('src/wire')
@@ -49,21 +53,33 @@ subdir('src/cli')
 subdir('compat')
 subdir('profiles')
 
-# The products stand side by side, which is how they find each other.
-verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent)
+verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent, kwargs: product)
 verbena_library = shared_library('verbena',
   link_whole: [hooks, verbs, connections],
   dependencies: [check, cm],
   link_args: library_link_args,
   link_depends: export_map,
+  kwargs: product,
 )
-verbena = executable('verbena', cli_sources, dependencies: [agent, dependency('inih')])
-verbena_demo = executable('verbena-demo', demo_sources, dependencies: [base, libibverbs])
+verbena = executable('verbena', cli_sources,
+  dependencies: [agent, dependency('inih')],
+  kwargs: product,
+)
+verbena_demo = executable('verbena-demo', demo_sources,
+  dependencies: [base, libibverbs],
+  kwargs: product,
+)
 verbena_reporter = executable('verbena-report', reporter_sources,
   dependencies: [base, dependency('libdw'), dependency('jansson')],
+  kwargs: product,
 )
-verbena_cmpost = executable('verbena-cmpost', cmpost_sources, dependencies: [base, compat])
+verbena_cmpost = executable('verbena-cmpost', cmpost_sources,
+  dependencies: [base, compat],
+  install_rpath: '$ORIGIN/compat',
+  kwargs: product,
+)
 
+subdir('packaging')
 subdir('examples/bugs')
 subdir('tests')
 subdir('bench')

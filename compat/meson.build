@@ -6,6 +6,7 @@ compat_libraries = {
   'ibat': files('ibat.c'),
   'ibcm': files('ibcm_event.c', 'ibcm_id.c', 'ibcm_send.c'),
 }
+summaries = {'ibat': 'address translation', 'ibcm': 'connection manager'}
 compat_targets = []
 foreach name, sources : compat_libraries
   compat_targets += shared_library(name, sources, 'compat.c',
@@ -14,6 +15,12 @@ foreach name, sources : compat_libraries
     dependencies: [cm, libibverbs],
     link_args: '-Wl,--version-script=' + meson.current_source_dir() / name + '.map',
     link_depends: name + '.map',
+    install: true,
+    install_dir: product_directory / 'compat',
+  )
+  configure_file(input: 'library.pc.in', output: 'lib' + name + '.pc',
+    configuration: {'NAME': name, 'SUMMARY': summaries[name], 'VERSION': meson.project_version()},
+    install_dir: get_option('libdir') / 'pkgconfig',
   )
 endforeach
 

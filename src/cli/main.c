@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "cli/man_pages.h"
 #include "cli/options.h"
 #include "cli/profiles/load.h"
 
@@ -24,24 +25,36 @@ static const struct command *const commands[] = {
 };
 /* clang-format on */
 
+static const struct overview overview = {
+	.description =
+		"An RDMA adapter in software. It runs unmodified programs with no hardware,\n"
+		"kernel module or root.\n",
+	.examples = "  verbena demo\n"
+		    "  verbena run -- ibv_devinfo\n"
+		    "  verbena run --help\n",
+	.commands = commands,
+	.command_count = ARRAY_SIZE(commands),
+};
+
 static void print_help(FILE *stream)
 {
-	fputs("Usage: verbena SUBCOMMAND [OPTIONS] ...\n"
-	      "       verbena --help | --version\n"
-	      "\n"
-	      "An RDMA adapter in software. It runs unmodified programs with no hardware,\n"
-	      "kernel module or root.\n"
-	      "\n"
-	      "Subcommands:\n",
-	      stream);
+	fprintf(stream,
+		"Usage: verbena SUBCOMMAND [OPTIONS] ...\n"
+		"       verbena --help | --version | --man-pages DIRECTORY\n"
+		"\n%s\nSubcommands:\n",
+		overview.description);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 		fprintf(stream, "  %-10s%s\n", commands[i]->name, commands[i]->summary);
-	fputs("\n"
-	      "Examples:\n"
-	      "  verbena demo\n"
-	      "  verbena run -- ibv_devinfo\n"
-	      "  verbena run --help\n",
-	      stream);
+	fprintf(stream, "\nExamples:\n%s", overview.examples);
+}
+
+static int write_man_pages(char **operands)
+{
+	if (!operands[0] || operands[1]) {
+		log_error("--man-pages takes one directory");
+		return EXIT_USAGE;
+	}
+	return man_pages_write(&overview, operands[0]) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static const struct command *find_command(const char *name)
@@ -85,6 +98,8 @@ static int dispatch(const char *first, char **rest)
 		puts("verbena " VERBENA_VERSION);
 		return EXIT_SUCCESS;
 	}
+	if (!strcmp(first, "--man-pages"))
+		return write_man_pages(rest);
 	if (wants_help && !rest[0]) {
 		print_help(stdout);
 		return EXIT_SUCCESS;

@@ -9,6 +9,7 @@ cli_sources = files(
   'inspect.c',
   'launch.c',
   'main.c',
+  'man_pages.c',
   'manual.c',
   'options.c',
   'probe.c',

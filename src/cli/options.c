@@ -6,8 +6,6 @@
 
 #include "base/log.h"
 
-#define MAX_OPTIONS 48
-
 /* Whether the file is any good shows when the command is about to run. */
 static const char *accept_path(struct settings *settings, const char *value)
 {
@@ -80,12 +78,7 @@ static const struct command_option help_option = {
 	.help = "show this text",
 };
 
-/* All the options of one command. A shared one has no `set` of its own. */
-struct option_list {
-	const struct command_option *at[MAX_OPTIONS + 1]; /* Ends with NULL. */
-};
-
-static struct option_list options_of(const struct command *command)
+struct option_list options_of(const struct command *command)
 {
 	struct option_list list = { 0 };
 	size_t count = 0;
@@ -103,6 +96,13 @@ static struct option_list options_of(const struct command *command)
 const char *options_variable(size_t index)
 {
 	return index < ARRAY_SIZE(shared) ? shared[index].variable : NULL;
+}
+
+const char *option_variable(const struct command_option *option)
+{
+	if (option->set || option == &help_option)
+		return NULL;
+	return container_of(option, struct setting, option)->variable;
 }
 
 static bool has_optional_value(const struct command_option *option)
@@ -230,16 +230,17 @@ enum parse_result options_parse(const struct command *command, char **arguments)
 	return check_operands(command, arguments, count) ? PARSE_RUN : PARSE_FAILED;
 }
 
-static void print_option(const struct command_option *option)
+struct option_spelling option_spelling(const struct command_option *option)
 {
 	char letter[sizeof("-x, ")] = "";
-	char spelling[80];
+	struct option_spelling spelling;
 
 	if (option->letter)
 		snprintf(letter, sizeof(letter), "-%c, ", option->letter);
-	snprintf(spelling, sizeof(spelling), "%s--%s%s%s", letter, option->name,
-		 has_optional_value(option) ? "" : " ", option->value ? option->value : "");
-	printf("  %-26s %s\n", spelling, option->help);
+	snprintf(spelling.bytes, sizeof(spelling.bytes), "%s--%s%s%s", letter, option->name,
+		 option->value && !has_optional_value(option) ? " " : "",
+		 option->value ? option->value : "");
+	return spelling;
 }
 
 void options_print_help(const struct command *command)
@@ -250,6 +251,6 @@ void options_print_help(const struct command *command)
 	       command->operands ? " " : "", command->operands ? command->operands : "",
 	       command->description);
 	for (size_t i = 0; list.at[i]; i++)
-		print_option(list.at[i]);
+		printf("  %-26s %s\n", option_spelling(list.at[i]).bytes, list.at[i]->help);
 	printf("\nExamples:\n%s", command->examples);
 }
