@@ -31,6 +31,7 @@ struct agent {
 
 	struct host *hosts[MAX_HOSTS];
 	uint32_t host_count;
+	const struct port_hooks *port_hooks;
 
 	struct list members;
 	struct member *slots[MAX_PROCESSES];

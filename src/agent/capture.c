@@ -236,7 +236,7 @@ static void record_mad(struct capture *capture, const struct host *from, struct 
 	const struct in6_addr source = host_gid(from);
 	struct frame_route route = {
 		.is_ethernet = from->spec.is_ethernet,
-		.slid = from->lid,
+		.slid = from->port.lid,
 		.grh.hop_limit = ROCE_HOP_LIMIT,
 	};
 	struct packet packet = mad_packet(capture->mad_psn++);
@@ -256,7 +256,8 @@ void capture_mad(struct agent *agent, const struct host *from, const struct host
 	list_for_each(capture, &agent->captures, struct capture, node) {
 		if (covers(capture, from) || (to && covers(capture, to)))
 			record_mad(capture, from,
-				   to ? (struct cm_address){ host_gid(to), to->lid } : *address,
+				   to ? (struct cm_address){ host_gid(to), to->port.lid } :
+					*address,
 				   mad);
 	}
 }

@@ -15,7 +15,7 @@ struct in6_addr host_gid(const struct host *host)
 
 	if (host->spec.is_ethernet)
 		return host->spec.address;
-	store_be64(gid.s6_addr, SUBNET_PREFIX);
+	store_be64(gid.s6_addr, host->port.subnet_prefix);
 	store_be64(gid.s6_addr + 8, host->guid);
 	return gid;
 }
@@ -24,11 +24,12 @@ struct in6_addr host_gid(const struct host *host)
 static struct host *host_by_gid(const struct agent *agent, const struct host *from,
 				const struct in6_addr *gid)
 {
+	uint64_t prefix = load_be64(gid->s6_addr);
 	struct host *host = NULL;
 
 	if (from->spec.is_ethernet)
 		host = host_by_address(agent, gid, true);
-	else if (load_be64(gid->s6_addr) == SUBNET_PREFIX)
+	else if (prefix == SUBNET_PREFIX || prefix == from->port.subnet_prefix)
 		host = host_by_guid(agent, load_be64(gid->s6_addr + 8));
 	if (!host || host->spec.is_ethernet != from->spec.is_ethernet)
 		return NULL;
@@ -49,7 +50,7 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 		.dgid = to->gid,
 		.sgid = host_gid(from),
 		.dlid = to->lid,
-		.slid = from->lid,
+		.slid = from->port.lid,
 		.pkey = DEFAULT_PKEY,
 		.mtu = (uint8_t)from->spec.netdev.mtu,
 		.rate = IBV_RATE_100_GBPS,
@@ -127,7 +128,7 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 	struct cm_address to = { .gid = request->target };
 
 	if (host)
-		to = (struct cm_address){ .gid = host_gid(host), .lid = host->lid };
+		to = (struct cm_address){ .gid = host_gid(host), .lid = host->port.lid };
 	else if (!own->spec.uses_udp ||
 		 IN6_IS_ADDR_V4MAPPED(&to.gid) != IN6_IS_ADDR_V4MAPPED(&own->spec.address))
 		return -EHOSTUNREACH;

@@ -38,7 +38,7 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 	const struct host *from = service->agent->hosts[port->index];
 	const struct mad_in_flight flight = {
 		.sent_ns = service->now_ns,
-		.from = { .gid = host_gid(from), .lid = from->lid },
+		.from = { .gid = host_gid(from), .lid = from->port.lid },
 		.to = route_find_host(service->agent, from, to),
 		.mad = *mad,
 	};

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/roce.h"
+#include "agent/sysfs.h"
 #include "base/random.h"
 
 #define DEFAULT_HOST_LID (SM_LID + 1)
@@ -14,7 +15,7 @@
 struct host *host_by_lid(const struct agent *agent, uint16_t lid)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
-		if (lid && agent->hosts[i]->lid == lid)
+		if (lid && agent->hosts[i]->port.lid == lid)
 			return agent->hosts[i];
 	}
 	return NULL;
@@ -99,7 +100,6 @@ static int add_host(struct call *call, const struct host_spec *spec, struct host
 	*host = (struct host){
 		.spec = *spec,
 		.index = (uint16_t)agent->host_count,
-		.lid = spec->is_ethernet ? 0 : choose_lid(agent, spec->name),
 		.guid = host_guid(spec->name),
 	};
 	if (IN6_IS_ADDR_UNSPECIFIED(&spec->address))
@@ -109,8 +109,9 @@ static int add_host(struct call *call, const struct host_spec *spec, struct host
 	entry->guid = host->guid;
 	entry->is_ethernet = spec->is_ethernet;
 	entry->address = host->spec.address;
-	atomic_store(&entry->lid, host->lid);
+	list_init(&host->trees);
 	agent->hosts[agent->host_count++] = host;
+	port_attach(agent, host, spec->is_ethernet ? 0 : choose_lid(agent, spec->name));
 	*added = host;
 	return 0;
 }
@@ -119,8 +120,8 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 {
 	if (!name_is_valid(spec->name))
 		return refuse(call, -EINVAL, "the host's name is not valid");
-	if (spec->is_ethernet > 1 || spec->uses_udp > spec->is_ethernet ||
-	    strnlen(spec->netdev.name, IF_NAMESIZE) == IF_NAMESIZE)
+	if (spec->is_ethernet > 1 || spec->uses_udp > spec->is_ethernet || !spec->pkey_count ||
+	    spec->pkey_count > MAX_PKEYS || strnlen(spec->netdev.name, IF_NAMESIZE) == IF_NAMESIZE)
 		return refuse(call, -EINVAL, "the host's port is not valid");
 	*host = host_by_guid(call->agent, host_guid(spec->name));
 	if (!*host)
@@ -141,6 +142,10 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 	/* An interface's MTU may change. Otherwise paths must suit every profile on the host. */
 	if (spec->uses_udp || spec->netdev.mtu < (*host)->spec.netdev.mtu)
 		(*host)->spec.netdev.mtu = spec->netdev.mtu;
+	if (spec->pkey_count < (*host)->spec.pkey_count) {
+		(*host)->spec.pkey_count = spec->pkey_count;
+		port_change(call->agent, *host, &(*host)->port);
+	}
 	return 0;
 }
 
@@ -148,6 +153,7 @@ void hosts_forget(struct agent *agent)
 {
 	while (agent->host_count) {
 		roce_port_close(agent->hosts[--agent->host_count]);
+		sysfs_forget(agent->hosts[agent->host_count]);
 		free(agent->hosts[agent->host_count]);
 	}
 }

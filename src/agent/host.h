@@ -2,13 +2,15 @@
 #pragma once
 
 #include "agent/connection.h"
+#include "agent/port.h"
 
 struct host {
 	struct host_spec spec; /* With the address filled in. */
 	uint16_t index; /* In the agent and in the directory. */
-	uint16_t lid; /* 0 on Ethernet. */
 	uint64_t guid;
-	uint64_t last_tree; /* The hash of the name of the sysfs tree that was written last. */
+	struct port_attr port;
+	unsigned int outages; /* A bit for each enum outage. The link is up if there is none. */
+	struct list trees; /* In sysfs. */
 	struct roce_port *roce; /* NULL unless its UDP port is open. */
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
 };

@@ -11,7 +11,9 @@ static void describe_host(struct fabric_status *status, const struct host *host)
 {
 	struct host_status *entry = &status->hosts[status->host_count++];
 
-	*entry = (struct host_status){ .spec = host->spec, .guid = host->guid, .lid = host->lid };
+	*entry = (struct host_status){ .spec = host->spec,
+				       .guid = host->guid,
+				       .lid = host->port.lid };
 	memcpy(entry->counters, host->counters, sizeof(entry->counters));
 }
 

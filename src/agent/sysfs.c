@@ -6,10 +6,12 @@
 #include <rdma/rdma_user_cm.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "agent/host.h"
 #include "base/bytes.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "control/identity.h"
 
@@ -20,6 +22,13 @@
 
 /* A file is written under this name, which no process can see, and then moved into place. */
 #define DRAFT "draft"
+
+/* One of a host's trees. */
+struct known_tree {
+	struct list node;
+	struct sysfs_reply name;
+	struct profile profile;
+};
 
 /* After a failure, the later steps do nothing. */
 struct tree {
@@ -126,8 +135,6 @@ static void put_device(struct tree *tree, const struct host *host)
 static void put_infiniband(struct tree *tree, const struct host *host)
 {
 	put(tree, PORT "/link_layer", "InfiniBand\n");
-	put(tree, PORT "/cap_mask", "0x%08x\n", PORT_CAPABILITIES);
-	put(tree, PORT "/sm_lid", "0x%x\n", SM_LID);
 	put(tree, PORT "/gid_attrs/types/0", "IB/RoCE v1\n");
 }
 
@@ -136,8 +143,6 @@ static void put_ethernet(struct tree *tree, const struct host *host)
 	const uint8_t *address = host->spec.address.s6_addr;
 
 	put(tree, PORT "/link_layer", "Ethernet\n");
-	put(tree, PORT "/cap_mask", "0x%08x\n", ETHERNET_PORT_CAPABILITIES);
-	put(tree, PORT "/sm_lid", "0x0\n");
 	put(tree, PORT "/gids/1", "%s:%s\n", id_text(load_be64(address)).bytes,
 	    id_text(load_be64(address + 8)).bytes);
 	put(tree, PORT "/gid_attrs/types/0", "RoCE v2\n");
@@ -146,17 +151,52 @@ static void put_ethernet(struct tree *tree, const struct host *host)
 	put(tree, PORT "/gid_attrs/ndevs/1", "%s\n", host->spec.netdev.name);
 }
 
+static void put_pkeys(struct tree *tree, const struct host *host, const struct port_attr *old)
+{
+	for (uint32_t i = 0; i < (host->spec.is_ethernet ? 1 : tree->profile->max_pkeys); i++) {
+		char path[sizeof(PORT "/pkeys/4294967295")];
+
+		snprintf(path, sizeof(path), PORT "/pkeys/%u", i);
+		if (!old || old->pkeys[i] != host->port.pkeys[i])
+			put(tree, path, "0x%04x\n", host->port.pkeys[i]);
+	}
+}
+
+/* Writes what differs from @old, or everything if that is NULL. The state comes last. */
+static void put_port_attr(struct tree *tree, const struct host *host, const struct port_attr *old)
+{
+	static const char *const states[] = { "NOP", "DOWN", "INIT", "ARMED", "ACTIVE" };
+	static const char *const physical_states[] = {
+		[PHYSICAL_POLLING] = "Polling",
+		[PHYSICAL_DISABLED] = "Disabled",
+		[PHYSICAL_LINK_UP] = "LinkUp",
+	};
+	const struct port_attr *new = &host->port;
+
+	put_pkeys(tree, host, old);
+	if (!old || old->lid != new->lid)
+		put(tree, PORT "/lid", "0x%x\n", new->lid);
+	if (!old || old->sm_lid != new->sm_lid)
+		put(tree, PORT "/sm_lid", "0x%x\n", new->sm_lid);
+	if (!old || old->sm_sl != new->sm_sl)
+		put(tree, PORT "/sm_sl", "%u\n", new->sm_sl);
+	if (!old || old->capabilities != new->capabilities)
+		put(tree, PORT "/cap_mask", "0x%08x\n", new->capabilities);
+	if (!old || old->subnet_prefix != new->subnet_prefix)
+		put(tree, PORT "/gids/0", "%s:%s\n", id_text(new->subnet_prefix).bytes,
+		    id_text(host->guid).bytes);
+	if (!old || old->physical_state != new->physical_state)
+		put(tree, PORT "/phys_state", "%u: %s\n", new->physical_state,
+		    physical_states[new->physical_state]);
+	if (!old || old->state != new->state)
+		put(tree, PORT "/state", "%u: %s\n", new->state, states[new->state]);
+}
+
 static void put_port(struct tree *tree, const struct host *host)
 {
-	put(tree, PORT "/state", "4: ACTIVE\n");
-	put(tree, PORT "/phys_state", "5: LinkUp\n");
+	put_port_attr(tree, host, NULL);
 	put(tree, PORT "/rate", "%s\n", profile_rate_text(tree->profile).bytes);
-	put(tree, PORT "/lid", "0x%x\n", host->lid);
 	put(tree, PORT "/lid_mask_count", "0\n");
-	put(tree, PORT "/sm_sl", "0\n");
-	put(tree, PORT "/gids/0", "%s:%s\n", id_text(SUBNET_PREFIX).bytes,
-	    id_text(host->guid).bytes);
-	put(tree, PORT "/pkeys/0", "0xffff\n");
 	(host->spec.is_ethernet ? put_ethernet : put_infiniband)(tree, host);
 }
 
@@ -233,6 +273,53 @@ static struct sysfs_reply name_tree(const struct host *host, const struct profil
 	return reply;
 }
 
+static bool has_tree(const struct host *host, const struct sysfs_reply *name)
+{
+	list_for_each(known, &host->trees, struct known_tree, node) {
+		if (!strcmp(known->name.tree, name->tree))
+			return true;
+	}
+	return false;
+}
+
+static int add_tree(const struct agent *agent, struct host *host, const struct profile *profile,
+		    const struct sysfs_reply *name)
+{
+	struct known_tree *known = malloc(sizeof(*known));
+	int error = known ? write_tree(agent, host, profile, name->tree) : -ENOMEM;
+
+	if (error) {
+		free(known);
+		return error;
+	}
+	*known = (struct known_tree){ .name = *name, .profile = *profile };
+	list_append(&host->trees, &known->node);
+	return 0;
+}
+
+void sysfs_show_port(const struct agent *agent, const struct host *host,
+		     const struct port_attr *old)
+{
+	list_for_each(known, &host->trees, struct known_tree, node) {
+		struct tree tree = { .profile = &known->profile };
+
+		tree.fd =
+			openat(agent->home.fd, known->name.tree, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		check(&tree, tree.fd);
+		put_port_attr(&tree, host, old);
+		sys_close(tree.fd);
+		if (tree.error)
+			log_error("cannot update %s/%s: %s", agent->home.path, known->name.tree,
+				  strerror(-tree.error));
+	}
+}
+
+void sysfs_forget(struct host *host)
+{
+	list_for_each_safe(known, &host->trees, struct known_tree, node)
+		free(known);
+}
+
 int serve_sysfs(struct call *call)
 {
 	struct sysfs_request request;
@@ -248,12 +335,9 @@ int serve_sysfs(struct call *call)
 		return error;
 	reply = name_tree(host, &request.profile);
 	message_set_body(&call->reply, &reply, sizeof(reply));
-	if (host->last_tree == hash_string(reply.tree))
-		return 0;
-	error = write_tree(call->agent, host, &request.profile, reply.tree);
+	error = has_tree(host, &reply) ? 0 : add_tree(call->agent, host, &request.profile, &reply);
 	if (error)
 		return refuse(call, error, "the agent cannot write in %.500s: %s",
 			      call->agent->home.path, strerror(-error));
-	host->last_tree = hash_string(reply.tree);
 	return 0;
 }

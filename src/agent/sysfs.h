@@ -6,4 +6,11 @@
 
 #include "agent/connection.h"
 
+struct port_attr;
+
 int serve_sysfs(struct call *call);
+
+/* Rewrites, in each of the host's trees, what differs from @old. */
+void sysfs_show_port(const struct agent *agent, const struct host *host,
+		     const struct port_attr *old);
+void sysfs_forget(struct host *host);

@@ -8,11 +8,10 @@
 #include "cm/cm.h"
 #include "control/protocol.h"
 #include "wire/mad_path.h"
+#include "wire/pkey.h"
 
 /* The agent names the endpoints of incoming requests, and sets this bit in their keys. */
 #define CM_KEY_OF_AGENT (UINT64_C(1) << 63)
-
-#define DEFAULT_PKEY 0xffff
 
 /* The reply to REQUEST_CM. */
 struct cm_host {

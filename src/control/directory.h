@@ -9,6 +9,7 @@
 
 #include "base/sys.h"
 #include "base/util.h"
+#include "control/identity.h"
 
 #define MAX_HOSTS 1024
 #define MAX_PROCESSES 4096
@@ -19,8 +20,10 @@
 #define PROCESS_BLOCKS 320
 #define PROCESS_NUMBERS (PROCESS_BLOCKS * BLOCK_NUMBERS)
 
+/* What a port has until a subnet manager says otherwise. */
 #define SUBNET_PREFIX UINT64_C(0xfe80000000000000)
 #define SM_LID 1
+
 #define FIRST_MULTICAST_LID 0xc000
 #define MULTICAST_LIDS 0x3fff
 
@@ -37,12 +40,54 @@ struct block_owner {
 	uint16_t ordinal; /* Which of that process's blocks this is. */
 };
 
+/* As the PortInfo attribute encodes it. */
+enum physical_state {
+	PHYSICAL_POLLING = 2,
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+};
+
+/* In the order in which a program hears of changes that come together. */
+enum port_event {
+	PORT_EVENT_ERR,
+	PORT_EVENT_LID,
+	PORT_EVENT_GID,
+	PORT_EVENT_PKEY,
+	PORT_EVENT_SM,
+	PORT_EVENT_REREGISTER,
+	PORT_EVENT_ACTIVE,
+	PORT_EVENT_COUNT,
+};
+
+/* The atomic fields follow struct port_attr in agent/port.h. */
 struct directory_host {
-	uint64_t guid;
+	_Alignas(CACHE_LINE) uint64_t guid;
 	_Atomic uint16_t lid; /* 0 on Ethernet. */
 	bool is_ethernet;
 	struct in6_addr address;
+
+	_Atomic uint8_t state;
+	_Atomic uint8_t physical_state;
+	_Atomic uint8_t sm_sl;
+	_Atomic uint8_t subnet_timeout;
+	_Atomic uint16_t sm_lid;
+	_Atomic uint32_t capabilities;
+	_Atomic uint64_t subnet_prefix;
+	_Atomic uint16_t pkeys[MAX_PKEYS];
+	/* How many there have ever been, so that a process misses none, however late it looks. */
+	_Atomic uint32_t events[PORT_EVENT_COUNT];
 };
+
+/* Why packets from one host do not reach another. */
+enum barrier {
+	BARRIER_SOURCE_DOWN = 1 << 0,
+	BARRIER_TARGET_DOWN = 1 << 1,
+	BARRIER_PARTITION = 1 << 2, /* `verbena fault partition` */
+	BARRIER_TOPOLOGY = 1 << 3, /* The subnet's switches have no way there. */
+};
+
+/* In place of a host's index: whatever is reached by UDP. */
+#define OUTSIDE_FABRIC MAX_HOSTS
 
 struct directory {
 	struct directory_host hosts[MAX_HOSTS];
@@ -50,6 +95,7 @@ struct directory {
 	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
 	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
 	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
+	_Atomic uint8_t barriers[OUTSIDE_FABRIC + 1][OUTSIDE_FABRIC + 1]; /* From, to. */
 };
 
 static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)
@@ -68,6 +114,13 @@ static inline uint32_t number_index(struct block_owner owner, uint32_t number)
 static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)
 {
 	return atomic_load_explicit(&directory->hosts[host].lid, memory_order_relaxed);
+}
+
+/* Returns a bit for each enum barrier, and so 0 if the way is free. */
+static inline unsigned int directory_barriers(const struct directory *directory, uint32_t from,
+					      uint32_t to)
+{
+	return atomic_load_explicit(&directory->barriers[from][to], memory_order_relaxed);
 }
 
 static inline bool directory_has_process(const struct directory *directory, uint32_t id)

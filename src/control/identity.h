@@ -16,6 +16,8 @@
 #define ADDRESS_GID_INDEX 1
 #define MAX_GIDS 2
 
+#define MAX_PKEYS 128
+
 /* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
 #define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)
 

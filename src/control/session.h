@@ -35,6 +35,11 @@ static inline struct doorbell *session_doorbell(const struct session *session, u
 	return &session->doorbells->slots[process_slot(process)];
 }
 
+static inline const struct directory_host *session_host(const struct session *session)
+{
+	return &session->directory->hosts[session->self.host];
+}
+
 static inline uint16_t session_lid(const struct session *session)
 {
 	return directory_lid(session->directory, (uint16_t)session->self.host);
@@ -42,5 +47,5 @@ static inline uint16_t session_lid(const struct session *session)
 
 static inline uint64_t session_guid(const struct session *session)
 {
-	return session->directory->hosts[session->self.host].guid;
+	return session_host(session)->guid;
 }

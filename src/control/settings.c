@@ -137,6 +137,7 @@ static int apply_profile(struct settings *settings)
 	}
 	if (!host->is_ethernet || host->netdev.mtu > profile->active_mtu)
 		host->netdev.mtu = (uint32_t)profile->active_mtu;
+	host->pkey_count = host->is_ethernet ? 1 : (uint16_t)profile->max_pkeys;
 	return 0;
 }
 

@@ -45,6 +45,7 @@ struct host_spec {
 	uint8_t is_ethernet;
 	/* That port also speaks RoCEv2 at `address`, to what lies outside the fabric. */
 	uint8_t uses_udp;
+	uint16_t pkey_count; /* The length of its P_Key table. */
 	struct netdev netdev; /* Of an Ethernet port. An InfiniBand port has only its `mtu`. */
 };
 

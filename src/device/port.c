@@ -5,6 +5,13 @@
 
 #include "base/random.h"
 
+void port_copy_tables(struct port *port, const struct directory_host *host)
+{
+	port->gids[0].global.subnet_prefix = htobe64(host->subnet_prefix);
+	for (uint32_t index = 0; index < port->pkey_count; index++)
+		port->pkeys[index] = host->pkeys[index];
+}
+
 void port_init(struct port *port, const struct session *session)
 {
 	const struct host_spec *spec = &session->settings.host;
@@ -14,11 +21,12 @@ void port_init(struct port *port, const struct session *session)
 		.profile = &session->settings.profile,
 		.mtu = spec->netdev.mtu,
 		.gid_count = 1,
-		.gids[0].global = { htobe64(SUBNET_PREFIX), htobe64(session_guid(session)) },
+		.pkey_count = spec->pkey_count,
+		.gids[0].global.interface_id = htobe64(session_guid(session)),
 	};
+	port_copy_tables(port, session_host(session));
 	if (port->is_ethernet)
-		memcpy(&port->gids[port->gid_count++],
-		       &session->directory->hosts[session->self.host].address,
+		memcpy(&port->gids[port->gid_count++], &session_host(session)->address,
 		       sizeof(port->gids[0]));
 }
 
@@ -33,7 +41,10 @@ int port_find_gid(const struct port *port, const uint8_t *gid)
 
 bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
 {
-	return (be64toh(gid->global.subnet_prefix) == SUBNET_PREFIX &&
+	uint64_t prefix = be64toh(gid->global.subnet_prefix);
+
+	/* A port always answers to the link-local prefix too. */
+	return ((prefix == SUBNET_PREFIX || prefix == host->subnet_prefix) &&
 		be64toh(gid->global.interface_id) == host->guid) ||
 	       (host->is_ethernet && !memcmp(gid, &host->address, sizeof(*gid)));
 }

@@ -11,10 +11,14 @@ struct port {
 	const struct profile *profile;
 	enum ibv_mtu mtu;
 	uint32_t gid_count;
+	uint32_t pkey_count;
+	/* Copies of the directory's, which follow it with the agent's mail. */
 	union ibv_gid gids[MAX_GIDS];
+	uint16_t pkeys[MAX_PKEYS];
 };
 
 void port_init(struct port *port, const struct session *session);
+void port_copy_tables(struct port *port, const struct directory_host *host);
 
 /* The index of @gid in the port's table, or -ENOENT. */
 int port_find_gid(const struct port *port, const uint8_t *gid);

@@ -75,7 +75,7 @@ static const struct field {
 	FIELD(CUR_STATE, cur_qp_state, 0, IBV_QPS_ERR),
 	FIELD(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, UINT8_MAX),
 	FIELD(ACCESS_FLAGS, qp_access_flags, 0, UINT32_MAX),
-	FIELD(PKEY_INDEX, pkey_index, 0, PORT_TABLE_LENGTH - 1),
+	FIELD(PKEY_INDEX, pkey_index, 0, UINT16_MAX),
 	FIELD(PORT, port_num, PORT_NUMBER, PORT_NUMBER),
 	FIELD(QKEY, qkey, 0, UINT32_MAX),
 	FIELD(AV, ah_attr, 0, 0),
@@ -207,13 +207,14 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 		if (value < field->min || value > field->max)
 			return log_refusal(
 				-EINVAL,
-				field->bit & (IBV_QP_PORT | IBV_QP_PKEY_INDEX) ? RULE_PORT_INDEX :
-										 RULE_QP_ATTR_RANGE,
+				field->bit == IBV_QP_PORT ? RULE_PORT_INDEX : RULE_QP_ATTR_RANGE,
 				"qp 0x%x: %s is %u, but its range is %u to %u", qp->numbered.number,
 				field->name, value, field->min, field->max);
 		memcpy((uint8_t *)merged + field->offset, bytes, field->size);
 	}
-	if (check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
+	if (port_check_index(PORT_NUMBER, merged->pkey_index, qp->engine->port.pkey_count,
+			     "P_Key") ||
+	    check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
 			     KEY_max_qp_init_rd_atom) ||
 	    check_read_depth(qp, "IBV_QP_MAX_DEST_RD_ATOMIC", merged->max_dest_rd_atomic,
 			     KEY_max_qp_rd_atom))

@@ -15,11 +15,8 @@
 #define ODP_ALL \
 	(ODP_MESSAGES | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
 
-/* Encodings of the PortInfo attribute. */
-enum {
-	PHYSICAL_LINK_UP = 5,
-	ONE_VIRTUAL_LANE = 1
-};
+/* As the PortInfo attribute encodes it. */
+#define ONE_VIRTUAL_LANE 1
 
 int port_check(uint32_t port)
 {
@@ -84,7 +81,7 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 		.max_mcast_grp = groups,
 		.max_mcast_qp_attach = groups ? (int)profile->max_mcast_qp_attach : 0,
 		.max_total_mcast_qp_attach = groups * (int)profile->max_mcast_qp_attach,
-		.max_pkeys = PORT_TABLE_LENGTH,
+		.max_pkeys = (uint16_t)engine->port.pkey_count,
 		.local_ca_ack_delay = 15,
 		.phys_port_cnt = 1,
 	};
@@ -126,38 +123,39 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 {
 	const struct profile *profile;
 	const struct session *session;
+	const struct directory_host *host;
 	const struct port *own;
 
-	/* A child lacks the mappings that this reads. The other queries answer from constants. */
+	/* A child lacks the mappings that this reads. The other queries answer from copies. */
 	context_claim(context);
 	if (engine_of(context)->is_inherited)
 		return engine_refuse_child();
 	session = &engine_of(context)->session;
+	host = session_host(session);
 	own = &engine_of(context)->port;
 	profile = profile_of(context);
 	*attr = (struct ibv_port_attr){
-		.state = IBV_PORT_ACTIVE,
+		.state = host->state,
 		.max_mtu = (enum ibv_mtu)profile->max_mtu,
 		.active_mtu = own->mtu,
 		.gid_tbl_len = (int)own->gid_count,
-		.port_cap_flags = PORT_CAPABILITIES,
+		.port_cap_flags = host->capabilities,
 		.max_msg_sz = (uint32_t)profile->max_msg_sz,
 		.qkey_viol_cntr = (uint32_t)session->view->counters[COUNTER_QKEY_VIOLATIONS],
-		.pkey_tbl_len = PORT_TABLE_LENGTH,
+		.pkey_tbl_len = (uint16_t)own->pkey_count,
 		.lid = session_lid(session),
-		.sm_lid = SM_LID,
+		.sm_lid = host->sm_lid,
+		.sm_sl = host->sm_sl,
 		.max_vl_num = ONE_VIRTUAL_LANE,
-		.subnet_timeout = 18,
+		.subnet_timeout = host->subnet_timeout,
 		.active_width = (uint8_t)profile->active_width,
 		.active_speed = (uint8_t)profile->active_speed,
-		.phys_state = PHYSICAL_LINK_UP,
+		.phys_state = host->physical_state,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
 	};
 	if (own->is_ethernet) {
 		attr->link_layer = IBV_LINK_LAYER_ETHERNET;
-		attr->port_cap_flags = ETHERNET_PORT_CAPABILITIES;
 		attr->flags = IBV_QPF_GRH_REQUIRED;
-		attr->sm_lid = attr->subnet_timeout = 0;
 	}
 	return port_check(port);
 }
@@ -177,14 +175,20 @@ int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 		.gid_type = engine->port.is_ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
 		.ndev_ifindex = engine->session.settings.host.netdev.index,
 	};
+	if (!index && !engine->is_inherited)
+		entry->gid.global.subnet_prefix =
+			htobe64(session_host(&engine->session)->subnet_prefix);
 	return 0;
 }
 
 int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be16 *pkey)
 {
-	int error = port_check_index(port, index, PORT_TABLE_LENGTH, "P_Key");
+	const struct engine *engine = engine_of(context);
+	int error = port_check_index(port, index, engine->port.pkey_count, "P_Key");
 
 	if (!error)
-		*pkey = htobe16(DEFAULT_PKEY);
+		*pkey = htobe16(engine->is_inherited ?
+					engine->port.pkeys[index] :
+					session_host(&engine->session)->pkeys[index]);
 	return error;
 }

@@ -3,9 +3,6 @@
 
 #include "device/context.h"
 
-/* The port has one P_Key. */
-#define PORT_TABLE_LENGTH 1
-
 /* Completion timestamps count nanoseconds. */
 #define CORE_CLOCK_KHZ 1000000
 

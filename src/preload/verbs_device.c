@@ -185,7 +185,7 @@ VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __
 
 VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
-	for (uint32_t index = 0; index < PORT_TABLE_LENGTH; index++) {
+	for (uint32_t index = 0; index < engine_of(context)->port.pkey_count; index++) {
 		__be16 entry;
 
 		if (as_errno(query_pkey(context, port, index, &entry)))

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "wire/opcode.h"
+#include "wire/pkey.h"
 
 #define PSN_MASK 0xffffffU
 #define QPN_MASK 0xffffffU
@@ -9,7 +10,6 @@
 /* The QP of the general services, such as the connection manager, and its Q_Key. */
 #define GSI_QPN 1
 #define GSI_QKEY 0x80010000U
-#define DEFAULT_PKEY 0xffff
 
 /* The most PSNs that may be unacknowledged: half the space, so that old and new can be told apart.
  */

@@ -61,7 +61,7 @@ reads_an_old_dump() {
 		"max_sge_rd = 32 ; lowered from 59" "max_ah = 1048576" "max_mw = 0" "max_srq_wr = 0" \
 		"atomics = no" "xrc = no" "link_layer = InfiniBand" "active_mtu = 2048" "active_speed = DDR"
 	contains "$err" "has 2 ports; port 1 here is like its port 2"
-	contains "$err" "default: board_id, num_comp_vectors, max_ah, max_dm_size, odp, timestamps, link_layer"
+	contains "$err" "default: board_id, num_comp_vectors, max_pkeys, max_ah, max_dm_size, odp, timestamps, link_layer"
 }
 
 # Each turns a dump into what someone would paste.

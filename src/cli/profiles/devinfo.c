@@ -48,6 +48,7 @@ static const enum profile_key_index device_keys[] = {
 	KEY_max_qp_rd_atom,
 	KEY_max_qp_init_rd_atom,
 	KEY_num_comp_vectors,
+	KEY_max_pkeys,
 	KEY_max_cq,
 	KEY_max_cqe,
 	KEY_max_pd,
