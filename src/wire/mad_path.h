@@ -6,7 +6,35 @@
 #include "wire/mad.h"
 
 #define PATH_RECORD_SIZE 64
-#define PATH_SELECTOR_EXACTLY 2
+
+/* How a query's MTU, rate or packet life is meant. */
+enum {
+	PATH_SELECTOR_GREATER,
+	PATH_SELECTOR_LESS,
+	PATH_SELECTOR_EXACTLY,
+	PATH_SELECTOR_BEST,
+};
+
+/* The bits of a query's component mask. */
+enum {
+	PATH_HAS_SERVICE_ID = 3 << 0,
+	PATH_HAS_DGID = 1 << 2,
+	PATH_HAS_SGID = 1 << 3,
+	PATH_HAS_DLID = 1 << 4,
+	PATH_HAS_SLID = 1 << 5,
+	PATH_HAS_FLOW_LABEL = 1 << 8,
+	PATH_HAS_TRAFFIC_CLASS = 1 << 10,
+	PATH_HAS_REVERSIBLE = 1 << 11,
+	PATH_HAS_COUNT = 1 << 12,
+	PATH_HAS_PKEY = 1 << 13,
+	PATH_HAS_SL = 1 << 15,
+	PATH_HAS_MTU_SELECTOR = 1 << 16,
+	PATH_HAS_MTU = 1 << 17,
+	PATH_HAS_RATE_SELECTOR = 1 << 18,
+	PATH_HAS_RATE = 1 << 19,
+	PATH_HAS_LIFE_SELECTOR = 1 << 20,
+	PATH_HAS_LIFE = 1 << 21,
+};
 
 struct path_record {
 	uint64_t service_id;
