@@ -8,6 +8,7 @@
 #   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run the unit tests under AddressSanitizer and UBSan
+#   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
 #   make format    lay out the C sources
 #   make bench     measure stock programs beside their peers; ROWS='send_lat' selects
@@ -15,12 +16,14 @@
 BUILD ?= build
 MESON_OPTIONS ?=
 FUZZ_SECONDS ?= 0
+SCHEDULES ?= 1000000
 PREFIX ?= /usr/local
 
 # The script gets it, and DESTDIR, from the environment, where no character needs quoting.
 install uninstall: export PREFIX := $(PREFIX)
 
-.PHONY: all products demo install uninstall deb test newest sanitize fuzz lint format bench clean configure
+.PHONY: all products demo install uninstall deb test newest simulate sanitize fuzz lint format
+.PHONY: bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -46,6 +49,9 @@ test: need-test all
 
 newest: need-test all
 	@VERBENA='$(BUILD)/verbena' tests/middleware/newest '$(BUILD)/conda'
+
+simulate: all
+	@'$(BUILD)/tests/simulation/simulate' '$(SCHEDULES)'
 
 # With a high vm.mmap_rnd_bits, a PIE may land where the sanitizer of gcc 12 wants its heap.
 sanitize: need-build need-test

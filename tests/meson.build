@@ -5,6 +5,7 @@ with_fabric = find_program('with-fabric')
 fabric_env = {'VERBENA': verbena.full_path()}
 
 subdir('unit')
+subdir('simulation')
 subdir('fuzz')
 subdir('behaviour')
 subdir('connections')

@@ -3,8 +3,9 @@ fuzz_targets = { 'mad': cm, 'packet': wire, 'responder': transport }
 # `make fuzz` builds with libFuzzer. Other builds only compile the targets, which lets lint see them.
 foreach name, layer : fuzz_targets
   if get_option('c_args').contains('-fsanitize=fuzzer-no-link')
-    executable(name, name + '.c', dependencies: layer, link_args: '-fsanitize=fuzzer')
+    executable(name, name + '.c', include_directories: '..', dependencies: layer,
+      link_args: '-fsanitize=fuzzer')
   else
-    static_library('fuzz_' + name, name + '.c', dependencies: layer)
+    static_library('fuzz_' + name, name + '.c', include_directories: '..', dependencies: layer)
   endif
 endforeach

@@ -5,7 +5,7 @@
  */
 #include "base/clock.h"
 #include "fuzz.h"
-#include "transport/transport.h"
+#include "lib/bare_qp.h"
 #include "wire/bth.h"
 
 #define DEPTH 8
@@ -45,14 +45,6 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 	require(wc->wr_id == rq.freed++);
 }
 
-static void raise_event(struct transport *transport, enum ibv_event_type event)
-{
-}
-
-static void changed(struct transport *transport)
-{
-}
-
 static void count(struct transport *transport, enum incident incident)
 {
 }
@@ -64,13 +56,7 @@ static bool invalidate_remotely(struct transport *transport, uint32_t pd, uint32
 
 static void add_region(struct memory_key *region, uint32_t access)
 {
-	*region = (struct memory_key){
-		.access = access,
-		.valid = true,
-		.length = REGION_SIZE,
-		.address = (uintptr_t)calloc(1, REGION_SIZE),
-	};
-	require(region->address && !keys_add(&keys, region));
+	bare_qp_add_region(&keys, region, calloc(1, REGION_SIZE), REGION_SIZE, access);
 }
 
 static void open_qp(enum service service)
@@ -80,8 +66,8 @@ static void open_qp(enum service service)
 		.end_packet = end_packet,
 		.complete_send = complete_send,
 		.complete_receive = complete_receive,
-		.raise_event = raise_event,
-		.changed = changed,
+		.raise_event = bare_qp_ignore_event,
+		.changed = bare_qp_ignore_change,
 		.count = count,
 		.invalidate_remotely = invalidate_remotely,
 	};
@@ -99,10 +85,7 @@ static void open_qp(enum service service)
 	qp = (struct transport){
 		.ops = &ops, .keys.table = &keys, .service = service, .max_payload = MTU, .rq = &rq
 	};
-	send_queue_init(&qp.sq, DEPTH, 1, 0);
-	recv_queue_init(&rq, DEPTH, 1, 0);
-	qp.sq.storage = malloc(send_queue_bytes(&qp.sq));
-	rq.storage = malloc(recv_queue_bytes(&rq));
+	bare_qp_add_queues(&qp, DEPTH, 1);
 	transport_modify(&qp, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
 	congestion_init(&path);
 	pacer_set_path(&qp, service == SERVICE_RC ? &path : NULL);
@@ -190,7 +173,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	transport_fail(&qp);
 	require(qp.sq.freed == qp.sq.posted && rq.freed == rq.posted && !path.in_flight);
 	require(!memcmp(u64_to_ptr(read_only.address), zeroes, REGION_SIZE));
-	free(qp.sq.storage);
-	free(rq.storage);
+	bare_qp_free_queues(&qp);
 	return 0;
 }

@@ -13,7 +13,7 @@ unit_tests = {
   'roce_wire': [wire, recorded_frames],
   'ring': [wire],
   'stream': [link],
-  'transport': [transport, declare_dependency(sources: 'transport_sim.c')],
+  'transport': [transport, declare_dependency(sources: 'transport_sim.c', include_directories: '..')],
 }
 
 foreach name, layers : unit_tests

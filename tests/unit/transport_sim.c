@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "lib/bare_qp.h"
 #include "unit.h"
 
 #define LID 1
@@ -56,10 +57,6 @@ static void raise_event(struct transport *transport, enum ibv_event_type event)
 	end_of(transport)->events |= 1U << event;
 }
 
-static void changed(struct transport *transport)
-{
-}
-
 static void count(struct transport *transport, enum incident incident)
 {
 	end_of(transport)->incidents[incident]++;
@@ -71,7 +68,7 @@ static const struct transport_ops ops = {
 	.complete_send = complete_send,
 	.complete_receive = complete_receive,
 	.raise_event = raise_event,
-	.changed = changed,
+	.changed = bare_qp_ignore_change,
 	.count = count,
 };
 
@@ -95,13 +92,8 @@ static void init_end(struct sim *sim, struct sim_end *end, uint32_t psn, uint32_
 
 	end->sim = sim;
 	end->keys.ids.limit = 1;
-	end->region = (struct memory_key){
-		.access = IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS,
-		.valid = true,
-		.length = SIM_MEMORY,
-		.address = (uintptr_t)end->memory,
-	};
-	assert_int_equal(keys_add(&end->keys, &end->region), 0);
+	bare_qp_add_region(&end->keys, &end->region, end->memory, SIM_MEMORY,
+			   IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS);
 	*transport = (struct transport){
 		.ops = &ops,
 		.keys.table = &end->keys,
@@ -109,10 +101,7 @@ static void init_end(struct sim *sim, struct sim_end *end, uint32_t psn, uint32_
 		.max_payload = max_payload,
 		.rq = &end->rq,
 	};
-	send_queue_init(&transport->sq, SIM_DEPTH, 1, 0);
-	recv_queue_init(&end->rq, SIM_DEPTH, 1, 0);
-	transport->sq.storage = test_malloc(send_queue_bytes(&transport->sq));
-	end->rq.storage = test_malloc(recv_queue_bytes(&end->rq));
+	bare_qp_add_queues(transport, SIM_DEPTH, 1);
 	transport_modify(transport, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
 }
 
@@ -138,8 +127,7 @@ void sim_pace(struct sim *sim)
 static void destroy_end(struct sim_end *end)
 {
 	idtable_clear(&end->keys.ids);
-	test_free(end->transport.sq.storage);
-	test_free(end->rq.storage);
+	bare_qp_free_queues(&end->transport);
 }
 
 void sim_destroy(struct sim *sim)

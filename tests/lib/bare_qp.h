@@ -1,0 +1,48 @@
+/* A transport with queues and no device round it, for the tests that drive one themselves. */
+#pragma once
+
+#include <stdlib.h>
+
+#include "transport/transport.h"
+
+static inline void bare_qp_ignore_event(struct transport *transport, enum ibv_event_type event)
+{
+}
+
+static inline void bare_qp_ignore_change(struct transport *transport)
+{
+}
+
+/*
+ * Gives queues to a transport in RESET, whose owner has set the other fields that are its to set,
+ * `rq` among them.
+ */
+static inline void bare_qp_add_queues(struct transport *transport, uint32_t depth, uint32_t max_sge)
+{
+	send_queue_init(&transport->sq, depth, max_sge, 0);
+	recv_queue_init(transport->rq, depth, max_sge, 0);
+	transport->sq.storage = malloc(send_queue_bytes(&transport->sq));
+	transport->rq->storage = malloc(recv_queue_bytes(transport->rq));
+	if (!transport->sq.storage || !transport->rq->storage)
+		abort();
+}
+
+static inline void bare_qp_free_queues(struct transport *transport)
+{
+	free(transport->sq.storage);
+	free(transport->rq->storage);
+}
+
+/* Registers @memory, whose addresses then count from 0. */
+static inline void bare_qp_add_region(struct key_table *keys, struct memory_key *region,
+				      const void *memory, size_t length, uint32_t access)
+{
+	*region = (struct memory_key){
+		.access = access,
+		.valid = true,
+		.length = length,
+		.address = (uintptr_t)memory,
+	};
+	if (!memory || keys_add(keys, region))
+		abort();
+}

@@ -1,0 +1,67 @@
+/*
+ * What one end of a reliable connection may observe. The model knows nothing of packets, PSNs or
+ * timers, and includes nothing of the transport's: it executes the plan in order, on a copy of the
+ * memory, and compares.
+ */
+#pragma once
+
+#include "plan.h"
+
+/* A buffer for each request, with a byte between them that nothing may write. */
+#define SLOT_SIZE (MAX_LENGTH + 8)
+
+/* What an end has registered. It is zero between schedules, but for the arena. */
+struct memory {
+	_Alignas(8) uint8_t arena[MAX_LENGTH];
+	uint8_t results[MAX_REQUESTS][SLOT_SIZE];
+	uint8_t inbox[MAX_REQUESTS][SLOT_SIZE]; /* By the index of the peer's request. */
+};
+
+enum cm_news {
+	NEWS_REQUEST,
+	NEWS_REPLY,
+	NEWS_ESTABLISHED,
+	NEWS_ENDED, /* Rejected, unreachable or disconnected. */
+	NEWS_COUNT,
+};
+
+struct model {
+	const struct network *network;
+	const struct program *program;
+	struct memory *memory;
+	struct model *peer;
+
+	unsigned int news[NEWS_COUNT];
+	bool has_left; /* Its program has ended the connection, or has died. */
+	bool is_broken; /* Its QP has had a reason to enter the error state. */
+
+	unsigned int sends_posted, sends_done, sends_succeeded;
+	/* These two are indices of the peer's requests. */
+	unsigned int receives_posted, receives_done;
+
+	/* The peer's arena after `executed` of our requests. */
+	unsigned int executed;
+	_Alignas(8) uint8_t shadow[MAX_LENGTH];
+	uint8_t results[MAX_REQUESTS][MAX_LENGTH];
+};
+
+/* Prints the seed and the complaint, and exits. The program that runs the schedules supplies it. */
+_Noreturn void violation(const char *format, ...) PRINTF_LIKE(1, 2);
+
+#define require(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
+
+/* Also gives the peer's arena its first content. */
+void model_start(struct model *model, const struct network *network, const struct program *program,
+		 struct model *peer);
+/* What a compare-and-swap has to compare with in order to do as the plan says. */
+uint64_t model_compare_operand(const struct model *model, unsigned int index);
+
+void model_see_news(struct model *model, enum cm_news news);
+void model_see_send(struct model *model, const struct ibv_wc *wc);
+void model_see_receive(struct model *model, const struct ibv_wc *wc);
+void model_see_event(struct model *model, enum ibv_event_type event);
+
+/* Nothing more will happen unless a program acts. */
+void model_check_at_rest(const struct model *model);
+/* Both programs have gone. */
+void model_finish(struct model *model);
