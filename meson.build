@@ -52,10 +52,12 @@ subdir('src/preload')
 subdir('src/cli')
 subdir('compat')
 subdir('profiles')
+subdir('tests/sanitize')
 
-verbena_agent = executable('verbena-agent', 'src/agent/main.c', dependencies: agent, kwargs: product)
+verbena_agent = executable('verbena-agent', 'src/agent/main.c',
+  dependencies: [agent, agent_sanitizer_options], kwargs: product)
 verbena_library = shared_library('verbena',
-  link_whole: [hooks, verbs, connections],
+  link_whole: [loader_hooks, hooks, verbs, connections],
   dependencies: [check, cm],
   link_args: library_link_args,
   link_depends: export_map,

@@ -1,6 +1,11 @@
-# The hooks into libc. The macros that are undefined here would rename them.
+# The hooks into libc. The macros that are undefined here would rename them. A sanitizer calls those
+# of the loader before it is ready to check anything.
+loader_hooks = static_library('loader_hooks', 'libc.c', 'loader.c', 'loader_jump.S',
+  c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-fno-sanitize=all'],
+  dependencies: base,
+)
 hooks = static_library('hooks',
-  'libc.c', 'loader.c', 'loader_jump.S', 'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
+  'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
   'ucma_hooks.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: [control, cm],
