@@ -4,6 +4,7 @@
 
 #include "agent/capture.h"
 #include "agent/cm_internal.h"
+#include "agent/counters.h"
 #include "agent/roce.h"
 
 #define REDELIVERY_NS (5 * NS_PER_MS)
@@ -43,6 +44,8 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 		.mad = *mad,
 	};
 
+	port_counters_add_mad(service->agent->hosts[from->index],
+			      flight.to ? service->agent->hosts[flight.to->index] : NULL);
 	if (flight.to || !from->roce)
 		capture_mad(service->agent, from, flight.to, to, mad);
 	if (flight.to)

@@ -9,6 +9,7 @@
 
 #include "agent/capture.h"
 #include "agent/cm.h"
+#include "agent/counters.h"
 #include "agent/domain.h"
 #include "agent/member.h"
 #include "agent/offer.h"
@@ -54,6 +55,7 @@ static const struct service {
 	[REQUEST_DOWN] = { serve_down, 0, 0, false },
 	[REQUEST_STATUS] = { serve_status, 0, 0, false },
 	[REQUEST_SYSFS] = { serve_sysfs, sizeof(struct sysfs_request), 0, false },
+	[REQUEST_PORT_COUNTERS] = { serve_port_counters, sizeof(struct host_spec), 0, false },
 	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 1, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
 	[REQUEST_BLOCK] = { serve_block, 0, 0, true },

@@ -3,6 +3,7 @@
 
 #include "agent/connection.h"
 #include "agent/port.h"
+#include "control/port_counters.h"
 
 struct host {
 	struct host_spec spec; /* With the address filled in. */
@@ -13,6 +14,7 @@ struct host {
 	struct list trees; /* In sysfs. */
 	struct roce_port *roce; /* NULL unless its UDP port is open. */
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
+	struct port_counters cleared; /* What port_counters_clear() has taken off. */
 };
 
 /* Finds or adds the host that a client describes in @spec, or refuses @call. */

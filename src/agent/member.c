@@ -5,6 +5,7 @@
 
 #include "agent/capture.h"
 #include "agent/cm.h"
+#include "agent/counters.h"
 #include "agent/domain.h"
 #include "agent/host.h"
 #include "agent/offer.h"
@@ -215,8 +216,7 @@ void member_reap_if_dead(struct agent *agent, struct member *member)
 	roce_port_dismiss(member);
 	cm_service_dismiss(member);
 	unpublish(agent, member);
-	for (int i = 0; i < COUNTER_COUNT; i++)
-		member->host->counters[i] += atomic_load(&member->view->counters[i]);
+	counters_retire(agent, member);
 	list_for_each(peer, &agent->members, struct member, node) {
 		if (bitmap_test(member->linked_slots, process_slot(peer->id)))
 			member_send_mail(agent, peer);

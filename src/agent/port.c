@@ -155,6 +155,7 @@ void port_set_outage(struct agent *agent, struct host *host, enum outage outage,
 	bool was_up = !host->outages;
 
 	host->outages = holds ? host->outages | outage : host->outages & ~outage;
+	host->counters[COUNTER_LINK_DOWNS] += was_up && host->outages;
 	if (was_up != !host->outages)
 		follow_link(agent, host);
 	else

@@ -7,6 +7,7 @@
 
 #include "agent/capture.h"
 #include "agent/cm.h"
+#include "agent/counters.h"
 #include "agent/host.h"
 #include "base/clock.h"
 #include "base/shm.h"
@@ -76,6 +77,7 @@ static void deliver(struct udp *udp, struct udp_arrival *arrival)
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
+	port_counters_add_mad(NULL, port->host);
 	capture_udp(port->agent, port->host, &arrival->envelope, udp_arrival_bytes(arrival),
 		    arrival->size, capture_origin(arrival->envelope.ip.sgid, GSI_QPN));
 	memcpy(&source, arrival->envelope.ip.sgid, GID_SIZE);

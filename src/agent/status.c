@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "agent/cm.h"
+#include "agent/counters.h"
 #include "agent/host.h"
 #include "agent/member.h"
 #include "base/shm.h"
@@ -23,10 +24,9 @@ static void describe_member(struct fabric_status *status, const struct member *m
 
 	*entry = (struct process_status){ .pid = member->pid, .host = member->host->index };
 	memcpy(entry->command, member->command, sizeof(entry->command));
-	for (int i = 0; i < COUNTER_COUNT; i++) {
-		entry->counters[i] = atomic_load(&member->view->counters[i]);
+	counters_add_view(entry->counters, member->view);
+	for (int i = 0; i < COUNTER_COUNT; i++)
 		status->hosts[entry->host].counters[i] += entry->counters[i];
-	}
 }
 
 int serve_status(struct call *call)

@@ -200,6 +200,20 @@ static void put_port(struct tree *tree, const struct host *host)
 	(host->spec.is_ethernet ? put_ethernet : put_infiniband)(tree, host);
 }
 
+/* The library puts the value in, for each reader: see preload/counter_files.h. */
+static void put_counters(struct tree *tree)
+{
+	make_directories(tree, PORT "/counters/");
+	make_directories(tree, PORT "/hw_counters/");
+	for (int i = 0; i < PORT_COUNTER_COUNT; i++) {
+		char path[NAME_MAX], expanded[PATH_MAX];
+
+		snprintf(path, sizeof(path), PORT "/%s", port_counter_file(i));
+		check(tree, mknodat(tree->fd, expand(tree, path, expanded), S_IFREG | 0444, 0));
+	}
+	put(tree, PORT "/hw_counters/lifespan", "0\n");
+}
+
 static void put_interfaces(struct tree *tree)
 {
 	put(tree, UVERBS "/abi_version", "%d\n", IB_USER_VERBS_ABI_VERSION);
@@ -253,6 +267,7 @@ static int write_tree(const struct agent *agent, const struct host *host,
 		return -errno;
 	put_device(&tree, host);
 	put_port(&tree, host);
+	put_counters(&tree);
 	put_interfaces(&tree);
 	put_dat_registry(&tree, host);
 	close(tree.fd);

@@ -15,7 +15,7 @@
 /* Fields may be added within a version, but none is removed or changed. */
 #define JSON_VERSION 1
 
-static const char *const counter_names[COUNTER_COUNT] = {
+static const char *const counter_names[NAMED_COUNTERS] = {
 #define X(constant, name) [COUNTER_##constant] = (name),
 	COUNTERS(X)
 #undef X
@@ -85,7 +85,7 @@ static void sum_counters(const struct fabric_status *status, uint64_t totals[COU
 
 static void print_json_counters(const uint64_t counters[COUNTER_COUNT])
 {
-	for (int i = 0; i < COUNTER_COUNT; i++)
+	for (int i = 0; i < NAMED_COUNTERS; i++)
 		printf("%s\"%s\": %" PRIu64, i ? ", " : "\"counters\": {", counter_names[i],
 		       counters[i]);
 	putchar('}');
@@ -195,7 +195,7 @@ static void print_counters(const struct fabric_status *status)
 
 	sum_counters(status, totals);
 	printf("\n%-20s  %14s\n", "COUNTER", "TOTAL");
-	for (int i = 0; i < COUNTER_COUNT; i++)
+	for (int i = 0; i < NAMED_COUNTERS; i++)
 		printf("%-20s  %14" PRIu64 "\n", counter_names[i], totals[i]);
 }
 

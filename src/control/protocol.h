@@ -31,6 +31,7 @@ enum request_type {
 	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
 	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
+	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	/* From a process that has joined. */

@@ -28,7 +28,36 @@ enum counter {
 #define X(constant, name) COUNTER_##constant,
 	COUNTERS(X)
 #undef X
+	/* The rest are seen only through the port's counters. */
+	COUNTER_FRAMES_SENT, /* These four are sums of struct tally. */
+	COUNTER_WORDS_SENT,
+	COUNTER_FRAMES_RECEIVED,
+	COUNTER_WORDS_RECEIVED,
+	COUNTER_MULTICASTS_SENT,
+	COUNTER_MULTICASTS_RECEIVED,
+	COUNTER_BAD_FRAMES, /* Malformed, or with a wrong ICRC. */
+	COUNTER_LINK_DOWNS,
+	COUNTER_MISSING_RECEIVES,
+	COUNTER_SEQUENCE_GAPS,
+	COUNTER_DUPLICATE_REQUESTS,
+	COUNTER_SEQUENCE_NAKS,
+	COUNTER_ACK_TIMEOUTS,
+	COUNTER_FAILED_SENDS, /* With those that were flushed. */
+	COUNTER_FLUSHED_SENDS,
+	COUNTER_FAILED_RECEIVES,
+	COUNTER_FLUSHED_RECEIVES,
 	COUNTER_COUNT
+};
+
+#define NAMED_COUNTERS COUNTER_FRAMES_SENT
+
+/* What a process counts for another port: the far end of its direct copies and its multicasts. */
+struct view_proxy {
+	_Atomic uint64_t frames_sent;
+	_Atomic uint64_t words_sent;
+	_Atomic uint64_t frames_received;
+	_Atomic uint64_t words_received;
+	_Atomic uint64_t multicasts_received;
 };
 
 /* Regions whose key index is beyond this are not published, and are reached by ring only. */
@@ -119,6 +148,7 @@ struct process_view {
 	_Atomic uint32_t guest_debts;
 	struct held_ack held_ack;
 
+	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
 

@@ -4,7 +4,7 @@ device = declare_dependency(
     'events.c', 'inherit.c', 'last_thread.c', 'limit.c', 'lookout.c', 'memory.c', 'mr.c',
     'multicast.c', 'mw.c', 'numbers.c', 'pd.c', 'port.c', 'post.c', 'progress.c', 'qp.c',
     'qp_builder.c', 'qp_hooks.c', 'qp_state.c', 'query.c', 'roce.c', 'route.c', 'srq.c',
-    'tap.c', 'thread.c', 'xrc.c', 'xrcd.c',
+    'tap.c', 'thread.c', 'traffic.c', 'xrc.c', 'xrcd.c',
     dependencies: link,
   ),
   dependencies: link,

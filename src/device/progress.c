@@ -5,6 +5,7 @@
 #include "device/multicast.h"
 #include "device/qp.h"
 #include "device/tap.h"
+#include "device/traffic.h"
 #include "device/xrc.h"
 
 /* What a QP may send before the next has its turn. */
@@ -216,6 +217,9 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 		return;
 	}
 	qp = qp_find(engine, packet->dest_qpn);
+	traffic_count_received(engine,
+			       frame_tally(packet, qp ? qp->transport.attr.ah_attr.is_global :
+							engine->port.is_ethernet));
 	if (unlikely(!qp || qp->transport.service == SERVICE_XRC))
 		qp = xrc_accept(engine, qp, arrival);
 	if (unlikely(!qp)) {
@@ -272,6 +276,7 @@ static inline bool consume_batch(struct engine *engine, struct link *link, struc
 			bytes += arrival.packet.length;
 		} else {
 			engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+			engine_count(engine, COUNTER_BAD_FRAMES, 1);
 		}
 		ring_pop(&link->in, &arrival.packet, end);
 		count++;

@@ -100,6 +100,10 @@ static void complete_send(struct transport *transport, const struct ibv_wc *wc, 
 	struct qp *qp = qp_of_transport(transport);
 	uint32_t slots = index + 1 - qp->reported;
 
+	if (unlikely(wc->status)) {
+		engine_count(qp->engine, COUNTER_FAILED_SENDS, 1);
+		engine_count(qp->engine, COUNTER_FLUSHED_SENDS, wc->status == IBV_WC_WR_FLUSH_ERR);
+	}
 	OBSERVE(send_completed, qp, wc, index);
 	qp->reported = index + 1;
 	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
@@ -110,13 +114,22 @@ static struct srq *srq_of_queue(struct recv_queue *queue)
 	return container_of(queue, struct srq, queue);
 }
 
+static void note_failed_receive(struct qp *qp, const struct ibv_wc *wc)
+{
+	engine_count(qp->engine, COUNTER_FAILED_RECEIVES, 1);
+	if (wc->status == IBV_WC_WR_FLUSH_ERR)
+		engine_count(qp->engine, COUNTER_FLUSHED_RECEIVES, 1);
+	else
+		OBSERVE(receive_failed, qp, wc);
+}
+
 static void complete_receive(struct transport *transport, struct recv_queue *queue,
 			     const struct ibv_wc *wc, bool solicited)
 {
 	struct ibv_cq *cq = qp_of_transport(transport)->ibv.qp_base.recv_cq;
 
-	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
-		OBSERVE(receive_failed, qp_of_transport(transport), wc);
+	if (unlikely(wc->status))
+		note_failed_receive(qp_of_transport(transport), wc);
 	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
 }
 
@@ -153,6 +166,11 @@ static void count(struct transport *transport, enum incident incident)
 		[INCIDENT_RETRANSMISSION] = COUNTER_RETRANSMISSIONS,
 		[INCIDENT_RNR_NAK] = COUNTER_RNR_NAKS,
 		[INCIDENT_DROP] = COUNTER_RECEIVE_DROPS,
+		[INCIDENT_MISSING_RECEIVE] = COUNTER_MISSING_RECEIVES,
+		[INCIDENT_SEQUENCE_GAP] = COUNTER_SEQUENCE_GAPS,
+		[INCIDENT_DUPLICATE_REQUEST] = COUNTER_DUPLICATE_REQUESTS,
+		[INCIDENT_SEQUENCE_NAK] = COUNTER_SEQUENCE_NAKS,
+		[INCIDENT_ACK_TIMEOUT] = COUNTER_ACK_TIMEOUTS,
 		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
 	};
 

@@ -1,7 +1,9 @@
 #include "device/route.h"
 
+#include "base/bitmap.h"
 #include "base/log.h"
 #include "device/qp.h"
+#include "device/traffic.h"
 #include "link/direct.h"
 #include "wire/roce.h"
 
@@ -133,11 +135,16 @@ static bool group_has_room(struct qp *qp, const struct packet *packet)
 static void send_to_group(struct engine *engine)
 {
 	const struct packet *packet = &engine->outgoing.packet;
+	uint64_t reached[MAX_HOSTS / 64] = { 0 };
 	uint32_t slot = 0;
 
+	engine_count(engine, COUNTER_MULTICASTS_SENT, 1);
 	for (struct link *link; (link = next_member(engine, packet->dlid, &slot));) {
 		void *payload = ring_reserve(&link->out, packet);
 
+		if (!bitmap_test(reached, link->host))
+			traffic_count_multicast(engine, link->host, engine->outgoing.tally);
+		bitmap_assign(reached, link->host, true);
 		if (payload) {
 			memcpy(payload, engine->outgoing.scratch, packet->length);
 			commit(engine, link, packet->length);
@@ -179,6 +186,7 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 	void *payload = NULL;
 	struct link *link = NULL;
 
+	outgoing->tally = frame_tally(packet, destination->is_global);
 	if (unlikely(qp->engine->roce)) {
 		outgoing->is_udp = goes_by_udp(qp, packet->dest_qpn, destination);
 		if (outgoing->is_udp)
@@ -218,6 +226,7 @@ void route_end(struct transport *transport)
 		send_to_group(engine);
 	else
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
+	traffic_count_sent(engine, outgoing->tally);
 }
 
 int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
@@ -344,5 +353,6 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 		return false;
 	engine_count(engine, COUNTER_DIRECT_COPIES, 1);
 	engine_count(engine, COUNTER_DIRECT_BYTES, wqe->length);
+	traffic_count_direct(engine, link->host, transport, wqe);
 	return true;
 }

@@ -4,6 +4,7 @@
 #include "control/view.h"
 #include "link/ring.h"
 #include "transport/transport.h"
+#include "wire/tally.h"
 
 struct engine;
 struct link;
@@ -13,6 +14,7 @@ struct qp;
 struct outgoing {
 	struct link *link; /* NULL if it is in `scratch`, or goes by UDP. */
 	uint32_t length;
+	struct tally tally;
 	struct link *full_link; /* The one that made route_begin() return NULL; NULL for UDP. */
 	bool is_udp;
 

@@ -41,8 +41,10 @@ static void take(struct udp *udp, struct envelope *envelope, uint8_t *bytes, siz
 
 	if (!payload) {
 		drop(udp, envelope, size, "they are no packet that we know");
+		udp->ops->count(udp, COUNTER_BAD_FRAMES, 1);
 	} else if (!roce_verify(envelope, bytes, size)) {
 		drop(udp, envelope, size, "their ICRC is wrong; is there a NAT on the way?");
+		udp->ops->count(udp, COUNTER_BAD_FRAMES, 1);
 	} else {
 		arrival.envelope = *envelope;
 		arrival.payload = bytes + (payload - bytes);

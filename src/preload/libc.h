@@ -69,6 +69,9 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(faccessat) \
 	X(fopen) \
 	X(fopen64) \
+	X(fseek) \
+	X(fseeko) \
+	X(fseeko64) \
 	X(fstat) \
 	X(fstat64) \
 	X(fstatat) \
@@ -77,6 +80,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(lgetxattr) \
 	X(listxattr) \
 	X(llistxattr) \
+	X(lseek) \
+	X(lseek64) \
 	X(lstat) \
 	X(lstat64) \
 	X(open) \
@@ -84,9 +89,12 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(openat) \
 	X(openat64) \
 	X(opendir) \
+	X(pread) \
+	X(pread64) \
 	X(readlink) \
 	X(readlinkat) \
 	X(realpath) \
+	X(rewind) \
 	X(scandir) \
 	X(scandir64) \
 	X(socket) \

@@ -7,6 +7,7 @@ loader_hooks = static_library('loader_hooks', 'libc.c', 'loader.c', 'loader_jump
 hooks = static_library('hooks',
   'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
   'ucma_hooks.c',
+  'counter_files.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: [control, cm],
 )

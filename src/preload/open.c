@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "preload/counter_files.h"
 #include "preload/libc.h"
 #include "preload/sysfs.h"
 #include "preload/ucma.h"
@@ -39,12 +40,19 @@ static int open_ours(const char *path, int flags)
 	return (int)libc_result(log_fail(-ENODEV, "%s is served only through its library", path));
 }
 
-#define OPEN_HOOK(name, parameters, arguments)         \
-	HOOK int name parameters                       \
-	{                                              \
-		if (unlikely(sysfs_owns(path)))        \
-			return open_ours(path, flags); \
-		return real_libc()->name arguments;    \
+/* A relative path may lead to a counter too. */
+static int opened(const char *path, int flags, int fd)
+{
+	return fd >= 0 && unlikely(counter_file_is_named(path)) ? counter_file_adopt(fd, flags) :
+								  fd;
+}
+
+#define OPEN_HOOK(name, parameters, arguments)                                           \
+	HOOK int name parameters                                                         \
+	{                                                                                \
+		return opened(path, flags,                                               \
+			      unlikely(sysfs_owns(path)) ? open_ours(path, flags) :      \
+							   real_libc()->name arguments); \
 	}
 
 /* The optional argument that follows `flags`. */
@@ -69,10 +77,16 @@ OPEN_HOOK(__open64_2, (const char *path, int flags), (path, flags))
 OPEN_HOOK(__openat_2, (int at, const char *path, int flags), (at, path, flags))
 OPEN_HOOK(__openat64_2, (int at, const char *path, int flags), (at, path, flags))
 
+static bool is_our_stream(const char *path, const char *mode)
+{
+	return sysfs_owns(path) ||
+	       (mode[0] == 'r' && !strchr(mode, '+') && counter_file_is_named(path));
+}
+
 static FILE *open_our_stream(const char *path, const char *mode)
 {
 	int flags = mode[0] != 'r' ? O_CREAT : strchr(mode, '+') ? O_RDWR : O_RDONLY;
-	int fd = open_ours(path, flags | (strchr(mode, 'e') ? O_CLOEXEC : 0));
+	int fd = open(path, flags | (strchr(mode, 'e') ? O_CLOEXEC : 0), 0);
 	FILE *stream = fd < 0 ? NULL : fdopen(fd, mode);
 
 	if (!stream)
@@ -82,10 +96,12 @@ static FILE *open_our_stream(const char *path, const char *mode)
 
 HOOK FILE *fopen(const char *path, const char *mode)
 {
-	return sysfs_owns(path) ? open_our_stream(path, mode) : real_libc()->fopen(path, mode);
+	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
+					   real_libc()->fopen(path, mode);
 }
 
 HOOK FILE *fopen64(const char *path, const char *mode)
 {
-	return sysfs_owns(path) ? open_our_stream(path, mode) : real_libc()->fopen64(path, mode);
+	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
+					   real_libc()->fopen64(path, mode);
 }

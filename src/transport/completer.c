@@ -223,6 +223,7 @@ static void receive_acknowledgement(struct transport *transport, const struct pa
 	if ((syndrome & SYNDROME_TYPE_MASK) == SYNDROME_TYPE_RNR) {
 		wait_for_receiver(transport, syndrome);
 	} else if (syndrome == SYNDROME_SEQUENCE_ERROR) {
+		transport->ops->count(transport, INCIDENT_SEQUENCE_NAK);
 		retry_once(transport, "packets were lost");
 	} else {
 		log_fault(RULE_COMPLETION_FAILED, transport->keys.qpn,
@@ -340,6 +341,7 @@ static uint64_t tick_retries(struct transport *transport, uint64_t now_ns, bool 
 		requester->rnr_wait_ns = 0;
 		requester->deadline_ns = 0;
 	} else {
+		transport->ops->count(transport, INCIDENT_ACK_TIMEOUT);
 		retry(transport,
 		      "no answer came; is the peer alive, in RTR, and expecting that PSN?");
 	}

@@ -96,6 +96,7 @@ void datagram_receive(struct transport *transport, const struct arrival *arrival
 	if (unlikely(!responder_claim(transport, transport->rq))) {
 		log_fault(RULE_MESSAGE_DROPPED, transport->keys.qpn,
 			  "dropped a datagram: no receive is posted");
+		transport->ops->count(transport, INCIDENT_MISSING_RECEIVE);
 		transport->ops->count(transport, INCIDENT_DROP);
 		return;
 	}

@@ -187,8 +187,10 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 					    responder->expected_psn },
 			   "got PSN %u first, but rq_psn is %u", psn, responder->expected_psn);
 	if (psn_distance(responder->expected_psn, psn) >= PSN_WINDOW) {
+		transport->ops->count(transport, INCIDENT_DUPLICATE_REQUEST);
 		answer_duplicate(transport, request);
 	} else if (!responder->nak_outstanding) {
+		transport->ops->count(transport, INCIDENT_SEQUENCE_GAP);
 		responder->nak_outstanding = true;
 		replies_owe_ack(transport, SYNDROME_SEQUENCE_ERROR, responder->expected_psn);
 	}
@@ -388,6 +390,8 @@ static void reject(struct transport *transport, const struct verdict *verdict)
 {
 	struct responder *responder = &transport->responder;
 
+	if (verdict == &not_ready)
+		transport->ops->count(transport, INCIDENT_MISSING_RECEIVE);
 	if (verdict == &not_ready && transport_is_reliable(transport)) {
 		if (!responder->nak_outstanding)
 			log_fault(RULE_RNR_STALL, transport->keys.qpn, "its %s is empty",

@@ -64,6 +64,58 @@ uint32_t frame_count(const struct packet *packet)
 	return psn_count(packet->length, packet->mtu_shift);
 }
 
+/* The BTH and the ICRC, and then the extended headers. tests/unit/frame.c checks each. */
+#define OVERHEAD(service, operation, words) [(service) | OP_##operation] = (4 + (words))
+/* clang-format off */
+#define OVERHEADS(service, base) \
+	OVERHEAD(service, SEND_FIRST, base), \
+	OVERHEAD(service, SEND_MIDDLE, base), \
+	OVERHEAD(service, SEND_LAST, base), \
+	OVERHEAD(service, SEND_LAST_IMM, (base) + 1), \
+	OVERHEAD(service, SEND_LAST_INVALIDATE, (base) + 1), \
+	OVERHEAD(service, SEND_ONLY, base), \
+	OVERHEAD(service, SEND_ONLY_IMM, (base) + 1), \
+	OVERHEAD(service, SEND_ONLY_INVALIDATE, (base) + 1), \
+	OVERHEAD(service, WRITE_FIRST, (base) + 4), \
+	OVERHEAD(service, WRITE_MIDDLE, base), \
+	OVERHEAD(service, WRITE_LAST, base), \
+	OVERHEAD(service, WRITE_LAST_IMM, (base) + 1), \
+	OVERHEAD(service, WRITE_ONLY, (base) + 4), \
+	OVERHEAD(service, WRITE_ONLY_IMM, (base) + 5), \
+	OVERHEAD(service, READ_REQUEST, (base) + 4), \
+	OVERHEAD(service, COMPARE_SWAP, (base) + 3), \
+	OVERHEAD(service, FETCH_ADD, (base) + 3), \
+	OVERHEAD(service, ATOMIC_WRITE, (base) + 4), \
+	OVERHEAD(service, READ_RESPONSE_FIRST, 1), \
+	OVERHEAD(service, READ_RESPONSE_MIDDLE, 0), \
+	OVERHEAD(service, READ_RESPONSE_LAST, 1), \
+	OVERHEAD(service, READ_RESPONSE_ONLY, 1), \
+	OVERHEAD(service, ACKNOWLEDGE, 1), \
+	OVERHEAD(service, ATOMIC_ACKNOWLEDGE, 3)
+/* clang-format on */
+
+const uint8_t frame_overhead_words[256] = {
+	OVERHEADS(SERVICE_RC, 0),
+	OVERHEADS(SERVICE_UC, 0),
+	OVERHEADS(SERVICE_UD, DETH_SIZE / 4),
+	OVERHEADS(SERVICE_XRC, 1),
+};
+
+struct tally frame_tally_long(const struct packet *packet, bool adds_grh)
+{
+	const uint8_t *overheads = &frame_overhead_words[opcode_service(packet->opcode)];
+	const struct cut *cut = &cuts[opcode_operation(packet->opcode)];
+	uint32_t frames = max_u32(frame_count(packet), 1);
+	uint32_t words = (packet->length + 3) / 4 + adds_grh * frames * (GRH_SIZE / 4);
+
+	if (frames == 1)
+		words += frame_overhead_words[packet->opcode];
+	else
+		words += overheads[cut->first] + (frames - 2) * overheads[cut->middle] +
+			 overheads[cut->last];
+	return (struct tally){ frames, words };
+}
+
 /* Narrows @packet down to its piece number @index, and returns where that starts in the payload. */
 static uint32_t take_piece(struct packet *packet, uint32_t index)
 {

@@ -4,6 +4,7 @@
 #include "wire/bth.h"
 #include "wire/mad.h"
 #include "wire/roce.h"
+#include "wire/tally.h"
 
 enum {
 	VCRC_SIZE = 2,

@@ -70,6 +70,41 @@ static void a_long_packet_becomes_those_that_it_stands_for(void **state)
 	}
 }
 
+static void check_tally(const struct packet *packet, bool is_global)
+{
+	static const uint8_t payload[4 * MTU];
+	const struct frame_route route = { .is_global = is_global };
+	struct tally tally = frame_tally(packet, is_global);
+	size_t bytes = 0;
+
+	for (uint32_t i = 0; i < frame_count(packet); i++) {
+		uint8_t frame[FRAME_MAX_SIZE];
+
+		bytes += frame_encode(frame, &route, packet, payload, i) - LRH_SIZE - VCRC_SIZE;
+	}
+	assert_int_equal(tally.frames, frame_count(packet));
+	assert_int_equal(tally.words * 4, bytes);
+}
+
+static void a_tally_is_the_size_of_the_frames(void **state)
+{
+	static const enum service services[] = { SERVICE_RC, SERVICE_UC, SERVICE_UD, SERVICE_XRC };
+	static const uint32_t lengths[] = { 0, 1, MTU, MTU + 1, 4 * MTU - 3 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(services) * OP_COUNT * ARRAY_SIZE(lengths); i++) {
+		const struct packet packet = {
+			.opcode = (uint8_t)(services[i % 4] | i / 4 % OP_COUNT),
+			.length = lengths[i / 4 / OP_COUNT],
+			.mtu_shift = MTU_SHIFT,
+		};
+
+		if (frame_count(&packet)) {
+			check_tally(&packet, false);
+			check_tally(&packet, true);
+		}
+	}
+}
+
 static void what_no_wire_could_carry_has_no_frame(void **state)
 {
 	static const struct packet packets[] = {
@@ -88,6 +123,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(crcs_are_those_of_the_specification),
 		cmocka_unit_test(a_long_packet_becomes_those_that_it_stands_for),
+		cmocka_unit_test(a_tally_is_the_size_of_the_frames),
 		cmocka_unit_test(what_no_wire_could_carry_has_no_frame),
 	};
 
