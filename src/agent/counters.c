@@ -10,7 +10,7 @@
 void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process_view *view)
 {
 	for (int i = 0; i < COUNTER_COUNT; i++)
-		sums[i] += atomic_load(&view->counters[i]);
+		sums[i] += view_counter(view, i);
 }
 
 static void add_proxy(uint64_t sums[COUNTER_COUNT], const struct view_proxy *proxy)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "agent/host.h"
 #include "base/bitmap.h"
@@ -45,10 +46,19 @@ static struct offer *make_offer(struct member *member, const struct member *peer
 	return offer;
 }
 
+static size_t link_file_size(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < LINK_FILE_SIZE)
+		return LINK_MEMORY_SIZE + LINK_SPROUT_SIZE;
+	return LINK_FILE_SIZE;
+}
+
 /* Returns the offer to @member. */
 static struct offer *introduce(struct agent *agent, struct member *member, struct member *peer)
 {
-	int link_fd = shm_create("verbena-link", LINK_MEMORY_SIZE);
+	int link_fd = shm_create("verbena-link", link_file_size());
 	struct offer *offer = make_offer(member, peer, link_fd);
 
 	if (offer && make_offer(peer, member, link_fd)) {

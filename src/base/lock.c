@@ -21,7 +21,7 @@ uint32_t lock_new_tag(void)
 static bool spin_for(struct lock *lock)
 {
 	for (int i = 0; i < SPINS; i++) {
-		if (!atomic_load_explicit(&lock->state, memory_order_relaxed) && lock_grab(lock))
+		if (!lock_is_held(lock) && lock_grab(lock))
 			return true;
 		cpu_relax();
 	}

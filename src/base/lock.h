@@ -46,10 +46,15 @@ static inline bool lock_is_mine(const struct lock *lock)
 	       lock_tag();
 }
 
+static inline bool lock_is_held(const struct lock *lock)
+{
+	return atomic_load_explicit(&lock->state, memory_order_relaxed);
+}
+
 static inline bool lock_try(struct lock *lock)
 {
-	return !atomic_load_explicit(&lock->waiters, memory_order_relaxed) &&
-	       !atomic_load_explicit(&lock->state, memory_order_relaxed) && lock_grab(lock);
+	return !atomic_load_explicit(&lock->waiters, memory_order_relaxed) && !lock_is_held(lock) &&
+	       lock_grab(lock);
 }
 
 static inline void lock_acquire(struct lock *lock)

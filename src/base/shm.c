@@ -17,6 +17,13 @@ void *pages_alloc(size_t size)
 	return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
+void *pages_grow(void *pages, size_t size, size_t new_size)
+{
+	long address = sys_call(mremap, pages, size, new_size, MREMAP_MAYMOVE);
+
+	return address < 0 ? NULL : u64_to_ptr(address);
+}
+
 void pages_free(const void *pages, size_t size)
 {
 	if (pages)
@@ -46,14 +53,21 @@ void shm_forbid_new_writers(int fd)
 	sys_call(fcntl, fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
 }
 
-void *shm_map(int fd, size_t size, bool writable)
+size_t shm_size(int fd)
 {
 	long seals = sys_call(fcntl, fd, F_GET_SEALS, 0);
 	struct stat status;
+
+	if (seals < 0 || !(seals & F_SEAL_SHRINK) || sys_fstat(fd, &status))
+		return 0;
+	return (size_t)status.st_size;
+}
+
+void *shm_map(int fd, size_t size, bool writable)
+{
 	void *memory;
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || sys_fstat(fd, &status) ||
-	    (size_t)status.st_size != size)
+	if (shm_size(fd) < size)
 		return NULL;
 	memory = map(size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd);
 	if (memory) {

@@ -5,6 +5,8 @@
 
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
 void *pages_alloc(size_t size);
+/* Lengthens a mapping, or its last pages, and returns where that now is, or NULL. */
+void *pages_grow(void *pages, size_t size, size_t new_size);
 /* Unmaps what pages_alloc() or shm_map() returned. Ignores NULL. */
 void pages_free(const void *pages, size_t size);
 
@@ -14,8 +16,12 @@ int shm_create(const char *name, size_t size);
 /* From now on, only the mappings that already exist can write to @fd. */
 void shm_forbid_new_writers(int fd);
 
+/* Returns 0 if @fd is not from shm_create(). */
+size_t shm_size(int fd);
+
 /*
- * Maps a file from shm_create(). Returns NULL if memory is short, or if @fd is not such a file of
- * @size bytes, which could make an access fault later. A forked child does not get the mapping.
+ * Maps the start of a file from shm_create(). Returns NULL if memory is short, or if the file has
+ * fewer than @size bytes, which could make an access fault later. A forked child does not get the
+ * mapping.
  */
 void *shm_map(int fd, size_t size, bool writable);

@@ -192,7 +192,7 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 /* Where packets are lost, the peer's answer can overtake its acknowledgement. */
 static bool may_have_been_answered(const struct qp *qp, const struct posted *posted)
 {
-	return (qp->remote || qp->engine->session.view->counters[COUNTER_RETRANSMISSIONS]) &&
+	return (qp->remote || view_counter(qp->engine->session.view, COUNTER_RETRANSMISSIONS)) &&
 	       posted->msn != (uint8_t)qp->transport.responder.msn;
 }
 

@@ -121,7 +121,7 @@ static void context_closing(struct context *context)
 	if (!findings_are_pedantic() || context->engine->is_inherited)
 		return;
 	caller_locate();
-	lock_acquire(&context->engine->lock);
+	engine_lock(context->engine);
 	history_context_closing(context);
 	engine_leave(context->engine);
 }

@@ -86,7 +86,7 @@ static bool fetch_own(const struct qp *qp, enum reason_kind kind, struct reason 
 /* The link that the QP's last request took, or NULL. */
 static const struct link *last_link(const struct qp *qp)
 {
-	return links_find(&qp->engine->links, qp->trail.peer);
+	return links_find(&qp->engine->links, qp->trail.request.peer);
 }
 
 static bool fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)
@@ -255,7 +255,7 @@ static bool diagnose_silence(const struct qp *qp, struct reason *reason)
 		return true;
 	}
 	if (!link)
-		return !qp->trail.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
+		return !qp->trail.request.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
 		       (report->rule == RULE_QPN_MISMATCH ||
 			report->rule == RULE_ADDRESS_MISMATCH) &&
 		       !was_connected;

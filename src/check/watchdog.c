@@ -28,7 +28,7 @@ static void *run(void *argument)
 		futex_wait(&findings_news, news, next_look_ns);
 		if (clock_now_ns() < next_look_ns)
 			continue;
-		lock_acquire(&engine->lock);
+		engine_lock(engine);
 		hangs_look(&watchdog.contexts);
 		guard_expire();
 		engine_leave(engine);
@@ -63,7 +63,7 @@ void watchdog_add(struct context *context)
 	struct engine *engine = context->engine;
 
 	lock_acquire(&watchdog.lifetime);
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	if (!watched_engine) {
 		list_init(&watchdog.contexts);
 		buffers_start();
@@ -83,7 +83,7 @@ void watchdog_remove(struct context *context)
 	struct engine *engine = context->engine;
 
 	lock_acquire(&watchdog.lifetime);
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	list_remove(&context->watched);
 	if (list_empty(&watchdog.contexts))
 		watched_engine = NULL;

@@ -9,7 +9,7 @@
 #include "control/view.h"
 
 /* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
-#define PROTOCOL_VERSION 2
+#define PROTOCOL_VERSION 3
 
 #define AGENT_SOCKET "agent.sock"
 #define SYSFS_DIRECTORY "hosts"
@@ -75,6 +75,9 @@ struct membership {
 
 /* What two processes map together; link/ring.h lays it out, and touches far less. */
 #define LINK_MEMORY_SIZE (5 * 1024 * 1024)
+/* Their file has that much for each pair of lanes. Under `ulimit -f` it may have only a start. */
+#define LINK_FILE_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
+#define LINK_SPROUT_SIZE (64 * 1024)
 
 struct link_offer {
 	uint32_t peer;

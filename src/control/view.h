@@ -130,6 +130,15 @@ struct held_ack {
 	_Atomic uint8_t is_held;
 };
 
+/* How many threads of a process can move packets at once; see device/lane.h. */
+#define MAX_LANES 8
+
+struct view_lane {
+	/* A hint that some thread is draining the lane's rings right now. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t draining;
+	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
+};
+
 struct process_view {
 	/*
 	 * A robust futex that holds the background thread's id. The kernel marks it when that
@@ -141,15 +150,14 @@ struct process_view {
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
-	/* A hint that some thread is draining the rings right now. */
-	_Alignas(CACHE_LINE) _Atomic uint32_t draining;
-	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
+	struct view_lane lanes[MAX_LANES];
 	/* How many stand-ins for other processes' XRC targets owe a reply. */
 	_Atomic uint32_t guest_debts;
 	struct held_ack held_ack;
 
 	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
+	_Atomic uint8_t qp_lanes[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
 
 	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */
@@ -163,10 +171,20 @@ static inline bool view_says_dead(const struct process_view *view)
 	return atomic_load_explicit(&view->life, memory_order_acquire) & FUTEX_OWNER_DIED;
 }
 
-/* One thread at a time may count, so this needs no atomic addition. */
-static inline void view_count(struct process_view *view, enum counter counter, uint64_t amount)
+/* One thread at a time may count in a lane, so this needs no atomic addition. */
+static inline void view_count(struct view_lane *lane, enum counter counter, uint64_t amount)
 {
-	uint64_t value = atomic_load_explicit(&view->counters[counter], memory_order_relaxed);
+	uint64_t value = atomic_load_explicit(&lane->counters[counter], memory_order_relaxed);
 
-	atomic_store_explicit(&view->counters[counter], value + amount, memory_order_relaxed);
+	atomic_store_explicit(&lane->counters[counter], value + amount, memory_order_relaxed);
+}
+
+static inline uint64_t view_counter(const struct process_view *view, enum counter counter)
+{
+	uint64_t sum = 0;
+
+	for (int lane = 0; lane < MAX_LANES; lane++)
+		sum += atomic_load_explicit(&view->lanes[lane].counters[counter],
+					    memory_order_relaxed);
+	return sum;
 }

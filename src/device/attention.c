@@ -8,6 +8,7 @@
 /* A few wake-ups' worth. */
 #define SPIN_NS (60 * NS_PER_US)
 #define PASSES_PER_CLOCK 16
+#define POLLS_PER_CLOCK 32
 #define MAX_SPIN_MISSES 7
 
 /* How many fruitless polls, of some 15 ns each, go before a yield. */
@@ -34,7 +35,8 @@ static uint32_t own_bell(const struct engine *engine)
 
 void attention_set_draining(struct engine *engine, bool draining)
 {
-	store_if_changed(&engine->session.view->draining, draining);
+	for_each_held_lane(lane, engine)
+		store_if_changed(&engine->session.view->lanes[lane->index].draining, draining);
 }
 
 void attention_silence_bell(struct engine *engine)
@@ -44,6 +46,7 @@ void attention_silence_bell(struct engine *engine)
 
 bool attention_set_bell(struct engine *engine, enum sleeper sleeper)
 {
+	engine->split.is_wanted = false;
 	attention_set_draining(engine, false);
 	store_if_changed(&engine->session.view->bell,
 			 bell_value(++engine->attention.bell_generation, sleeper));
@@ -79,6 +82,7 @@ void attention_hand_over(struct engine *engine)
 	struct attention *attention = &engine->attention;
 
 	attention->polls = 0;
+	engine->split.is_wanted = false;
 	if (attention->leader || attention->thread_state == THREAD_RUNNING)
 		return;
 	/* A pass is bounded, so one that found work may have left some. */
@@ -143,9 +147,24 @@ static _Thread_local struct {
 	long switches;
 } poller __attribute__((tls_model("initial-exec")));
 
+/* The background thread stays out of lanes, so their pollers run the timers even when busy. */
+static void count_lane_poll(struct engine *engine, struct lane *lane)
+{
+	uint32_t polls = atomic_load_explicit(&lane->polls, memory_order_relaxed) + 1;
+
+	atomic_store_explicit(&lane->polls, polls, memory_order_relaxed);
+	if (polls % POLLS_PER_CLOCK == 0)
+		progress_tick(engine, clock_now_ns());
+}
+
 void attention_poll(struct engine *engine)
 {
-	engine->attention.polls++;
+	if (unlikely(held_lane)) {
+		count_lane_poll(engine, held_lane);
+	} else {
+		engine->attention.polls++;
+		split_note_poller(&engine->split, lock_tag());
+	}
 	if (progress_run(engine))
 		attention_poll_succeeded();
 }
@@ -178,7 +197,7 @@ void attention_poll_failed(void)
 	poller.fruitless++;
 }
 
-void attention_before_poll(struct engine *engine)
+void attention_before_poll(struct engine *engine, struct lane *_Atomic *home)
 {
 	uint64_t now_ns;
 
@@ -186,7 +205,7 @@ void attention_before_poll(struct engine *engine)
 		return;
 	poller.fruitless = 0;
 	now_ns = clock_now_ns();
-	if (lock_try(&engine->lock)) {
+	if (engine_try_lane(engine, home)) {
 		progress_chase(engine, now_ns);
 		engine_leave(engine);
 	}

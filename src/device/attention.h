@@ -2,7 +2,7 @@
  * Who is looking at the rings. Whoever is awake makes progress: a thread that polls a CQ, a thread
  * that waits for a completion event (the leader), or else the background thread. The bell in the
  * process's view tells senders which of them to wake, if any. All of this is under the engine's
- * lock.
+ * lock. While the engine is split, the bell is silent and the thread naps, so lanes change nothing.
  */
 #pragma once
 
@@ -10,6 +10,7 @@
 
 struct engine;
 struct event_queue;
+struct lane;
 
 enum thread_state {
 	THREAD_RUNNING,
@@ -73,6 +74,6 @@ void attention_poll(struct engine *engine);
  * Yields if the thread's polls have long found nothing. It is called without the lock, and before
  * looking: after a yield, the news that a CQ is empty would be a time slice old.
  */
-void attention_before_poll(struct engine *engine);
+void attention_before_poll(struct engine *engine, struct lane *_Atomic *home);
 void attention_poll_failed(void);
 void attention_poll_succeeded(void);

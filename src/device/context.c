@@ -77,7 +77,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 void context_close(struct context *context)
 {
 	/* In a signal handler that is cleaning up before it exits, which will free everything. */
-	if (!context->engine->is_inherited && lock_is_mine(&context->engine->lock))
+	if (!context->engine->is_inherited && engine_is_mine(context->engine))
 		return;
 	OBSERVE(context_closing, context);
 	context->is_closing = true;

@@ -42,6 +42,7 @@ static void overrun(struct cq *cq)
 	OBSERVE(cq_overran, &cq->object);
 	cq->has_overrun = true;
 	cq->engine->has_overrun = true;
+	engine_defer();
 	event_raise(to_context(cq->ibv.context)->async_events, &cq->error_event);
 }
 
@@ -97,16 +98,17 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
-	attention_before_poll(engine);
+	attention_before_poll(engine, &cq->berth.lane);
 	/* Whoever has the lock is running the engine for us. */
-	if (!lock_try(&engine->lock)) {
+	if (!engine_try_lane(engine, &cq->berth.lane)) {
 		if (!count_of(cq) && !cq->has_overrun) {
 			attention_poll_failed();
 			return 0;
 		}
-		if (engine_wait_for_lock(engine))
+		if (lane_enter(engine, &cq->berth.lane))
 			return -EDEADLK;
 	}
+	cq->berth.poller = lock_tag();
 	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
 	if (count_of(cq) < wanted)
 		attention_poll(engine);
@@ -252,6 +254,7 @@ static void init(struct cq *cq, struct ibv_context *context, const struct ibv_cq
 	pthread_mutex_init(&cq->ibv.mutex, NULL);
 	pthread_cond_init(&cq->ibv.cond, NULL);
 	cq->engine = engine_of(context);
+	cq->berth.lane = cq->engine->lanes;
 	cq->has_timestamps = attr->wc_flags & TIMESTAMP_FLAGS;
 	cq->ignores_overrun = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 			      attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;

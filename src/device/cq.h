@@ -23,6 +23,7 @@ struct cq {
 		struct ibv_cq_ex ex;
 	};
 	struct engine *engine;
+	struct berth berth;
 
 	struct completion *entries;
 	uint32_t mask;

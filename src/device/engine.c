@@ -43,11 +43,10 @@ int engine_refuse_child(void)
 
 int engine_wait_for_lock(struct engine *engine)
 {
-	/* Not logged: a listener could need the very lock, or the allocator, that was interrupted.
-	 */
-	if (lock_is_mine(&engine->lock))
+	/* Not logged: a listener could need the very lock or allocator that was interrupted. */
+	if (engine_is_mine(engine))
 		return -EDEADLK;
-	lock_wait(&engine->lock);
+	engine_lock(engine);
 	return 0;
 }
 
@@ -56,7 +55,7 @@ static void init(struct engine *engine)
 	struct session *session = &engine->session;
 
 	links_init(&engine->links, session);
-	progress_init(&engine->progress);
+	lanes_init(engine);
 	numbers_init(&engine->numbers);
 	list_init(&engine->xrc_qps);
 	list_init(&engine->groups);
@@ -209,16 +208,23 @@ void engine_leave(struct engine *engine)
 	struct doorbell *doorbell = attention_doorbell(engine);
 	unsigned int sleepers;
 
+	if (unlikely(held_lane)) {
+		lane_leave(engine);
+		return;
+	}
 	if (unlikely(engine->roce))
 		roce_leave(engine);
 	while (unlikely(engine->has_overrun)) {
 		engine->has_overrun = false;
 		qps_fail_after_overrun(engine);
 	}
-	if (!list_empty(&engine->links.with_news))
-		links_announce(&engine->links);
-	if (unlikely(progress_has_backlog(&engine->progress)))
-		attention_request(engine);
+	for_each_lane(lane, engine) {
+		links_announce(lane->links);
+		if (unlikely(progress_has_backlog(&lane->progress)))
+			attention_request(engine);
+	}
+	if (unlikely(engine->split.is_wanted))
+		split_resume(engine);
 
 	/* Woken under the lock, our own threads would only run into it. */
 	sleepers = engine->attention.to_wake;

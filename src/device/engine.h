@@ -1,7 +1,8 @@
 /*
  * The engine is a process's adapter: all that its contexts share. One lock covers it and every
- * object in it. Nothing blocks under that lock but a call to the agent, and nothing calls malloc()
- * or free(), whose hooks in a registration cache may be waiting for a thread that wants it.
+ * object in it; lane.h tells how posts and polls get by with less. Nothing blocks under that lock
+ * but a call to the agent, and nothing calls malloc() or free(), whose hooks in a registration
+ * cache may be waiting for a thread that wants it.
  */
 #pragma once
 
@@ -10,29 +11,31 @@
 #include "base/lock.h"
 #include "device/attention.h"
 #include "device/capacity.h"
+#include "device/lane.h"
 #include "device/numbers.h"
 #include "device/port.h"
-#include "device/progress.h"
 #include "device/roce.h"
-#include "device/route.h"
-#include "link/link.h"
+#include "device/split.h"
 
 struct engine {
 	struct lock lock;
+	atomic_bool is_split;
 	bool is_inherited; /* This is a forked child, and the engine is its parent's. */
 	bool is_tapped; /* See tap.h. */
-	bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
+	atomic_bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
 
 	struct roce *roce; /* NULL without --roce. */
 	struct port port;
 
-	struct progress progress;
 	struct attention attention;
+	struct split split;
+	struct lock event_lock; /* For raising an event, which lanes may do at once. */
+	bool mail_is_stuck; /* A link could not be mapped, and each tick tries again. */
 	struct key_table keys;
 	struct numbers numbers;
-	struct outgoing outgoing;
 	struct links links;
 	struct session session;
+	struct lane lanes[MAX_LANES];
 
 	struct idtable pds;
 	struct list xrc_qps; /* Targets, guests and aliases. */
@@ -62,6 +65,45 @@ int engine_refuse_child(void);
 
 int engine_wait_for_lock(struct engine *engine);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @lane is a declarator. */
+
+#define for_each_lane(lane, engine)               \
+	for (struct lane *lane = (engine)->lanes; \
+	     lane < (engine)->lanes + (engine)->links.lane_count; lane++)
+
+/* The lanes that this thread holds: one, or all. */
+#define for_each_held_lane(lane, engine)                                                    \
+	for (struct lane *lane = held_lane ? held_lane : (engine)->lanes,                   \
+			 *lane##_end = lane + (held_lane ? 1 : (engine)->links.lane_count); \
+	     lane < lane##_end; lane++)
+
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool engine_is_split(const struct engine *engine)
+{
+	return unlikely(atomic_load_explicit(&engine->is_split, memory_order_acquire));
+}
+
+/* True only in a signal handler that has interrupted a verb, or in the holder itself. */
+static inline bool engine_is_mine(const struct engine *engine)
+{
+	return lock_is_mine(&engine->lock) || lanes_are_mine(engine);
+}
+
+/* Follows any way of taking engine->lock. */
+static inline void engine_take_lanes(struct engine *engine)
+{
+	if (engine_is_split(engine))
+		lanes_close(engine);
+}
+
+/* For threads and places that no signal handler can reach. */
+static inline void engine_lock(struct engine *engine)
+{
+	lock_acquire(&engine->lock);
+	engine_take_lanes(engine);
+}
+
 /*
  * Takes the lock. Returns -EIO in a forked child, and -EDEADLK in a signal handler that has
  * interrupted another verb.
@@ -70,13 +112,53 @@ static inline int engine_enter(struct engine *engine)
 {
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
-	return likely(lock_grab(&engine->lock)) ? 0 : engine_wait_for_lock(engine);
+	if (engine_is_split(engine) || unlikely(!lock_grab(&engine->lock)))
+		return engine_wait_for_lock(engine);
+	engine_take_lanes(engine);
+	return 0;
 }
 
-/* Wakes whoever has been given work meanwhile, and releases the lock. */
+/* Called with the lock. Releases it if the engine has split meanwhile, and a lane will do. */
+static inline bool engine_stay_whole(struct engine *engine)
+{
+	if (!engine_is_split(engine))
+		return true;
+	lock_release(&engine->lock);
+	return false;
+}
+
+/* Like engine_enter(), but may take only the lane that *@home, an object's field, points to. */
+static inline int engine_enter_lane(struct engine *engine, struct lane *_Atomic *home)
+{
+	if (unlikely(engine->is_inherited))
+		return engine_refuse_child();
+	if (!engine_is_split(engine) && likely(lock_grab(&engine->lock)) &&
+	    engine_stay_whole(engine))
+		return 0;
+	return lane_enter(engine, home);
+}
+
+/* The same for a poller, which gives way to every other thread. */
+static inline bool engine_try_lane(struct engine *engine, struct lane *_Atomic *home)
+{
+	if (engine_is_split(engine))
+		return lane_try(engine, home);
+	return lock_try(&engine->lock) && engine_stay_whole(engine);
+}
+
+/* Wakes whoever has been given work meanwhile, and releases the engine or the lane. */
 void engine_leave(struct engine *engine);
+
+/* If this thread holds only a lane, has it make a pass with the whole engine, and returns true. */
+static inline bool engine_defer(void)
+{
+	if (likely(!held_lane))
+		return false;
+	held_lane->needs_engine = true;
+	return true;
+}
 
 static inline void engine_count(struct engine *engine, enum counter counter, uint64_t amount)
 {
-	view_count(engine->session.view, counter, amount);
+	view_count(&engine->session.view->lanes[held_lane ? held_lane->index : 0], counter, amount);
 }

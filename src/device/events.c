@@ -92,6 +92,7 @@ void event_raise(struct event_queue *queue, struct event_source *source)
 {
 	struct attention *attention = &queue->engine->attention;
 
+	lock_acquire(&queue->engine->event_lock);
 	if (!source->pending++)
 		list_append(&queue->sources, &source->node);
 	/* The leader takes its event without a detour, and settles the descriptor as it goes. */
@@ -99,6 +100,7 @@ void event_raise(struct event_queue *queue, struct event_source *source)
 		signal_descriptor(queue);
 	else if (attention->leader_sleeps)
 		attention->to_wake |= 1U << SLEEPER_CALLER;
+	lock_release(&queue->engine->event_lock);
 }
 
 void event_withdraw(struct event_queue *queue, struct event_source *source)
@@ -159,7 +161,7 @@ static void clean_up_abandoned(void *argument)
 	struct waiter *waiter = argument;
 
 	pthread_setcanceltype(waiter->cancel_type, NULL);
-	lock_acquire(&waiter->queue->engine->lock);
+	engine_lock(waiter->queue->engine);
 	stop_waiting(waiter);
 }
 
@@ -182,14 +184,15 @@ static int sleep_cancellably(struct waiter *waiter, _Atomic uint32_t *word, uint
 	result = futex_wait(word, seen, NEVER);
 	pthread_setcanceltype(waiter->cancel_type, NULL);
 	_pthread_cleanup_pop(&cleanup, 0);
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	return result == -EINTR ? -EINTR : 0;
 }
 
 static uint64_t packets_received(const struct engine *engine)
 {
-	return atomic_load_explicit(&engine->session.view->counters[COUNTER_PACKETS_RECEIVED],
-				    memory_order_relaxed);
+	return atomic_load_explicit(
+		&engine->session.view->lanes[0].counters[COUNTER_PACKETS_RECEIVED],
+		memory_order_relaxed);
 }
 
 static bool leader_is_done(const struct engine *engine)
@@ -236,6 +239,7 @@ static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_a
 
 	atomic_fetch_add(&queue->users, 1);
 	if (waiter.leads) {
+		queue->engine->split.is_wanted = false;
 		attention->leader = queue;
 		attention->leader_quits_at = packets_received(queue->engine) + LEADER_PACKETS;
 	} else {

@@ -239,7 +239,7 @@ static int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sen
 static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_mw_type window_type)
 {
 	struct send_queue *sq = &qp->transport.sq;
-	int error = engine_enter(qp->engine);
+	int error = engine_enter_lane(qp->engine, &qp->lane);
 
 	if (unlikely(error))
 		return error;
@@ -317,7 +317,7 @@ int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr 
 	int error;
 
 	OBSERVE(call_begins);
-	error = engine_enter(qp->engine);
+	error = engine_enter_lane(qp->engine, &qp->lane);
 	if (likely(!error)) {
 		if (unlikely(qp->transport.rq != &qp->rq))
 			error = log_refusal(-EINVAL, RULE_WR_OPCODE,
@@ -345,7 +345,7 @@ int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_rec
 	int error;
 
 	OBSERVE(call_begins);
-	error = engine_enter(engine);
+	error = engine_enter_lane(engine, &to_srq(srq)->berth.lane);
 	if (likely(!error)) {
 		error = post_receives(&to_srq(srq)->queue, &wr);
 		engine_leave(engine);

@@ -7,6 +7,7 @@
 #include "device/tap.h"
 #include "device/traffic.h"
 #include "device/xrc.h"
+#include "link/side.h"
 
 /* What a QP may send before the next has its turn. */
 #define TURN_BYTES (4 * RING_MAX_PAYLOAD)
@@ -15,6 +16,9 @@
 /* What is consumed before the sender hears of it, and can refill the ring while we go on. */
 #define BATCH_PACKETS 64
 #define BATCH_BYTES TURN_BYTES
+
+/* A round frees the rings that wait for those it has drained. A QP seldom moves twice at once. */
+#define MAX_ROUNDS 16
 
 /*
  * Reading the clock would cost a small message a quarter of its latency, so sending starts no
@@ -47,45 +51,84 @@ void progress_remove(struct qp *qp)
 	list_remove(&qp->schedule.timed);
 }
 
-static void tick_by(struct engine *engine, uint64_t deadline_ns)
+static void tick_by(struct engine *engine, struct progress *progress, uint64_t deadline_ns)
 {
-	if (deadline_ns < engine->progress.next_tick_ns) {
-		engine->progress.next_tick_ns = deadline_ns;
+	if (deadline_ns < progress->next_tick_ns) {
+		progress->next_tick_ns = deadline_ns;
 		attention_by(engine, deadline_ns);
 	}
 }
 
-static inline void keep_ticking(struct engine *engine)
+static inline void keep_ticking(struct engine *engine, struct progress *progress)
 {
-	engine->progress.idle_ticks = 0;
-	if (unlikely(engine->progress.next_tick_ns == NEVER))
-		tick_by(engine, clock_now_ns() + TICK_NS);
+	progress->idle_ticks = 0;
+	if (unlikely(progress->next_tick_ns == NEVER))
+		tick_by(engine, progress, clock_now_ns() + TICK_NS);
 }
 
-static inline void give_ticks(struct engine *engine, struct qp *qp)
+static inline struct progress *progress_of(const struct qp *qp)
 {
+	return &qp_lane(qp)->progress;
+}
+
+static inline void give_ticks(struct qp *qp)
+{
+	struct progress *progress = progress_of(qp);
+
 	if (!list_linked(&qp->schedule.timed))
-		list_append(&engine->progress.timed, &qp->schedule.timed);
-	keep_ticking(engine);
+		list_append(&progress->timed, &qp->schedule.timed);
+	keep_ticking(qp->engine, progress);
+}
+
+static void make_ready(struct qp *qp)
+{
+	list_remove(&qp->schedule.turn);
+	list_append(&progress_of(qp)->ready, &qp->schedule.turn);
+}
+
+void progress_move(struct qp *qp, struct lane *lane)
+{
+	_Atomic uint8_t *shown = &qp->engine->session.view->qp_lanes[qp->numbered.index];
+
+	qp->lane = lane;
+	atomic_store_explicit(shown, lane->index, memory_order_relaxed);
+	if (list_linked(&qp->schedule.turn))
+		make_ready(qp);
+	if (list_linked(&qp->schedule.timed)) {
+		list_remove(&qp->schedule.timed);
+		give_ticks(qp);
+	}
 }
 
 static void wait_for_room(struct engine *engine, struct qp *qp, struct link *link)
 {
 	list_append(&link->waiting, &qp->schedule.turn);
-	link_widen(&engine->links, link);
+	link_widen(link);
 	if (!link->wants_room) {
 		/* Room may have come before the peer could see this, so a pass must look again. */
 		link_want_room(link, true);
 		attention_request(engine);
 	}
-	keep_ticking(engine);
+	keep_ticking(engine, progress_of(qp));
+}
+
+static void wait_for_way(struct engine *engine, struct qp *qp)
+{
+	struct link *full_link = qp_lane(qp)->outgoing.full_link;
+
+	if (full_link)
+		wait_for_room(engine, qp, full_link);
+	else if (engine_defer())
+		make_ready(qp); /* Its link has to be opened. */
+	else
+		roce_wait_for_room(qp);
 }
 
 /* A packet on UDP costs a system call, beside which reading the clock is nothing. */
 static void watch_pacer(struct engine *engine, struct qp *qp)
 {
 	roce_note_waiting(qp);
-	tick_by(engine, pacer_watch(&qp->transport, clock_now_ns()));
+	tick_by(engine, progress_of(qp), pacer_watch(&qp->transport, clock_now_ns()));
 }
 
 static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
@@ -93,16 +136,14 @@ static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
 	enum transmit_result result = transport_transmit(&qp->transport, TURN_BYTES);
 
 	if (unlikely(result == TRANSMIT_MORE))
-		list_append(&engine->progress.ready, &qp->schedule.turn);
-	else if (unlikely(result == TRANSMIT_BLOCKED) && engine->outgoing.full_link)
-		wait_for_room(engine, qp, engine->outgoing.full_link);
+		make_ready(qp);
 	else if (unlikely(result == TRANSMIT_BLOCKED))
-		roce_wait_for_room(qp);
+		wait_for_way(engine, qp);
 	if (unlikely(qp->transport.pacer.path))
 		watch_pacer(engine, qp);
 
 	if (transport_needs_ticks(&qp->transport))
-		give_ticks(engine, qp);
+		give_ticks(qp);
 	qp_show_debt(qp);
 	return result;
 }
@@ -134,7 +175,7 @@ static bool serve_waiting(struct engine *engine, struct link *link)
 		qp->schedule.has_turn = false;
 		if (result != TRANSMIT_BLOCKED || link->out.position != position) {
 			moved = true;
-		} else if (engine->outgoing.full_link == link) {
+		} else if (qp_lane(qp)->outgoing.full_link == link) {
 			/* It got nothing, and so keeps its place. */
 			list_remove(&qp->schedule.turn);
 			list_append(link->waiting.next, &qp->schedule.turn);
@@ -146,9 +187,9 @@ static bool serve_waiting(struct engine *engine, struct link *link)
 	return moved;
 }
 
-static bool serve_ready(struct engine *engine)
+static bool serve_ready(struct engine *engine, struct lane *lane)
 {
-	struct list *ready = &engine->progress.ready;
+	struct list *ready = &lane->progress.ready;
 	struct list round;
 	struct qp *qp;
 
@@ -176,8 +217,8 @@ static void respond(struct engine *engine, struct qp *qp)
 		progress_send(qp);
 	qp_show_debt(qp);
 	if (unlikely(transport_needs_tick_now(transport))) {
-		give_ticks(engine, qp);
-		tick_by(engine, transport_tick(transport, clock_now_ns(), false));
+		give_ticks(qp);
+		tick_by(engine, progress_of(qp), transport_tick(transport, clock_now_ns(), false));
 	}
 	if (unlikely(transport->pacer.path))
 		watch_pacer(engine, qp);
@@ -191,7 +232,7 @@ void progress_deliver(struct qp *qp, const struct arrival *arrival)
 	if (unlikely(qp->transport.responder.due_replies))
 		progress_send(qp);
 	if (!list_linked(&qp->schedule.touched))
-		list_append(&qp->engine->progress.touched, &qp->schedule.touched);
+		list_append(&progress_of(qp)->touched, &qp->schedule.touched);
 }
 
 /* One acknowledgement for each QP, before the lock lets anyone see a completion. */
@@ -199,16 +240,19 @@ void progress_follow_up(struct engine *engine)
 {
 	struct qp *qp;
 
-	while ((qp = list_first(&engine->progress.touched, struct qp, schedule.touched))) {
-		list_remove(&qp->schedule.touched);
-		respond(engine, qp);
+	for_each_held_lane(lane, engine) {
+		while ((qp = list_first(&lane->progress.touched, struct qp, schedule.touched))) {
+			list_remove(&qp->schedule.touched);
+			respond(engine, qp);
+		}
 	}
 }
 
-static void deliver(struct engine *engine, struct link *link, const struct arrival *arrival)
+/* @qp is what has the packet's destination number, or NULL. */
+static inline void deliver(struct engine *engine, struct link *link, struct qp *qp,
+			   const struct arrival *arrival)
 {
 	const struct packet *packet = &arrival->packet;
-	struct qp *qp;
 
 	if (unlikely(engine->is_tapped))
 		tap_ring_arrival(link, arrival);
@@ -216,7 +260,6 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 		multicast_deliver(engine, arrival);
 		return;
 	}
-	qp = qp_find(engine, packet->dest_qpn);
 	traffic_count_received(engine,
 			       frame_tally(packet, qp ? qp->transport.attr.ah_attr.is_global :
 							engine->port.is_ethernet));
@@ -240,11 +283,33 @@ static void deliver(struct engine *engine, struct link *link, const struct arriv
 	progress_deliver(qp, arrival);
 }
 
+/* Returns false if the packet has to stay in its ring, until another ring or lane is served. */
+static inline bool take(struct engine *engine, struct link *link, const struct arrival *arrival)
+{
+	struct qp *qp = qp_find(engine, arrival->packet.dest_qpn);
+
+	if (unlikely(arrival->packet.opcode == OPCODE_SIGNPOST))
+		return side_may_pass(link, &arrival->packet);
+	if (unlikely(held_lane) && (!qp || qp_lane(qp) != held_lane))
+		return false;
+	if (likely(arrival->payload)) {
+		deliver(engine, link, qp, arrival);
+	} else {
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		engine_count(engine, COUNTER_BAD_FRAMES, 1);
+	}
+	return true;
+}
+
+struct pass {
+	bool has_moved;
+	bool is_held_up; /* A packet has stayed in its ring. */
+};
+
 /* What a pass may still take from one ring: at least all that was there at its start. */
 struct allowance {
 	uint32_t packets;
-	uint32_t unanswered; /* Packets other than ACKs, for each of which ring.h keeps a slot free.
-			      */
+	uint32_t unanswered; /* Other than ACKs. For each, ring.h keeps a slot free. */
 	uint32_t bytes;
 };
 
@@ -262,7 +327,8 @@ static inline bool spend_allowance(struct allowance *left, const struct packet *
 }
 
 /* Returns true if it stopped only because the batch was full. */
-static inline bool consume_batch(struct engine *engine, struct link *link, struct allowance *left)
+static inline bool consume_batch(struct engine *engine, struct link *link, struct allowance *left,
+				 struct pass *pass)
 {
 	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
 	uint32_t count = 0, bytes = 0, end;
@@ -271,48 +337,52 @@ static inline bool consume_batch(struct engine *engine, struct link *link, struc
 		arrival.payload = ring_peek(&link->in, &arrival.packet, &end);
 		if (!spend_allowance(left, &arrival.packet))
 			break;
-		if (likely(arrival.payload)) {
-			deliver(engine, link, &arrival);
-			bytes += arrival.packet.length;
-		} else {
-			engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
-			engine_count(engine, COUNTER_BAD_FRAMES, 1);
+		if (unlikely(!take(engine, link, &arrival))) {
+			pass->is_held_up = true;
+			break;
 		}
+		bytes += arrival.payload ? arrival.packet.length : 0;
 		ring_pop(&link->in, &arrival.packet, end);
 		count++;
 	}
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, count);
 	engine_count(engine, COUNTER_BYTES_RECEIVED, bytes);
+	pass->has_moved |= count > 0;
 	return count == BATCH_PACKETS || bytes >= BATCH_BYTES;
 }
 
-static void drain(struct engine *engine, struct link *link)
+static void drain(struct engine *engine, struct link *link, struct pass *pass)
 {
 	struct allowance left = { RING_SLOTS, RING_WINDOW, RING_BYTES };
 
 	for (;;) {
-		bool goes_on = consume_batch(engine, link, &left);
+		bool goes_on = consume_batch(engine, link, &left, pass);
 
 		progress_follow_up(engine);
 		ring_release(&link->in);
-		link_note_news(&engine->links, link);
+		link_note_news(link);
 		if (!goes_on)
 			return;
-		links_announce(&engine->links);
+		links_announce(link->lane);
 	}
 }
 
 /* What a peer posted before it ended is still delivered. Its QPs here then time out. */
-static void close_dead_links(struct engine *engine)
+static void close_dead_link(struct engine *engine, struct link *main_link)
 {
-	list_for_each_safe(link, &engine->links.all, struct link, node) {
-		if (!link_peer_is_dead(&engine->links, link))
-			continue;
-		if (ring_has_packet(&link->in))
-			drain(engine, link);
-		list_splice(&engine->progress.ready, &link->waiting);
-		link_close(&engine->links, link);
+	struct pass pass = { .is_held_up = true };
+
+	sides_accept(&engine->links, main_link);
+	for (int round = 0; round < MAX_ROUNDS && pass.is_held_up; round++) {
+		pass.is_held_up = false;
+		for_each_way(link, main_link)
+			drain(engine, link, &pass);
 	}
+	for_each_way(link, main_link) {
+		list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn)
+			make_ready(qp);
+	}
+	link_close(&engine->links, main_link);
 }
 
 static void read_mail(struct engine *engine)
@@ -321,103 +391,163 @@ static void read_mail(struct engine *engine)
 
 	atomic_store(&attention_doorbell(engine)->mail, 0);
 	error = links_accept(&engine->links);
-	engine->progress.mail_is_stuck = error && error != -EIO;
-	if (engine->progress.mail_is_stuck)
-		keep_ticking(engine);
-	close_dead_links(engine);
+	engine->mail_is_stuck = error && error != -EIO;
+	list_for_each_safe(link, &engine->links.all, struct link, node) {
+		if (link_peer_is_dead(&engine->links, link))
+			close_dead_link(engine, link);
+		else if (sides_accept(&engine->links, link))
+			engine->mail_is_stuck = true;
+	}
+	if (engine->mail_is_stuck)
+		keep_ticking(engine, &engine->lanes[0].progress);
 	xrc_dismiss_guests(engine);
+}
+
+static inline struct pass make_pass(struct engine *engine)
+{
+	struct pass pass = { 0 };
+
+	if (unlikely(atomic_load_explicit(&attention_doorbell(engine)->mail,
+					  memory_order_relaxed)) &&
+	    !engine_defer())
+		read_mail(engine);
+	if (unlikely(engine->roce))
+		pass.has_moved = roce_run(engine);
+	for_each_held_lane(lane, engine) {
+		list_for_each(link, &lane->links->all, struct link, lane_node) {
+			ring_reclaim(&link->out);
+			if (ring_has_packet(&link->in))
+				drain(engine, link, &pass);
+			if (unlikely(!list_empty(&link->waiting)))
+				pass.has_moved |= serve_waiting(engine, link);
+		}
+		pass.has_moved |= serve_ready(engine, lane);
+	}
+	return pass;
+}
+
+/* Callers count on one call to execute all that the rings hold. */
+__attribute__((noinline)) static void pass_signposts(struct engine *engine)
+{
+	struct pass pass = { true, true };
+
+	for (int round = 0; round < MAX_ROUNDS && pass.has_moved && pass.is_held_up; round++)
+		pass = make_pass(engine);
 }
 
 bool progress_run(struct engine *engine)
 {
-	bool moved = false;
+	struct pass pass = make_pass(engine);
 
-	if (unlikely(atomic_load_explicit(&attention_doorbell(engine)->mail, memory_order_relaxed)))
-		read_mail(engine);
-	list_for_each(link, &engine->links.all, struct link, node) {
-		ring_reclaim(&link->out);
-		if (ring_has_packet(&link->in)) {
-			drain(engine, link);
-			moved = true;
-		}
-		if (unlikely(!list_empty(&link->waiting)))
-			moved |= serve_waiting(engine, link);
-	}
-	if (unlikely(engine->roce))
-		moved |= roce_run(engine);
-	return serve_ready(engine) || moved;
+	if (unlikely(pass.is_held_up) && !engine_defer() && pass.has_moved)
+		pass_signposts(engine);
+	return pass.has_moved;
 }
 
 /* Unreliable QPs may drop their packets now, and must not stay behind a reliable one that waits. */
-static void release_unreliable(struct engine *engine, struct link *link)
+static void release_unreliable(struct link *link)
 {
 	list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn) {
-		if (!transport_is_reliable(&qp->transport)) {
-			list_remove(&qp->schedule.turn);
-			list_append(&engine->progress.ready, &qp->schedule.turn);
-		}
+		if (!transport_is_reliable(&qp->transport))
+			make_ready(qp);
 	}
 }
 
 /* Returns whether any QP is waiting for room. */
-static bool watch_links(struct engine *engine, uint64_t now_ns)
+static bool watch_links(struct engine *engine, struct lane *lane, uint64_t now_ns)
 {
 	bool has_waiters = false;
 
-	list_for_each(link, &engine->links.all, struct link, node) {
+	list_for_each(link, &lane->links->all, struct link, lane_node) {
 		link_watch(&engine->links, link, now_ns);
 		if (link_is_stalled(link))
-			release_unreliable(engine, link);
+			release_unreliable(link);
 		has_waiters |= !list_empty(&link->waiting);
 	}
 	return has_waiters;
 }
 
+/* The agent tells of a peer's end, but may have ended itself. */
+static bool needs_mail(const struct engine *engine, const struct lane *lane)
+{
+	list_for_each(link, &lane->links->all, struct link, lane_node) {
+		if (link_peer_is_dead(&engine->links, link))
+			return true;
+	}
+	return engine->mail_is_stuck;
+}
+
 /* Returns the earliest deadline. */
-static uint64_t tick_qps(struct engine *engine, uint64_t now_ns)
+static uint64_t tick_qps(struct progress *progress, uint64_t now_ns)
 {
 	uint64_t earliest_ns = NEVER;
 
-	list_for_each_safe(qp, &engine->progress.timed, struct qp, schedule.timed) {
+	list_for_each_safe(qp, &progress->timed, struct qp, schedule.timed) {
 		struct transport *transport = &qp->transport;
 		uint64_t deadline_ns = transport_tick(transport, now_ns, route_answer_may_come(qp));
 
 		earliest_ns = min_u64(earliest_ns, deadline_ns);
 		if (transport_has_output(transport) && !list_linked(&qp->schedule.turn))
-			list_append(&engine->progress.ready, &qp->schedule.turn);
+			make_ready(qp);
 		if (!transport_needs_ticks(transport))
 			list_remove(&qp->schedule.timed);
 	}
 	return earliest_ns;
 }
 
-void progress_tick(struct engine *engine, uint64_t now_ns)
+static bool has_timeout_due(const struct progress *progress, uint64_t now_ns)
 {
-	struct progress *progress = &engine->progress;
+	list_for_each(qp, &progress->timed, struct qp, schedule.timed) {
+		if (transport_times_out_by(&qp->transport, now_ns))
+			return true;
+	}
+	return false;
+}
+
+static void tick_lane(struct engine *engine, struct lane *lane, uint64_t now_ns)
+{
+	struct progress *progress = &lane->progress;
 	uint64_t deadline_ns;
 
-	if (now_ns < progress->next_tick_ns)
+	/* The answer may lie in a ring of the lane that the QP was in before. */
+	if (held_lane && has_timeout_due(progress, now_ns) && engine_defer())
 		return;
-	if (progress->mail_is_stuck)
-		read_mail(engine);
-	close_dead_links(engine);
-	if (watch_links(engine, now_ns) || !list_empty(&progress->timed))
+	if (needs_mail(engine, lane))
+		atomic_store(&attention_doorbell(engine)->mail, 1);
+	if (watch_links(engine, lane, now_ns) || !list_empty(&progress->timed))
 		progress->idle_ticks = 0;
-	/* No timer may end while its answer lies in a ring, however long we ourselves were stopped.
-	 */
+	/* No timer may end while its answer lies in a ring, however long we were stopped. */
 	progress_run(engine);
 
-	deadline_ns = min_u64(tick_qps(engine, now_ns), now_ns + TICK_NS);
+	deadline_ns = min_u64(tick_qps(progress, now_ns), now_ns + TICK_NS);
 	progress->next_tick_ns = NEVER;
 	if (++progress->idle_ticks < IDLE_TICKS)
-		tick_by(engine, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
-	serve_ready(engine);
+		tick_by(engine, progress, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
+	serve_ready(engine, lane);
+}
+
+void progress_tick(struct engine *engine, uint64_t now_ns)
+{
+	for_each_held_lane(lane, engine) {
+		if (now_ns >= lane->progress.next_tick_ns)
+			tick_lane(engine, lane, now_ns);
+	}
+}
+
+uint64_t progress_next_tick_ns(struct engine *engine)
+{
+	uint64_t next_ns = NEVER;
+
+	for_each_lane(lane, engine)
+		next_ns = min_u64(next_ns, lane->progress.next_tick_ns);
+	return next_ns;
 }
 
 void progress_chase(struct engine *engine, uint64_t now_ns)
 {
-	if (engine->progress.next_tick_ns != NEVER) {
-		watch_links(engine, now_ns);
-		progress_tick(engine, now_ns);
+	for_each_held_lane(lane, engine) {
+		if (lane->progress.next_tick_ns != NEVER)
+			watch_links(engine, lane, now_ns);
 	}
+	progress_tick(engine, now_ns);
 }

@@ -1,6 +1,6 @@
 /*
  * Moves packets: drains the rings, gives QPs their turns at sending, and runs their timers. Any
- * thread that holds the engine's lock may do this, and attention.h sees to it that one does.
+ * thread may do this for the lanes that it holds, and attention.h sees to it that one does.
  */
 #pragma once
 
@@ -8,15 +8,16 @@
 
 struct arrival;
 struct engine;
+struct lane;
 struct qp;
 
+/* Of one lane. */
 struct progress {
 	struct list ready; /* QPs with something to send, and no known reason to wait. */
 	struct list touched; /* QPs that have received packets in this pass. */
 	struct list timed; /* QPs that may need ticks. */
-	uint64_t next_tick_ns; /* NEVER while the engine is idle. */
+	uint64_t next_tick_ns; /* NEVER while the lane is idle. */
 	unsigned int idle_ticks;
-	bool mail_is_stuck; /* A link on offer could not be mapped, and each tick tries again. */
 };
 
 /* A QP's places on those lists. */
@@ -30,6 +31,8 @@ struct qp_schedule {
 void progress_init(struct progress *progress);
 void progress_add(struct qp *qp);
 void progress_remove(struct qp *qp);
+/* Takes the whole engine. */
+void progress_move(struct qp *qp, struct lane *lane);
 
 /* Makes one bounded pass, with no system call unless the agent has mail. True if anything moved. */
 bool progress_run(struct engine *engine);
@@ -43,6 +46,8 @@ void progress_send(struct qp *qp);
 
 /* Runs the timers if they are due. */
 void progress_tick(struct engine *engine, uint64_t now_ns);
+
+uint64_t progress_next_tick_ns(struct engine *engine);
 
 /* For a thread that is waiting in vain: runs the timers, and wakes peers that have not consumed. */
 void progress_chase(struct engine *engine, uint64_t now_ns);

@@ -164,6 +164,7 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	pthread_mutex_init(&ibv->mutex, NULL);
 	pthread_cond_init(&ibv->cond, NULL);
 	qp->engine = engine;
+	qp->lane = engine->lanes;
 	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
 	qp->is_unusual =
 		kinds[type].service == SERVICE_XRC || !profile_is_default(engine_profile(engine));
@@ -243,6 +244,10 @@ static int add(struct qp *qp)
 	}
 	ibv->qp_num = ibv->handle = qp->transport.keys.qpn = qp->numbered.number;
 	count_uses(qp, 1);
+	/* It may tie two lanes together. */
+	engine->split.is_wanted = false;
+	if (qp->role == QP_REAL)
+		progress_move(qp, ibv->send_cq ? to_cq(ibv->send_cq)->berth.lane : engine->lanes);
 	if (qp->xrcd)
 		list_append(&engine->xrc_qps, &qp->xrc_node);
 	qp_show(qp);

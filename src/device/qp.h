@@ -24,6 +24,7 @@ struct batch {
 struct qp {
 	struct ibv_qp_ex ibv;
 	struct engine *engine;
+	struct lane *_Atomic lane;
 	struct numbered numbered;
 	struct qp_schedule schedule;
 	struct trail trail;
@@ -56,6 +57,12 @@ static inline struct qp *to_qp(struct ibv_qp *ibv)
 	return container_of(ibv, struct qp, ibv.qp_base);
 }
 
+/* For the holder of that lane. */
+static inline struct lane *qp_lane(const struct qp *qp)
+{
+	return atomic_load_explicit(&qp->lane, memory_order_relaxed);
+}
+
 static inline struct qp *qp_of_transport(struct transport *transport)
 {
 	return container_of(transport, struct qp, transport);
@@ -68,6 +75,21 @@ static inline struct qp *qp_find(const struct engine *engine, uint32_t number)
 
 	return found && !found->is_srq ? container_of(found, struct qp, numbered) : NULL;
 }
+
+/* Called with the lock. Takes any @index in the view, and returns NULL if no QP has it. */
+static inline struct qp *qp_at(const struct engine *engine, uint32_t index)
+{
+	struct numbered *found = idtable_get(&engine->numbers.table, index);
+
+	return found && !found->is_srq ? container_of(found, struct qp, numbered) : NULL;
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): @item is a declarator. */
+#define for_each_qp(item, engine)                                                        \
+	for (uint32_t item##_index = 0; item##_index < (engine)->numbers.table.capacity; \
+	     item##_index++)                                                             \
+		for (struct qp *item = qp_at(engine, item##_index); item; item = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* qp.c. Creating writes the capacities back to @attr. */
 int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct ibv_qp **qp);

@@ -39,7 +39,7 @@ static struct qp *qp_of(struct ibv_qp_ex *ex)
 static int find_room(struct qp *qp)
 {
 	struct batch *batch = &qp->batch;
-	int error = engine_enter(qp->engine);
+	int error = engine_enter_lane(qp->engine, &qp->lane);
 
 	if (error)
 		return error;
@@ -93,7 +93,7 @@ static void abort_batch(struct ibv_qp_ex *ex)
 
 static int publish(struct qp *qp)
 {
-	int error = engine_enter(qp->engine);
+	int error = engine_enter_lane(qp->engine, &qp->lane);
 
 	if (error)
 		return error;

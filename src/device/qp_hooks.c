@@ -80,12 +80,8 @@ static bool has_overrun(struct ibv_cq *cq)
 
 void qps_fail_after_overrun(struct engine *engine)
 {
-	for (uint32_t index = 0; index < engine->numbers.table.capacity; index++) {
-		struct numbered *item = idtable_get(&engine->numbers.table, index);
-		struct qp *qp =
-			item && !item->is_srq ? container_of(item, struct qp, numbered) : NULL;
-
-		if (!qp || !transport_is_receiving(&qp->transport))
+	for_each_qp(qp, engine) {
+		if (!transport_is_receiving(&qp->transport))
 			continue;
 		if (has_overrun(qp->ibv.qp_base.send_cq) || has_overrun(qp->ibv.qp_base.recv_cq)) {
 			qp_raise(qp, IBV_EVENT_QP_FATAL);

@@ -141,7 +141,7 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		.gid_tbl_len = (int)own->gid_count,
 		.port_cap_flags = host->capabilities,
 		.max_msg_sz = (uint32_t)profile->max_msg_sz,
-		.qkey_viol_cntr = (uint32_t)session->view->counters[COUNTER_QKEY_VIOLATIONS],
+		.qkey_viol_cntr = (uint32_t)view_counter(session->view, COUNTER_QKEY_VIOLATIONS),
 		.pkey_tbl_len = (uint16_t)own->pkey_count,
 		.lid = session_lid(session),
 		.sm_lid = host->sm_lid,

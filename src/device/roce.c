@@ -168,7 +168,7 @@ static void repeat_last_ack(struct roce *roce, const struct transport *transport
 	};
 
 	if (!transport->pacer.path || !responder->established ||
-	    !roce->engine->session.view->counters[COUNTER_RECEIVE_DROPS])
+	    !view_counter(roce->engine->session.view, COUNTER_RECEIVE_DROPS))
 		return;
 	memcpy(&ack.destination, transport->attr.ah_attr.grh.dgid.raw, GID_SIZE);
 	for (int i = 0; i < LAST_ACK_COPIES; i++) {
@@ -208,11 +208,11 @@ void *roce_begin(struct qp *qp, const struct packet *packet, const struct ibv_ah
 		bare.length -= GRH_SIZE;
 	roce->holds_back = coalesce(roce, qp, packet, &address);
 	payload = roce->holds_back ?
-			  engine->outgoing.scratch :
+			  engine->lanes[0].outgoing.scratch :
 			  udp_begin(&roce->udp, &bare, &address, destination->grh.traffic_class);
 	roce->datagram = packet->flags & PACKET_HAS_GRH ? payload : NULL;
 	roce->length = bare.length;
-	return roce->datagram ? engine->outgoing.scratch : payload;
+	return roce->datagram ? engine->lanes[0].outgoing.scratch : payload;
 }
 
 void roce_end(struct engine *engine)
@@ -220,7 +220,7 @@ void roce_end(struct engine *engine)
 	struct roce *roce = engine->roce;
 
 	if (roce->datagram)
-		memcpy(roce->datagram, engine->outgoing.scratch + GRH_SIZE, roce->length);
+		memcpy(roce->datagram, engine->lanes[0].outgoing.scratch + GRH_SIZE, roce->length);
 	if (roce->holds_back) {
 		engine->session.view->held_ack.is_held = true;
 	} else {
@@ -351,7 +351,7 @@ void roce_leave(struct engine *engine)
 		release_ack(roce);
 	is_full = udp_has_output(&roce->udp) && !udp_flush(&roce->udp);
 	if (!is_full)
-		list_splice(&engine->progress.ready, &roce->blocked);
+		list_splice(&engine->lanes[0].progress.ready, &roce->blocked);
 	lookout_post(&roce->lookout, is_full);
 }
 

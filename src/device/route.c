@@ -5,6 +5,7 @@
 #include "device/qp.h"
 #include "device/traffic.h"
 #include "link/direct.h"
+#include "link/side.h"
 #include "wire/roce.h"
 
 /* Returns NULL, or why no switch or port would pass the packet on to @owner. */
@@ -41,29 +42,84 @@ static bool goes_by_udp(const struct qp *qp, uint32_t number, const struct ibv_a
 			      leaves_fabric(qp->engine, number, destination));
 }
 
-static inline int obtain_link(struct engine *engine, uint32_t peer, struct link **link)
+static inline int obtain_main_link(struct engine *engine, uint32_t peer, struct link **link)
 {
 	*link = links_find(&engine->links, peer);
-	return likely(*link) ? 0 : links_open(&engine->links, peer, link);
+	if (likely(*link))
+		return 0;
+	return engine_defer() ? -EAGAIN : links_open(&engine->links, peer, link);
 }
 
-/* Returns NULL if the packet is lost. */
-static inline struct link *unicast_link(struct qp *qp, uint32_t number,
-					const struct ibv_ah_attr *destination)
+/* Replaces *@link, a main link, with the one that goes @way. */
+static int open_side(struct engine *engine, struct way way, struct link **link)
+{
+	struct link *side;
+
+	if (engine_defer())
+		return -EAGAIN;
+	side = engine->split.is_forbidden ? NULL : side_open(&engine->links, *link, way);
+	if (side)
+		*link = side;
+	else
+		engine->split.is_forbidden = true;
+	return 0;
+}
+
+static inline struct way way_to(const struct qp *qp, const struct link *main_link, uint32_t index)
+{
+	uint8_t theirs = atomic_load_explicit(&main_link->view->qp_lanes[index % PROCESS_NUMBERS],
+					      memory_order_relaxed);
+
+	return (struct way){ qp_lane(qp)->index, theirs % MAX_LANES };
+}
+
+/*
+ * Finds the link from @qp to what has @index in the view of @peer. Returns -EAGAIN if that takes
+ * the whole engine.
+ */
+static inline int obtain_link(const struct qp *qp, uint32_t peer, uint32_t index,
+			      struct link **link)
+{
+	int error = obtain_main_link(qp->engine, peer, link);
+	struct link *side;
+	struct way way;
+
+	if (unlikely(error))
+		return error;
+	way = way_to(qp, *link, index);
+	side = side_find(*link, way);
+	if (unlikely(!side))
+		return open_side(qp->engine, way, link);
+	*link = side;
+	return 0;
+}
+
+/* Any error but -EAGAIN means that the packet is lost. */
+static inline int unicast_link(struct qp *qp, uint32_t number,
+			       const struct ibv_ah_attr *destination, struct link **link)
 {
 	const struct directory *directory = qp->engine->session.directory;
 	struct block_owner owner = directory_owner(directory, number);
 	const char *reason = obstacle(qp->engine, owner, destination);
-	struct link *link;
 
 	if (unlikely(reason)) {
 		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH,
 			  qp->numbered.number, "lost a packet for qp 0x%x at LID %u: %s", number,
 			  destination->dlid, reason);
-		return NULL;
+		return -EHOSTUNREACH;
 	}
-	obtain_link(qp->engine, owner.process, &link);
-	return link;
+	return obtain_link(qp, owner.process, number_index(owner, number), link);
+}
+
+/* When either end of a connection has changed its lane, the packets must still arrive in order. */
+static inline bool keep_order(struct qp *qp, struct link *link)
+{
+	struct place *last = &qp->trail.packet;
+
+	if (likely(way_index(last->way) == way_index(link->way)) || last->peer != link->peer ||
+	    qp->transport.service == SERVICE_UD)
+		return true;
+	return side_point_back(link, last);
 }
 
 /*
@@ -75,17 +131,18 @@ static inline void *reserve(struct qp *qp, struct link *link, const struct packe
 {
 	bool may_pass =
 		list_empty(&link->waiting) || qp->schedule.has_turn || packet_is_ack(packet);
-	void *payload = likely(may_pass) ? ring_reserve(&link->out, packet) : NULL;
+	void *payload =
+		likely(may_pass && keep_order(qp, link)) ? ring_reserve(&link->out, packet) : NULL;
 
 	*is_dropped = !payload && link_is_stalled(link) && !transport_is_reliable(&qp->transport);
 	if (unlikely(!payload))
-		qp->engine->outgoing.full_link = link;
+		qp_lane(qp)->outgoing.full_link = link;
 	return payload;
 }
 
 static inline void commit(struct engine *engine, struct link *link, uint32_t length)
 {
-	link_commit(&engine->links, link);
+	link_commit(link);
 	engine_count(engine, COUNTER_PACKETS_SENT, 1);
 	engine_count(engine, COUNTER_BYTES_SENT, length);
 }
@@ -107,7 +164,7 @@ static struct link *next_member(struct engine *engine, uint16_t lid, uint32_t *s
 		}
 		*slot += (uint32_t)__builtin_ctzll(rest);
 		peer = directory->processes[(*slot)++];
-		if (peer && !obtain_link(engine, peer, &link) &&
+		if (peer && !obtain_main_link(engine, peer, &link) &&
 		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet)
 			return link;
 	}
@@ -125,6 +182,11 @@ static bool group_has_room(struct qp *qp, const struct packet *packet)
 	uint32_t slot = 0;
 	bool is_dropped;
 
+	/* Groups are served by the main links, whatever lane the QP is in. */
+	qp_lane(qp)->outgoing.full_link = NULL;
+	if (engine_defer())
+		return false;
+	qp->engine->split.is_wanted = false;
 	for (struct link *link; (link = next_member(qp->engine, packet->dlid, &slot));) {
 		if (!reserve(qp, link, packet, &is_dropped) && !is_dropped)
 			return false;
@@ -132,9 +194,9 @@ static bool group_has_room(struct qp *qp, const struct packet *packet)
 	return true;
 }
 
-static void send_to_group(struct engine *engine)
+static void send_to_group(struct engine *engine, const struct outgoing *outgoing)
 {
-	const struct packet *packet = &engine->outgoing.packet;
+	const struct packet *packet = &outgoing->packet;
 	uint64_t reached[MAX_HOSTS / 64] = { 0 };
 	uint32_t slot = 0;
 
@@ -143,10 +205,10 @@ static void send_to_group(struct engine *engine)
 		void *payload = ring_reserve(&link->out, packet);
 
 		if (!bitmap_test(reached, link->host))
-			traffic_count_multicast(engine, link->host, engine->outgoing.tally);
+			traffic_count_multicast(engine, link->host, outgoing->tally);
 		bitmap_assign(reached, link->host, true);
 		if (payload) {
-			memcpy(payload, engine->outgoing.scratch, packet->length);
+			memcpy(payload, outgoing->scratch, packet->length);
 			commit(engine, link, packet->length);
 		} else {
 			engine_count(engine, COUNTER_SEND_DROPS, 1);
@@ -169,10 +231,10 @@ uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn)
 static void *begin_udp(struct qp *qp, const struct packet *packet,
 		       const struct ibv_ah_attr *destination)
 {
-	struct engine *engine = qp->engine;
+	struct outgoing *outgoing = &qp_lane(qp)->outgoing;
 
-	engine->outgoing.link = engine->outgoing.full_link = NULL;
-	engine->keys.copy_to_link = NULL;
+	outgoing->link = outgoing->full_link = NULL;
+	qp->transport.keys.copy_to_link = NULL;
 	return roce_begin(qp, packet, destination);
 }
 
@@ -180,7 +242,7 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 		  const struct ibv_ah_attr *destination)
 {
 	struct qp *qp = qp_of_transport(transport);
-	struct outgoing *outgoing = &qp->engine->outgoing;
+	struct outgoing *outgoing = &qp_lane(qp)->outgoing;
 	bool to_guest = transport->requester.responder;
 	bool is_dropped = true;
 	void *payload = NULL;
@@ -192,40 +254,48 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 		if (outgoing->is_udp)
 			return begin_udp(qp, packet, destination);
 	}
-	if (likely(!is_multicast(packet)))
-		link = unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn, destination);
-	else if (!group_has_room(qp, packet))
+	if (unlikely(is_multicast(packet))) {
+		if (!group_has_room(qp, packet))
+			return NULL;
+	} else if (unlikely(unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn,
+					 destination, &link) == -EAGAIN)) {
+		outgoing->full_link = NULL;
 		return NULL;
+	}
 	if (likely(link))
 		payload = reserve(qp, link, packet, &is_dropped);
 
 	outgoing->link = payload ? link : NULL;
 	outgoing->length = packet->length;
-	qp->engine->keys.copy_to_link =
+	transport->keys.copy_to_link =
 		link && link_bypasses_cache(link, packet) ? stream_copy : NULL;
 	if (unlikely(is_dropped)) {
 		outgoing->packet = *packet;
 		payload = outgoing->scratch;
 	}
-	if (payload && !(operation_traits[opcode_operation(packet->opcode)] & IS_RESPONSE))
-		qp->trail = link ? (struct trail){ link->peer, link->out.position + 1, to_guest } :
-				   (struct trail){ 0 };
+	if (payload && !(operation_traits[opcode_operation(packet->opcode)] & IS_RESPONSE)) {
+		qp->trail.request = link ? link_next_place(link) : (struct place){ 0 };
+		qp->trail.to_guest = to_guest;
+	}
 	return payload;
 }
 
 void route_end(struct transport *transport)
 {
-	struct engine *engine = qp_of_transport(transport)->engine;
-	const struct outgoing *outgoing = &engine->outgoing;
+	struct qp *qp = qp_of_transport(transport);
+	struct engine *engine = qp->engine;
+	const struct outgoing *outgoing = &qp_lane(qp)->outgoing;
 
-	if (likely(outgoing->link))
+	if (likely(outgoing->link)) {
+		qp->trail.packet = link_next_place(outgoing->link);
 		commit(engine, outgoing->link, outgoing->length);
-	else if (outgoing->is_udp)
+	} else if (outgoing->is_udp) {
 		roce_end(engine);
-	else if (is_multicast(&outgoing->packet))
-		send_to_group(engine);
-	else
+	} else if (is_multicast(&outgoing->packet)) {
+		send_to_group(engine, outgoing);
+	} else {
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
+	}
 	traffic_count_sent(engine, outgoing->tally);
 }
 
@@ -240,8 +310,9 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 		qp->trail = (struct trail){ 0 };
 		return roce_connect(qp, &attr->ah_attr.grh.dgid, attr->path_mtu);
 	}
-	error = obstacle(engine, owner, &attr->ah_attr) ? 0 :
-							  obtain_link(engine, owner.process, &link);
+	error = obstacle(engine, owner, &attr->ah_attr) ?
+			0 :
+			obtain_main_link(engine, owner.process, &link);
 	if (error && error != -ENOENT)
 		return error;
 	roce_disconnect(qp);
@@ -279,7 +350,7 @@ struct link *route_link_to(struct engine *engine, uint32_t number)
 	struct link *link = NULL;
 
 	if (peer)
-		obtain_link(engine, peer, &link);
+		obtain_main_link(engine, peer, &link);
 	return link;
 }
 
@@ -291,12 +362,12 @@ struct view_qp route_peer_view(const struct engine *engine, const struct link *l
 
 bool route_answer_may_come(const struct qp *qp)
 {
-	const struct link *link = links_find(&qp->engine->links, qp->trail.peer);
+	const struct link *link = side_at(&qp->engine->links, qp->trail.request);
 
 	if (!link)
 		return false;
 	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
-	if (link_has_unconsumed(link, qp->trail.position))
+	if (ring_holds(link->out.ring, qp->trail.request.position))
 		return true;
 	if (qp->trail.to_guest)
 		return atomic_load(&link->view->guest_debts);
@@ -331,16 +402,19 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 {
 	struct qp *qp = qp_of_transport(transport);
 	struct engine *engine = qp->engine;
+	uint32_t dest_index = view_index(engine, transport->attr.dest_qp_num);
 	struct link *link = route_peer_link(qp);
 	struct iovec local[MAX_SGE];
 	struct direct_request request;
 
+	if (link)
+		link = side_find(link, way_to(qp, link, dest_index));
 	if (!link || !wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
 	    !direct_is_worthwhile(&engine->links, link))
 		return false;
 	request = (struct direct_request){
 		.qpn = qp->numbered.number,
-		.dest_index = view_index(engine, transport->attr.dest_qp_num),
+		.dest_index = dest_index,
 		.mtu_shift = transport->mtu_shift,
 		.rkey = wqe->remote.rkey,
 		.length = wqe->length,

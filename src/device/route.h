@@ -2,12 +2,11 @@
 #pragma once
 
 #include "control/view.h"
-#include "link/ring.h"
+#include "link/link.h"
 #include "transport/transport.h"
 #include "wire/tally.h"
 
 struct engine;
-struct link;
 struct qp;
 
 /* The packet between route_begin() and route_end(). */
@@ -15,7 +14,7 @@ struct outgoing {
 	struct link *link; /* NULL if it is in `scratch`, or goes by UDP. */
 	uint32_t length;
 	struct tally tally;
-	struct link *full_link; /* The one that made route_begin() return NULL; NULL for UDP. */
+	struct link *full_link; /* The one that made route_begin() return NULL, if any did. */
 	bool is_udp;
 
 	/* A packet for a multicast group, or for nobody. */
@@ -23,10 +22,10 @@ struct outgoing {
 	uint8_t scratch[RING_MAX_PAYLOAD];
 };
 
-/* Where a QP's last request went. */
+/* Where a QP's packets went. */
 struct trail {
-	uint32_t peer; /* 0 if it was lost. */
-	uint32_t position; /* In the ring, just after it. */
+	struct place packet; /* The last of any kind. */
+	struct place request; /* Nowhere, if it was lost. */
 	bool to_guest; /* See xrc.h. */
 };
 
@@ -51,7 +50,7 @@ struct link *route_link_to(struct engine *engine, uint32_t number);
 struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
 			       uint32_t number);
 
-/* The link to a connected QP's peer, or NULL if none is open. */
+/* The main link to a connected QP's peer, or NULL if none is open. */
 struct link *route_peer_link(const struct qp *qp);
 
 /* Whether a live peer has yet to consume, or to answer, the QP's last request. */

@@ -81,6 +81,7 @@ static int add(struct srq *srq)
 		object_abandon(srq->ibv.context, &srq->object);
 		return error;
 	}
+	srq->berth.lane = engine->lanes;
 	count_uses(srq, 1);
 	engine_leave(engine);
 	return 0;

@@ -5,6 +5,7 @@
 
 struct srq {
 	struct ibv_srq ibv;
+	struct berth berth;
 	struct recv_queue queue;
 	struct event_source limit_event;
 	struct object object;

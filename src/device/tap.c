@@ -162,7 +162,7 @@ static void *begin_packet(struct transport *transport, const struct packet *pack
 
 static void end_packet(struct transport *transport)
 {
-	if (!tap.engine->outgoing.is_udp)
+	if (!tap.engine->lanes[0].outgoing.is_udp)
 		record(route_of(tap.destination, true, session_lid(&tap.engine->session)),
 		       tap.packet, tap.payload);
 	qp_transport_ops.end_packet(transport);

@@ -33,11 +33,30 @@ static void hold_life(struct process_view *view)
 		atomic_store(&view->life, (uint32_t)gettid());
 }
 
+static bool program_is_polling(const struct engine *engine)
+{
+	return engine->attention.polls >= BUSY_POLLS || engine->split.is_wanted;
+}
+
 static bool program_is_looking(const struct engine *engine)
 {
 	const struct attention *attention = &engine->attention;
 
-	return attention->polls >= BUSY_POLLS || attention->leader || attention->thread_must_exit;
+	return program_is_polling(engine) || attention->leader || attention->thread_must_exit;
+}
+
+/* Taking the lock would hold up every lane, so the nap goes on for as long as all are polled. */
+static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
+{
+	_Atomic uint32_t *doorbell = &attention_doorbell(engine)->rings[SLEEPER_THREAD];
+
+	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT && engine_is_split(engine)) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (!split_is_attended(engine, now_ns))
+			break;
+		until_ns = now_ns + NAP_NS;
+	}
 }
 
 static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t until_ns)
@@ -50,10 +69,13 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	attention->thread_wakes_ns = until_ns;
 	attention->polls = 0;
 	engine_leave(engine);
-	futex_wait(&attention_doorbell(engine)->rings[SLEEPER_THREAD], rings, until_ns);
+	if (state == THREAD_NAPPING)
+		nap(engine, rings, until_ns);
+	else
+		futex_wait(&attention_doorbell(engine)->rings[SLEEPER_THREAD], rings, until_ns);
 	if (main_thread_has_left() && state == THREAD_SLEEPING)
 		exit_if_only_guests_remain();
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	attention->thread_state = THREAD_RUNNING;
 }
 
@@ -71,16 +93,18 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 		attention_spin(engine, spins, program_is_looking);
 	now_ns = clock_now_ns();
 	progress_tick(engine, now_ns);
+	engine->split.is_wanted = engine->split.is_wanted && split_is_attended(engine, now_ns);
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
 	rings = atomic_load(&attention_doorbell(engine)->rings[SLEEPER_THREAD]);
 	if (attention->thread_must_exit || atomic_load(&attention_doorbell(engine)->mail))
 		return;
-	if (!attention->leader && attention->polls >= BUSY_POLLS) {
+	if (!attention->leader && program_is_polling(engine)) {
+		split_review(engine, now_ns);
 		attention_silence_bell(engine);
 		rest(engine, THREAD_NAPPING, rings, now_ns + NAP_NS);
 	} else if (attention->leader || attention_set_bell(engine, SLEEPER_THREAD)) {
-		rest(engine, THREAD_SLEEPING, rings, engine->progress.next_tick_ns);
+		rest(engine, THREAD_SLEEPING, rings, progress_next_tick_ns(engine));
 	} else {
 		attention_silence_bell(engine);
 		engine_leave(engine);
@@ -95,7 +119,7 @@ static void *run(void *argument)
 	struct spin_history spins = { 0 };
 
 	hold_life(engine->session.view);
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	atomic_store(&start->is_running, 1);
 	futex_wake(&start->is_running, 1);
 	while (!engine->attention.thread_must_exit)
@@ -118,7 +142,7 @@ int thread_start(struct engine *engine)
 
 void thread_stop(struct engine *engine)
 {
-	lock_acquire(&engine->lock);
+	engine_lock(engine);
 	engine->attention.thread_must_exit = true;
 	engine->attention.to_wake |= 1U << SLEEPER_THREAD;
 	engine_leave(engine);

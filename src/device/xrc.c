@@ -142,7 +142,7 @@ void xrc_report(struct qp *guest, enum ibv_event_type event)
 	if (!link)
 		return;
 	if (ring_reserve(&link->out, &packet))
-		link_commit(&engine->links, link);
+		link_commit(link);
 	else
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
 }

@@ -33,7 +33,8 @@ bool direct_is_worthwhile(const struct links *links, struct link *link)
 	if (link->direct.forbidden || link->view == own || !own->pid_namespace ||
 	    link->view->pid_namespace != own->pid_namespace)
 		return false;
-	if (atomic_load_explicit(&link->view->draining, memory_order_relaxed)) {
+	if (atomic_load_explicit(&link->view->lanes[link->way.theirs].draining,
+				 memory_order_relaxed)) {
 		link->direct.streak = 0;
 		link->direct.patience -= link->direct.patience / 8;
 		return false;

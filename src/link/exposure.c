@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
+#include "link/side.h"
 
 #define REVOKE_SPINS 200
 #define REVOKE_NAP_NS (20 * NS_PER_US)
@@ -96,9 +97,8 @@ static void wait_for_copy(const struct direct_intent *intent, uint32_t sequence)
 	}
 }
 
-void exposure_revoke(struct link *link)
+static void spoil(struct direct_intent *intent)
 {
-	struct direct_intent *intent = &link->in.ring->intent;
 	uint32_t sequence;
 
 	/* Pairs with the store of the sequence in copy_under_intent(). */
@@ -113,4 +113,10 @@ void exposure_revoke(struct link *link)
 	for (size_t i = 0; i < ARRAY_SIZE(intent->remote); i++)
 		__atomic_store_n(&intent->remote[i].iov_base, NULL, __ATOMIC_SEQ_CST);
 	wait_for_copy(intent, sequence);
+}
+
+void exposure_revoke(struct link *main_link)
+{
+	for_each_way(link, main_link)
+		spoil(&link->in.ring->intent);
 }

@@ -16,4 +16,4 @@ void exposure_hide_key(struct links *links, const struct memory_key *entry);
  * When this returns, the peer is making no direct copy that the view, as it now stands, does not
  * allow. It waits only for a thread that is running in the kernel, never for a stopped one.
  */
-void exposure_revoke(struct link *link);
+void exposure_revoke(struct link *main_link);

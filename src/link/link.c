@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
+#include "link/side.h"
 
 /* About what a wake-up costs: waiting this long first at most doubles the delay. */
 #define NUDGE_AFTER_NS (20 * NS_PER_US)
@@ -12,9 +13,11 @@
 /* Longer than a busy machine keeps a runnable process waiting. */
 #define STALL_AFTER_NS (500 * NS_PER_MS)
 
-/* So that memory grows by less than 1 MiB for each further peer. */
+/* For each lane, so that memory grows by less than 1 MiB for each further peer. */
 #define MAX_WIDE_RINGS 2
 #define NARROW_AFTER_NS NS_PER_S
+
+#define MAPPED_SIZE (LINK_MEMORY_SIZE + LINK_SPROUT_SIZE)
 
 _Static_assert(2 * sizeof(struct ring) <= LINK_MEMORY_SIZE, "two rings fit a link's memory");
 
@@ -22,7 +25,11 @@ void links_init(struct links *links, struct session *session)
 {
 	links->session = session;
 	list_init(&links->all);
-	list_init(&links->with_news);
+	links->lane_count = 1;
+	for (int lane = 0; lane < MAX_LANES; lane++) {
+		list_init(&links->lanes[lane].all);
+		list_init(&links->lanes[lane].with_news);
+	}
 }
 
 static bool is_loopback(const struct links *links, const struct link *link)
@@ -32,10 +39,27 @@ static bool is_loopback(const struct links *links, const struct link *link)
 
 static void free_link(const struct links *links, struct link *link)
 {
-	pages_free(link->memory, LINK_MEMORY_SIZE);
+	pages_free(link->memory, link->sides ? LINK_MEMORY_SIZE : MAPPED_SIZE);
 	if (!is_loopback(links, link))
 		pages_free(link->view, sizeof(*link->view));
 	pages_free(link, sizeof(*link));
+}
+
+void link_start(struct links *links, struct link *link)
+{
+	struct ring *rings = link->memory;
+	bool goes_up = link_goes_up(links, link);
+	bool is_circle = is_loopback(links, link) && link->way.ours == link->way.theirs;
+
+	link->out.ring = &rings[goes_up];
+	link->out.span = RING_NARROW_BYTES;
+	link->in.ring = is_circle ? link->out.ring : &rings[!goes_up];
+	link->doorbell = session_doorbell(links->session, link->peer);
+	link->lane = &links->lanes[link->way.ours];
+	list_init(&link->news_node);
+	list_init(&link->waiting);
+	list_append(&link->lane->all, &link->lane_node);
+	links_use_lane(links, link->way.ours);
 }
 
 /* @fds are the link's memory and the peer's view, or NULL for a link to this process itself. */
@@ -44,27 +68,21 @@ static int add_link(struct links *links, const struct link_offer *offer, const i
 	const struct session *session = links->session;
 	struct link *link = pages_alloc(sizeof(*link));
 	struct link **slot = &links->by_slot[process_slot(offer->peer)];
-	struct ring *rings;
 
 	if (!link)
 		return log_fail(-ENOMEM, "no memory for a link to another process");
 	link->peer = offer->peer;
-	link->memory =
-		fds ? shm_map(fds[0], LINK_MEMORY_SIZE, true) : pages_alloc(LINK_MEMORY_SIZE);
+	link->memory = fds ? shm_map(fds[0], MAPPED_SIZE, true) : pages_alloc(MAPPED_SIZE);
 	link->view = fds ? shm_map(fds[1], sizeof(*link->view), false) : session->view;
 	if (!link->memory || !link->view) {
 		free_link(links, link);
 		return log_fail(-ENOMEM, "no memory to map a link to another process");
 	}
 
-	rings = link->memory;
-	link->out.ring = &rings[session->self.process > offer->peer];
-	link->out.span = RING_NARROW_BYTES;
-	link->in.ring = &rings[session->self.process < offer->peer];
+	link->main = link;
+	link->may_have_sides = !fds || shm_size(fds[0]) >= LINK_FILE_SIZE;
 	link->host = (uint16_t)(offer->host % MAX_HOSTS);
-	link->doorbell = session_doorbell(session, offer->peer);
-	list_init(&link->news_node);
-	list_init(&link->waiting);
+	link_start(links, link);
 	list_append(&links->all, &link->node);
 	/* A process that has ended may have left packets, and its slot to a successor. */
 	if (!*slot || directory_has_process(session->directory, offer->peer))
@@ -129,9 +147,13 @@ void link_close(struct links *links, struct link *link)
 {
 	if (links_find(links, link->peer) == link)
 		links->by_slot[process_slot(link->peer)] = NULL;
-	links->wide_count -= link_is_wide(link);
+	for_each_way(side, link) {
+		side->lane->wide_count -= link_is_wide(side);
+		list_remove(&side->lane_node);
+		list_remove(&side->news_node);
+	}
 	list_remove(&link->node);
-	list_remove(&link->news_node);
+	sides_unmap(link);
 	free_link(links, link);
 }
 
@@ -152,7 +174,7 @@ static void ring_bell(struct link *link)
 	}
 }
 
-void links_announce(struct links *links)
+void links_announce_news(struct lane_links *lane)
 {
 	struct link *link;
 
@@ -162,7 +184,7 @@ void links_announce(struct links *links)
 	 * other.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	while ((link = list_first(&links->with_news, struct link, news_node))) {
+	while ((link = list_first(&lane->with_news, struct link, news_node))) {
 		list_remove(&link->news_node);
 		if (link->has_sent ||
 		    atomic_load_explicit(&link->in.ring->wants_room, memory_order_relaxed))
@@ -179,15 +201,15 @@ void link_want_room(struct link *link, bool wanted)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-void link_widen(struct links *links, struct link *link)
+void link_widen(struct link *link)
 {
 	bool lacks_slots = link->out.position - link->out.reclaimed >= RING_WINDOW;
 
-	if (link_is_wide(link) || lacks_slots || links->wide_count == MAX_WIDE_RINGS)
+	if (link_is_wide(link) || lacks_slots || link->lane->wide_count == MAX_WIDE_RINGS)
 		return;
 	link->out.span = RING_BYTES;
 	link->quiet_since_ns = 0;
-	links->wide_count++;
+	link->lane->wide_count++;
 }
 
 /* For an empty ring. */
@@ -199,7 +221,7 @@ static void narrow_if_quiet(struct links *links, struct link *link, uint64_t now
 	} else if (now_ns >= link->quiet_since_ns + NARROW_AFTER_NS) {
 		link->out.span = RING_NARROW_BYTES;
 		link->stream = (struct stream){ 0 };
-		links->wide_count--;
+		link->lane->wide_count--;
 		sys_call(madvise, link->out.ring->bytes + RING_NARROW_BYTES,
 			 (size_t)RING_BYTES - RING_NARROW_BYTES,
 			 is_loopback(links, link) ? MADV_DONTNEED : MADV_REMOVE);

@@ -1,6 +1,6 @@
 /*
- * Links: a pair of rings to each process that this one talks to, itself included. The engine's lock
- * covers everything here.
+ * Links: a pair of rings to each process that this one talks to, itself included. Opening and
+ * closing one takes the whole engine, and using one takes its lane.
  */
 #pragma once
 
@@ -17,14 +17,55 @@ struct direct_history {
 	uint32_t peer_sequence;
 };
 
+/* Which lanes a link joins. */
+struct way {
+	uint8_t ours;
+	uint8_t theirs;
+};
+
+#define WAY_COUNT (MAX_LANES * MAX_LANES)
+
+static inline uint32_t way_index(struct way way)
+{
+	return way.ours * MAX_LANES + way.theirs;
+}
+
+static inline bool way_is_main(struct way way)
+{
+	return !(way.ours | way.theirs);
+}
+
+/* Where a packet was sent. */
+struct place {
+	uint32_t peer; /* 0 for nowhere. */
+	uint32_t position; /* In the ring, just after it. */
+	struct way way;
+};
+
+struct lane_links {
+	_Alignas(2 * CACHE_LINE) struct list all;
+	struct list with_news;
+	unsigned int wide_count;
+};
+
 struct link {
+	/* Every lane reads these. */
 	struct list node;
-	struct ring_consumer in;
-	struct ring_producer out;
 	uint32_t peer;
 	uint16_t host;
+	struct way way;
 	const struct process_view *view;
 	struct doorbell *doorbell;
+	struct lane_links *lane;
+	void *memory;
+	struct link *main; /* See side.h. The next three are a main link's. */
+	struct link *sides;
+	void *side_memory;
+	bool may_have_sides;
+
+	_Alignas(2 * CACHE_LINE) struct list lane_node;
+	struct ring_consumer in;
+	struct ring_producer out;
 
 	struct list news_node;
 	bool has_sent; /* Since the last links_announce(). */
@@ -43,18 +84,22 @@ struct link {
 	uint64_t quiet_since_ns;
 
 	struct direct_history direct;
-	void *memory;
 };
 
 struct links {
 	struct session *session;
-	struct list all;
-	struct list with_news;
-	unsigned int wide_count;
+	struct list all; /* The main links. */
+	uint32_t lane_count; /* The lanes beyond these have never been used. */
+	struct lane_links lanes[MAX_LANES];
 	struct link *by_slot[MAX_PROCESSES];
 };
 
 void links_init(struct links *links, struct session *session);
+
+static inline void links_use_lane(struct links *links, uint32_t lane)
+{
+	links->lane_count = max_u32(links->lane_count, lane + 1);
+}
 
 static inline struct link *links_find(const struct links *links, uint32_t peer)
 {
@@ -69,7 +114,25 @@ int links_open(struct links *links, uint32_t peer, struct link **link);
 /* Maps the links that other processes have opened to this one. */
 int links_accept(struct links *links);
 
+/* Closes a main link and its sides. */
 void link_close(struct links *links, struct link *link);
+
+/* For side.c: puts to use a link that has its peer, way and memory. */
+void link_start(struct links *links, struct link *link);
+
+/* Orders a link's two ends, which tells each what part of their memory is whose. */
+static inline bool link_goes_up(const struct links *links, const struct link *link)
+{
+	uint32_t self = links->session->self.process;
+
+	return self == link->peer ? link->way.ours < link->way.theirs : self < link->peer;
+}
+
+/* Where the next packet will be. */
+static inline struct place link_next_place(const struct link *link)
+{
+	return (struct place){ link->peer, link->out.position + 1, link->way };
+}
 
 bool link_peer_is_dead(const struct links *links, const struct link *link);
 
@@ -85,28 +148,33 @@ static inline bool link_bypasses_cache(const struct link *link, const struct pac
 }
 
 /* Notes that the peer may need waking: it has new packets, or new room. */
-static inline void link_note_news(struct links *links, struct link *link)
+static inline void link_note_news(struct link *link)
 {
 	if (!list_linked(&link->news_node))
-		list_append(&links->with_news, &link->news_node);
+		list_append(&link->lane->with_news, &link->news_node);
 }
 
-static inline void link_commit(struct links *links, struct link *link)
+static inline void link_commit(struct link *link)
 {
 	if (unlikely((link->out.offset ^ link->out.reserved_end) >= RING_BYTES) &&
 	    link_is_wide(link))
 		stream_end_lap(&link->stream, clock_now_ns());
 	ring_commit(&link->out);
 	link->has_sent = true;
-	link_note_news(links, link);
+	link_note_news(link);
 }
 
 /* Wakes each peer that has news and has said that it is asleep. */
-void links_announce(struct links *links);
+void links_announce_news(struct lane_links *lane);
 
-/* For a ring that is full: gives it all its bytes, if it lacks those and few other rings have them.
- */
-void link_widen(struct links *links, struct link *link);
+static inline void links_announce(struct lane_links *lane)
+{
+	if (!list_empty(&lane->with_news))
+		links_announce_news(lane);
+}
+
+/* For a full ring: gives it all its bytes, if it lacks those and few other rings have them. */
+void link_widen(struct link *link);
 
 /* Asks to be woken when the peer frees room, or stops asking. */
 void link_want_room(struct link *link, bool wanted);
@@ -122,12 +190,4 @@ void link_watch(struct links *links, struct link *link, uint64_t now_ns);
 static inline bool link_is_stalled(const struct link *link)
 {
 	return link->stalled && ring_consumed(&link->out) == link->stuck_position;
-}
-
-/* Whether the peer has yet to consume the packet before @position. */
-static inline bool link_has_unconsumed(const struct link *link, uint32_t position)
-{
-	uint32_t backlog = link->out.position - ring_consumed(&link->out);
-
-	return link->out.position - position < backlog;
 }

@@ -56,6 +56,7 @@ struct ring {
 
 	/* The producer writes the rest. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t wants_room;
+	_Atomic uint64_t sides; /* Of a main link: a bit for each side link that it has opened. */
 	_Alignas(2 * CACHE_LINE) struct direct_intent intent;
 	struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];
@@ -80,6 +81,16 @@ struct ring_consumer {
 static inline uint32_t ring_consumed(const struct ring_producer *producer)
 {
 	return atomic_load_explicit(&producer->ring->consumed_slots, memory_order_acquire);
+}
+
+/* Whether the packet before @position is still in the ring. Any thread may ask. */
+static inline bool ring_holds(const struct ring *ring, uint32_t position)
+{
+	uint32_t consumed = atomic_load_explicit(&ring->consumed_slots, memory_order_acquire);
+
+	return position - consumed - 1 < RING_SLOTS &&
+	       atomic_load_explicit(&ring->slots[(position - 1) % RING_SLOTS].stamp,
+				    memory_order_relaxed) == position;
 }
 
 /* Takes back consumed slots when they run short. Drain the opposite ring next. */

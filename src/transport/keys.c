@@ -154,8 +154,8 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 	if (unlikely(!entry))
 		return false;
 	if (likely(entry->backing == BACKING_MAPPED))
-		(user->table->copy_to_link ? user->table->copy_to_link : memcpy)(
-			to, key_pointer(entry, range->addr), range->length);
+		(user->copy_to_link ? user->copy_to_link :
+				      memcpy)(to, key_pointer(entry, range->addr), range->length);
 	else if (entry->backing == BACKING_NONE)
 		memset(to, 0, range->length);
 	else if (!user->table->read_safely(to, key_pointer(entry, range->addr), range->length))

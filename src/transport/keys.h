@@ -31,9 +31,6 @@ struct key_table {
 	struct idtable ids;
 	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
 	uint64_t secret; /* If not 0, it shuffles the indices, so that one key betrays no other. */
-	/* If not NULL, key_read() copies with this. begin_packet() may choose it for its payload.
-	 */
-	void *(*copy_to_link)(void *to, const void *from, size_t length);
 	/* For BACKING_ON_DEMAND. Each returns false instead of faulting. */
 	bool (*read_safely)(void *to, const void *from, size_t length);
 	bool (*write_safely)(void *to, const void *from, size_t length); /* The last word last. */
@@ -45,7 +42,16 @@ struct key_user {
 	const struct key_table *table;
 	uint32_t pd;
 	uint32_t qpn;
+	/* If not NULL, key_read() copies with this. begin_packet() may choose it. */
+	void *(*copy_to_link)(void *to, const void *from, size_t length);
 };
+
+/* The same user, in another protection domain. */
+static inline struct key_user key_user_in(struct key_user user, uint32_t pd)
+{
+	user.pd = pd;
+	return user;
+}
 
 /* A key is an index, which is never 0, above an 8-bit tag. */
 static inline uint32_t key_index(uint32_t key)

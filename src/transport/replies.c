@@ -85,11 +85,11 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 {
 	struct responder *responder = &transport->responder;
 	struct reply *reply = &responder->replies[slot];
-	const struct key_user keys = { transport->keys.table, reply->pd, transport->keys.qpn };
 	const struct ibv_sge range = { reply->value + reply->sent,
 				       min_u32(reply->length - reply->sent, transport->max_payload),
 				       reply->rkey };
 	bool is_last = reply->sent + range.length == reply->length;
+	struct key_user keys;
 	struct packet packet;
 	void *payload;
 
@@ -101,6 +101,7 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
 	if (!payload)
 		return false;
+	keys = key_user_in(transport->keys, reply->pd);
 	/* The region may have gone since the request was checked. */
 	if (range.length && !key_read(&keys, &range, IBV_ACCESS_REMOTE_READ, payload)) {
 		responder->due_replies = 0;

@@ -73,8 +73,7 @@ enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offse
 				     const void *from)
 {
 	const struct responder *responder = &transport->responder;
-	const struct key_user keys = { transport->keys.table, responder->source->pd,
-				       transport->keys.qpn };
+	const struct key_user keys = key_user_in(transport->keys, responder->source->pd);
 
 	if (unlikely(!range_within(offset, length, 0, responder->capacity))) {
 		log_too_short(transport, (uint64_t)offset + length);

@@ -214,6 +214,14 @@ static inline bool transport_needs_ticks(const struct transport *transport)
 					  (transport->attr.timeout || transport->pacer.path));
 }
 
+static inline bool transport_times_out_by(const struct transport *transport, uint64_t now_ns)
+{
+	const struct requester *requester = &transport->requester;
+
+	return !requester->rnr_wait_ns && requester->deadline_ns &&
+	       requester->deadline_ns <= now_ns;
+}
+
 /* Whether an RNR NAK has just asked for a wait, which starts with the next tick. */
 static inline bool transport_needs_tick_now(const struct transport *transport)
 {
