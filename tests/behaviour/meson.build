@@ -22,7 +22,7 @@ behaviour_tests = {
   'footprint': [],
   'guest': ['nobody', 'check'],
   'hosts': [],
-  'lanes': ['loopback', 'extended'],
+  'lanes': ['extended'],
   'limits': [],
   'liveness': [],
   'memory': ['loopback', 'seccomp', 'nobody', 'check', 'udp'],

@@ -1,0 +1,205 @@
+/* Threads that poll separate CQs, which the library lets run in parallel. */
+#include "harness.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#define THREADS 3
+#define ROUNDS 24
+#define BURST 1500
+#define WINDOW 16
+#define DEPTH (2 * WINDOW)
+#define SLOT (16 * KIB)
+
+/* One end of a connection on which both ends send numbered messages. */
+struct stream {
+	struct endpoint *e;
+	uint32_t posted, completed, received;
+};
+
+struct crew {
+	struct stream streams[THREADS];
+	pthread_barrier_t barrier;
+	atomic_int next_worker, finished;
+};
+
+static size_t length_of(uint32_t number)
+{
+	return number % 64 ? 8 + number % 100 : SLOT;
+}
+
+static void post_slot(struct endpoint *e, uint64_t slot)
+{
+	post_recv(e, .id = slot, .offset = (WINDOW + slot) * SLOT, .length = SLOT);
+}
+
+static void take_completion(struct stream *stream, const struct ibv_wc *wc)
+{
+	assert_int_equal(wc->status, IBV_WC_SUCCESS);
+	if (wc->opcode != IBV_WC_RECV) {
+		assert_int_equal(wc->wr_id, stream->completed++);
+		return;
+	}
+	assert_int_equal(wc->imm_data, stream->received);
+	assert_int_equal(wc->byte_len, length_of(stream->received));
+	assert_pattern(stream->e->buf + (WINDOW + wc->wr_id) * SLOT, wc->byte_len,
+		       stream->received++);
+	post_slot(stream->e, wc->wr_id);
+}
+
+/* Neither end gets more than a window ahead of the other, so UC has no reason to drop. */
+static void step(struct stream *stream, uint32_t goal)
+{
+	struct endpoint *e = stream->e;
+	struct ibv_wc wc;
+
+	while (stream->posted < goal && stream->posted - stream->completed < WINDOW &&
+	       stream->posted < stream->received + WINDOW) {
+		uint32_t number = stream->posted++;
+		size_t offset = number % WINDOW * SLOT;
+
+		pattern_fill(e->buf + offset, length_of(number), number);
+		post_send(e, IBV_WR_SEND_WITH_IMM, .id = number, .imm = number, .offset = offset,
+			  .length = length_of(number));
+	}
+	while (ibv_poll_cq(e->send_cq, 1, &wc) || ibv_poll_cq(e->recv_cq, 1, &wc))
+		take_completion(stream, &wc);
+}
+
+/* After each round the threads trade connections, which have messages in flight. */
+static void *work(void *argument)
+{
+	struct crew *crew = argument;
+	int worker = crew->next_worker++;
+
+	for (uint32_t round = 1; round <= ROUNDS; round++) {
+		struct stream *stream = &crew->streams[(worker + round) % THREADS];
+		uint32_t goal = round * BURST;
+
+		wait_until((step(stream, goal), stream->posted == goal));
+		if (round == ROUNDS)
+			wait_until((step(stream, goal),
+				    stream->completed == goal && stream->received == goal));
+		pthread_barrier_wait(&crew->barrier);
+	}
+	crew->finished++;
+	return NULL;
+}
+
+/* Each of these needs the whole adapter, and the last two make the threads take turns again. */
+static void disturb(struct endpoint *spare, unsigned int count)
+{
+	if (count % 4 == 0) {
+		register_extra(spare, 0, SLOT, FULL_ACCESS);
+		deregister_extra(spare);
+	} else if (count % 16 == 1) {
+		close_endpoint(open_sibling(spare));
+	} else if (count % 16 == 2) {
+		arm_cq(spare->send_cq, false);
+	}
+	sleep_ms(1);
+}
+
+static void run_crew(struct peer *other, void *argument)
+{
+	struct endpoint *spare = open_local(.channel = true);
+	struct crew crew = { 0 };
+	pthread_t threads[THREADS];
+
+	for (int i = 0; i < THREADS; i++) {
+		/* With no retries, one packet out of order would end the connection. */
+		struct endpoint *e = open_local(.type = type_of(&argument), .retry_cnt = 0,
+						.recv_depth = DEPTH, .srq = i == 0);
+
+		peer_send(other, &e->self, sizeof(e->self));
+		peer_receive(other, &e->remote, sizeof(e->remote));
+		advance_qp(e, IBV_QPS_RTS);
+		for (uint64_t slot = 0; slot < DEPTH; slot++)
+			post_slot(e, slot);
+		crew.streams[i].e = e;
+	}
+	peer_meet(other);
+	pthread_barrier_init(&crew.barrier, NULL, THREADS);
+	for (int i = 0; i < THREADS; i++)
+		threads[i] = thread_start(work, &crew);
+	for (unsigned int count = 0; crew.finished < THREADS; count++)
+		disturb(spare, count);
+	for (int i = 0; i < THREADS; i++)
+		thread_join(threads[i]);
+	peer_meet(other);
+}
+
+static void order_survives_threads_trading_connections(void **state)
+{
+	struct peer *other = peer_start(run_crew, *state);
+
+	run_crew(other, *state);
+	peer_join(other);
+}
+
+#define PROOF_WRITES 1000
+#define TRAP_NS (200 * NS_PER_MS)
+
+static struct {
+	uint8_t *page;
+	atomic_uint writes;
+	atomic_bool is_proven;
+} trap;
+
+/* Runs inside ibv_post_send(), which is reading the page. */
+static void linger_in_verb(int signal)
+{
+	uint64_t deadline_ns = clock_now_ns() + TRAP_NS;
+	unsigned int start = trap.writes;
+
+	while (!trap.is_proven && clock_now_ns() < deadline_ns) {
+		trap.is_proven = trap.writes - start >= PROOF_WRITES;
+		sched_yield();
+	}
+	mprotect(trap.page, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
+}
+
+static void *write_until_proven(void *argument)
+{
+	while (!trap.is_proven) {
+		complete_send((struct endpoint *)argument, IBV_WR_RDMA_WRITE, .length = 8);
+		trap.writes++;
+	}
+	return NULL;
+}
+
+static void spring_trap(struct endpoint *e)
+{
+	uint64_t until_ns = clock_now_ns() + 20 * NS_PER_MS;
+
+	while (clock_now_ns() < until_ns)
+		complete_send(e, IBV_WR_RDMA_WRITE, .length = 8);
+	assert_int_equal(mprotect(trap.page, (size_t)getpagesize(), PROT_NONE), 0);
+	complete_send(e, IBV_WR_RDMA_WRITE, .length = 8);
+}
+
+static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
+{
+	struct endpoint *stuck = connect_pair(open_local(), open_local());
+	struct endpoint *busy = connect_pair(open_local(), open_local());
+	pthread_t thread = thread_start(write_until_proven, busy);
+
+	trap.page = stuck->buf;
+	signal(SIGSEGV, linger_in_verb);
+	/* Until the library has seen both threads poll, they do take turns. */
+	wait_until((spring_trap(stuck), trap.is_proven));
+	signal(SIGSEGV, SIG_DFL);
+	thread_join(thread);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest cases[] = {
+		CASE_ON_RC_UC(order_survives_threads_trading_connections),
+		CASE(thread_stuck_in_a_verb_holds_up_no_other),
+	};
+
+	return RUN_CASES(cases, argc, argv);
+}
