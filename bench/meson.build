@@ -1,1 +1,2 @@
 executable('pingpong', 'pingpong.c', dependencies: base)
+executable('threads', 'threads.c', dependencies: [base, libibverbs, threads])
