@@ -38,9 +38,8 @@ class Measure(Protocol):
     def take(self) -> float: ...
 
 
-def on_adapter(*command: str, fabric: str = "bench", checked: bool = False) -> list[str]:
-    check = "--check=on" if checked else "--check=off"
-    return [str(VERBENA), "run", "--fabric", fabric, check, "--", *command]
+def on_adapter(*command: str, fabric: str = "bench", flags: Sequence[str] = ()) -> list[str]:
+    return [str(VERBENA), "run", "--fabric", fabric, "--check=off", *flags, "--", *command]
 
 
 def pinned(one_core: bool) -> list[str]:
@@ -105,19 +104,19 @@ class Perftest:
     unit: str
     options: tuple[str, ...] = ()
     one_core: bool = False
-    checked: bool = False
+    flags: tuple[str, ...] = ()  # For `verbena run`.
 
     @property
     def label(self) -> str:
-        place = ", one core" if self.one_core else ", --check" if self.checked else ""
-        return f"{' '.join((self.program, *self.options))}, {size_text(self.size)}{place}"
+        notes = [size_text(self.size), *self.flags, *(["one core"] if self.one_core else [])]
+        return ", ".join([" ".join((self.program, *self.options)), *notes])
 
     def command(self) -> list[str]:
         # -F changes no measurement: it lets perftest report on a CPU whose frequency varies.
         return [self.program, "-s", str(self.size), "-F", *self.options]
 
     def take(self) -> float:
-        command = on_adapter(*self.command(), checked=self.checked)
+        command = on_adapter(*self.command(), flags=self.flags)
         return self.figure(client_output(pinned(self.one_core) + command))
 
     def figure(self, output: str) -> float:
@@ -170,6 +169,21 @@ class PingPong:
     def take(self) -> float:
         program = VERBENA.parent / "bench/pingpong"
         return float(output_of([*pinned(self.one_core), str(program), self.channel]))
+
+
+@dataclass(frozen=True)
+class Threads:
+    """threads.c: the rate of all threads together."""
+
+    count: int
+    unit: str = RATE
+
+    @property
+    def label(self) -> str:
+        return "one thread" if self.count == 1 else f"{self.count} threads on separate QPs"
+
+    def take(self) -> float:
+        return float(output_of(on_adapter(str(VERBENA.parent / "bench/threads"), str(self.count))))
 
 
 @dataclass(frozen=True)
