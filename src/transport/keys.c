@@ -215,9 +215,10 @@ void key_copy_in_order(void *to, const void *from, size_t length)
 bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
 	       const void *from)
 {
-	const struct memory_key *entry =
-		key_check(user, range->lkey, range->addr, range->length, access);
+	const struct memory_key *entry = key_usual(user, range, access);
 
+	if (unlikely(!entry))
+		entry = key_check(user, range->lkey, range->addr, range->length, access);
 	if (unlikely(!entry))
 		return false;
 	if (unlikely(!range->length || entry->backing == BACKING_NONE))
@@ -242,8 +243,8 @@ static inline struct ibv_sge next_range(const struct ibv_sge **sges, uint32_t of
 				 sge->lkey };
 }
 
-bool sges_gather(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
-		 uint32_t length, void *to)
+bool sges_gather_any(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		     uint32_t length, void *to)
 {
 	for (uint32_t done = 0; done < length; offset = 0) {
 		struct ibv_sge range = next_range(&sges, offset, length - done);
@@ -255,8 +256,8 @@ bool sges_gather(const struct key_user *user, const struct ibv_sge *sges, uint32
 	return true;
 }
 
-bool sges_scatter(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
-		  uint32_t length, const void *from)
+bool sges_scatter_any(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		      uint32_t length, const void *from)
 {
 	for (uint32_t done = 0; done < length; offset = 0) {
 		struct ibv_sge range = next_range(&sges, offset, length - done);

@@ -79,6 +79,20 @@ static inline struct memory_key *keys_find(const struct key_table *table, uint32
 	return idtable_get(&table->ids, key_slot(table->secret, key) - 1);
 }
 
+/* The entry of a mapped region that plainly grants the access, as most do, or else NULL. */
+static inline const struct memory_key *key_usual(const struct key_user *user,
+						 const struct ibv_sge *range, uint32_t access)
+{
+	const struct memory_key *entry = idtable_get(&user->table->ids, key_index(range->lkey) - 1);
+
+	if (likely(entry && entry->key == range->lkey && entry->valid && !entry->is_window &&
+		   entry->backing == BACKING_MAPPED && entry->pd == user->pd &&
+		   (entry->access & access) == access &&
+		   range_within(range->addr, range->length, entry->iova, entry->length)))
+		return entry;
+	return NULL;
+}
+
 /* Returns NULL, and logs why, unless @key grants @access (0 is a local read) to the range. */
 const struct memory_key *key_check(const struct key_user *user, uint32_t key, uint64_t iova,
 				   uint64_t length, uint32_t access);
@@ -104,8 +118,44 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
 	       const void *from);
 
-/* Move @length bytes at @offset in a list that is known to be long enough. */
-bool sges_gather(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
-		 uint32_t length, void *to);
-bool sges_scatter(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
-		  uint32_t length, const void *from);
+/* For the two functions below. */
+bool sges_gather_any(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		     uint32_t length, void *to);
+bool sges_scatter_any(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
+		      uint32_t length, const void *from);
+
+/* Where the bytes are, if they are all in the first entry and that is a usual one, or NULL. */
+static inline void *sges_usual(const struct key_user *user, const struct ibv_sge *sges,
+			       uint32_t offset, uint32_t length, uint32_t access)
+{
+	const struct memory_key *entry;
+
+	if (!length || !range_within(offset, length, 0, sges->length))
+		return NULL;
+	entry = key_usual(user, sges, access);
+	return entry ? key_pointer(entry, sges->addr + offset) : NULL;
+}
+
+/* These move @length bytes at @offset in a list that is known to be long enough. */
+
+static inline bool sges_gather(const struct key_user *user, const struct ibv_sge *sges,
+			       uint32_t offset, uint32_t length, void *to)
+{
+	const void *from = sges_usual(user, sges, offset, length, 0);
+
+	if (unlikely(!from))
+		return sges_gather_any(user, sges, offset, length, to);
+	(user->copy_to_link ? user->copy_to_link : memcpy)(to, from, length);
+	return true;
+}
+
+static inline bool sges_scatter(const struct key_user *user, const struct ibv_sge *sges,
+				uint32_t offset, uint32_t length, const void *from)
+{
+	void *to = sges_usual(user, sges, offset, length, IBV_ACCESS_LOCAL_WRITE);
+
+	if (unlikely(!to))
+		return sges_scatter_any(user, sges, offset, length, from);
+	key_copy_in_order(to, from, length);
+	return true;
+}
