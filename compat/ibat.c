@@ -80,6 +80,8 @@ static int look_up(const struct in6_addr *target, bool is_gid, struct cm_reply *
 	if (error == -EHOSTUNREACH)
 		return log_fail(0, "libibat: no host has that %s; see `verbena status`",
 				is_gid ? "GID" : "address");
+	if (error == -ENETUNREACH || error == -ENETDOWN)
+		return log_fail(0, "libibat: the way to that host is down");
 	return error ? error : 1;
 }
 

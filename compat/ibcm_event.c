@@ -166,10 +166,10 @@ static int take_event(struct ib_cm_device *device, struct ibcm_event *room,
 
 	if (error)
 		return error;
-	if (delivery.input == CM_INPUT_LISTENER_LOST) {
+	if (delivery.input == CM_INPUT_DEVICE_LOST) {
 		ibcm_id_count_ack(delivery.owner);
-		return log_fail(-EIO,
-				"ib_cm_get_event: the agent has gone, and a listener with it");
+		return log_fail(
+			-EIO, "ib_cm_get_event: an id has gone with the agent, or with the device");
 	}
 	*event = make_event(&delivery, room);
 	return 0;

@@ -5,7 +5,6 @@
 #include "ibcm.h"
 
 #define MAX_CM_RETRIES 15
-#define PKEY_MEMBERSHIP_BIT 0x8000
 
 static int send_message(struct ib_cm_id *id, struct cm_message *message, const void *data,
 			size_t size, const struct cm_send *first)
@@ -39,8 +38,6 @@ static int take_path(struct ib_cm_id *id, const struct ibv_sa_path_rec *user, st
 	record = path_from_user(user);
 	if (!IN6_ARE_ADDR_EQUAL(&record.sgid, &device_of(id->device)->host.gid))
 		return log_fail(-EINVAL, "libibcm: the path's sgid is not this port's GID");
-	if ((record.pkey | PKEY_MEMBERSHIP_BIT) != DEFAULT_PKEY)
-		return log_fail(-EINVAL, "libibcm: this port has no P_Key 0x%04x", record.pkey);
 	if (record.packet_life > CM_MAX_TIME)
 		return log_fail(-EINVAL, "libibcm: the path's packet_life_time is %u, not 0-%d",
 				record.packet_life, CM_MAX_TIME);

@@ -11,6 +11,7 @@
 #include "agent/capture.h"
 #include "agent/cm.h"
 #include "agent/connection.h"
+#include "agent/fault.h"
 #include "agent/host.h"
 #include "agent/member.h"
 #include "base/clock.h"
@@ -44,11 +45,12 @@ static void keep_house(struct timer *timer, uint64_t now_ns)
 	struct agent *agent = container_of(timer, struct agent, housekeeping);
 
 	members_sweep(agent);
+	faults_sweep(agent);
 	if (!is_idle(agent))
 		timer_start(&agent->loop, timer, now_ns + SWEEP_NS);
 	else if (agent->leaves_when_idle && now_ns < agent->last_busy_ns + LINGER_NS)
 		timer_start(&agent->loop, timer, agent->last_busy_ns + LINGER_NS);
-	else if (agent->leaves_when_idle)
+	else if (agent->leaves_when_idle && !faults_are_in_force(agent))
 		loop_stop(&agent->loop);
 }
 

@@ -243,6 +243,8 @@ static void record_mad(struct capture *capture, const struct host *from, struct 
 	struct capture_record record;
 
 	packet.dlid = to.lid;
+	if (to.pkey)
+		packet.pkey = to.pkey;
 	memcpy(route.grh.sgid, &source, GID_SIZE);
 	memcpy(route.grh.dgid, &to.gid, GID_SIZE);
 	drain(capture);
@@ -256,7 +258,8 @@ void capture_mad(struct agent *agent, const struct host *from, const struct host
 	list_for_each(capture, &agent->captures, struct capture, node) {
 		if (covers(capture, from) || (to && covers(capture, to)))
 			record_mad(capture, from,
-				   to ? (struct cm_address){ host_gid(to), to->port.lid } :
+				   to ? (struct cm_address){ host_gid(to), to->port.lid,
+							     address->pkey } :
 					*address,
 				   mad);
 	}

@@ -11,6 +11,11 @@ int serve_cm(struct call *call);
 /* Carries out what @member has already asked for, and then closes all its endpoints. */
 void cm_service_dismiss(struct member *member);
 
+/* Ends whatever the host's programs have on its device, and tells them alone. */
+void cm_service_lose_device(struct agent *agent, const struct host *host);
+/* For a host whose link is down: forgets its sessions, and the farewells that they leave. */
+void cm_service_lose_host(struct agent *agent, const struct host *host);
+
 /* Takes a MAD that has come to @host by UDP. Returns false if it drops it. */
 bool cm_service_receive(struct agent *agent, const struct host *host, const struct in6_addr *source,
 			const struct mad *mad);

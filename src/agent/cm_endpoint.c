@@ -60,7 +60,7 @@ void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input, co
 		notify(endpoint, input, mad);
 }
 
-static int begin_connection(struct endpoint *endpoint, const struct cm_send *request)
+static int begin_connection(struct endpoint *endpoint, const struct cm_send *request, uint16_t pkey)
 {
 	struct cm_service *service = endpoint_service(endpoint);
 	const struct cm_port *port = cm_service_port(service, endpoint_host(endpoint));
@@ -70,6 +70,7 @@ static int begin_connection(struct endpoint *endpoint, const struct cm_send *req
 		notify(endpoint, CM_TIMED_OUT, &request->mad);
 		return -ENOMEM;
 	}
+	endpoint->conn->peer.pkey = pkey;
 	endpoint->conn->answers_for_owner = request->is_rdma_cm;
 	cm_conn_set_retries(endpoint->conn, request->retry_ms * NS_PER_MS, request->retries);
 	return 0;
@@ -85,7 +86,7 @@ static int do_send(struct endpoint *endpoint, const struct cm_command *command,
 
 	if (!cm_message_decode(&message, &command->send.mad))
 		return -EINVAL;
-	error = endpoint->conn ? 0 : begin_connection(endpoint, &command->send);
+	error = endpoint->conn ? 0 : begin_connection(endpoint, &command->send, message.pkey);
 	return error ? error : cm_send(&service->cm, endpoint->conn, &message, service->now_ns);
 }
 
@@ -135,7 +136,10 @@ static int do_resolve(struct endpoint *endpoint, const struct cm_command *comman
 	const struct cm_resolve *request = &command->resolve;
 	int error = request->bind.family ? bind_and_tell(endpoint, &request->bind, reply) : 0;
 
-	return error ? error : route_resolve(endpoint->session, request, reply);
+	if (!error)
+		error = route_resolve(endpoint->session, request, reply);
+	endpoint->has_route |= !error;
+	return error;
 }
 
 static int do_listen(struct endpoint *endpoint, const struct cm_command *command,

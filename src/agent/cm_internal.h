@@ -71,6 +71,7 @@ struct endpoint {
 	struct cm_conn *conn;
 	struct listener *listener;
 	struct group *group;
+	bool has_route;
 
 	struct cm_bind binding;
 	struct hashmap_node by_port;

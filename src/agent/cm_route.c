@@ -51,7 +51,7 @@ struct path_record route_path(const struct host *from, const struct cm_address *
 		.sgid = host_gid(from),
 		.dlid = to->lid,
 		.slid = from->port.lid,
-		.pkey = DEFAULT_PKEY,
+		.pkey = pkey_preferred(from->port.pkeys, MAX_PKEYS),
 		.mtu = (uint8_t)from->spec.netdev.mtu,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life = PACKET_LIFE,
@@ -120,6 +120,18 @@ static const struct host *find_target(struct cm_session *session, const struct c
 	return host;
 }
 
+/* Returns 0 if the two share no partition, or not the one that is @wanted. */
+static uint16_t choose_pkey(const struct host *from, const struct host *to, uint16_t wanted)
+{
+	int index = port_find_pkey(from, wanted);
+
+	if (!pkey_partition(wanted))
+		return port_shared_pkey(from, to);
+	return index >= 0 && port_admits_pkey(to, from->port.pkeys[index]) ?
+		       from->port.pkeys[index] :
+		       0;
+}
+
 int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply)
 {
@@ -132,8 +144,12 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 	else if (!own->spec.uses_udp ||
 		 IN6_IS_ADDR_V4MAPPED(&to.gid) != IN6_IS_ADDR_V4MAPPED(&own->spec.address))
 		return -EHOSTUNREACH;
+	if (!port_converses(session->service->agent, own, host))
+		return own->port.state == IBV_PORT_ACTIVE ? -ENETUNREACH : -ENETDOWN;
 	reply->address = host ? host->spec.address : to.gid;
 	reply->path = route_path(own, &to);
+	if (host)
+		reply->path.pkey = choose_pkey(own, host, request->pkey);
 	if (host && host->spec.netdev.mtu < reply->path.mtu)
 		reply->path.mtu = (uint8_t)host->spec.netdev.mtu;
 	return 0;

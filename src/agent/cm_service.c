@@ -31,36 +31,57 @@ const struct cm_port *cm_service_port(struct cm_service *service, const struct h
 	return port;
 }
 
+/* What @host puts in a MAD for @to, or 0 if it is not in that partition. */
+static uint16_t pkey_for(const struct host *host, const struct cm_address *to)
+{
+	int index = port_find_pkey(host, to->pkey ? to->pkey : DEFAULT_PKEY);
+
+	return index < 0 ? 0 : host->port.pkeys[index];
+}
+
 /* A MAD for nobody, or one that there is no memory for, is lost as on any fabric. */
 static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 		     const struct mad *mad)
 {
 	struct cm_service *service = service_of(cm);
-	const struct host *from = service->agent->hosts[port->index];
+	struct agent *agent = service->agent;
+	struct host *from = agent->hosts[port->index], *target = route_find_host(agent, from, to);
 	const struct mad_in_flight flight = {
 		.sent_ns = service->now_ns,
-		.from = { .gid = host_gid(from), .lid = from->port.lid },
-		.to = route_find_host(service->agent, from, to),
+		.from = { .gid = host_gid(from),
+			  .lid = from->port.lid,
+			  .pkey = pkey_for(from, to) },
+		.to = target,
 		.mad = *mad,
 	};
+	struct cm_address address = *to;
 
-	port_counters_add_mad(service->agent->hosts[from->index],
-			      flight.to ? service->agent->hosts[flight.to->index] : NULL);
-	if (flight.to || !from->roce)
-		capture_mad(service->agent, from, flight.to, to, mad);
-	if (flight.to)
+	if (port_barriers(agent, from, target) || !flight.from.pkey) {
+		from->counters[COUNTER_SEND_DROPS]++;
+		return;
+	}
+	port_counters_add_mad(from, target);
+	address.pkey = flight.from.pkey;
+	if (target || !from->roce)
+		capture_mad(agent, from, target, &address, mad);
+	if (!target)
+		roce_port_send(from, &to->gid, mad);
+	else if (port_admits_pkey(target, flight.from.pkey))
 		fifo_push(&service->mads, &flight, sizeof(flight));
 	else
-		roce_port_send(from, &to->gid, mad);
+		agent->doorbells->bad_pkeys[target->index]++;
 }
 
 static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
 {
 	struct cm_service *service = service_of(cm);
-	const struct host *host = route_find_host(
-		service->agent, service->agent->hosts[conn->port->index], &conn->peer);
+	const struct host *own = service->agent->hosts[conn->port->index];
+	const struct host *host = route_find_host(service->agent, own, &conn->peer);
 
-	return host ? cm_service_port(service, host) : NULL;
+	if (!host || !port_converses(service->agent, own, host) ||
+	    !port_admits_pkey(host, pkey_for(own, &conn->peer)))
+		return NULL;
+	return cm_service_port(service, host);
 }
 
 /* The only way into the manager, so that any MAD can be postponed. */

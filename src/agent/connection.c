@@ -11,11 +11,13 @@
 #include "agent/cm.h"
 #include "agent/counters.h"
 #include "agent/domain.h"
+#include "agent/fault.h"
 #include "agent/member.h"
 #include "agent/offer.h"
 #include "agent/roce.h"
 #include "agent/status.h"
 #include "agent/sysfs.h"
+#include "control/fault_protocol.h"
 
 int refuse(struct call *call, int error, const char *format, ...)
 {
@@ -56,6 +58,8 @@ static const struct service {
 	[REQUEST_STATUS] = { serve_status, 0, 0, false },
 	[REQUEST_SYSFS] = { serve_sysfs, sizeof(struct sysfs_request), 0, false },
 	[REQUEST_PORT_COUNTERS] = { serve_port_counters, sizeof(struct host_spec), 0, false },
+	[REQUEST_FAULT] = { serve_fault, sizeof(struct fault_request), 0, false },
+	[REQUEST_FAULT_LIST] = { serve_fault_list, 0, 0, false },
 	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 1, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
 	[REQUEST_BLOCK] = { serve_block, 0, 0, true },

@@ -7,6 +7,7 @@
 #include "agent/cm.h"
 #include "agent/counters.h"
 #include "agent/domain.h"
+#include "agent/fault.h"
 #include "agent/host.h"
 #include "agent/offer.h"
 #include "agent/roce.h"
@@ -84,6 +85,10 @@ int serve_join(struct call *call)
 	error = host_obtain(call, &request.host, &draft.host);
 	if (error)
 		return error;
+	if (draft.host->outages & OUTAGE_POWER)
+		return refuse(call, -EHOSTDOWN,
+			      "host '%s' has no power until `verbena fault power on %s`",
+			      request.host.name, request.host.name);
 	draft.id = choose_id(call->agent);
 	if (!draft.id)
 		return refuse(call, -ENOSPC, "a fabric holds at most %d processes", MAX_PROCESSES);
@@ -216,6 +221,7 @@ void member_reap_if_dead(struct agent *agent, struct member *member)
 	roce_port_dismiss(member);
 	cm_service_dismiss(member);
 	unpublish(agent, member);
+	faults_dismiss(agent, member);
 	counters_retire(agent, member);
 	list_for_each(peer, &agent->members, struct member, node) {
 		if (bitmap_test(member->linked_slots, process_slot(peer->id)))

@@ -17,13 +17,13 @@ static uint16_t place_of(const struct host *host)
 unsigned int port_barriers(const struct agent *agent, const struct host *from,
 			   const struct host *to)
 {
-	return directory_barriers(agent->directory, place_of(from), place_of(to));
+	return directory_barriers(agent->directory, place_of(from), place_of(to)) & ~BARRIER_ORDERS;
 }
 
 void port_set_barrier(struct agent *agent, const struct host *from, const struct host *to,
 		      enum barrier barrier, bool stands)
 {
-	unsigned int old = port_barriers(agent, from, to);
+	unsigned int old = directory_barriers(agent->directory, place_of(from), place_of(to));
 	unsigned int new = stands ? old | barrier : old & ~barrier;
 
 	if (new != old)
@@ -62,6 +62,7 @@ static void publish(struct agent *agent, const struct host *host)
 	struct directory_host *entry = &agent->directory->hosts[host->index];
 	const struct port_attr *attr = &host->port;
 
+	entry->outages = (uint8_t)host->outages;
 	entry->lid = attr->lid;
 	entry->sm_lid = attr->sm_lid;
 	entry->sm_sl = attr->sm_sl;
@@ -134,9 +135,14 @@ void port_change(struct agent *agent, struct host *host, const struct port_attr 
 		announce(agent, host, events);
 }
 
+void port_announce(struct agent *agent, const struct host *host, enum port_event event)
+{
+	announce(agent, host, 1U << event);
+}
+
 void port_ask_reregistration(struct agent *agent, struct host *host)
 {
-	announce(agent, host, 1U << PORT_EVENT_REREGISTER);
+	port_announce(agent, host, PORT_EVENT_REREGISTER);
 }
 
 static void follow_link(struct agent *agent, struct host *host)
@@ -162,6 +168,19 @@ void port_set_outage(struct agent *agent, struct host *host, enum outage outage,
 		port_change(agent, host, &host->port);
 }
 
+/* A new host comes from outside, and so is apart from whoever is cut off from there. */
+static void inherit_barriers(struct agent *agent, const struct host *host)
+{
+	for (uint32_t i = 0; i < host->index; i++) {
+		const struct host *other = agent->hosts[i];
+		unsigned int barriers = directory_barriers(agent->directory, i, OUTSIDE_FABRIC) &
+					(BARRIER_PARTITION | BARRIER_ORDERS);
+
+		port_set_barrier(agent, host, other, barriers, true);
+		port_set_barrier(agent, other, host, barriers, true);
+	}
+}
+
 void port_attach(struct agent *agent, struct host *host, uint16_t lid)
 {
 	bool is_ethernet = host->spec.is_ethernet;
@@ -175,20 +194,18 @@ void port_attach(struct agent *agent, struct host *host, uint16_t lid)
 		.subnet_prefix = SUBNET_PREFIX,
 		.pkeys = { DEFAULT_PKEY },
 	};
+	inherit_barriers(agent, host);
 	follow_link(agent, host);
+}
+
+bool port_converses(const struct agent *agent, const struct host *a, const struct host *b)
+{
+	return !port_barriers(agent, a, b) && !port_barriers(agent, b, a);
 }
 
 int port_find_pkey(const struct host *host, uint16_t pkey)
 {
-	int found = -ENOENT;
-
-	for (int i = 0; i < MAX_PKEYS && pkey_partition(pkey); i++) {
-		if (host->port.pkeys[i] == (pkey | PKEY_FULL_MEMBER))
-			return i;
-		if (host->port.pkeys[i] == pkey_partition(pkey) && found < 0)
-			found = i;
-	}
-	return found;
+	return pkey_find(host->port.pkeys, MAX_PKEYS, pkey);
 }
 
 bool port_admits_pkey(const struct host *host, uint16_t pkey)

@@ -23,14 +23,6 @@ struct port_attr {
 	uint16_t pkeys[MAX_PKEYS]; /* The table has host->spec.pkey_count. The rest read as 0. */
 };
 
-/* Why a physical link is down. Each holds until whoever set it takes it back. */
-enum outage {
-	OUTAGE_CABLE = 1 << 0, /* `verbena fault link down` */
-	OUTAGE_POWER = 1 << 1, /* `verbena fault power off` */
-	OUTAGE_SWITCH = 1 << 2, /* The switch's end is disabled. */
-	OUTAGE_DISABLED = 1 << 3, /* The host's own end is. */
-};
-
 /* For agent->port_hooks, which may be NULL. They concern InfiniBand ports, and may call in here. */
 struct port_hooks {
 	/*
@@ -50,6 +42,8 @@ void port_attach(struct agent *agent, struct host *host, uint16_t lid);
  */
 void port_change(struct agent *agent, struct host *host, const struct port_attr *attr);
 
+/* Raises an event that no change of attributes stands behind. */
+void port_announce(struct agent *agent, const struct host *host, enum port_event event);
 /* Raises CLIENT_REREGISTER. */
 void port_ask_reregistration(struct agent *agent, struct host *host);
 
@@ -65,6 +59,8 @@ void port_set_barrier(struct agent *agent, const struct host *from, const struct
 /* Every enum barrier that stops packets from @from to @to. NULL is what lies outside the fabric. */
 unsigned int port_barriers(const struct agent *agent, const struct host *from,
 			   const struct host *to);
+/* Whether there is none in either direction. */
+bool port_converses(const struct agent *agent, const struct host *a, const struct host *b);
 
 /* The index of the entry that @host sends with in the partition of @pkey, or -ENOENT. */
 int port_find_pkey(const struct host *host, uint16_t pkey);

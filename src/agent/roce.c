@@ -73,7 +73,7 @@ static void deliver(struct udp *udp, struct udp_arrival *arrival)
 
 	if (packet->dest_qpn != GSI_QPN || packet->opcode != (SERVICE_UD | OP_SEND_ONLY) ||
 	    packet->qkey != GSI_QKEY || (packet->pkey | 0x8000) != DEFAULT_PKEY ||
-	    packet->length != MAD_SIZE) {
+	    packet->length != MAD_SIZE || port_barriers(port->agent, NULL, port->host)) {
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
@@ -98,7 +98,7 @@ void roce_port_send(const struct host *host, const struct in6_addr *address, con
 	struct packet packet;
 	uint8_t *payload;
 
-	if (!port)
+	if (!port || port_barriers(port->agent, host, NULL))
 		return;
 	packet = mad_packet(port->psn++);
 	payload = udp_begin(&port->udp, &packet, address, 0);
@@ -273,7 +273,8 @@ void roce_port_dismiss(const struct member *member)
 	seat = &port->seats[port->seat_of_slot[process_slot(member->id)]];
 	if (seat->member != member)
 		return;
-	udp_add_held_ack(&port->udp, &member->view->held_ack);
+	if (!port_barriers(port->agent, port->host, NULL))
+		udp_add_held_ack(&port->udp, &member->view->held_ack);
 	udp_flush(&port->udp);
 	seat->member = NULL;
 	port->seat_of_slot[process_slot(member->id)] = 0;

@@ -6,6 +6,7 @@
 #include "check/buffers.h"
 #include "check/caller.h"
 #include "check/history.h"
+#include "device/barrier.h"
 
 /* A reason of ours or the peer's, copied out of a view. */
 struct reason {
@@ -29,6 +30,8 @@ static enum reason_kind kind_of(enum rule rule)
 	case RULE_PSN_MISMATCH:
 	case RULE_QPN_MISMATCH:
 	case RULE_QKEY_MISMATCH:
+	case RULE_PKEY_MISMATCH:
+	case RULE_PATH_DOWN:
 	case RULE_ADDRESS_MISMATCH:
 	case RULE_PEER_NOT_READY:
 	case RULE_PEER_GONE:
@@ -124,11 +127,16 @@ static void submit_for_send(const struct qp *qp, uint32_t index, const struct re
 static void report_unreliable(const struct qp *qp, struct report *report)
 {
 	const struct send_queue *sq = &qp->transport.sq;
-	bool is_outgoing = sq->next != sq->posted && (report->rule == RULE_ADDRESS_MISMATCH ||
-						      report->rule == RULE_QPN_MISMATCH);
+	bool is_outgoing = sq->next != sq->posted &&
+			   (report->rule == RULE_ADDRESS_MISMATCH ||
+			    report->rule == RULE_QPN_MISMATCH || report->rule == RULE_PATH_DOWN);
 
 	if (report->rule == RULE_PEER_GONE)
 		return;
+	/* A connection that has worked has lost its key to the subnet manager. */
+	if (report->rule == RULE_PKEY_MISMATCH && qp->transport.service == SERVICE_UC &&
+	    qp->transport.responder.established)
+		set_rule(report, RULE_PATH_DOWN);
 	if (report->rule == RULE_QPN_MISMATCH || report->rule == RULE_PEER_NOT_READY)
 		set_rule(report, RULE_MESSAGE_DROPPED);
 	if (is_outgoing)
@@ -240,6 +248,39 @@ static bool explains_silence(const struct qp *qp, const struct reason *reason)
 	}
 }
 
+/* Whether the QP's P_Key and that of its peer, at the far end of @link, keep the two apart. */
+static bool diagnose_pkeys(const struct qp *qp, const struct link *link, struct report *report)
+{
+	const struct transport *transport = &qp->transport;
+	uint16_t index = route_peer_pkey_index(qp->engine, link, transport->attr.dest_qp_num);
+	uint16_t pkey = qp->engine->session.directory->hosts[link->host].pkeys[index];
+	bool has_worked = transport->requester.acknowledged || transport->responder.established;
+
+	if (pkeys_match(transport->pkey, pkey))
+		return false;
+	finding_begin(
+		report, has_worked ? RULE_PATH_DOWN : RULE_PKEY_MISMATCH, "",
+		"this QP's P_Key is %s0x%04x, at index %u, and the peer's 0x%04x, at index %u%s",
+		has_worked ? "now " : "", transport->pkey, transport->attr.pkey_index, pkey, index,
+		pkey && pkey == transport->pkey ? "; limited members cannot talk" : "");
+	if (report->is_error)
+		stack_describe(report, "QP modified", qp->object.history.changed);
+	return true;
+}
+
+/* Whether the fabric is down now, or was when the last request was lost. */
+static bool diagnose_path(const struct qp *qp, struct reason *reason)
+{
+	const char *barrier = barrier_find_to_peer(qp);
+
+	if (barrier) {
+		finding_begin(&reason->report, RULE_PATH_DOWN, "", "%s", barrier);
+		return true;
+	}
+	return !qp->trail.request.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
+	       reason->report.rule == RULE_PATH_DOWN && !qp->remote && !peer_has_ended(qp);
+}
+
 /* Returns false if nothing in sight says why no answer comes. */
 static bool diagnose_silence(const struct qp *qp, struct reason *reason)
 {
@@ -249,6 +290,8 @@ static bool diagnose_silence(const struct qp *qp, struct reason *reason)
 	struct report *report = &reason->report;
 	struct view_qp shown;
 
+	if (diagnose_path(qp, reason))
+		return true;
 	if (peer_has_ended(qp)) {
 		finding_begin(report, RULE_PEER_GONE, "",
 			      "the process that had qp 0x%x has ended, or closed the device", peer);
@@ -260,6 +303,8 @@ static bool diagnose_silence(const struct qp *qp, struct reason *reason)
 			report->rule == RULE_ADDRESS_MISMATCH) &&
 		       !was_connected;
 	shown = route_peer_view(qp->engine, link, peer);
+	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, link, report))
+		return true;
 	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {
 		finding_begin(report, was_connected ? RULE_PEER_GONE : RULE_QPN_MISMATCH, "",
 			      "the peer's qp 0x%x is connected to qp 0x%x, not to this one", peer,

@@ -18,6 +18,7 @@ static const struct command *const commands[] = {
 	&explain_command,
 	&status_command,
 	&wait_command,
+	&fault_command,
 	&profiles_command,
 	&cmpost_command,
 	&agent_command,

@@ -5,6 +5,8 @@ cli_sources = files(
   'demo.c',
   'doctor.c',
   'explain.c',
+  'fault.c',
+  'fault_list.c',
   'finding.c',
   'inspect.c',
   'launch.c',

@@ -24,6 +24,7 @@ struct cm_port {
 struct cm_address {
 	struct in6_addr gid;
 	uint16_t lid;
+	uint16_t pkey; /* The partition in which they travel. 0 is the default one. */
 };
 
 /* One connection, or one SIDR exchange. The manager allocates it, and it can outlive its owner. */
@@ -120,6 +121,9 @@ struct cm {
 void cm_init(struct cm *cm, const struct cm_ops *ops, uint32_t seed);
 /* Frees every connection, and sends nothing. */
 void cm_destroy(struct cm *cm);
+
+/* Frees every connection of @port, and sends nothing. Their owners must have let go of them. */
+void cm_forget_port(struct cm *cm, const struct cm_port *port);
 
 /* Returns NULL if memory or the limit does not allow another. */
 struct cm_conn *cm_conn_create(struct cm *cm, const struct cm_port *port,

@@ -21,6 +21,14 @@ void cm_destroy(struct cm *cm)
 	hashmap_clear(&cm->remote_qpns);
 }
 
+void cm_forget_port(struct cm *cm, const struct cm_port *port)
+{
+	list_for_each_safe(conn, &cm->conns, struct cm_conn, node) {
+		if (conn->port == port)
+			cm_conn_free(cm, conn);
+	}
+}
+
 static struct cm_conn *find_by_local_id(struct cm *cm, uint32_t id)
 {
 	const struct hashmap_key key = { .low = id };

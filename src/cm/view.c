@@ -143,6 +143,7 @@ void cm_view_sent(struct cm_view *view, const struct cm_message *message)
 			view->qp_type = IBV_QPT_XRC_SEND;
 		view->primary = message->primary;
 		view->alternate = message->alternate;
+		view->pkey = message->pkey;
 		view->mtu = message->mtu;
 		view->retry_count = message->retry_count;
 		__attribute__((fallthrough));
@@ -180,6 +181,7 @@ void cm_view_told(struct cm_view *view, unsigned int input, const struct cm_mess
 		view->qp_type = cm_req_qp_type(message);
 		view->primary = reversed(&message->primary);
 		view->alternate = reversed(&message->alternate);
+		view->pkey = message->pkey;
 		view->mtu = message->mtu;
 		view->retry_count = message->retry_count;
 		learn_peer(view, message);

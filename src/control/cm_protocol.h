@@ -60,6 +60,7 @@ enum cm_target {
 struct cm_resolve {
 	struct in6_addr target;
 	uint32_t kind; /* enum cm_target */
+	uint16_t pkey; /* The partition that it must be in, or 0 for any. */
 	uint64_t service_id; /* What the caller means to reach there, or 0. */
 	struct cm_bind bind; /* Done first, unless its family is 0. */
 };
@@ -90,13 +91,16 @@ struct cm_command {
 struct cm_reply {
 	int32_t status;
 	uint16_t port; /* After a bind, even if the rest then failed. */
-	struct path_record path; /* To the host or the group. */
+	struct path_record path; /* To the host or the group. Its P_Key is 0 if none is shared. */
 	struct in6_addr address; /* Of that host. */
 	uint64_t service_id;
 	uint64_t service_mask;
 	uint32_t local_id;
 	uint32_t remote_id;
 };
+
+/* In place of an input: the endpoint has gone with its device. */
+#define CM_NOTICE_REMOVAL UINT32_MAX
 
 /* What the manager reports, as in struct cm_ops. */
 struct cm_notice {

@@ -47,6 +47,14 @@ enum physical_state {
 	PHYSICAL_LINK_UP = 5,
 };
 
+/* Why a physical link is down. Each holds until whoever set it takes it back. */
+enum outage {
+	OUTAGE_CABLE = 1 << 0, /* `verbena fault link down` */
+	OUTAGE_POWER = 1 << 1, /* `verbena fault power off` */
+	OUTAGE_SWITCH = 1 << 2, /* The switch's end is disabled. */
+	OUTAGE_DISABLED = 1 << 3, /* The host's own end is. */
+};
+
 /* In the order in which a program hears of changes that come together. */
 enum port_event {
 	PORT_EVENT_ERR,
@@ -56,6 +64,7 @@ enum port_event {
 	PORT_EVENT_SM,
 	PORT_EVENT_REREGISTER,
 	PORT_EVENT_ACTIVE,
+	PORT_EVENT_FATAL, /* Of the whole device. */
 	PORT_EVENT_COUNT,
 };
 
@@ -68,6 +77,7 @@ struct directory_host {
 
 	_Atomic uint8_t state;
 	_Atomic uint8_t physical_state;
+	_Atomic uint8_t outages;
 	_Atomic uint8_t sm_sl;
 	_Atomic uint8_t subnet_timeout;
 	_Atomic uint16_t sm_lid;
@@ -84,10 +94,20 @@ enum barrier {
 	BARRIER_TARGET_DOWN = 1 << 1,
 	BARRIER_PARTITION = 1 << 2, /* `verbena fault partition` */
 	BARRIER_TOPOLOGY = 1 << 3, /* The subnet's switches have no way there. */
+	/* For a moment: a QP at either end may be one that is to fail, and has not heard yet. */
+	BARRIER_ORDERS = 1 << 4,
 };
 
 /* In place of a host's index: whatever is reached by UDP. */
 #define OUTSIDE_FABRIC MAX_HOSTS
+
+#define MAX_ORDERS 256
+
+/* The QPs that a process is to fail. Its view says how far it has come. */
+struct qp_orders {
+	_Atomic uint32_t issued;
+	_Atomic uint32_t numbers[MAX_ORDERS];
+};
 
 struct directory {
 	struct directory_host hosts[MAX_HOSTS];
@@ -96,6 +116,7 @@ struct directory {
 	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
 	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
 	_Atomic uint8_t barriers[OUTSIDE_FABRIC + 1][OUTSIDE_FABRIC + 1]; /* From, to. */
+	struct qp_orders orders[MAX_PROCESSES];
 };
 
 static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)
@@ -143,12 +164,19 @@ enum sleeper {
 /* Anyone may write here, so nothing here can do more than cause a needless look. */
 struct doorbell {
 	_Alignas(CACHE_LINE) _Atomic uint32_t rings[SLEEPER_COUNT]; /* Futexes. */
-	_Atomic uint32_t mail; /* The agent has a new link, or a peer has gone. */
+	_Atomic uint32_t mail; /* The agent has a new link or other news, or a peer has gone. */
 };
 
 struct doorbells {
 	struct doorbell slots[MAX_PROCESSES];
+	_Atomic uint32_t bad_pkeys[MAX_HOSTS]; /* Only a count, of the packets that each dropped. */
 };
+
+/* The counter of a port, which has 16 bits and does not wrap. */
+static inline uint16_t doorbells_bad_pkeys(const struct doorbells *doorbells, uint32_t host)
+{
+	return (uint16_t)min_u32(doorbells->bad_pkeys[host], UINT16_MAX);
+}
 
 static inline void doorbell_ring(struct doorbell *doorbell, enum sleeper sleeper)
 {

@@ -32,6 +32,8 @@ enum request_type {
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
 	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
 	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
+	REQUEST_FAULT, /* fault_request -> fault_reply, of control/fault_protocol.h */
+	REQUEST_FAULT_LIST, /* -> a descriptor of a struct fault_list */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	/* From a process that has joined. */

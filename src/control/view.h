@@ -85,7 +85,7 @@ struct view_qp {
 	uint64_t is_established : 1; /* It has executed a request that came by ring. */
 	uint64_t owes_reply : 1; /* It has consumed a request whose answer is not in a ring yet. */
 	uint64_t has_failed : 1;
-	uint64_t unused : 1;
+	uint64_t exists : 1;
 };
 
 /*
@@ -154,10 +154,14 @@ struct process_view {
 	/* How many stand-ins for other processes' XRC targets owe a reply. */
 	_Atomic uint32_t guest_debts;
 	struct held_ack held_ack;
+	/* How much it has acted on, of its host's events and of its struct qp_orders. */
+	_Atomic uint32_t events_seen[PORT_EVENT_COUNT];
+	_Atomic uint32_t orders_obeyed;
 
 	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	_Atomic uint8_t qp_lanes[PROCESS_NUMBERS];
+	_Atomic uint8_t pkey_indexes[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
 
 	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */

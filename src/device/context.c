@@ -49,6 +49,13 @@ static int attach(struct context *context)
 	return error;
 }
 
+static void release(struct context *context)
+{
+	event_queue_destroy(context->async_events);
+	guarded_fd_close(&context->command_fd);
+	free(context);
+}
+
 int context_open(struct ibv_device *device, struct context **opened)
 {
 	struct context *context = calloc(1, sizeof(*context));
@@ -69,6 +76,11 @@ int context_open(struct ibv_device *device, struct context **opened)
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
 	};
+	error = news_subscribe(context);
+	if (error) {
+		release(context);
+		return error;
+	}
 	OBSERVE(context_opened, context);
 	*opened = context;
 	return 0;
@@ -93,9 +105,17 @@ void context_close(struct context *context)
 		}
 	}
 	OBSERVE(context_closed, context);
-	event_queue_destroy(context->async_events);
-	guarded_fd_close(&context->command_fd);
-	free(context);
+	news_unsubscribe(context);
+	release(context);
+}
+
+int context_enter(struct ibv_context *context)
+{
+	int error = engine_enter(engine_of(context));
+
+	if (!error && (error = context_check_device(context)))
+		engine_leave(engine_of(context));
+	return error;
 }
 
 static int enter(struct engine *engine)
@@ -113,8 +133,10 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 
 	if (error)
 		return error;
-	error = limit_check_room(engine, kinds[kind].name, engine->object_counts[kind],
-				 kinds[kind].limit);
+	error = context_check_device(ibv);
+	if (!error)
+		error = limit_check_room(engine, kinds[kind].name, engine->object_counts[kind],
+					 kinds[kind].limit);
 	if (error) {
 		engine_leave(engine);
 		return error;

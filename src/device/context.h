@@ -3,6 +3,7 @@
 
 #include "device/engine.h"
 #include "device/events.h"
+#include "device/news.h"
 #include "device/observer.h"
 
 /* Embedded in every object that a context owns. */
@@ -19,6 +20,7 @@ struct context {
 	struct verbs_context verbs;
 	struct engine *engine;
 	struct event_queue *async_events;
+	struct subscription subscription;
 	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
 	struct list objects[OBJECT_KIND_COUNT];
 	bool is_relic; /* It only holds the parent's objects, after context_claim(). */
@@ -49,6 +51,9 @@ void context_close(struct context *context);
  * it says why, and the engine refuses the verb.
  */
 void context_claim(struct ibv_context *context);
+
+/* Enters the engine for a verb that changes or queries an object, unless the device is fatal. */
+int context_enter(struct ibv_context *context);
 
 /*
  * Enters the engine and makes @object the context's. On success the caller finishes setting it up

@@ -298,7 +298,7 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
 {
 	struct completion *entries = buffer->memory;
-	int error = engine_enter(cq->engine);
+	int error = context_enter(cq->ibv.context);
 	struct buffer old;
 
 	if (error)

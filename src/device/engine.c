@@ -65,6 +65,7 @@ static void init(struct engine *engine)
 		.salt = hash_u64(session->self.process),
 	};
 	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
+	news_init(engine);
 	port_init(&engine->port, session);
 	exposure_start(session);
 }

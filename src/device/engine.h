@@ -37,6 +37,7 @@ struct engine {
 	struct session session;
 	struct lane lanes[MAX_LANES];
 
+	struct list subscriptions; /* See news.h. */
 	struct idtable pds;
 	struct list xrc_qps; /* Targets, guests and aliases. */
 	struct list groups;

@@ -59,16 +59,21 @@ void event_source_init(struct event_source *source, struct ibv_async_event event
 	list_init(&source->node);
 }
 
+static void wake_followers(struct event_queue *queue)
+{
+	if (queue->followers) {
+		atomic_fetch_add(&queue->arrivals, 1);
+		futex_wake(&queue->arrivals, INT_MAX);
+	}
+}
+
 static void signal_descriptor(struct event_queue *queue)
 {
 	const uint64_t one = 1;
 
 	sys_write(guarded_fd_get(&queue->fd), &one, sizeof(one));
 	queue->is_signalled = true;
-	if (queue->followers) {
-		atomic_fetch_add(&queue->arrivals, 1);
-		futex_wake(&queue->arrivals, INT_MAX);
-	}
+	wake_followers(queue);
 }
 
 /* Makes the descriptor agree with the queue. */
@@ -108,6 +113,14 @@ void event_withdraw(struct event_queue *queue, struct event_source *source)
 	source->pending = 0;
 	list_remove(&source->node);
 	settle_descriptor(queue);
+}
+
+void event_queue_end(struct event_queue *queue)
+{
+	queue->has_ended = true;
+	wake_followers(queue);
+	if (queue->engine->attention.leader == queue)
+		queue->engine->attention.to_wake |= 1U << SLEEPER_CALLER;
 }
 
 static bool pop(struct event_queue *queue, struct ibv_async_event *event)
@@ -199,7 +212,7 @@ static bool leader_is_done(const struct engine *engine)
 {
 	const struct attention *attention = &engine->attention;
 
-	return !list_empty(&attention->leader->sources) ||
+	return !list_empty(&attention->leader->sources) || attention->leader->has_ended ||
 	       packets_received(engine) >= attention->leader_quits_at;
 }
 
@@ -246,7 +259,9 @@ static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_a
 		queue->followers++;
 	}
 	while (!error && !pop(queue, event)) {
-		if (!waiter.leads)
+		if (queue->has_ended)
+			error = -EIO;
+		else if (!waiter.leads)
 			error = sleep_cancellably(&waiter, &queue->arrivals, queue->arrivals);
 		else if (leader_is_done(queue->engine))
 			stop_leading(&waiter);

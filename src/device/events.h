@@ -25,6 +25,7 @@ struct event_queue {
 	struct list sources;
 	struct guarded_fd fd;
 	bool is_signalled;
+	bool has_ended;
 	_Atomic uint32_t arrivals; /* A futex for the threads that wait without leading. */
 	uint32_t followers;
 	_Atomic uint32_t users; /* Its owner, and each thread that is waiting. */
@@ -36,9 +37,11 @@ void event_queue_destroy(struct event_queue *queue);
 
 void event_source_init(struct event_source *source, struct ibv_async_event event);
 
-/* These two are called with the lock. */
+/* These three are called with the lock. */
 void event_raise(struct event_queue *queue, struct event_source *source);
 void event_withdraw(struct event_queue *queue, struct event_source *source);
+/* From now on, a wait for an event that is not there fails with -EIO. */
+void event_queue_end(struct event_queue *queue);
 
 /*
  * Takes the next event. Behaves like a read() of the descriptor: it blocks unless that has

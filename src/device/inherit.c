@@ -87,6 +87,7 @@ static void take_over(struct context *context, struct engine *engine)
 	use_events(context, events);
 	context->is_changing_hands = true;
 	__atomic_store_n(&context->engine, engine, __ATOMIC_RELEASE); /* See is_unclaimed(). */
+	news_subscribe(context);
 	OBSERVE(context_opened, context);
 	renew_domains(context, relic);
 	context->is_changing_hands = false;

@@ -171,7 +171,7 @@ static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, boo
 	int error;
 
 	OBSERVE(call_begins);
-	error = engine_enter(engine);
+	error = context_enter(mr->ibv.context);
 	if (error)
 		return error;
 	progress_run(engine);
@@ -246,7 +246,7 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 	struct engine *engine = engine_of(pd->context);
 	const struct key_user user = { .table = &engine->keys, .pd = pd->handle };
 	const struct memory_key *key;
-	int error = engine_enter(engine);
+	int error = context_enter(pd->context);
 
 	if (error)
 		return error;

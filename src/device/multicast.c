@@ -135,7 +135,9 @@ int multicast_attach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 
 	if (error)
 		return error;
-	error = attach(to_qp(qp), gid, lid);
+	error = context_check_device(qp->context);
+	if (!error)
+		error = attach(to_qp(qp), gid, lid);
 	engine_leave(to_qp(qp)->engine);
 	return error;
 }

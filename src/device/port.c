@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "wire/pkey.h"
 
 void port_copy_tables(struct port *port, const struct directory_host *host)
 {
@@ -37,6 +38,22 @@ int port_find_gid(const struct port *port, const uint8_t *gid)
 			return (int)index;
 	}
 	return -ENOENT;
+}
+
+int port_pkey_index(const struct session *session, uint16_t pkey)
+{
+	struct port now;
+
+	port_init(&now, session);
+	return pkey_find(now.pkeys, now.pkey_count, pkey);
+}
+
+uint16_t port_preferred_pkey(const struct session *session)
+{
+	struct port now;
+
+	port_init(&now, session);
+	return pkey_preferred(now.pkeys, now.pkey_count);
 }
 
 bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)

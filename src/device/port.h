@@ -23,6 +23,10 @@ void port_copy_tables(struct port *port, const struct directory_host *host);
 /* The index of @gid in the port's table, or -ENOENT. */
 int port_find_gid(const struct port *port, const uint8_t *gid);
 
+/* These two go by the directory, and need no lock. The index is as pkey_find() has it. */
+int port_pkey_index(const struct session *session, uint16_t pkey);
+uint16_t port_preferred_pkey(const struct session *session);
+
 /* Whether @gid is one of those of @host. */
 bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid);
 

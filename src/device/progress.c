@@ -390,6 +390,7 @@ static void read_mail(struct engine *engine)
 	int error;
 
 	atomic_store(&attention_doorbell(engine)->mail, 0);
+	news_read(engine);
 	error = links_accept(&engine->links);
 	engine->mail_is_stuck = error && error != -EIO;
 	list_for_each_safe(link, &engine->links.all, struct link, node) {

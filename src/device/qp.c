@@ -173,6 +173,7 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	qp->transport.service = kinds[type].service;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;
 	qp->transport.gid = engine->port.gids;
+	qp->transport.pkeys = engine->port.pkeys;
 	qp->transport.is_ethernet = engine->port.is_ethernet;
 	qp->transport.port_mtu = engine->port.mtu;
 	list_init(&qp->xrc_node);

@@ -30,6 +30,7 @@ struct qp {
 	struct trail trail;
 	struct remote *remote; /* If not NULL, it is connected by UDP. */
 	uint32_t reported; /* Completions cover every send request before this one. */
+	uint16_t own_lid; /* The port's, when the QP was given its peer. */
 	bool shows_debt;
 	bool signals_all;
 	bool is_extended;

@@ -16,11 +16,14 @@ void qp_show(struct qp *qp)
 	const struct transport *transport = &qp->transport;
 	const struct ibv_qp_attr *attr = &transport->attr;
 	uint32_t access = attr->qp_access_flags & REMOTE_ACCESS;
+	_Atomic uint8_t *pkey_index = &qp->engine->session.view->pkey_indexes[qp->numbered.index];
 
 	if (qp->role != QP_REAL)
 		return;
 	if (!attr->max_dest_rd_atomic)
 		access &= IBV_ACCESS_REMOTE_WRITE;
+	if (*pkey_index != attr->pkey_index)
+		*pkey_index = (uint8_t)attr->pkey_index;
 	atomic_store(view_entry(qp),
 		     ((struct view_qp){
 			     .peer_qpn = transport_is_receiving(transport) && !qp->remote ?
@@ -34,6 +37,7 @@ void qp_show(struct qp *qp)
 			     .is_established = transport->responder.established,
 			     .owes_reply = qp->shows_debt,
 			     .has_failed = attr->qp_state == IBV_QPS_ERR,
+			     .exists = list_linked(&qp->object.node),
 		     }));
 }
 
@@ -169,7 +173,12 @@ static void count(struct transport *transport, enum incident incident)
 		[INCIDENT_ACK_TIMEOUT] = COUNTER_ACK_TIMEOUTS,
 		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
 	};
+	const struct session *session = &qp_of_transport(transport)->engine->session;
 
+	if (incident == INCIDENT_PKEY_VIOLATION) {
+		session->doorbells->bad_pkeys[session->self.host]++;
+		return;
+	}
 	engine_count(qp_of_transport(transport)->engine, counters[incident], 1);
 	if (incident == INCIDENT_RNR_NAK)
 		OBSERVE(request_deferred, qp_of_transport(transport));

@@ -296,7 +296,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	int error;
 
 	OBSERVE(call_begins);
-	error = engine_enter(engine);
+	error = context_enter(ibv->context);
 	if (error)
 		return error;
 	/* On hardware, what peers have sent by now would have arrived before this call. */
@@ -319,7 +319,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 int qp_query(struct ibv_qp *ibv, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
 {
 	struct qp *handle = to_qp(ibv);
-	int error = engine_enter(handle->engine);
+	int error = context_enter(ibv->context);
 	const struct qp *qp;
 
 	if (error)

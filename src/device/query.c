@@ -7,9 +7,9 @@
 #include "control/identity.h"
 #include "device/limit.h"
 
-#define CAPABILITIES                                                                           \
-	(IBV_DEVICE_BAD_QKEY_CNTR | IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | \
-	 IBV_DEVICE_RC_RNR_NAK_GEN)
+#define CAPABILITIES                                                                          \
+	(IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_PORT_ACTIVE_EVENT | IBV_DEVICE_BAD_QKEY_CNTR | \
+	 IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN)
 
 #define ODP_MESSAGES (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
 #define ODP_ALL \
@@ -116,7 +116,7 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 	query_basics(engine_of(context), &attr->orig_attr);
 	if (profile->odp)
 		query_paging(profile, attr);
-	return 0;
+	return context_check_device(context);
 }
 
 int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr *attr)
@@ -141,6 +141,7 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		.gid_tbl_len = (int)own->gid_count,
 		.port_cap_flags = host->capabilities,
 		.max_msg_sz = (uint32_t)profile->max_msg_sz,
+		.bad_pkey_cntr = doorbells_bad_pkeys(session->doorbells, session->self.host),
 		.qkey_viol_cntr = (uint32_t)view_counter(session->view, COUNTER_QKEY_VIOLATIONS),
 		.pkey_tbl_len = (uint16_t)own->pkey_count,
 		.lid = session_lid(session),
@@ -157,7 +158,7 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		attr->link_layer = IBV_LINK_LAYER_ETHERNET;
 		attr->flags = IBV_QPF_GRH_REQUIRED;
 	}
-	return port_check(port);
+	return context_check_device(context) ? -EIO : port_check(port);
 }
 
 int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
@@ -166,6 +167,8 @@ int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 	const struct engine *engine = engine_of(context);
 	int error = port_check_index(port, index, engine->port.gid_count, "GID");
 
+	if (!error)
+		error = context_check_device(context);
 	if (error)
 		return error;
 	*entry = (struct ibv_gid_entry){

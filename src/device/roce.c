@@ -6,6 +6,7 @@
 #include "base/hashmap.h"
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/barrier.h"
 #include "device/lookout.h"
 #include "device/qp.h"
 #include "device/tap.h"
@@ -168,6 +169,7 @@ static void repeat_last_ack(struct roce *roce, const struct transport *transport
 	};
 
 	if (!transport->pacer.path || !responder->established ||
+	    barrier_may_stand(roce->engine, OUTSIDE_FABRIC) ||
 	    !view_counter(roce->engine->session.view, COUNTER_RECEIVE_DROPS))
 		return;
 	memcpy(&ack.destination, transport->attr.ah_attr.grh.dgid.raw, GID_SIZE);
@@ -266,6 +268,10 @@ static void deliver(struct udp *udp, struct udp_arrival *in)
 	const char *reason = mismatch(qp, in);
 	struct in6_addr source;
 
+	if (unlikely(!barrier_admits_outside(engine))) {
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
 	if (unlikely(engine->is_tapped))
 		tap_udp_arrival(qp, in);
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, 1);

@@ -2,6 +2,7 @@
 
 #include "base/bitmap.h"
 #include "base/log.h"
+#include "device/barrier.h"
 #include "device/qp.h"
 #include "device/traffic.h"
 #include "link/direct.h"
@@ -102,6 +103,8 @@ static inline int unicast_link(struct qp *qp, uint32_t number,
 	struct block_owner owner = directory_owner(directory, number);
 	const char *reason = obstacle(qp->engine, owner, destination);
 
+	if (unlikely(barrier_may_stand(qp->engine, owner.host)) && barrier_stops(qp, owner, number))
+		return -ENETDOWN;
 	if (unlikely(reason)) {
 		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH,
 			  qp->numbered.number, "lost a packet for qp 0x%x at LID %u: %s", number,
@@ -148,8 +151,9 @@ static inline void commit(struct engine *engine, struct link *link, uint32_t len
 }
 
 /* Steps *@slot past the next process that belongs to the group, and returns the link to it. */
-static struct link *next_member(struct engine *engine, uint16_t lid, uint32_t *slot)
+static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slot)
 {
+	struct engine *engine = qp->engine;
 	const struct directory *directory = engine->session.directory;
 
 	while (*slot < MAX_PROCESSES) {
@@ -165,7 +169,8 @@ static struct link *next_member(struct engine *engine, uint16_t lid, uint32_t *s
 		*slot += (uint32_t)__builtin_ctzll(rest);
 		peer = directory->processes[(*slot)++];
 		if (peer && !obtain_main_link(engine, peer, &link) &&
-		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet)
+		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet &&
+		    !barrier_stops_multicast(qp, link))
 			return link;
 	}
 	return NULL;
@@ -187,21 +192,22 @@ static bool group_has_room(struct qp *qp, const struct packet *packet)
 	if (engine_defer())
 		return false;
 	qp->engine->split.is_wanted = false;
-	for (struct link *link; (link = next_member(qp->engine, packet->dlid, &slot));) {
+	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
 		if (!reserve(qp, link, packet, &is_dropped) && !is_dropped)
 			return false;
 	}
 	return true;
 }
 
-static void send_to_group(struct engine *engine, const struct outgoing *outgoing)
+static void send_to_group(const struct qp *qp, const struct outgoing *outgoing)
 {
+	struct engine *engine = qp->engine;
 	const struct packet *packet = &outgoing->packet;
 	uint64_t reached[MAX_HOSTS / 64] = { 0 };
 	uint32_t slot = 0;
 
 	engine_count(engine, COUNTER_MULTICASTS_SENT, 1);
-	for (struct link *link; (link = next_member(engine, packet->dlid, &slot));) {
+	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
 		void *payload = ring_reserve(&link->out, packet);
 
 		if (!bitmap_test(reached, link->host))
@@ -235,6 +241,12 @@ static void *begin_udp(struct qp *qp, const struct packet *packet,
 
 	outgoing->link = outgoing->full_link = NULL;
 	qp->transport.keys.copy_to_link = NULL;
+	if (unlikely(barrier_may_stand(qp->engine, OUTSIDE_FABRIC)) &&
+	    barrier_stops(qp, OWNER_OUTSIDE, packet->dest_qpn)) {
+		outgoing->is_udp = false;
+		outgoing->packet = *packet;
+		return outgoing->scratch;
+	}
 	return roce_begin(qp, packet, destination);
 }
 
@@ -292,7 +304,7 @@ void route_end(struct transport *transport)
 	} else if (outgoing->is_udp) {
 		roce_end(engine);
 	} else if (is_multicast(&outgoing->packet)) {
-		send_to_group(engine, outgoing);
+		send_to_group(qp, outgoing);
 	} else {
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
 	}
@@ -306,6 +318,7 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 	struct link *link;
 	int error;
 
+	qp->own_lid = session_lid(&engine->session);
 	if (engine->roce && leaves_fabric(engine, attr->dest_qp_num, &attr->ah_attr)) {
 		qp->trail = (struct trail){ 0 };
 		return roce_connect(qp, &attr->ah_attr.grh.dgid, attr->path_mtu);
@@ -360,11 +373,17 @@ struct view_qp route_peer_view(const struct engine *engine, const struct link *l
 	return atomic_load(&link->view->qps[view_index(engine, number)]);
 }
 
+uint16_t route_peer_pkey_index(const struct engine *engine, const struct link *link,
+			       uint32_t number)
+{
+	return link->view->pkey_indexes[view_index(engine, number)] % MAX_PKEYS;
+}
+
 bool route_answer_may_come(const struct qp *qp)
 {
 	const struct link *link = side_at(&qp->engine->links, qp->trail.request);
 
-	if (!link)
+	if (!link || barrier_find_to_peer(qp))
 		return false;
 	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
 	if (ring_holds(link->out.ring, qp->trail.request.position))
@@ -398,6 +417,21 @@ static size_t local_iovecs(const struct transport *transport, const struct send_
 	return count;
 }
 
+/* Packets have gone to and fro on this connection. Returns whether they still would. */
+static bool path_is_intact(const struct qp *qp, const struct link *link)
+{
+	const struct engine *engine = qp->engine;
+	const struct directory *directory = engine->session.directory;
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
+	uint16_t peer_index = route_peer_pkey_index(engine, link, attr->dest_qp_num);
+
+	return qp->own_lid == session_lid(&engine->session) &&
+	       !obstacle(engine, directory_owner(directory, attr->dest_qp_num), &attr->ah_attr) &&
+	       pkeys_match(session_host(&engine->session)->pkeys[attr->pkey_index],
+			   directory->hosts[link->host].pkeys[peer_index]) &&
+	       !barrier_find_to_peer(qp);
+}
+
 bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 {
 	struct qp *qp = qp_of_transport(transport);
@@ -410,7 +444,7 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 	if (link)
 		link = side_find(link, way_to(qp, link, dest_index));
 	if (!link || !wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
-	    !direct_is_worthwhile(&engine->links, link))
+	    !direct_is_worthwhile(&engine->links, link) || !path_is_intact(qp, link))
 		return false;
 	request = (struct direct_request){
 		.qpn = qp->numbered.number,

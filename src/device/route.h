@@ -49,6 +49,8 @@ struct link *route_link_to(struct engine *engine, uint32_t number);
 /* What the process at the far end of @link publishes about its QP @number. */
 struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
 			       uint32_t number);
+uint16_t route_peer_pkey_index(const struct engine *engine, const struct link *link,
+			       uint32_t number);
 
 /* The main link to a connected QP's peer, or NULL if none is open. */
 struct link *route_peer_link(const struct qp *qp);

@@ -193,7 +193,7 @@ int srq_modify(struct ibv_srq *ibv, const struct ibv_srq_attr *attr, int mask)
 int srq_query(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
 {
 	const struct recv_queue *queue = &to_srq(ibv)->queue;
-	int error = engine_enter(engine_of(ibv->context));
+	int error = context_enter(ibv->context);
 
 	if (error)
 		return error;

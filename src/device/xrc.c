@@ -62,11 +62,14 @@ static struct qp *invite(struct engine *engine, uint32_t number)
 
 static void follow_target(struct qp *guest, struct view_qp view, uint16_t peer_lid)
 {
+	uint32_t number = guest->numbered.number;
+	const struct link *link = route_link_to(guest->engine, number);
 	const struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
 		.path_mtu = view.mtu_shift - 7,
 		.dest_qp_num = view.peer_qpn,
 		.qp_access_flags = view.access,
+		.pkey_index = link ? route_peer_pkey_index(guest->engine, link, number) : 0,
 		.ah_attr.dlid = peer_lid,
 		.max_dest_rd_atomic = MAX_RD_ATOMIC,
 		.min_rnr_timer = view.min_rnr_timer,

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
+#include "base/task.h"
 #include "link/side.h"
 
 #define REVOKE_SPINS 200
@@ -72,17 +73,12 @@ void exposure_hide_key(struct links *links, const struct memory_key *entry)
 /* A thread that is stopped, asleep or gone is not in the middle of a copy. */
 static bool may_be_copying(pid_t thread)
 {
-	char path[32], text[256];
-	const char *name_end;
-	ssize_t length;
+	int state = task_state(thread);
 
-	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
-	length = sys_read_file(path, text, sizeof(text));
 	/* With no descriptor to look with, all that we can tell is whether it still exists. */
-	if (length == -EMFILE || length == -ENFILE || length == -ENOMEM)
+	if (state == -EMFILE || state == -ENFILE || state == -ENOMEM)
 		return !sys_call(tkill, thread, 0);
-	name_end = length > 0 ? strrchr(text, ')') : NULL;
-	return name_end && name_end[1] && (name_end[2] == 'R' || name_end[2] == 'D');
+	return state == 'R' || state == 'D';
 }
 
 static void wait_for_copy(const struct direct_intent *intent, uint32_t sequence)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/bytes.h"
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -213,6 +214,7 @@ int cm_client_get(struct cm_client **client)
 	error = current && !cm_client_is_inherited(current) ? 0 : start_client(&current);
 	if (error)
 		return error;
+	cm_client_refresh(current);
 	current->users++;
 	*client = current;
 	return 0;
@@ -231,6 +233,26 @@ void cm_client_put(struct cm_client *client)
 	free_client(client);
 	pthread_setcancelstate(cancel_state, NULL);
 	cm_lock();
+}
+
+void cm_client_refresh(struct cm_client *client)
+{
+	const struct directory_host *host = session_host(&client->engine->session);
+
+	if (!host->is_ethernet)
+		store_be64(client->host.gid.s6_addr, host->subnet_prefix);
+}
+
+int cm_client_pkey_index(const struct cm_client *client, uint16_t pkey)
+{
+	int index = port_pkey_index(&client->engine->session, pkey);
+
+	return index < 0 ? log_fail(-EINVAL, "this port has no P_Key 0x%04x", pkey) : index;
+}
+
+uint16_t cm_client_pkey(const struct cm_client *client)
+{
+	return port_preferred_pkey(&client->engine->session);
 }
 
 void cm_client_drain(struct cm_client *client)

@@ -16,7 +16,7 @@
 /* Events beyond those of the manager. */
 enum {
 	CM_INPUT_LOCAL = CM_INPUT_COUNT, /* From cm_id_raise(). */
-	CM_INPUT_LISTENER_LOST, /* The agent has gone. */
+	CM_INPUT_DEVICE_LOST, /* It has had a fatal error, or a listener's agent has gone. */
 };
 
 /* The link to the agent. A lost one stays until its channels are closed. */
@@ -58,6 +58,7 @@ struct cm_id {
 	bool is_listening;
 	bool holds_name; /* A port or a service that another process may be waiting for. */
 	bool is_muted; /* Notices change the view, but make no events. */
+	bool is_removed; /* With its device. It can only be destroyed. */
 
 	struct list requests; /* A listener's, until they are taken. */
 	struct list sibling;
@@ -96,6 +97,13 @@ bool cm_client_is_inherited(const struct cm_client *client);
 
 /* With a @reply, waits for it and returns its status. Returns -EIO if the agent has gone. */
 int cm_client_command(struct cm_client *client, struct cm_command *command, struct cm_reply *reply);
+
+/* Brings client->host up to date with the port. */
+void cm_client_refresh(struct cm_client *client);
+/* The index of the port's P_Key for the partition of @pkey. Logs why, if it is -EINVAL. */
+int cm_client_pkey_index(const struct cm_client *client, uint16_t pkey);
+/* What the port uses when no peer narrows the choice. */
+uint16_t cm_client_pkey(const struct cm_client *client);
 
 /* Delivers what peers have already sent to this process's QPs. */
 void cm_client_drain(struct cm_client *client);
@@ -138,6 +146,8 @@ int cm_id_listen(struct cm_id *id, const struct cm_listen *request);
 /* @first, which is NULL except for a REQ or a SIDR_REQ, has the fields beside the MAD. */
 int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct cm_send *first);
 int cm_id_notify(struct cm_id *id, enum ibv_event_type event);
+/* cm_view_qp_attr(), with the index of the P_Key. */
+int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attr);
 
 /* Whether the kernel that this process runs on has @address. */
 bool address_is_local(const struct in6_addr *address);

@@ -121,7 +121,7 @@ static int qp_attr(struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *a
 {
 	int error = enter(id->channel);
 
-	return error ? error : leave(cm_view_qp_attr(&id->view, state, attr));
+	return error ? error : leave(cm_id_qp_attr(id, state, attr));
 }
 
 static int ask_agent(struct cm_client *client, const struct in6_addr *target, bool is_gid,

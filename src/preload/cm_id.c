@@ -104,6 +104,11 @@ bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice
 {
 	struct cm_id *id = find_id(client, notice->listener ? notice->listener : notice->key);
 
+	if (id && notice->input == CM_NOTICE_REMOVAL) {
+		id->is_removed = true;
+		return id->is_muted ||
+		       cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
+	}
 	if (!id || notice->input >= CM_INPUT_COUNT)
 		return true;
 	if (notice->listener)
@@ -125,7 +130,7 @@ static void time_out(struct cm_id *id)
 void cm_id_orphan(struct cm_id *id)
 {
 	if (id->is_listening)
-		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_LISTENER_LOST });
+		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
 	else if (cm_state_awaits_answer(id->view.state) && list_empty(&id->events))
 		time_out(id);
 }
@@ -168,6 +173,10 @@ int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct 
 	if (id->is_listening)
 		return log_fail(-EINVAL, "a listener cannot send a %s",
 				cm_type_name(message->type));
+	if (id->is_removed)
+		return log_fail(-ENXIO, "the id has gone with its device");
+	if (first && cm_client_pkey_index(id->channel->client, message->pkey) < 0)
+		return -EINVAL;
 	if (first) {
 		renew_if_closed(id);
 		command.send = *first;
@@ -204,6 +213,19 @@ int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
 	}
 	return log_fail(-EINVAL, "event %d means nothing in the connection's state, %s", event,
 			cm_state_name(state));
+}
+
+int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attr)
+{
+	int result = cm_view_qp_attr(&id->view, state, attr);
+
+	if (result || !(attr->qp_attr_mask & IBV_QP_PKEY_INDEX))
+		return result;
+	result = cm_client_pkey_index(id->channel->client, id->view.pkey);
+	if (result < 0)
+		return result;
+	attr->pkey_index = (uint16_t)result;
+	return 0;
 }
 
 static bool can_bind(const void *address, size_t size)

@@ -215,6 +215,9 @@ static int find_id(struct ucma_call *call, uint32_t code, int offset)
 	if (!call->id || !call->id->core || call->id->core->channel != call->channel ||
 	    (call->id->state == UCMA_MEMBERSHIP) != (code == RDMA_USER_CM_CMD_LEAVE_MCAST))
 		return log_fail(-ENOENT, "rdma_cm: this channel has no id %u", handle);
+	if (call->id->core->is_removed && code != RDMA_USER_CM_CMD_DESTROY_ID)
+		return log_fail(-ENXIO, "rdma_cm: the id has gone with its device");
+	cm_client_refresh(call->channel->client);
 	return 0;
 }
 

@@ -154,6 +154,11 @@ static inline const struct cm_host *ucma_host(const struct ucma_id *id)
 	return &id->core->channel->client->host;
 }
 
+static inline uint16_t ucma_pkey(const struct ucma_id *id)
+{
+	return id->path.pkey ? id->path.pkey : cm_client_pkey(id->core->channel->client);
+}
+
 /* ucma_address.c */
 
 /* Returns 0 for an unknown family. */

@@ -221,6 +221,7 @@ static void aim(struct ucma_id *id, union ucma_address *destination, struct cm_r
 		set_host(destination, &host);
 	}
 	request->service_id = ucma_service_id(id, destination);
+	request->pkey = is_ib ? ntohs(destination->ib.pkey) : 0;
 	request->target = is_multicast(&host) ? ucma_host(id)->gid : host;
 	if (is_ib || is_multicast(&host))
 		request->kind = CM_TARGET_GID;
@@ -233,10 +234,17 @@ static int finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
 	const struct in6_addr source = ucma_address_host(&id->source);
 	const struct in6_addr peer = ucma_address_host(&id->destination);
 
+	if (reply->status == -ENETDOWN) {
+		log_reason("rdma_resolve_addr: this host's port is not active");
+		return ucma_raise(id, UCMA_ADDR_ERROR, -ENETUNREACH);
+	}
 	/* Linux reports an address for which no neighbour answers as a timeout. */
 	if (reply->status) {
-		log_reason("rdma_resolve_addr: no host has the address %s; see `verbena status`",
-			   text_of(&id->destination).bytes);
+		log_reason(
+			reply->status == -ENETUNREACH ?
+				"rdma_resolve_addr: the way to %s is down; see `verbena fault list`" :
+				"rdma_resolve_addr: no host has the address %s; see `verbena status`",
+			text_of(&id->destination).bytes);
 		return ucma_raise(id, UCMA_ADDR_ERROR, -ETIMEDOUT);
 	}
 	id->state = UCMA_HAS_ADDRESS;
@@ -308,6 +316,12 @@ int ucma_resolve_route(struct ucma_call *call)
 	if (!call->in.resolve_route.timeout_ms)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "rdma_resolve_route: timeout_ms is 0, which Linux refuses");
+	/* As on Linux, when the subnet administrator has no path. */
+	if (!id->path.pkey) {
+		log_reason("rdma_resolve_route: this host and %s share no partition",
+			   text_of(&id->destination).bytes);
+		return ucma_raise(id, UCMA_ROUTE_ERROR, -EINVAL);
+	}
 	id->state = UCMA_HAS_ROUTE;
 	id->has_path = true;
 	id->path.service_id = ucma_service_id(id, &id->destination);

@@ -206,8 +206,13 @@ int ucma_notify(struct ucma_call *call)
 }
 
 /* Before there is a connection, there is only enough for INIT. */
-static void unconnected_attr(const struct ucma_id *id, struct ib_uverbs_qp_attr *attr)
+static int unconnected_attr(const struct ucma_id *id, struct ib_uverbs_qp_attr *attr)
 {
+	int index = cm_client_pkey_index(id->core->channel->client, ucma_pkey(id));
+
+	if (index < 0)
+		return index;
+	attr->pkey_index = (uint16_t)index;
 	attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
 	attr->port_num = 1;
 	if (id->qp_type == IBV_QPT_UD) {
@@ -216,20 +221,21 @@ static void unconnected_attr(const struct ucma_id *id, struct ib_uverbs_qp_attr 
 	} else {
 		attr->qp_attr_mask |= IBV_QP_ACCESS_FLAGS;
 	}
+	return 0;
 }
 
 int ucma_init_qp_attr(struct ucma_call *call)
 {
 	const struct ucma_id *id = call->id;
 	struct ib_uverbs_qp_attr attr = { .qp_state = call->in.init_qp_attr.qp_state };
-	int error = 0;
+	int error;
 
 	if (!id->has_device || attr.qp_state > IBV_QPS_ERR)
 		return log_fail(-EINVAL, "rdma_init_qp_attr: no device yet, or no such QP state");
 	if (id->state != UCMA_CONNECTING || id->qp_type == IBV_QPT_UD)
-		unconnected_attr(id, &attr);
+		error = unconnected_attr(id, &attr);
 	else
-		error = cm_view_qp_attr(&id->core->view, attr.qp_state, &attr);
+		error = cm_id_qp_attr(id->core, attr.qp_state, &attr);
 	if (attr.qp_state == IBV_QPS_RTR)
 		attr.rq_psn = id->psn;
 	if (attr.qp_attr_mask & IBV_QP_TIMEOUT && id->has_ack_timeout)

@@ -88,6 +88,7 @@ static void on_request(struct rdma_ucm_event_resp *event, struct ucma_id *id,
 		id->qp_type = IBV_QPT_UD;
 		id->path.sgid = ucma_host(id)->gid;
 		id->path.dgid = delivery->peer.gid;
+		id->path.pkey = request->pkey;
 		event->param.ud.private_data_len =
 			copy_private_data(event->param.ud.private_data, request, offset);
 	}
@@ -175,7 +176,7 @@ static void translate(struct rdma_ucm_event_resp *event, struct ucma_id *id,
 	case CM_TIMEWAIT_ENDED:
 		event->event = UCMA_TIMEWAIT_EXIT;
 		break;
-	case CM_INPUT_LISTENER_LOST:
+	case CM_INPUT_DEVICE_LOST:
 		event->event = UCMA_DEVICE_REMOVAL;
 		break;
 	default:

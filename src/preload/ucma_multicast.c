@@ -25,7 +25,7 @@ static struct in6_addr mgid_of(const struct ucma_id *id, const union ucma_addres
 		mgid.s6_addr[12] &= 0x0f;
 	}
 	store_be32(mgid.s6_addr, address->family == AF_INET ? MGID_FOR_IPV4 : MGID_FOR_IPV6);
-	store_be16(mgid.s6_addr + 4, DEFAULT_PKEY);
+	store_be16(mgid.s6_addr + 4, ucma_pkey(id) | PKEY_FULL_MEMBER);
 	if (id->port_space == RDMA_PS_UDP)
 		mgid.s6_addr[3] = RDMA_CM_SIGNATURE;
 	return mgid;

@@ -23,7 +23,7 @@ static int respond_addresses(struct ucma_call *call, const union ucma_address *s
 	if (call->id->has_device) {
 		response.node_guid = htobe64(ucma_host(call->id)->guid);
 		response.port_num = 1;
-		response.pkey = htons(DEFAULT_PKEY);
+		response.pkey = htons(ucma_pkey(call->id));
 	}
 	memcpy(&response.src_addr, source, response.src_size);
 	memcpy(&response.dst_addr, destination, response.dst_size);
@@ -38,7 +38,7 @@ static union ucma_address as_ib(const struct ucma_id *id, const union ucma_addre
 		return *address;
 	return (union ucma_address){ .ib = {
 					     .family = AF_IB,
-					     .pkey = id->has_device ? htons(DEFAULT_PKEY) : 0,
+					     .pkey = id->has_device ? htons(ucma_pkey(id)) : 0,
 					     .gid = *gid,
 					     .service_id = htobe64(ucma_service_id(id, address)),
 				     } };
@@ -101,7 +101,7 @@ int ucma_query_route(struct ucma_call *call)
 			.flow_label = htonl(path->flow_label),
 			.reversible = path->reversible,
 			.mtu = path->mtu,
-			.pkey = htons(DEFAULT_PKEY),
+			.pkey = htons(ucma_pkey(id)),
 			.hop_limit = path->hop_limit,
 			.traffic_class = path->traffic_class,
 			.numb_path = path->path_count,

@@ -35,7 +35,7 @@ bool datagram_send(struct transport *transport, struct send_wqe *wqe)
 		.opcode = SERVICE_UD | request_kind(wqe)->only,
 		.flags = (grh_size ? PACKET_HAS_GRH : 0) |
 			 (wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0),
-		.pkey = DEFAULT_PKEY,
+		.pkey = transport->pkey,
 		.dest_qpn = wqe->datagram.qpn & QPN_MASK,
 		.psn = transport->requester.next_psn,
 		.length = grh_size + wqe->length,

@@ -44,7 +44,7 @@ static inline void packet_for_peer(struct packet *packet, const struct transport
 {
 	*packet = (struct packet){
 		.opcode = (uint8_t)transport->service | (uint8_t)operation,
-		.pkey = DEFAULT_PKEY,
+		.pkey = transport->pkey,
 		.dest_qpn = transport->attr.dest_qp_num,
 		.psn = psn,
 		.dlid = transport->attr.ah_attr.dlid,

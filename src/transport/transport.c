@@ -20,6 +20,14 @@ static void reset(struct transport *transport)
 	pacer_set_path(transport, NULL);
 }
 
+void transport_take_pkey(struct transport *transport)
+{
+	uint16_t pkey =
+		transport->pkeys ? transport->pkeys[transport->attr.pkey_index] : DEFAULT_PKEY;
+
+	transport->pkey = pkey_partition(pkey) ? pkey : 0;
+}
+
 void transport_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask)
 {
 	struct requester *requester = &transport->requester;
@@ -35,6 +43,7 @@ void transport_modify(struct transport *transport, const struct ibv_qp_attr *att
 		return;
 	}
 	transport->attr = *attr;
+	transport_take_pkey(transport);
 	transport->mtu_shift = 7 + (transport->service == SERVICE_UD ? port_mtu : attr->path_mtu);
 	if (mask & IBV_QP_RQ_PSN)
 		transport->responder.expected_psn = attr->rq_psn;
@@ -73,8 +82,24 @@ void transport_fail(struct transport *transport)
 		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
+/* pkeys_match() in one comparison, which is enough since no QP sends the invalid key 0x8000. */
+static inline bool takes_pkey(const struct transport *transport, uint16_t pkey)
+{
+	return (pkey | (transport->pkey & PKEY_FULL_MEMBER)) ==
+	       (transport->pkey | PKEY_FULL_MEMBER);
+}
+
+static void refuse_pkey(struct transport *transport, uint16_t pkey)
+{
+	log_fault(RULE_PKEY_MISMATCH, transport->keys.qpn,
+		  "dropped a packet with P_Key 0x%04x: this QP's is 0x%04x, at index %u%s", pkey,
+		  transport->pkey, transport->attr.pkey_index,
+		  pkey && pkey == transport->pkey ? ", and limited members cannot talk" : "");
+	transport->ops->count(transport, INCIDENT_PKEY_VIOLATION);
+}
+
 /* Returns false, and logs why, if the packet is not for this QP. */
-static inline bool admits(const struct transport *transport, const struct arrival *arrival,
+static inline bool admits(struct transport *transport, const struct arrival *arrival,
 			  unsigned int traits)
 {
 	uint32_t qpn = transport->keys.qpn;
@@ -88,9 +113,8 @@ static inline bool admits(const struct transport *transport, const struct arriva
 		log_fault(RULE_QPN_MISMATCH, qpn,
 			  "dropped a packet: opcode 0x%x is for another type of QP",
 			  arrival->packet.opcode);
-	else if (unlikely((arrival->packet.pkey | 0x8000) != DEFAULT_PKEY))
-		log_fault(RULE_ADDRESS_MISMATCH, qpn, "dropped a packet from partition 0x%x",
-			  arrival->packet.pkey);
+	else if (unlikely(!takes_pkey(transport, arrival->packet.pkey)))
+		refuse_pkey(transport, arrival->packet.pkey);
 	else if (unlikely(transport->service != SERVICE_UD &&
 			  arrival->slid != transport->attr.ah_attr.dlid))
 		log_fault(RULE_ADDRESS_MISMATCH, qpn,

@@ -25,6 +25,7 @@ enum incident {
 	INCIDENT_SEQUENCE_NAK,
 	INCIDENT_ACK_TIMEOUT,
 	INCIDENT_QKEY_VIOLATION,
+	INCIDENT_PKEY_VIOLATION,
 };
 
 struct transport_ops {
@@ -126,6 +127,7 @@ struct transport {
 	enum service service;
 	uint32_t max_payload; /* Of one packet: a power of two, and at least the path MTU. */
 	const union ibv_gid *gid; /* The port's table. */
+	const uint16_t *pkeys; /* Likewise. NULL stands for the default key alone. */
 	bool is_ethernet;
 	enum ibv_mtu port_mtu; /* Limits a datagram. 0 stands for the largest. */
 	struct send_queue sq;
@@ -133,6 +135,7 @@ struct transport {
 	bool rq_is_shared;
 
 	uint8_t mtu_shift;
+	uint16_t pkey; /* 0 if its entry is not valid. */
 	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
 	struct requester requester;
 	struct responder responder;
@@ -157,6 +160,8 @@ enum transmit_result {
  * its fields are new. RESET forgets every request without completing it.
  */
 void transport_modify(struct transport *transport, const struct ibv_qp_attr *attr, int mask);
+/* To be called when the P_Key table has changed. */
+void transport_take_pkey(struct transport *transport);
 void transport_query(const struct transport *transport, struct ibv_qp_attr *attr);
 
 /* Moves to the error state and flushes both queues. In that state, flushes what is new. */
