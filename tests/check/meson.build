@@ -8,7 +8,7 @@ scenario = declare_dependency(
 check_options = behaviour_options + {'suite': 'check'}
 reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
 
-foreach name : ['calls', 'connections', 'hangs', 'hazards', 'keys', 'requests']
+foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'requests']
   program = executable(name, name + '.c',
     link_with: rdma_harness, dependencies: [scenario, librdmacm])
   mode = name == 'hazards' ? '--check=pedantic' : '--check'
