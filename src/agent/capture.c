@@ -231,7 +231,7 @@ static void add_at_once(struct capture *capture, const struct capture_record *re
 }
 
 static void record_mad(struct capture *capture, const struct host *from, struct cm_address to,
-		       const struct mad *mad)
+		       const struct mad *mad, bool is_corrupt)
 {
 	const struct in6_addr source = host_gid(from);
 	struct frame_route route = {
@@ -243,6 +243,7 @@ static void record_mad(struct capture *capture, const struct host *from, struct 
 	struct capture_record record;
 
 	packet.dlid = to.lid;
+	packet.flags |= is_corrupt ? PACKET_IS_CORRUPT : 0;
 	if (to.pkey)
 		packet.pkey = to.pkey;
 	memcpy(route.grh.sgid, &source, GID_SIZE);
@@ -253,7 +254,7 @@ static void record_mad(struct capture *capture, const struct host *from, struct 
 }
 
 void capture_mad(struct agent *agent, const struct host *from, const struct host *to,
-		 const struct cm_address *address, const struct mad *mad)
+		 const struct cm_address *address, const struct mad *mad, bool is_corrupt)
 {
 	list_for_each(capture, &agent->captures, struct capture, node) {
 		if (covers(capture, from) || (to && covers(capture, to)))
@@ -261,7 +262,7 @@ void capture_mad(struct agent *agent, const struct host *from, const struct host
 				   to ? (struct cm_address){ host_gid(to), to->port.lid,
 							     address->pkey } :
 					*address,
-				   mad);
+				   mad, is_corrupt);
 	}
 }
 

@@ -13,6 +13,7 @@ struct endpoint *endpoint_create(struct cm_session *session, uint64_t key)
 		return NULL;
 	endpoint->session = session;
 	list_init(&endpoint->sibling);
+	list_init(&endpoint->held_mads);
 	list_append(&session->endpoints, &endpoint->node);
 	hashmap_add(&session->endpoints_by_key, &endpoint->by_key,
 		    (struct hashmap_key){ .low = key });
@@ -23,6 +24,7 @@ void endpoint_close(struct endpoint *endpoint)
 {
 	struct cm_service *service = endpoint_service(endpoint);
 
+	cm_inject_hurry(endpoint);
 	listener_forget_request(endpoint);
 	if (endpoint->listener)
 		listener_close(endpoint->listener);

@@ -28,6 +28,10 @@ struct cm_service {
 	const struct mad_in_flight *delivering;
 	struct fifo postponed;
 	struct timer redelivery;
+	struct deadlines held_mads; /* By --fault. */
+	uint32_t held_count;
+	uint64_t last_held_ns;
+	struct timer release;
 	struct list unflushed; /* Sessions with new notices. */
 
 	struct hashmap bindings;
@@ -73,6 +77,9 @@ struct endpoint {
 	struct group *group;
 	bool has_route;
 
+	struct list held_mads;
+	uint16_t attempts[CM_TYPE_COUNT]; /* Under --fault, how many of each it has sent. */
+
 	struct cm_bind binding;
 	struct hashmap_node by_port;
 
@@ -99,6 +106,8 @@ static inline struct cm_service *endpoint_service(const struct endpoint *endpoin
 
 /* cm_service.c */
 
+void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
+			 const struct cm_address *to, const struct mad *mad, bool is_corrupt);
 /* Delivers the MADs that wait. */
 void cm_service_deliver(struct cm_service *service);
 /* Has the MAD that is being delivered come again soon. Returns false once that has gone on too
@@ -107,6 +116,14 @@ bool cm_service_postpone(struct cm_service *service);
 /* Ends a turn of the loop: delivers, writes notices and sets the timer. */
 void cm_service_settle(struct cm_service *service);
 const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host);
+
+/* cm_inject.c */
+
+/* One of struct cm_ops, and the function of the timer `release`. */
+bool cm_inject_intercept(struct cm *cm, const struct cm_conn *conn, const struct mad *mad);
+void cm_inject_release(struct timer *timer, uint64_t now_ns);
+/* Sends what is held for an endpoint that is closing, so that its farewell comes after. */
+void cm_inject_hurry(struct endpoint *endpoint);
 
 /* cm_session.c */
 

@@ -39,11 +39,16 @@ static uint16_t pkey_for(const struct host *host, const struct cm_address *to)
 	return index < 0 ? 0 : host->port.pkeys[index];
 }
 
-/* A MAD for nobody, or one that there is no memory for, is lost as on any fabric. */
-static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
-		     const struct mad *mad)
+static void count_bad_frame(struct host *host)
 {
-	struct cm_service *service = service_of(cm);
+	host->counters[COUNTER_BAD_FRAMES]++;
+	host->counters[COUNTER_RECEIVE_DROPS]++;
+}
+
+/* A MAD for nobody, or one that there is no memory for, is lost as on any fabric. */
+void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
+			 const struct cm_address *to, const struct mad *mad, bool is_corrupt)
+{
 	struct agent *agent = service->agent;
 	struct host *from = agent->hosts[port->index], *target = route_find_host(agent, from, to);
 	const struct mad_in_flight flight = {
@@ -63,13 +68,21 @@ static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_
 	port_counters_add_mad(from, target);
 	address.pkey = flight.from.pkey;
 	if (target || !from->roce)
-		capture_mad(agent, from, target, &address, mad);
+		capture_mad(agent, from, target, &address, mad, is_corrupt);
 	if (!target)
-		roce_port_send(from, &to->gid, mad);
+		roce_port_send(from, &to->gid, mad, is_corrupt);
+	else if (is_corrupt)
+		count_bad_frame(target);
 	else if (port_admits_pkey(target, flight.from.pkey))
 		fifo_push(&service->mads, &flight, sizeof(flight));
 	else
 		agent->doorbells->bad_pkeys[target->index]++;
+}
+
+static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
+		     const struct mad *mad)
+{
+	cm_service_transmit(service_of(cm), port, to, mad, false);
 }
 
 static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
@@ -171,7 +184,7 @@ bool cm_service_repeat_farewells(struct agent *agent, const struct host *host)
 
 	list_for_each(conn, &agent->cm->cm.conns, struct cm_conn, node) {
 		if (conn->port->index == host->index && conn->state == CM_DREQ_SENT) {
-			roce_port_send(host, &conn->peer.gid, &conn->request);
+			roce_port_send(host, &conn->peer.gid, &conn->request, false);
 			has_repeated = true;
 		}
 	}
@@ -192,6 +205,7 @@ int cm_service_start(struct agent *agent)
 {
 	static const struct cm_ops ops = {
 		.transmit = transmit,
+		.intercept = cm_inject_intercept,
 		.request = listener_take_request,
 		.report = endpoint_report,
 		.local_peer = local_peer,
@@ -204,6 +218,7 @@ int cm_service_start(struct agent *agent)
 	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
 	timer_init(&service->timer, run_timers);
 	timer_init(&service->redelivery, redeliver);
+	timer_init(&service->release, cm_inject_release);
 	list_init(&service->unflushed);
 	list_init(&service->masked_listeners);
 	list_init(&service->listeners);

@@ -3,6 +3,7 @@ agent = declare_dependency(
     'agent.c', 'counters.c', 'capture.c', 'cm_endpoint.c', 'cm_fault.c', 'cm_group.c', 'cm_listener.c', 'cm_ports.c',
     'cm_route.c', 'cm_service.c', 'cm_session.c', 'connection.c', 'domain.c', 'fault.c', 'fifo.c', 'home.c',
     'host.c', 'loop.c', 'member.c', 'offer.c', 'port.c', 'roce.c', 'status.c', 'sysfs.c',
+    'cm_inject.c',
     dependencies: [link, cm],
   ),
   dependencies: [link, cm],

@@ -92,7 +92,8 @@ static void tap(struct udp *udp, const struct envelope *envelope, const uint8_t 
 	capture_udp(port_of(udp)->agent, port_of(udp)->host, envelope, packet, size, 0);
 }
 
-void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad)
+void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad,
+		    bool is_corrupt)
 {
 	struct roce_port *port = host->roce;
 	struct packet packet;
@@ -101,6 +102,7 @@ void roce_port_send(const struct host *host, const struct in6_addr *address, con
 	if (!port || port_barriers(port->agent, host, NULL))
 		return;
 	packet = mad_packet(port->psn++);
+	packet.flags |= is_corrupt ? PACKET_IS_CORRUPT : 0;
 	payload = udp_begin(&port->udp, &packet, address, 0);
 	if (!payload) {
 		count(&port->udp, COUNTER_SEND_DROPS, 1);

@@ -19,4 +19,5 @@ void roce_port_dismiss(const struct member *member);
 void roce_port_close(struct host *host);
 
 /* Sends a MAD to QP 1 at @address, unless @host has no open port. */
-void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad);
+void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad,
+		    bool is_corrupt);

@@ -413,11 +413,39 @@ static bool spend(const struct qp *qp)
 	return !was_spent;
 }
 
+static bool injects_losses(const struct process_view *view)
+{
+	return view_counter(view, COUNTER_INJECTED_DROPS) ||
+	       view_counter(view, COUNTER_INJECTED_CORRUPTIONS) ||
+	       view_counter(view, COUNTER_INJECTED_REORDERS);
+}
+
+/* For a failure that has no better explanation. The peer need not run the checker. */
+static bool blame_injection(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	const struct link *link = route_peer_link(qp);
+	uint32_t peer = qp->transport.attr.dest_qp_num;
+
+	if (status == IBV_WC_RETRY_EXC_ERR &&
+	    (injects_losses(qp->engine->session.view) || (link && injects_losses(link->view))))
+		finding_begin(&reason->report, RULE_INJECTED, "",
+			      "qp 0x%x has run out of retries while --fault was losing packets",
+			      qp->numbered.number);
+	else if ((status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR) && link &&
+		 link->view->spoilt_qpn == peer)
+		finding_begin(&reason->report, RULE_INJECTED, "",
+			      "the peer's qp 0x%x: --fault has made a receive fail", peer);
+	else
+		return false;
+	return true;
+}
+
 void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index)
 {
+	bool is_doomed = send_queue_at(&qp->transport.sq, index)->flags & WQE_IS_DOOMED;
 	struct reason reason;
 
-	if (!ask_peer(qp, status, &reason))
+	if (is_doomed || (!ask_peer(qp, status, &reason) && !blame_injection(qp, status, &reason)))
 		explain_locally(qp, status, &reason);
 	spend(qp);
 	submit_for_send(qp, index, &reason.report, status);

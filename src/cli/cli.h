@@ -31,6 +31,7 @@ enum {
 	TAKES_PCAP = 1 << 5,
 	TAKES_PROFILE = 1 << 7,
 	TAKES_CHECK = 1 << 8,
+	TAKES_FAULT = 1 << 9,
 	TAKES_ALL_SETTINGS = ~0,
 };
 

@@ -1,6 +1,7 @@
 #include "cli/launch.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -159,6 +160,15 @@ static int prepare_capture(const struct settings *settings)
 	return fd < 0 ? fd : 0;
 }
 
+/* All that the command starts share one seed. */
+static int export_new_seed(launch_exporter *emit)
+{
+	char seed[sizeof("18446744073709551615")];
+
+	snprintf(seed, sizeof(seed), "%" PRIu64, injection_choose_seed());
+	return emit(ENV_SEED, seed);
+}
+
 int launch_describe(const struct settings *settings, launch_exporter *emit)
 {
 	int error = export_library(emit);
@@ -178,6 +188,8 @@ int launch_describe(const struct settings *settings, launch_exporter *emit)
 		if (value && *value)
 			error = emit(options_variable(i), value);
 	}
+	if (!error && injection_lacks_seed(&settings->injection))
+		error = export_new_seed(emit);
 	return error ? error : export_dapl_defaults(settings, emit);
 }
 

@@ -68,6 +68,16 @@ static const struct setting {
 	  { .name = "suppress",
 	    .value = "FILE",
 	    .help = "silence findings by rule and function" } },
+	{ TAKES_FAULT,
+	  ENV_FAULT,
+	  settings_set_fault,
+	  { .name = "fault",
+	    .value = "SPEC",
+	    .help = "inject faults: drop=1%, ibv_reg_mr=ENOMEM@3, lazy" } },
+	{ TAKES_FAULT,
+	  ENV_SEED,
+	  settings_set_seed,
+	  { .name = "seed", .value = "N", .help = "repeat the faults of an earlier run" } },
 };
 
 static int given_settings;
@@ -149,6 +159,22 @@ static const struct command_option *find(const struct command *command, const ch
 	return NULL;
 }
 
+/* A second --fault adds to the first, where any other option would replace it. */
+static int export_setting(const struct setting *setting, const char *value)
+{
+	static bool has_fault;
+	bool is_fault = setting->set == settings_set_fault;
+	char *both = NULL;
+	int error;
+
+	if (is_fault && has_fault && asprintf(&both, "%s,%s", getenv(ENV_FAULT), value) < 0)
+		return -1;
+	has_fault |= is_fault;
+	error = setenv(setting->variable, both ? both : value, 1);
+	free(both);
+	return error;
+}
+
 static const char *set_shared(const struct command_option *option, const char *value)
 {
 	const struct setting *setting = container_of(option, struct setting, option);
@@ -158,7 +184,7 @@ static const char *set_shared(const struct command_option *option, const char *v
 	given_settings |= setting->flag;
 	settings_init(&trial);
 	accepted = setting->set(&trial, value);
-	if (!accepted && setenv(setting->variable, value, 1))
+	if (!accepted && export_setting(setting, value))
 		return "a value that fits in memory";
 	return accepted;
 }

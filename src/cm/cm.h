@@ -83,6 +83,8 @@ struct cm_ops {
 	/* Must not call into the manager: a MAD for one of its own ports waits in a queue. */
 	void (*transmit)(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 			 const struct mad *mad);
+	/* May be NULL. Offered each MAD of @conn's first, and returns true if it has taken it. */
+	bool (*intercept)(struct cm *cm, const struct cm_conn *conn, const struct mad *mad);
 
 	/*
 	 * A REQ or a SIDR_REQ has made @conn. Either sets its owner, may send an MRA and returns 0,

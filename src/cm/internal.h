@@ -36,3 +36,10 @@ void cm_take_step(struct cm *cm, struct cm_conn *conn, unsigned int input, const
 		  uint64_t now_ns);
 /* What both ends take from the REQ. */
 void cm_conn_apply_req(struct cm_conn *conn, const struct cm_message *req, uint8_t timeout);
+
+static inline void cm_conn_transmit(struct cm *cm, const struct cm_conn *conn,
+				    const struct mad *mad)
+{
+	if (!cm->ops->intercept || !cm->ops->intercept(cm, conn, mad))
+		cm->ops->transmit(cm, conn->port, &conn->peer, mad);
+}

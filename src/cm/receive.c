@@ -124,7 +124,7 @@ static void repeat_answer(struct cm *cm, struct cm_conn *conn, const struct arri
 			  (is_owed || conn->answer_type != CM_MRA);
 
 	if (has_answer) {
-		cm->ops->transmit(cm, conn->port, &conn->peer, &conn->answer);
+		cm_conn_transmit(cm, conn, &conn->answer);
 	} else if (is_owed && !conn->answers_for_owner) {
 		cm->drops++;
 	} else if (type == CM_DREQ) {

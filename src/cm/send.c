@@ -104,7 +104,7 @@ void cm_emit(struct cm *cm, struct cm_conn *conn, struct cm_message *message, ui
 		conn->answer_type = message->type;
 		conn->answer_tid = message->tid;
 	}
-	cm->ops->transmit(cm, conn->port, &conn->peer, mad);
+	cm_conn_transmit(cm, conn, mad);
 }
 
 void cm_emit_rej(struct cm *cm, struct cm_conn *conn, enum cm_reject_reason reason, uint64_t now_ns)
@@ -184,7 +184,7 @@ static void retransmit(struct cm *cm, struct cm_conn *conn, uint64_t deadline_ns
 {
 	cm->retransmissions++;
 	deadline_set(&cm->timers, &conn->timer, deadline_ns);
-	cm->ops->transmit(cm, conn->port, &conn->peer, &conn->request);
+	cm_conn_transmit(cm, conn, &conn->request);
 }
 
 static void give_up(struct cm *cm, struct cm_conn *conn, uint64_t now_ns)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/number.h"
 #include "base/random.h"
 
 #define NAME_RULE \
@@ -193,16 +194,30 @@ const char *settings_set_check(struct settings *settings, const char *value)
 	return NULL;
 }
 
+const char *settings_set_fault(struct settings *settings, const char *value)
+{
+	return injection_parse(&settings->injection, value);
+}
+
+const char *settings_set_seed(struct settings *settings, const char *value)
+{
+	if (!parse_number(value, 0, UINT64_MAX, &settings->injection.packets.seed))
+		return "a whole number of up to 64 bits";
+	settings->injection.has_seed = true;
+	return NULL;
+}
+
 int settings_from_environment(struct settings *settings)
 {
 	static const struct {
 		const char *name;
 		const char *(*set)(struct settings *settings, const char *value);
 	} variables[] = {
-		{ ENV_DIR, settings_set_root },	 { ENV_FABRIC, settings_set_fabric },
-		{ ENV_HOST, settings_set_host }, { ENV_ROCE, settings_set_roce },
-		{ ENV_PCAP, settings_set_pcap }, { ENV_DIRECT_COPY, settings_set_direct_copy },
-		{ ENV_PROFILE, set_profile },	 { ENV_CHECK, settings_set_check },
+		{ ENV_DIR, settings_set_root },	   { ENV_FABRIC, settings_set_fabric },
+		{ ENV_HOST, settings_set_host },   { ENV_ROCE, settings_set_roce },
+		{ ENV_PCAP, settings_set_pcap },   { ENV_DIRECT_COPY, settings_set_direct_copy },
+		{ ENV_PROFILE, set_profile },	   { ENV_CHECK, settings_set_check },
+		{ ENV_FAULT, settings_set_fault }, { ENV_SEED, settings_set_seed },
 	};
 
 	log_read_environment();

@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 
 #include "base/util.h"
+#include "control/injection.h"
 #include "control/netdev.h"
 #include "control/profile.h"
 
@@ -19,6 +20,8 @@
 #define ENV_PROFILE "VERBENA_PROFILE"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
 #define ENV_CHECK "VERBENA_CHECK"
+#define ENV_FAULT "VERBENA_FAULT"
+#define ENV_SEED "VERBENA_SEED"
 #define ENV_REPORT "VERBENA_REPORT"
 #define ENV_SUPPRESS "VERBENA_SUPPRESS"
 
@@ -59,6 +62,7 @@ struct settings {
 	enum direct_copy_mode direct_copy;
 	struct profile profile;
 	enum check_mode check;
+	struct injection injection;
 };
 
 void settings_init(struct settings *settings);
@@ -71,6 +75,8 @@ const char *settings_set_pcap(struct settings *settings, const char *value);
 const char *settings_set_roce(struct settings *settings, const char *value);
 const char *settings_set_direct_copy(struct settings *settings, const char *value);
 const char *settings_set_check(struct settings *settings, const char *value);
+const char *settings_set_fault(struct settings *settings, const char *value);
+const char *settings_set_seed(struct settings *settings, const char *value);
 
 /* The defaults, overridden by the environment. Prints why, and returns -EINVAL, on a bad value. */
 int settings_from_environment(struct settings *settings);

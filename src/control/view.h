@@ -7,22 +7,29 @@
 #include <linux/futex.h>
 
 #include "control/directory.h"
+#include "control/fate.h"
 #include "control/report.h"
 
 /* X(CONSTANT, name in `verbena status`) */
-#define COUNTERS(X)                             \
-	X(PACKETS_SENT, "packets_sent")         \
-	X(PACKETS_RECEIVED, "packets_received") \
-	X(BYTES_SENT, "bytes_sent")             \
-	X(BYTES_RECEIVED, "bytes_received")     \
-	X(DIRECT_COPIES, "direct_copies")       \
-	X(DIRECT_BYTES, "direct_bytes")         \
-	X(RETRANSMISSIONS, "retransmissions")   \
-	X(RNR_NAKS, "rnr_naks")                 \
-	X(SEND_DROPS, "send_drops")             \
-	X(RECEIVE_DROPS, "receive_drops")       \
-	X(QKEY_VIOLATIONS, "qkey_violations")   \
-	X(FAILED_COMPLETIONS, "failed_completions")
+#define COUNTERS(X)                                     \
+	X(PACKETS_SENT, "packets_sent")                 \
+	X(PACKETS_RECEIVED, "packets_received")         \
+	X(BYTES_SENT, "bytes_sent")                     \
+	X(BYTES_RECEIVED, "bytes_received")             \
+	X(DIRECT_COPIES, "direct_copies")               \
+	X(DIRECT_BYTES, "direct_bytes")                 \
+	X(RETRANSMISSIONS, "retransmissions")           \
+	X(RNR_NAKS, "rnr_naks")                         \
+	X(SEND_DROPS, "send_drops")                     \
+	X(RECEIVE_DROPS, "receive_drops")               \
+	X(QKEY_VIOLATIONS, "qkey_violations")           \
+	X(FAILED_COMPLETIONS, "failed_completions")     \
+	X(INJECTED_DROPS, "injected_drops")             \
+	X(INJECTED_REORDERS, "injected_reorders")       \
+	X(INJECTED_DUPLICATES, "injected_duplicates")   \
+	X(INJECTED_CORRUPTIONS, "injected_corruptions") \
+	X(INJECTED_DELAYS, "injected_delays")           \
+	X(INJECTED_FAILURES, "injected_failures")
 
 enum counter {
 #define X(constant, name) COUNTER_##constant,
@@ -148,6 +155,8 @@ struct process_view {
 	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
 	uint64_t key_secret; /* As in its struct key_table. */
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
+	struct packet_faults faults; /* For the MADs that the agent sends in its name. */
+	_Atomic uint32_t spoilt_qpn; /* The last QP on which --fault has made a receive fail. */
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
 	struct view_lane lanes[MAX_LANES];

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/shm.h"
+#include "device/inject.h"
 #include "device/memory.h"
 #include "device/qp.h"
 #include "device/tap.h"
@@ -85,11 +86,12 @@ static int hide_keys(struct engine *engine)
 
 static int start(struct engine *engine)
 {
-	int error = 0;
+	int error;
 
 	if (engine->session.settings.pcap[0])
 		tap_start(engine);
-	if (engine->session.settings.host.uses_udp && !(error = hide_keys(engine)))
+	error = inject_start(engine);
+	if (!error && engine->session.settings.host.uses_udp && !(error = hide_keys(engine)))
 		error = roce_start(engine);
 	return error ? error : thread_start(engine);
 }
@@ -101,6 +103,8 @@ static void destroy(struct engine *engine)
 	if (engine->is_tapped)
 		tap_stop(engine);
 	xrc_forget_guests(engine);
+	if (engine->injector)
+		inject_stop(engine);
 	list_for_each_safe(link, &engine->links.all, struct link, node)
 		link_close(&engine->links, link);
 	idtable_clear(&engine->pds);
@@ -185,15 +189,26 @@ void engine_put(struct engine *engine)
 	unlock_lifetime(cancel_state);
 }
 
-void engine_wake_thread(void)
+void engine_visit(void (*visit)(struct engine *engine))
 {
 	int cancel_state = lock_lifetime();
 
-	if (current && !engine_enter(current)) {
-		current->attention.to_wake |= 1U << SLEEPER_THREAD;
-		engine_leave(current);
-	}
+	if (current)
+		visit(current);
 	unlock_lifetime(cancel_state);
+}
+
+static void wake_thread(struct engine *engine)
+{
+	if (!engine_enter(engine)) {
+		engine->attention.to_wake |= 1U << SLEEPER_THREAD;
+		engine_leave(engine);
+	}
+}
+
+void engine_wake_thread(void)
+{
+	engine_visit(wake_thread);
 }
 
 void engine_drain(struct engine *engine)

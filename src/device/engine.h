@@ -25,6 +25,7 @@ struct engine {
 	atomic_bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
 
 	struct roce *roce; /* NULL without --roce. */
+	struct injector *injector; /* NULL unless --fault concerns QPs; see inject.h. */
 	struct port port;
 
 	struct attention attention;
@@ -55,6 +56,9 @@ struct engine {
 int engine_get(struct engine **engine);
 void engine_hold(struct engine *engine);
 void engine_put(struct engine *engine);
+
+/* Calls @visit, without the lock, if the process has an engine. */
+void engine_visit(void (*visit)(struct engine *engine));
 
 /* Has the background thread, if there is one, take another look. */
 void engine_wake_thread(void);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "device/ah.h"
+#include "device/inject.h"
 #include "device/limit.h"
 #include "device/mw.h"
 #include "device/srq.h"
@@ -162,6 +163,8 @@ void post_publish(struct qp *qp)
 		limit_check_request(qp, wqe);
 		if (qp->transport.service == SERVICE_XRC)
 			wqe->responder = route_srq_owner(qp, wqe->srqn);
+		if (qp->engine->injector)
+			inject_judge_request(qp, wqe);
 	}
 	OBSERVE(send_posted, qp);
 }

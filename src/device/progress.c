@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "device/inject.h"
 #include "device/multicast.h"
 #include "device/qp.h"
 #include "device/tap.h"
@@ -46,6 +47,7 @@ void progress_add(struct qp *qp)
 
 void progress_remove(struct qp *qp)
 {
+	inject_forget(qp);
 	list_remove(&qp->schedule.turn);
 	list_remove(&qp->schedule.touched);
 	list_remove(&qp->schedule.timed);
@@ -69,6 +71,11 @@ static inline void keep_ticking(struct engine *engine, struct progress *progress
 static inline struct progress *progress_of(const struct qp *qp)
 {
 	return &qp_lane(qp)->progress;
+}
+
+void progress_tick_by(const struct qp *qp, uint64_t deadline_ns)
+{
+	tick_by(qp->engine, progress_of(qp), deadline_ns);
 }
 
 static inline void give_ticks(struct qp *qp)
@@ -133,7 +140,9 @@ static void watch_pacer(struct engine *engine, struct qp *qp)
 
 static enum transmit_result take_turn(struct engine *engine, struct qp *qp)
 {
-	enum transmit_result result = transport_transmit(&qp->transport, TURN_BYTES);
+	enum transmit_result result = unlikely(engine->injector) ?
+					      inject_transmit(qp, TURN_BYTES) :
+					      transport_transmit(&qp->transport, TURN_BYTES);
 
 	if (unlikely(result == TRANSMIT_MORE))
 		make_ready(qp);
@@ -414,6 +423,8 @@ static inline struct pass make_pass(struct engine *engine)
 		read_mail(engine);
 	if (unlikely(engine->roce))
 		pass.has_moved = roce_run(engine);
+	if (unlikely(engine->injector))
+		pass.has_moved |= inject_run(engine);
 	for_each_held_lane(lane, engine) {
 		list_for_each(link, &lane->links->all, struct link, lane_node) {
 			ring_reclaim(&link->out);
@@ -485,7 +496,8 @@ static uint64_t tick_qps(struct progress *progress, uint64_t now_ns)
 
 	list_for_each_safe(qp, &progress->timed, struct qp, schedule.timed) {
 		struct transport *transport = &qp->transport;
-		uint64_t deadline_ns = transport_tick(transport, now_ns, route_answer_may_come(qp));
+		uint64_t deadline_ns = transport_tick(
+			transport, now_ns, qp->holds_request || route_answer_may_come(qp));
 
 		earliest_ns = min_u64(earliest_ns, deadline_ns);
 		if (transport_has_output(transport) && !list_linked(&qp->schedule.turn))
@@ -524,6 +536,8 @@ static void tick_lane(struct engine *engine, struct lane *lane, uint64_t now_ns)
 	progress->next_tick_ns = NEVER;
 	if (++progress->idle_ticks < IDLE_TICKS)
 		tick_by(engine, progress, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
+	if (engine->injector)
+		tick_by(engine, progress, inject_deadline_ns(engine));
 	serve_ready(engine, lane);
 }
 

@@ -44,6 +44,9 @@ void progress_follow_up(struct engine *engine);
 /* Lets a QP send what it can right now, and schedules the rest. */
 void progress_send(struct qp *qp);
 
+/* Makes sure of a tick in the lane of @qp by about @deadline_ns. */
+void progress_tick_by(const struct qp *qp, uint64_t deadline_ns);
+
 /* Runs the timers if they are due. */
 void progress_tick(struct engine *engine, uint64_t now_ns);
 

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "device/cq.h"
+#include "device/inject.h"
 #include "device/limit.h"
 #include "device/multicast.h"
 #include "device/qp_builder.h"
@@ -166,9 +167,11 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	qp->engine = engine;
 	qp->lane = engine->lanes;
 	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
-	qp->is_unusual =
-		kinds[type].service == SERVICE_XRC || !profile_is_default(engine_profile(engine));
+	qp->is_unusual = kinds[type].service == SERVICE_XRC ||
+			 !profile_is_default(engine_profile(engine)) || engine->injector;
 	qp->transport.ops = engine->is_tapped ? tap_transport_ops() : &qp_transport_ops;
+	if (engine->injector)
+		qp->transport.ops = inject_transport_ops(engine);
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
 	qp->transport.max_payload = RING_MAX_PAYLOAD;
@@ -328,6 +331,7 @@ void qp_reset(struct qp *qp)
 	struct transport *transport = &qp->transport;
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
+	inject_forget(qp);
 	/* As the drivers of real adapters do. */
 	if (transport->sq.freed != qp->reported)
 		cq_purge(to_cq(ibv->send_cq), &transport->sq.freed, 0);
@@ -345,9 +349,11 @@ void qp_reset(struct qp *qp)
 int qp_destroy(struct ibv_qp *ibv)
 {
 	struct qp *qp = to_qp(ibv);
-	int error = object_enter_last(ibv->context, &qp->object);
 	uint32_t delivered = 0;
+	int error;
 
+	inject_linger(qp);
+	error = object_enter_last(ibv->context, &qp->object);
 	if (error)
 		return error;
 	list_remove(&qp->xrc_node);

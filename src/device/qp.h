@@ -29,12 +29,15 @@ struct qp {
 	struct qp_schedule schedule;
 	struct trail trail;
 	struct remote *remote; /* If not NULL, it is connected by UDP. */
+	struct subject *subject; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */
 	uint16_t own_lid; /* The port's, when the QP was given its peer. */
 	bool shows_debt;
+	bool holds_request; /* The injector holds such a packet of this QP's. */
+	bool holds_answer;
 	bool signals_all;
 	bool is_extended;
-	bool is_unusual; /* It is XRC, or has a profile: each request takes a further step. */
+	bool is_unusual; /* For XRC, a profile or --fault, each request takes a further step. */
 	bool blocks_own_multicast;
 	enum qp_role role;
 	uint32_t opcodes; /* A bit for each enum ibv_wr_opcode that it takes. */
@@ -118,6 +121,6 @@ void qp_change_debt(struct qp *qp);
 /* Tells the peer whether an answer is still to come, so that it does not start its timer. */
 static inline void qp_show_debt(struct qp *qp)
 {
-	if (unlikely(qp->shows_debt != transport_owes_answer(&qp->transport)))
+	if (unlikely(qp->shows_debt != (transport_owes_answer(&qp->transport) | qp->holds_answer)))
 		qp_change_debt(qp);
 }

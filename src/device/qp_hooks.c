@@ -172,6 +172,7 @@ static void count(struct transport *transport, enum incident incident)
 		[INCIDENT_SEQUENCE_NAK] = COUNTER_SEQUENCE_NAKS,
 		[INCIDENT_ACK_TIMEOUT] = COUNTER_ACK_TIMEOUTS,
 		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
+		[INCIDENT_BAD_ICRC] = COUNTER_BAD_FRAMES,
 	};
 	const struct session *session = &qp_of_transport(transport)->engine->session;
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/ah.h"
+#include "device/inject.h"
 #include "device/limit.h"
 #include "device/qp.h"
 #include "device/query.h"
@@ -296,6 +297,8 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 	int error;
 
 	OBSERVE(call_begins);
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+		inject_linger(to_qp(ibv));
 	error = context_enter(ibv->context);
 	if (error)
 		return error;

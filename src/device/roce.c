@@ -104,7 +104,8 @@ static bool coalesce(struct roce *roce, const struct qp *qp, const struct packet
 		return false;
 	}
 	give_up_on_answer(roce);
-	if (!traits || !packet_is_ack(packet) || aeth_syndrome(packet->aeth) != SYNDROME_ACK)
+	if (!traits || !packet_is_ack(packet) || packet->flags & PACKET_IS_CORRUPT ||
+	    aeth_syndrome(packet->aeth) != SYNDROME_ACK)
 		return false;
 	roce->acknowledger = qp;
 	if (roce->prompt_answers < PROMPT_ANSWERS ||

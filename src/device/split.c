@@ -19,9 +19,9 @@
 /* The rest need the whole engine for each packet. */
 static bool has_only_plain_parts(const struct engine *engine)
 {
-	return !engine->roce && !engine->is_tapped && !observer && !engine->split.is_forbidden &&
-	       !engine->object_counts[OBJECT_MW] && !engine->object_counts[OBJECT_XRCD] &&
-	       list_empty(&engine->xrc_qps);
+	return !engine->roce && !engine->is_tapped && !engine->injector && !observer &&
+	       !engine->split.is_forbidden && !engine->object_counts[OBJECT_MW] &&
+	       !engine->object_counts[OBJECT_XRCD] && list_empty(&engine->xrc_qps);
 }
 
 /* The berths that QPs tie together form a tree, whose root stands for them all. */

@@ -51,7 +51,8 @@ static void finish(void)
 	client_close(&client);
 }
 
-__attribute__((destructor)) static void finish_at_exit(void)
+/* This runs after those with no priority, which may still send. */
+__attribute__((destructor(200))) static void finish_at_exit(void)
 {
 	if (tap.recorder)
 		finish();

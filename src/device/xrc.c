@@ -23,8 +23,8 @@ static void dismiss(struct qp *guest)
 	/* This flushes a receive that it has begun, and with no number it reports to nobody. */
 	guest->numbered.number = 0;
 	transport_fail(&guest->transport);
-	qp_show_debt(guest);
 	progress_remove(guest);
+	qp_show_debt(guest);
 	list_remove(&guest->xrc_node);
 	pages_free(guest, sizeof(*guest));
 }

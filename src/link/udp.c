@@ -99,6 +99,7 @@ uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in
 		.packet_size = size,
 		/* We do not answer congestion marks, and so must not invite them. */
 		.traffic_class = traffic_class & ~IPTOS_ECN_MASK,
+		.is_corrupt = packet->flags & PACKET_IS_CORRUPT,
 	};
 	return bth_encode(bytes_of(udp, &outbox->next), packet);
 }
@@ -109,6 +110,7 @@ static bool run_takes(const struct udp_run *run, const struct udp_run *packet)
 	       run->size % run->packet_size == 0 && packets_in(run) < MAX_RUN_PACKETS &&
 	       run->size + packet->size <= MAX_RUN_BYTES &&
 	       run->traffic_class == packet->traffic_class &&
+	       !(run->is_corrupt | packet->is_corrupt) &&
 	       IN6_ARE_ADDR_EQUAL(&run->destination, &packet->destination);
 }
 
@@ -152,6 +154,8 @@ static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 		uint32_t size = min_u32(run->packet_size, run->size - done);
 
 		roce_seal(&envelope, packet, size);
+		if (unlikely(run->is_corrupt))
+			bth_corrupt(packet + size);
 		if (unlikely(tap))
 			tap(udp, &envelope, packet, size);
 		envelope.identification++;

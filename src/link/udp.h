@@ -56,6 +56,7 @@ struct udp_run {
 	uint32_t size;
 	uint16_t packet_size;
 	uint8_t traffic_class;
+	bool is_corrupt; /* Such a packet is a run by itself. */
 };
 
 struct udp_outbox {

@@ -14,7 +14,7 @@ hooks = static_library('hooks',
 
 verbs = static_library('verbs',
   'verbs_buffers.c', 'verbs_device.c', 'verbs_marshal.c', 'verbs_names.c', 'verbs_objects.c',
-  'verbs_ops.c', 'verbs_refused.c',
+  'verbs_inject.c', 'verbs_ops.c', 'verbs_refused.c',
   dependencies: check,
 )
 

@@ -8,6 +8,7 @@
 #include "base/idtable.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "device/inject.h"
 #include "device/observer.h"
 
 #define CMD_RESOLVE_IB_SERVICE 23
@@ -15,7 +16,6 @@
 
 #define UDP_QKEY 0x01234567
 #define IPOIB_QKEY 0x00000b1b
-#define PSN_MASK 0xffffff
 
 static struct idtable handles = { .limit = CM_MAX_CONNECTIONS };
 
@@ -233,6 +233,42 @@ static int find_response(struct ucma_call *call, const struct command *command)
 	return address ? 0 : -EFAULT;
 }
 
+/* The call of the program's for which librdmacm sends this command, as --fault names it. */
+static enum target target_of(const struct ucma_call *call, uint32_t code)
+{
+	static const enum target targets[ARRAY_SIZE(commands)] = {
+		[RDMA_USER_CM_CMD_BIND_IP] = TARGET_rdma_bind_addr,
+		[RDMA_USER_CM_CMD_RESOLVE_IP] = TARGET_rdma_resolve_addr,
+		[RDMA_USER_CM_CMD_RESOLVE_ADDR] = TARGET_rdma_resolve_addr,
+		[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = TARGET_rdma_resolve_route,
+		[RDMA_USER_CM_CMD_CONNECT] = TARGET_rdma_connect,
+		[RDMA_USER_CM_CMD_LISTEN] = TARGET_rdma_listen,
+		[RDMA_USER_CM_CMD_REJECT] = TARGET_rdma_reject,
+		[RDMA_USER_CM_CMD_DISCONNECT] = TARGET_rdma_disconnect,
+		[RDMA_USER_CM_CMD_INIT_QP_ATTR] = TARGET_rdma_init_qp_attr,
+		[RDMA_USER_CM_CMD_GET_EVENT] = TARGET_rdma_get_cm_event,
+		[RDMA_USER_CM_CMD_SET_OPTION] = TARGET_rdma_set_option,
+		[RDMA_USER_CM_CMD_NOTIFY] = TARGET_rdma_notify,
+		[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = TARGET_rdma_join_multicast,
+		[RDMA_USER_CM_CMD_JOIN_MCAST] = TARGET_rdma_join_multicast,
+		[RDMA_USER_CM_CMD_LEAVE_MCAST] = TARGET_rdma_leave_multicast,
+		[RDMA_USER_CM_CMD_MIGRATE_ID] = TARGET_rdma_migrate_id,
+	};
+
+	switch (code) {
+	/* As it starts, librdmacm makes and binds an id in RDMA_PS_IB, to see whether it can. */
+	case RDMA_USER_CM_CMD_CREATE_ID:
+		return call->in.create_id.ps == RDMA_PS_IB ? TARGET_NONE : TARGET_rdma_create_id;
+	case RDMA_USER_CM_CMD_BIND:
+		return call->id->port_space == RDMA_PS_IB ? TARGET_NONE : TARGET_rdma_bind_addr;
+	/* With no parameters, it is the active side's RTU. */
+	case RDMA_USER_CM_CMD_ACCEPT:
+		return call->in.accept.conn_param.valid ? TARGET_rdma_accept : TARGET_NONE;
+	default:
+		return targets[code];
+	}
+}
+
 int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 {
 	struct ucma_call call = { .channel = channel };
@@ -259,5 +295,7 @@ int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 		error = find_response(&call, command);
 	if (!error && command->id_offset != NONE)
 		error = find_id(&call, header.cmd, command->id_offset);
+	if (!error)
+		error = exact_fail_call(target_of(&call, header.cmd));
 	return error ? error : command->handler(&call);
 }

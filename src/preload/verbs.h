@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include "device/observer.h"
+#include "preload/inject.h"
 
 /* verbs.map gives each its symbol version. */
 #define VERB __attribute__((visibility("default")))

@@ -33,9 +33,13 @@ enum {
 
 VERB void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer)
 {
-	struct buffer_handle *handle = malloc(sizeof(*handle));
-	void *memory = handle ? pages_alloc(size ? size : 1) : NULL;
+	struct buffer_handle *handle;
+	void *memory;
 
+	if (try_as_errno(ibv_alloc_buf, 0))
+		return NULL;
+	handle = malloc(sizeof(*handle));
+	memory = handle ? pages_alloc(size ? size : 1) : NULL;
 	if (!memory) {
 		free(handle);
 		errno = log_fail(ENOMEM, "no memory for a buffer of %zu bytes", size);

@@ -45,9 +45,10 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	struct ibv_device **list;
 
 	check_start();
+	exact_start();
 	if (count)
 		*count = 0;
-	if (as_errno(settings_from_environment(&settings)))
+	if (try_as_errno(ibv_get_device_list, settings_from_environment(&settings)))
 		return NULL;
 	list = calloc(2, sizeof(struct ibv_device *));
 	if (!list)
@@ -86,7 +87,8 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct context *context;
 
-	if (as_errno(device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
+	if (try_as_errno(ibv_open_device,
+			 device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
 		return NULL;
 	verbs_install_ops(&context->verbs);
 	return &context->verbs.context;
@@ -94,6 +96,8 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 VERB int ibv_close_device(struct ibv_context *context)
 {
+	if (try_as_errno(ibv_close_device, 0))
+		return -1;
 	context_close(to_context(context));
 	return 0;
 }
@@ -101,7 +105,7 @@ VERB int ibv_close_device(struct ibv_context *context)
 VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	struct ibv_device_attr_ex all;
-	int error = query_device(context, &all);
+	int error = unless_injected(ibv_query_device, query_device(context, &all));
 
 	if (!error)
 		*attr = all.orig_attr;
@@ -113,7 +117,7 @@ VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
 			struct _compat_ibv_port_attr *attr)
 {
 	struct ibv_port_attr all;
-	int error = query_port(context, port, &all);
+	int error = unless_injected(ibv_query_port, query_port(context, port, &all));
 
 	if (!error)
 		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
@@ -122,7 +126,7 @@ VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
 
 VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-	int error = port_check(port);
+	int error = unless_injected(ibv_query_port_speed, port_check(port));
 
 	if (!error)
 		*speed = profile_rate(profile_of(context));
@@ -132,38 +136,45 @@ VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64
 VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
-	int error = query_gid(context, port, (uint32_t)index, &entry);
+	int error =
+		unless_injected(ibv_query_gid, query_gid(context, port, (uint32_t)index, &entry));
 
 	if (!error)
 		*gid = entry.gid;
 	return as_minus_one(error);
 }
 
-VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+static int query_gid_entry(struct ibv_context *context, uint32_t port, uint32_t index,
 			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
 	if (flags || entry_size < sizeof(*entry))
-		return as_errno(
-			log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags"));
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags");
 	memset(entry, 0, entry_size);
-	return as_errno(query_gid(context, port, index, entry));
+	return query_gid(context, port, index, entry);
+}
+
+VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	return try_as_errno(ibv_query_gid,
+			    query_gid_entry(context, port, index, entry, flags, entry_size));
 }
 
 VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				  size_t room, uint32_t flags, size_t entry_size)
 {
 	uint32_t count = engine_of(context)->port.gid_count;
-	int error = 0;
+	int error = exact_fail_call(TARGET_ibv_query_gid_table);
 
-	if (room < count)
+	if (!error && room < count)
 		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
 					     "there is room for %zu GIDs, but the port has %u",
 					     room, count));
 	for (uint32_t index = 0; index < count && !error; index++)
-		error = _ibv_query_gid_ex(context, PORT_NUMBER, index,
-					  (void *)((char *)entries + index * entry_size), flags,
-					  entry_size);
-	return error ? -error : (ssize_t)count;
+		error = query_gid_entry(context, PORT_NUMBER, index,
+					(void *)((char *)entries + index * entry_size), flags,
+					entry_size);
+	return error ? -as_errno(error) : (ssize_t)count;
 }
 
 /* The private form, in which 0 is InfiniBand or RoCE v1, and 1 is RoCE v2. */
@@ -171,7 +182,7 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 			    unsigned int *type)
 {
 	struct ibv_gid_entry entry;
-	int error = query_gid(context, port, index, &entry);
+	int error = unless_injected(ibv_query_gid_type, query_gid(context, port, index, &entry));
 
 	if (!error)
 		*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
@@ -180,11 +191,13 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 
 VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	return as_minus_one(query_pkey(context, port, (uint32_t)index, pkey));
+	return try_as_minus_one(ibv_query_pkey, query_pkey(context, port, (uint32_t)index, pkey));
 }
 
 VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
+	if (try_as_errno(ibv_get_pkey_index, 0))
+		return -1;
 	for (uint32_t index = 0; index < engine_of(context)->port.pkey_count; index++) {
 		__be16 entry;
 
@@ -199,7 +212,8 @@ VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pk
 
 VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return as_minus_one(event_take(to_context(context)->async_events, false, event));
+	return try_as_minus_one(ibv_get_async_event,
+				event_take(to_context(context)->async_events, false, event));
 }
 
 VERB void ibv_ack_async_event(struct ibv_async_event *event)
@@ -254,7 +268,8 @@ VERB int ibv_read_sysfs_file(const char *directory, const char *file, char *text
 
 VERB int ibv_fork_init(void)
 {
-	return 0;
+	exact_start();
+	return try_as_errno(ibv_fork_init, 0);
 }
 
 VERB enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -12,12 +12,12 @@ VERB struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct ibv_pd *pd;
 
-	return as_errno(pd_create(context, &pd)) ? NULL : pd;
+	return try_as_errno(ibv_alloc_pd, pd_create(context, &pd)) ? NULL : pd;
 }
 
 VERB int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return as_errno(pd_destroy(pd));
+	return try_as_errno(ibv_dealloc_pd, pd_destroy(pd));
 }
 
 VERB struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -25,7 +25,9 @@ VERB struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t le
 {
 	struct ibv_mr *mr;
 
-	return as_errno(mr_register(pd, address, length, iova, access, &mr)) ? NULL : mr;
+	return try_as_errno(ibv_reg_mr, mr_register(pd, address, length, iova, access, &mr)) ?
+		       NULL :
+		       mr;
 }
 
 VERB struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -50,26 +52,28 @@ VERB int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *add
 		errno = EINVAL;
 		return IBV_REREG_MR_ERR_INPUT;
 	}
-	if (as_errno(mr_change(mr, flags, pd, address, length, (unsigned int)access)))
+	if (try_as_errno(ibv_rereg_mr,
+			 mr_change(mr, flags, pd, address, length, (unsigned int)access)))
 		return IBV_REREG_MR_ERR_CMD;
 	return 0;
 }
 
 VERB int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return as_errno(mr_deregister(mr));
+	return try_as_errno(ibv_dereg_mr, mr_deregister(mr));
 }
 
 VERB struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	struct ibv_comp_channel *channel;
 
-	return as_errno(channel_create(context, &channel)) ? NULL : channel;
+	return try_as_errno(ibv_create_comp_channel, channel_create(context, &channel)) ? NULL :
+											  channel;
 }
 
 VERB int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return as_errno(channel_destroy(channel));
+	return try_as_errno(ibv_destroy_comp_channel, channel_destroy(channel));
 }
 
 VERB struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -83,22 +87,22 @@ VERB struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq
 	};
 	struct ibv_cq *cq;
 
-	return as_errno(cq_create(context, &attr, &cq)) ? NULL : cq;
+	return try_as_errno(ibv_create_cq, cq_create(context, &attr, &cq)) ? NULL : cq;
 }
 
 VERB int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return as_errno(cq_resize(cq, cqe));
+	return try_as_errno(ibv_resize_cq, cq_resize(cq, cqe));
 }
 
 VERB int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return as_errno(cq_destroy(cq));
+	return try_as_errno(ibv_destroy_cq, cq_destroy(cq));
 }
 
 VERB int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	int error = channel_take_event(channel, cq);
+	int error = unless_injected(ibv_get_cq_event, channel_take_event(channel, cq));
 
 	if (!error)
 		*cq_context = (*cq)->cq_context;
@@ -120,7 +124,7 @@ VERB struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr 
 	};
 	struct ibv_srq *srq;
 
-	if (as_errno(srq_create(pd->context, &attr, &srq)))
+	if (try_as_errno(ibv_create_srq, srq_create(pd->context, &attr, &srq)))
 		return NULL;
 	basic->attr = attr.attr;
 	return srq;
@@ -128,17 +132,17 @@ VERB struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr 
 
 VERB int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	return as_errno(srq_modify(srq, attr, mask));
+	return try_as_errno(ibv_modify_srq, srq_modify(srq, attr, mask));
 }
 
 VERB int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return as_errno(srq_query(srq, attr));
+	return try_as_errno(ibv_query_srq, srq_query(srq, attr));
 }
 
 VERB int ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return as_errno(srq_destroy(srq));
+	return try_as_errno(ibv_destroy_srq, srq_destroy(srq));
 }
 
 VERB struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *basic)
@@ -156,7 +160,7 @@ VERB struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *ba
 	};
 	struct ibv_qp *qp;
 
-	if (as_errno(qp_create(pd->context, &attr, &qp)))
+	if (try_as_errno(ibv_create_qp, qp_create(pd->context, &attr, &qp)))
 		return NULL;
 	basic->cap = attr.cap;
 	return qp;
@@ -169,13 +173,13 @@ VERB struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 VERB int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	return as_errno(qp_modify(qp, attr, mask));
+	return try_as_errno(ibv_modify_qp, qp_modify(qp, attr, mask));
 }
 
 VERB int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		      struct ibv_qp_init_attr *init_attr)
 {
-	return as_errno(qp_query(qp, attr, init_attr));
+	return try_as_errno(ibv_query_qp, qp_query(qp, attr, init_attr));
 }
 
 /* The last word of a message lands last, but the rest of it lands in any order. */
@@ -186,20 +190,21 @@ VERB int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode
 
 VERB int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return as_errno(qp_destroy(qp));
+	return try_as_errno(ibv_destroy_qp, qp_destroy(qp));
 }
 
 VERB struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ibv_ah *ah;
 
-	return as_errno(ah_create(pd, attr, &ah)) ? NULL : ah;
+	return try_as_errno(ibv_create_ah, ah_create(pd, attr, &ah)) ? NULL : ah;
 }
 
 VERB int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
 			     struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
-	return as_minus_one(address_of_sender(context, port, wc, grh, attr));
+	return try_as_minus_one(ibv_init_ah_from_wc,
+				address_of_sender(context, port, wc, grh, attr));
 }
 
 VERB struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
@@ -207,21 +212,23 @@ VERB struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, 
 {
 	struct ibv_ah_attr attr;
 
-	return ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr) ? NULL :
-									ibv_create_ah(pd, &attr);
+	if (try_as_errno(ibv_create_ah_from_wc, 0) ||
+	    ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr))
+		return NULL;
+	return ibv_create_ah(pd, &attr);
 }
 
 VERB int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return as_errno(ah_destroy(ah));
+	return try_as_errno(ibv_destroy_ah, ah_destroy(ah));
 }
 
 VERB int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return as_errno(multicast_attach(qp, gid, lid));
+	return try_as_errno(ibv_attach_mcast, multicast_attach(qp, gid, lid));
 }
 
 VERB int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return as_errno(multicast_detach(qp, gid, lid));
+	return try_as_errno(ibv_detach_mcast, multicast_detach(qp, gid, lid));
 }

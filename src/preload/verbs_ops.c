@@ -57,17 +57,17 @@ static struct ibv_mw *op_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct ibv_mw *mw;
 
-	return as_errno(mw_create(pd, type, &mw)) ? NULL : mw;
+	return try_as_errno(ibv_alloc_mw, mw_create(pd, type, &mw)) ? NULL : mw;
 }
 
 static int op_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
-	return as_errno(post_bind(qp, mw, bind));
+	return try_as_errno(ibv_bind_mw, post_bind(qp, mw, bind));
 }
 
 static int op_dealloc_mw(struct ibv_mw *mw)
 {
-	return as_errno(mw_destroy(mw));
+	return try_as_errno(ibv_dealloc_mw, mw_destroy(mw));
 }
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
@@ -85,8 +85,8 @@ static int op_query_port(struct ibv_context *context, uint8_t port, struct ibv_p
 {
 	struct ibv_port_attr ours;
 
-	return as_errno(
-		copy_out(query_port(context, port, &ours), attr, size, &ours, sizeof(ours)));
+	return try_as_errno(ibv_query_port, copy_out(query_port(context, port, &ours), attr, size,
+						     &ours, sizeof(ours)));
 }
 
 static int op_query_device_ex(struct ibv_context *context,
@@ -98,13 +98,17 @@ static int op_query_device_ex(struct ibv_context *context,
 	if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
 		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 					    "a device query takes no comp_mask"));
-	return as_errno(copy_out(query_device(context, &ours), attr, size, &ours, sizeof(ours)));
+	return try_as_errno(ibv_query_device, copy_out(query_device(context, &ours), attr, size,
+						       &ours, sizeof(ours)));
 }
 
 static int op_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	if (feature_check(context, "clock", KEY_timestamps))
-		return as_errno(-EOPNOTSUPP);
+	int error =
+		try_as_errno(ibv_query_rt_values, feature_check(context, "clock", KEY_timestamps));
+
+	if (error)
+		return error;
 	if (values->comp_mask >= IBV_VALUES_MASK_RESERVED)
 		return as_errno(log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 					    "comp_mask 0x%x has unknown bits", values->comp_mask));
@@ -120,9 +124,10 @@ static struct ibv_cq_ex *op_create_cq_ex(struct ibv_context *context,
 	struct ibv_cq *cq;
 
 	if (as_errno(feature_check(context, "extended CQs", KEY_extended_cq)) ||
-	    as_errno(cq_create(context, attr, &cq)))
+	    try_as_errno(ibv_create_cq, cq_create(context, attr, &cq)))
 		return NULL;
 	cq_reader_install(to_cq(cq));
+	inject_into_cq(&to_cq(cq)->ex);
 	return &to_cq(cq)->ex;
 }
 
@@ -130,14 +135,17 @@ static struct ibv_qp *op_create_qp_ex(struct ibv_context *context, struct ibv_qp
 {
 	struct ibv_qp *qp;
 
-	return as_errno(qp_create(context, attr, &qp)) ? NULL : qp;
+	if (try_as_errno(ibv_create_qp, qp_create(context, attr, &qp)))
+		return NULL;
+	inject_into_qp(qp);
+	return qp;
 }
 
 static struct ibv_qp *op_open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
 {
 	struct ibv_qp *qp;
 
-	return as_errno(qp_open(context, attr, &qp)) ? NULL : qp;
+	return try_as_errno(ibv_open_qp, qp_open(context, attr, &qp)) ? NULL : qp;
 }
 
 static struct ibv_srq *op_create_srq_ex(struct ibv_context *context,
@@ -145,36 +153,36 @@ static struct ibv_srq *op_create_srq_ex(struct ibv_context *context,
 {
 	struct ibv_srq *srq;
 
-	return as_errno(srq_create(context, attr, &srq)) ? NULL : srq;
+	return try_as_errno(ibv_create_srq, srq_create(context, attr, &srq)) ? NULL : srq;
 }
 
 static int op_get_srq_num(struct ibv_srq *srq, uint32_t *number)
 {
-	return as_errno(srq_number(srq, number));
+	return try_as_errno(ibv_get_srq_num, srq_number(srq, number));
 }
 
 static struct ibv_xrcd *op_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *attr)
 {
 	struct ibv_xrcd *xrcd;
 
-	return as_errno(xrcd_open(context, attr, &xrcd)) ? NULL : xrcd;
+	return try_as_errno(ibv_open_xrcd, xrcd_open(context, attr, &xrcd)) ? NULL : xrcd;
 }
 
 static int op_close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return as_errno(xrcd_close(xrcd));
+	return try_as_errno(ibv_close_xrcd, xrcd_close(xrcd));
 }
 
 static struct ibv_td *op_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
 {
 	struct ibv_td *td;
 
-	return as_errno(td_create(context, attr, &td)) ? NULL : td;
+	return try_as_errno(ibv_alloc_td, td_create(context, attr, &td)) ? NULL : td;
 }
 
 static int op_dealloc_td(struct ibv_td *td)
 {
-	return as_errno(td_destroy(td));
+	return try_as_errno(ibv_dealloc_td, td_destroy(td));
 }
 
 static struct ibv_pd *op_alloc_parent_domain(struct ibv_context *context,
@@ -182,32 +190,36 @@ static struct ibv_pd *op_alloc_parent_domain(struct ibv_context *context,
 {
 	struct ibv_pd *pd;
 
-	return as_errno(pd_create_parent(context, attr, &pd)) ? NULL : pd;
+	return try_as_errno(ibv_alloc_parent_domain, pd_create_parent(context, attr, &pd)) ? NULL :
+											     pd;
 }
 
 static struct ibv_mr *op_alloc_null_mr(struct ibv_pd *pd)
 {
 	struct ibv_mr *mr;
 
-	return as_errno(mr_register_null(pd, &mr)) ? NULL : mr;
+	return try_as_errno(ibv_alloc_null_mr, mr_register_null(pd, &mr)) ? NULL : mr;
 }
 
 static int op_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 			struct ibv_sge *sges, uint32_t count)
 {
-	return as_errno(mr_advise(pd, advice, flags, sges, count));
+	return try_as_errno(ibv_advise_mr, mr_advise(pd, advice, flags, sges, count));
 }
 
 static struct ibv_dm *op_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	struct ibv_dm *dm;
 
-	return as_errno(dm_create(context, attr, &dm)) ? NULL : dm;
+	if (try_as_errno(ibv_alloc_dm, dm_create(context, attr, &dm)))
+		return NULL;
+	inject_into_dm(dm);
+	return dm;
 }
 
 static int op_free_dm(struct ibv_dm *dm)
 {
-	return as_errno(dm_destroy(dm));
+	return try_as_errno(ibv_free_dm, dm_destroy(dm));
 }
 
 static struct ibv_mr *op_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
@@ -215,7 +227,9 @@ static struct ibv_mr *op_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_
 {
 	struct ibv_mr *mr;
 
-	return as_errno(dm_register(pd, dm, offset, length, access, &mr)) ? NULL : mr;
+	return try_as_errno(ibv_reg_dm_mr, dm_register(pd, dm, offset, length, access, &mr)) ?
+		       NULL :
+		       mr;
 }
 
 void verbs_install_ops(struct verbs_context *verbs)
@@ -237,6 +251,7 @@ void verbs_install_ops(struct verbs_context *verbs)
 		verbs->context.ops.post_recv = terse_post_recv;
 		verbs->context.ops.post_srq_recv = terse_post_srq_recv;
 	}
+	inject_into_context(&verbs->context);
 	verbs->query_port = op_query_port;
 	verbs->query_device_ex = op_query_device_ex;
 	verbs->query_rt_values = op_query_rt_values;

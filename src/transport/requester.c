@@ -79,8 +79,10 @@ static inline void start_packet(struct packet *packet, const struct transport *t
 	packet->rkey = wqe->remote.rkey;
 	packet->va = wqe->remote.va + requester->offset;
 	packet->dma_length = wqe->length - requester->offset;
-	if (wqe->flags & WQE_RESUMES && !requester->offset)
+	if (wqe->flags & WQE_RESUMES && !requester->offset) {
 		packet->flags = PACKET_RESUMES;
+		packet->src_qpn = (transport->keys.qpn << 8) + transport->turns;
+	}
 }
 
 /* Accounts for a packet that has left, with the next @length bytes of the request. */
@@ -219,6 +221,7 @@ static bool send_packet(struct transport *transport, struct send_wqe *wqe, uint3
 {
 	if (unlikely(wqe->responder != transport->requester.responder)) {
 		wqe->flags |= WQE_RESUMES;
+		transport->turns++;
 		transport->requester.responder = wqe->responder;
 	}
 	if (transport->service != SERVICE_UD && !request_kind(wqe)->wants_reply)

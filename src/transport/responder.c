@@ -21,6 +21,8 @@ static const struct verdict receive_too_short = { .syndrome = SYNDROME_INVALID_R
 						  .status = IBV_WC_LOC_LEN_ERR };
 static const struct verdict receive_malformed = { .syndrome = SYNDROME_OPERATION_ERROR,
 						  .status = IBV_WC_LOC_PROT_ERR };
+static const struct verdict operation_failed = { SYNDROME_OPERATION_ERROR, IBV_WC_LOC_QP_OP_ERR,
+						 true, IBV_EVENT_QP_FATAL };
 
 /* One request packet on its way through the steps. */
 struct request {
@@ -74,7 +76,11 @@ enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offse
 {
 	const struct responder *responder = &transport->responder;
 	const struct key_user keys = key_user_in(transport->keys, responder->source->pd);
+	enum ibv_wc_status status;
 
+	if (unlikely(transport->ops->judge_receive) && !responder->received &&
+	    (status = transport->ops->judge_receive(transport)))
+		return status;
 	if (unlikely(!range_within(offset, length, 0, responder->capacity))) {
 		log_too_short(transport, (uint64_t)offset + length);
 		return IBV_WC_LOC_LEN_ERR;
@@ -159,6 +165,16 @@ static void answer_duplicate(struct transport *transport, const struct request *
 				psn_add(responder->expected_psn, PSN_MASK));
 }
 
+/* Whether an XRC requester has turned to us afresh. A packet that is only repeated must not count.
+ */
+static bool begins_turn(struct responder *responder, const struct packet *packet)
+{
+	if (!(packet->flags & PACKET_RESUMES) || packet->src_qpn == responder->turn)
+		return false;
+	responder->turn = packet->src_qpn;
+	return true;
+}
+
 /* Returns true if the packet is the one to execute, and deals with it if not. */
 static inline bool check_sequence(struct transport *transport, const struct request *request)
 {
@@ -168,7 +184,7 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 
 	/* In UC a new message is always welcome, and ends one that has lost its tail. */
 	if (unlikely(reliable ? transport->service == SERVICE_XRC &&
-					request->packet->flags & PACKET_RESUMES :
+					begins_turn(responder, request->packet) :
 				request->traits & IS_FIRST)) {
 		responder->expected_psn = psn;
 		responder->kind = 0;
@@ -196,14 +212,31 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 	return false;
 }
 
+static const struct verdict *refuse_out_of_sequence(const struct transport *transport,
+						    const struct packet *packet)
+{
+	static const char asked[] = "the peer's --fault has made its request fail";
+
+	switch (opcode_operation(packet->opcode) == OP_SEND_LAST_IMM ? packet->immediate : 0) {
+	case REFUSAL_MARK | IBV_WC_REM_INV_REQ_ERR:
+		return refuse(invalid_request, RULE_INJECTED, transport, "%s", asked);
+	case REFUSAL_MARK | IBV_WC_REM_ACCESS_ERR:
+		return refuse(access_violation, RULE_INJECTED, transport, "%s", asked);
+	case REFUSAL_MARK | IBV_WC_REM_OP_ERR:
+		return refuse(operation_failed, RULE_INJECTED, transport, "%s", asked);
+	default:
+		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
+			      "opcode 0x%x is out of sequence", packet->opcode);
+	}
+}
+
 static inline const struct verdict *check_form(struct transport *transport, struct request *request)
 {
 	const struct packet *packet = request->packet;
 	unsigned int continues = request->traits & IS_FIRST ? 0 : request->traits & KIND_TRAITS;
 
 	if (unlikely(continues != transport->responder.kind))
-		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
-			      "opcode 0x%x is out of sequence", packet->opcode);
+		return refuse_out_of_sequence(transport, packet);
 	if (unlikely(!packet_fits_mtu(transport, packet, request->traits)))
 		return refuse(invalid_request, RULE_MTU_MISMATCH, transport,
 			      "%u bytes sent at path MTU %u do not fit path MTU %u", packet->length,

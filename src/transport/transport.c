@@ -104,7 +104,9 @@ static inline bool admits(struct transport *transport, const struct arrival *arr
 {
 	uint32_t qpn = transport->keys.qpn;
 
-	if (unlikely(transport_state(transport) == IBV_QPS_ERR))
+	if (unlikely(arrival->packet.flags & PACKET_IS_CORRUPT))
+		transport->ops->count(transport, INCIDENT_BAD_ICRC);
+	else if (unlikely(transport_state(transport) == IBV_QPS_ERR))
 		log_fault(RULE_PEER_GONE, qpn, "dropped a packet: the QP is in ERR");
 	else if (unlikely(!transport_is_receiving(transport)))
 		log_fault(RULE_PEER_NOT_READY, qpn, "dropped a packet: the QP is in %s, not in RTR",

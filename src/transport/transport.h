@@ -24,6 +24,7 @@ enum incident {
 	INCIDENT_DUPLICATE_REQUEST,
 	INCIDENT_SEQUENCE_NAK,
 	INCIDENT_ACK_TIMEOUT,
+	INCIDENT_BAD_ICRC,
 	INCIDENT_QKEY_VIOLATION,
 	INCIDENT_PKEY_VIOLATION,
 };
@@ -59,6 +60,8 @@ struct transport_ops {
 	 * without packets.
 	 */
 	bool (*take_shortcut)(struct transport *transport, const struct send_wqe *wqe);
+	/* May be NULL. Asked as each SEND begins to land, and may have its receive fail. */
+	enum ibv_wc_status (*judge_receive)(struct transport *transport);
 };
 
 struct requester {
@@ -92,6 +95,7 @@ struct reply {
 struct responder {
 	uint32_t expected_psn;
 	uint32_t msn;
+	uint32_t turn; /* XRC: that of the latest packet with PACKET_RESUMES. */
 	bool established; /* It has executed a request. */
 	bool nak_outstanding; /* Later packets are dropped in silence until the expected one comes.
 			       */
@@ -138,6 +142,7 @@ struct transport {
 	uint16_t pkey; /* 0 if its entry is not valid. */
 	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
 	struct requester requester;
+	uint32_t turns; /* XRC: how often it has turned to another responder. A reset keeps it. */
 	struct responder responder;
 	struct pacer pacer;
 };

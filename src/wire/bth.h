@@ -33,3 +33,9 @@ uint8_t *bth_encode(uint8_t *out, const struct packet *packet);
  * or NULL if they are malformed. `dlid`, `sl` and `mtu_shift` are not among them, and become 0.
  */
 const uint8_t *bth_decode(struct packet *out, const uint8_t *bytes, size_t size);
+
+/* Flips the last bit before the ICRC of a packet that has been sealed, and that ends at @end. */
+static inline void bth_corrupt(uint8_t *end)
+{
+	end[-ICRC_SIZE - 1] ^= 1;
+}

@@ -196,6 +196,8 @@ static size_t encode_infiniband(uint8_t *out, const struct frame_route *route,
 	}
 	memcpy(bth_encode(out + headers, packet), payload, packet->length);
 	frame_seal(out, size + VCRC_SIZE);
+	if (packet->flags & PACKET_IS_CORRUPT)
+		bth_corrupt(out + size);
 	return size + VCRC_SIZE;
 }
 
@@ -208,6 +210,8 @@ static size_t encode_roce(uint8_t *out, const struct frame_route *route,
 
 	memcpy(bth_encode(out + headers, packet), payload, packet->length);
 	roce_seal(&envelope, out + headers, size);
+	if (packet->flags & PACKET_IS_CORRUPT)
+		bth_corrupt(out + headers + size);
 	roce_add_udp_checksum(out, headers + size);
 	return headers + size;
 }

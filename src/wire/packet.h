@@ -19,11 +19,18 @@
 #define ATOMIC_OPERANDS_SIZE 16
 #define ATOMIC_SIZE 8
 
+/*
+ * A SEND_LAST_IMM with no message before it is an invalid request to any adapter. With this mark
+ * and an enum ibv_wc_status as its immediate data, it is how --fault asks for that status.
+ */
+#define REFUSAL_MARK 0x76624600U
+
 enum packet_flag {
 	PACKET_SOLICITED = 1 << 0,
 	PACKET_WANTS_ACK = 1 << 1,
 	PACKET_HAS_GRH = 1 << 2, /* A datagram's payload starts with its global route header. */
 	PACKET_RESUMES = 1 << 3, /* XRC: another process executed the PSNs before this one. */
+	PACKET_IS_CORRUPT = 1 << 4, /* By --fault. Where it has an ICRC, that is wrong. */
 };
 
 struct packet {
@@ -42,7 +49,7 @@ struct packet {
 	 */
 	uint8_t mtu_shift;
 
-	uint32_t src_qpn; /* Datagrams only. */
+	uint32_t src_qpn; /* Of a datagram. With PACKET_RESUMES, it tells one turn from another. */
 	uint32_t srqn; /* XRC requests only. */
 	union {
 		uint32_t immediate;

@@ -89,7 +89,9 @@ static void act(struct cm *cm, unsigned int action, uint64_t now_ns)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct cm_ops ops = { transmit, request, report, local_peer };
+	static const struct cm_ops ops = {
+		.transmit = transmit, .request = request, .report = report, .local_peer = local_peer
+	};
 	struct input input = { data, size };
 	uint64_t now_ns = NS_PER_S;
 	struct cm cm;

@@ -131,7 +131,10 @@ static const struct cm_port *no_local_peer(struct cm *cm, const struct cm_conn *
 	return NULL;
 }
 
-const struct cm_ops connection_ops = { network_send_mad, take_request, report, no_local_peer };
+const struct cm_ops connection_ops = { .transmit = network_send_mad,
+				       .request = take_request,
+				       .report = report,
+				       .local_peer = no_local_peer };
 
 void connection_note_data(struct end *end)
 {

@@ -194,7 +194,10 @@ static inline const struct cm_port *sim_local_peer(struct cm *cm, const struct c
 
 static inline void sim_init(struct sim *sim, const char *active, const char *passive)
 {
-	static const struct cm_ops ops = { sim_transmit, sim_request, sim_report, sim_local_peer };
+	static const struct cm_ops ops = { .transmit = sim_transmit,
+					   .request = sim_request,
+					   .report = sim_report,
+					   .local_peer = sim_local_peer };
 
 	memset(sim, 0, sizeof(*sim));
 	cm_init(&sim->cm, &ops, UINT32_MAX - 1);
