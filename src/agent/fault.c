@@ -21,6 +21,8 @@ static bool has_heard(const struct agent *agent, const struct member *member)
 {
 	const struct directory_host *entry = &agent->directory->hosts[member->host->index];
 
+	if (!member->view->reads_news)
+		return true;
 	for (int event = 0; event < PORT_EVENT_COUNT; event++) {
 		if (member->view->events_seen[event] != entry->events[event])
 			return false;

@@ -24,6 +24,7 @@ void news_init(struct engine *engine)
 	list_init(&engine->subscriptions);
 	for (int event = 0; event < PORT_EVENT_COUNT; event++)
 		session->view->events_seen[event] = session_host(session)->events[event];
+	session->view->reads_news = true;
 }
 
 static void fail_qp(struct qp *qp)
