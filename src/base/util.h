@@ -65,6 +65,7 @@ static inline void cpu_relax(void)
 #if defined(__x86_64__)
 	__builtin_ia32_pause();
 #elif defined(__aarch64__)
-	__asm__ volatile("yield");
+	/* Most cores take "yield" for no instruction at all, which would cut counted spins short. */
+	__asm__ volatile("isb");
 #endif
 }

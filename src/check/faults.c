@@ -55,6 +55,8 @@ static void publish(struct engine *engine, const struct report *report, uint32_t
 	struct view_reason *slot = &engine->session.view->reasons[kind][report->qpn % VIEW_REASONS];
 
 	slot->sequence++;
+	/* No field may change before the sequence has. Pairs with the fence in fetch(). */
+	atomic_thread_fence(memory_order_release);
 	slot->value = value;
 	slot->report = *report;
 	slot->sequence++;

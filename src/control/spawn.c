@@ -71,13 +71,16 @@ IN_CHILD static int orphan_part(void *argument)
 
 static int launch_part(struct launch *launch)
 {
+	char *stack = launch->stacks[0] + STACK_SIZE;
 	sigset_t all, saved;
 	int child, error = 0;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	child = libc_clone(orphan_part, launch->stacks[0] + STACK_SIZE, CLONE_VM | CLONE_VFORK,
-			   launch);
+	child = libc_clone(orphan_part, stack, CLONE_VM | CLONE_VFORK, launch);
+	/* qemu-user, which runs containers of another architecture, has no silent children. */
+	if (child < 0 && errno == EINVAL)
+		child = libc_clone(orphan_part, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
 	if (child < 0)
 		error = -errno;
 	else

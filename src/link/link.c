@@ -212,6 +212,17 @@ void link_widen(struct link *link)
 	link->lane->wide_count++;
 }
 
+/* The bytes start on a page only where pages have 4 KiB, and arm64 also has 16 and 64. */
+static void discard_wide_bytes(const struct links *links, const struct link *link)
+{
+	uintptr_t bytes = (uintptr_t)link->out.ring->bytes, page = (uintptr_t)getpagesize();
+	uintptr_t start = align_up(bytes + (size_t)RING_NARROW_BYTES, page);
+	uintptr_t end = (bytes + (size_t)RING_BYTES) / page * page;
+
+	sys_call(madvise, start, end - start,
+		 is_loopback(links, link) ? MADV_DONTNEED : MADV_REMOVE);
+}
+
 /* For an empty ring. */
 static void narrow_if_quiet(struct links *links, struct link *link, uint64_t now_ns)
 {
@@ -222,9 +233,7 @@ static void narrow_if_quiet(struct links *links, struct link *link, uint64_t now
 		link->out.span = RING_NARROW_BYTES;
 		link->stream = (struct stream){ 0 };
 		link->lane->wide_count--;
-		sys_call(madvise, link->out.ring->bytes + RING_NARROW_BYTES,
-			 (size_t)RING_BYTES - RING_NARROW_BYTES,
-			 is_loopback(links, link) ? MADV_DONTNEED : MADV_REMOVE);
+		discard_wide_bytes(links, link);
 	}
 }
 

@@ -24,7 +24,8 @@ static struct cm_channel *slot_of(int fd)
 
 	if (likely(!table) || (unsigned int)fd >= MAX_FDS)
 		return NULL;
-	return atomic_load_explicit(&table[fd], memory_order_relaxed);
+	/* Pairs with the store in open_channel(). */
+	return atomic_load_explicit(&table[fd], memory_order_acquire);
 }
 
 static void drop_channel(int fd)

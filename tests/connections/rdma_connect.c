@@ -418,6 +418,7 @@ static void members_of_a_group_share_its_gid_and_lid(void **state)
 		0xff, 0x12, 0x40, 0x01, 0xff, 0xff, [12] = 0x0f, 1, 2, 3
 	};
 	struct rdma_cm_id *a = new_id(RDMA_PS_UDP), *b = new_id(RDMA_PS_UDP);
+	struct sockaddr_in6 by_gid = { .sin6_family = AF_INET6 };
 	struct rdma_ud_param first, second;
 
 	assert_fails(rdma_join_multicast(a, ip("239.1.2.3", 0), NULL), EINVAL);
@@ -432,9 +433,8 @@ static void members_of_a_group_share_its_gid_and_lid(void **state)
 
 	/* A wildcard makes a new group, which others can join by its GID. */
 	first = join(a, ip("0.0.0.0", 0));
-	second = join(b, (struct sockaddr *)&(struct sockaddr_in6){
-				 .sin6_family = AF_INET6,
-				 .sin6_addr = *(struct in6_addr *)&first.ah_attr.grh.dgid });
+	memcpy(&by_gid.sin6_addr, &first.ah_attr.grh.dgid, sizeof(by_gid.sin6_addr));
+	second = join(b, (struct sockaddr *)&by_gid);
 	assert_int_equal(second.ah_attr.dlid, first.ah_attr.dlid);
 	end_id(a);
 	end_id(b);
