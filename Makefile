@@ -10,6 +10,8 @@
 #   make sanitize  run the unit tests under AddressSanitizer and UBSan
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
+#   make clang     build everything with clang, and run the demo
+#   make arm64     cross-build, and run the unit tests and some others under qemu-user
 #   make format    lay out the C sources
 #   make bench     measure stock programs beside their peers; ROWS='send_lat' selects
 
@@ -17,13 +19,9 @@ BUILD ?= build
 MESON_OPTIONS ?=
 FUZZ_SECONDS ?= 0
 SCHEDULES ?= 1000000
-PREFIX ?= /usr/local
-
-# The script gets it, and DESTDIR, from the environment, where no character needs quoting.
-install uninstall: export PREFIX := $(PREFIX)
 
 .PHONY: all products demo install uninstall deb test newest simulate sanitize fuzz lint format
-.PHONY: bench clean configure
+.PHONY: clang arm64 bench clean configure
 .NOTPARALLEL:
 
 all: configure
@@ -64,6 +62,15 @@ fuzz: need-build need-fuzz
 		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dc_link_args=-no-pie
 	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
 	@tests/fuzz/run '$(BUILD)/fuzzed' $(FUZZ_SECONDS) $(TARGETS)
+
+clang: need-build need-test need-clang
+	@CC=clang scripts/configure '$(BUILD)/clang' --werror
+	@meson compile -C '$(BUILD)/clang'
+	@tests/with-fabric '$(BUILD)/clang/verbena' demo
+
+arm64: need-build need-arm64
+	@scripts/configure-arm64 '$(BUILD)/arm64' --werror
+	@meson test -C '$(BUILD)/arm64' --suite unit --suite arm64 --print-errorlogs
 
 lint: need-test need-lint all
 	@scripts/lint '$(BUILD)' $(FILES)

@@ -6,6 +6,7 @@ project('verbena', 'c',
 )
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 
 add_project_arguments(
   '-D_GNU_SOURCE',

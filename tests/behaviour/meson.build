@@ -54,8 +54,10 @@ behaviour_options = {
 }
 on_adapter = [verbena, 'run', '--']
 
+behaviour_programs = {}
 foreach name, ways : behaviour_tests
   program = executable(name, name + '.c', dependencies: harness)
+  behaviour_programs += {name: program}
   commands = {
     'auto': [verbena, 'run', '--direct-copy', 'auto', '--', program],
     'off': [verbena, 'run', '--direct-copy', 'off', '--', program],

@@ -5,10 +5,6 @@ source "$(dirname "$0")/../lib/tap.sh"
 
 manual=$(realpath "$(dirname "$0")/../../docs")
 
-subcommands() {
-	"$VERBENA" --help | sed -n '/^Subcommands:/,/^$/s/^  \([a-z-]*\) .*/\1/p'
-}
-
 prints_its_version() {
 	expect 0 "$VERBENA" --version
 	matches "$out" '^verbena [0-9]+\.[0-9]+\.[0-9]+$'

@@ -82,6 +82,11 @@ skip() {
 	exit 77
 }
 
+skip_script() {
+	echo "1..0 # SKIP $*"
+	exit
+}
+
 # expect STATUS COMMAND...: runs COMMAND, and leaves its output in $out and $err.
 expect() {
 	local wanted=$1 status=0
@@ -125,6 +130,16 @@ start_agent() {
 	# shellcheck disable=SC2034
 	agent=$!
 	await grep -qs ready .agent
+}
+
+subcommands() {
+	"$VERBENA" --help | sed -n '/^Subcommands:/,/^$/s/^  \([a-z-]*\) .*/\1/p'
+}
+
+# demo_has_passed OUTPUT: up to the report of its mistake, with source lines.
+demo_has_passed() {
+	contains "$1" "Every byte was checked"
+	matches "$1" "mr-stale-rkey.*posted at +side_post side\.c:[0-9]+"
 }
 
 # status FILTER: what jq makes of the fabric's status.

@@ -1,4 +1,6 @@
-executable('demo-by-dlopen', 'by_dlopen.c', demo_sources, dependencies: [base, verbs_headers])
+demo_by_dlopen = executable('demo-by-dlopen', 'by_dlopen.c', demo_sources,
+  dependencies: [base, verbs_headers],
+)
 
 foreach name : ['exports', 'loader', 'sysfs', 'counters']
   test(name, with_fabric, args: files(name + '.sh'), env: fabric_env,

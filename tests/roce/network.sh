@@ -1,11 +1,6 @@
 # For scripts that build a network of their own. Source tap.sh and pair.sh first.
 # shellcheck shell=bash
 
-skip_script() {
-	echo "1..0 # SKIP $*"
-	exit
-}
-
 # enter_own_network ARGUMENT...: runs the script again in a new network namespace, as its root.
 enter_own_network() {
 	local options=(--net)

@@ -1,5 +1,3 @@
 foreach header : ['at.h', 'cm.h']
-  configure_file(input: header, output: header, copy: true,
-    install_dir: product_directory / 'compat/include/infiniband',
-  )
+  fs.copyfile(header, install: true, install_dir: product_directory / 'compat/include/infiniband')
 endforeach
