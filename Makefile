@@ -10,7 +10,7 @@
 #   make sanitize  run the unit tests under AddressSanitizer and UBSan
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
-#   make clang     build everything with clang, and run the demo
+#   make clang     build everything with clang, and warnings as errors
 #   make arm64     cross-build, and run the unit tests and some others under qemu-user
 #   make format    lay out the C sources
 #   make bench     measure stock programs beside their peers; ROWS='send_lat' selects
@@ -63,10 +63,10 @@ fuzz: need-build need-fuzz
 	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
 	@tests/fuzz/run '$(BUILD)/fuzzed' $(FUZZ_SECONDS) $(TARGETS)
 
-clang: need-build need-test need-clang
-	@CC=clang scripts/configure '$(BUILD)/clang' --werror
+# Its warnings need no optimiser. tests/install/tree.sh runs an optimised build of clang's.
+clang: need-build need-test
+	@CC=clang scripts/configure '$(BUILD)/clang' --werror --optimization=0
 	@meson compile -C '$(BUILD)/clang'
-	@tests/with-fabric '$(BUILD)/clang/verbena' demo
 
 arm64: need-build need-arm64
 	@scripts/configure-arm64 '$(BUILD)/arm64' --werror

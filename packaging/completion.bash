@@ -23,7 +23,7 @@ _verbena_value_of() {
 	while IFS= read -r spelling; do
 		if [[ $spelling == "$1, "*" "* || $spelling == "$1"[\ []* ||
 			$spelling == *", $1"[\ []* ]]; then
-			echo "${spelling##*[ ]}" | sed 's/^--[^[]*//'
+			[[ $spelling == *--*" "* ]] && echo "${spelling##* }" || echo "[${spelling#*[}"
 			return
 		fi
 	done < <(_verbena_options)
@@ -46,22 +46,32 @@ _verbena_values() {
 	[[ $2 != *FILE* ]] || _filedir
 }
 
-# Prints the index in $words at which the subcommand's COMMAND starts, if it has by the cursor.
-_verbena_command_start() {
-	local index
+# Sets $operands to the indexes in $words of the operands, up to the one at the cursor.
+_verbena_find_operands() {
+	local index options_ended=false
 
 	for ((index = 2; index <= cword; index++)); do
-		if [[ ${words[index]} != -* ]]; then
-			echo "$index"
-			return
-		elif [[ ${words[index]} == -- ]] && ((index < cword)); then
-			echo $((index + 1))
-			return
+		if [[ $options_ended == true || ${words[index]} != -* ]]; then
+			operands+=("$index")
+		elif [[ ${words[index]} == -- ]]; then
+			options_ended=true
 		elif [[ $(_verbena_value_of "${words[index]}") == [^[]* ]]; then
 			((index++))
 		fi
 	done
-	return 1
+}
+
+# A description may list forms, such as "  link down|up [HOST...]   pull a cable". Prints the next
+# word of those that the operands so far have begun.
+_verbena_next_in_forms() {
+	local form place last=$((${#operands[@]} - 1))
+
+	while read -ra form; do
+		for ((place = 0; place < last; place++)); do
+			[[ "|${form[place]}|" == *"|${words[operands[place]]}|"* ]] || continue 2
+		done
+		echo "${form[last]}"
+	done < <(sed -nE '/^Options:/q; s/^  ([a-z|-]+( [a-z|-]+)*) .*/\1/p' <<<"$help")
 }
 
 # _verbena_command INDEX: leaves the rest to the completion of the command at that index.
@@ -79,7 +89,7 @@ _verbena_command() {
 
 _verbena() {
 	# shellcheck disable=SC2034 # _init_completion sets them all.
-	local cur prev words cword split verbena=$1 help operands start value
+	local cur prev words cword split verbena=$1 help syntax operands=() value
 
 	_init_completion -s -n : || return
 	verbena=${verbena/#\~\//$HOME/}
@@ -94,16 +104,17 @@ _verbena() {
 		return
 	fi
 	help=$("$verbena" help "${words[1]}" 2>/dev/null) || return 0
-	operands=$(sed -n '1s/.*\[OPTIONS\]//p' <<<"$help")
+	syntax=$(sed -n '1s/.*\[OPTIONS\]//p' <<<"$help")
+	_verbena_find_operands
 
-	if [[ $operands == *COMMAND* ]] && start=$(_verbena_command_start); then
-		_verbena_command "$start"
+	if [[ $syntax == *COMMAND* ]] && ((${#operands[@]})); then
+		_verbena_command "${operands[0]}"
 	elif value=$(_verbena_value_of "$prev") && [[ $split == true || $value != \[* ]]; then
 		_verbena_values "$prev" "$value"
 	elif [[ $cur == -* ]]; then
 		_verbena_offer < <(_verbena_options | grep -oe '--[a-z0-9-]*')
-	elif [[ $split != true ]]; then
-		_verbena_values "${words[1]}" "$operands"
+	elif ((${#operands[@]})); then
+		_verbena_values "${words[1]}" "$syntax $(_verbena_next_in_forms)"
 	fi
 }
 

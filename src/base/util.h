@@ -65,7 +65,7 @@ static inline void cpu_relax(void)
 #if defined(__x86_64__)
 	__builtin_ia32_pause();
 #elif defined(__aarch64__)
-	/* Most cores take "yield" for no instruction at all, which would cut counted spins short. */
+	/* On most cores "yield" takes no time, which would cut counted spins short. */
 	__asm__ volatile("isb");
 #endif
 }

@@ -55,7 +55,7 @@ static int write_man_pages(char **operands)
 		log_error("--man-pages takes one directory");
 		return EXIT_USAGE;
 	}
-	return man_pages_write(&overview, operands[0]) ? EXIT_FAILURE : EXIT_SUCCESS;
+	return man_pages_write(&overview, operands[0]) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static const struct command *find_command(const char *name)

@@ -183,42 +183,39 @@ static void put_overview(FILE *page, const struct overview *overview)
 	      page);
 }
 
-static int cannot_write(const char *path)
+static bool cannot_write(const char *path)
 {
-	int error = errno;
-
-	log_error("cannot write %.500s: %s", path, strerror(error));
-	return -error;
+	log_error("cannot write %.500s: %s", path, strerror(errno));
+	return false;
 }
 
-/* The page of @command, or of the @overview if that is NULL. */
-static int write_page(const char *directory, const struct overview *overview,
-		      const struct command *command)
+/* Page @index is that subcommand's, and the one after the last is the overview. */
+static bool write_page(const char *directory, const struct overview *overview, size_t index)
 {
 	char name[NAME_MAX] = "verbena", path[PATH_MAX + NAME_MAX + sizeof("/.1")];
+	bool is_command = index < overview->command_count;
 	FILE *page;
 
-	if (command)
-		snprintf(name, sizeof(name), "verbena-%s", command->name);
+	if (is_command)
+		snprintf(name, sizeof(name), "verbena-%s", overview->commands[index]->name);
 	snprintf(path, sizeof(path), "%s/%s.1", directory, name);
 	page = fopen(path, "we");
 	if (!page)
 		return cannot_write(path);
-	if (command)
-		put_command(page, name, command);
+	if (is_command)
+		put_command(page, name, overview->commands[index]);
 	else
 		put_overview(page, overview);
-	return fclose(page) ? cannot_write(path) : 0;
+	return !fclose(page) || cannot_write(path);
 }
 
-int man_pages_write(const struct overview *overview, const char *directory)
+bool man_pages_write(const struct overview *overview, const char *directory)
 {
-	int error;
-
 	if (mkdir(directory, 0777) && errno != EEXIST)
 		return cannot_write(directory);
-	error = write_page(directory, overview, NULL);
-	for (size_t i = 0; !error && i < overview->command_count; i++)
-		error = write_page(directory, overview, overview->commands[i]);
-	return error;
+	for (size_t i = 0; i <= overview->command_count; i++) {
+		if (!write_page(directory, overview, i))
+			return false;
+	}
+	return true;
 }

@@ -15,4 +15,4 @@ struct overview {
  * Writes verbena.1, and verbena-NAME.1 for each subcommand, in @directory, which it creates if need
  * be. Prints the cause of a failure.
  */
-int man_pages_write(const struct overview *overview, const char *directory);
+bool man_pages_write(const struct overview *overview, const char *directory);

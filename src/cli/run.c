@@ -40,7 +40,9 @@ const struct command run_command = {
 	.examples = "  verbena run -- ibv_devinfo\n"
 		    "  verbena run --host server -- ib_write_bw &\n"
 		    "  verbena run --host client -- ib_write_bw localhost\n"
-		    "  verbena run --fabric job-17 --check --error-exitcode 9 -- ctest\n",
+		    "  verbena run --fabric job-17 --check --error-exitcode 9 -- ctest\n"
+		    "  verbena run --profile connectx6 --pcap run.pcapng -- ./my-test\n"
+		    "  verbena run --fault drop=1%,reorder=1% --seed 7 -- ./my-test\n",
 	.max_operands = OPERANDS_ARE_A_COMMAND,
 	.settings = TAKES_ALL_SETTINGS,
 	.options = run_options,

@@ -110,5 +110,8 @@ check completes "verbena cmpost -n " ""
 check completes "verbena doctor ibv_rc_p" ibv_rc_pingpong
 check completes "verbena explain mr-stale-l" mr-stale-lkey
 check completes "verbena profiles e810 mt" mthca
+check completes "verbena fault --json p" "partition power"
+check completes "verbena fault link --fabric a " "down up"
+check completes "verbena fault partition " ""
 check completes_running_fabrics
 finish

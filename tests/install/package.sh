@@ -57,6 +57,7 @@ the_dockerfile_builds_an_image_that_runs_the_demo() {
 }
 
 the_package_names_what_it_needs() {
+	# shellcheck disable=SC2016 # The dollars are for dpkg-query.
 	in_stage image 'dpkg-query --show --showformat="\${Version} \${Depends}" verbena'
 	matches "verbena $out" "^$("$VERBENA" --version) libc6 \(>= .*libdw1.*libibverbs1"
 }

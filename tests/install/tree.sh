@@ -8,6 +8,8 @@ source "$(dirname "$0")/common.sh"
 home=$VERBENA_DIR/.home
 clone=$home/verbena
 user=(env -i HOME="$home" PATH=/usr/bin:/bin VERBENA_DIR="$home/fabrics" VERBENA_INSTALL_PACKAGES=0)
+# package.sh builds with gcc.
+user+=(CC=clang)
 
 prepare_user() {
 	publish_sources
