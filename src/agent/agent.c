@@ -14,6 +14,8 @@
 #include "agent/fault.h"
 #include "agent/host.h"
 #include "agent/member.h"
+#include "agent/subnet_service.h"
+#include "agent/umad.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -108,6 +110,7 @@ static int start(struct agent *agent)
 	list_init(&agent->connections);
 	list_init(&agent->members);
 	list_init(&agent->captures);
+	list_init(&agent->umad_files);
 	timer_init(&agent->housekeeping, keep_house);
 	raise_descriptor_limit();
 
@@ -115,6 +118,8 @@ static int start(struct agent *agent)
 		error = create_shared_memory(agent);
 	if (!error)
 		error = cm_service_start(agent);
+	if (!error)
+		error = subnet_service_start(agent);
 	if (!error)
 		error = watch_signals(agent);
 	if (!error)
@@ -131,6 +136,8 @@ static void finish(struct agent *agent)
 	sys_close(agent->listener.fd);
 	connections_close(agent);
 	cm_service_stop(agent);
+	umad_files_close(agent);
+	subnet_service_stop(agent);
 	members_forget(agent);
 	captures_close(agent);
 	hosts_forget(agent);

@@ -40,6 +40,9 @@ struct agent {
 	uint64_t domains_made;
 
 	struct cm_service *cm;
+	struct subnet_service *subnet;
+	struct list umad_files;
+	uint64_t umad_files_made;
 	struct list captures;
 };
 

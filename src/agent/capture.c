@@ -266,6 +266,38 @@ void capture_mad(struct agent *agent, const struct host *from, const struct host
 	}
 }
 
+static void record_subnet_mad(struct capture *capture, const struct mad_packet *mad)
+{
+	const struct frame_route route = {
+		.is_global = mad->has_grh,
+		.lane = mad->source_qpn == SMI_QPN ? MANAGEMENT_LANE : 0,
+		.slid = mad->slid,
+		.grh = mad->grh,
+	};
+	struct packet packet = mad_packet(capture->mad_psn++);
+	struct capture_record record;
+
+	packet.dlid = mad->dlid;
+	packet.sl = mad->sl;
+	packet.pkey = mad->pkey;
+	packet.dest_qpn = mad->dest_qpn;
+	packet.src_qpn = mad->source_qpn;
+	if (mad->source_qpn == SMI_QPN)
+		packet.qkey = 0;
+	drain(capture);
+	capture_record_frame(&record, &route, &packet, mad->mad.bytes, 0);
+	add_at_once(capture, &record);
+}
+
+void capture_subnet_mad(struct agent *agent, const struct host *from, const struct host *to,
+			const struct mad_packet *mad)
+{
+	list_for_each(capture, &agent->captures, struct capture, node) {
+		if ((from && covers(capture, from)) || (to && covers(capture, to)))
+			record_subnet_mad(capture, mad);
+	}
+}
+
 void capture_udp(struct agent *agent, const struct host *host, const struct envelope *envelope,
 		 const uint8_t *packet, size_t size, uint64_t origin)
 {

@@ -153,7 +153,7 @@ static int do_listen(struct endpoint *endpoint, const struct cm_command *command
 static int do_join(struct endpoint *endpoint, const struct cm_command *command,
 		   struct cm_reply *reply)
 {
-	return group_join(endpoint, &command->mgid, reply);
+	return group_join(endpoint, &command->join);
 }
 
 static int do_query(struct endpoint *endpoint, const struct cm_command *command,

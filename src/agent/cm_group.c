@@ -1,87 +1,77 @@
-/* Multicast groups. One has its LID from its first member's join until its last member leaves. */
+/* rdma_cm's multicast groups. On InfiniBand they are the subnet administrator's. */
 #include <stdlib.h>
 
 #include "agent/cm_internal.h"
-#include "base/bitmap.h"
+#include "agent/subnet_service.h"
 #include "base/bytes.h"
-
-/* Link-local, with the signature of an MGID that the subnet administrator chose. */
-#define ASSIGNED_MGID_PREFIX UINT64_C(0xff12a01bfe800000)
+#include "mgmt/joiner.h"
 
 struct group {
-	struct hashmap_node by_mgid;
-	struct cm_address address;
-	uint32_t members;
+	struct endpoint *endpoint;
+	struct join join;
 };
 
-static struct hashmap_key key_of(const struct in6_addr *mgid)
+static void report(struct join *join, int error, const struct member_record *record)
 {
-	return (struct hashmap_key){ load_be64(mgid->s6_addr), load_be64(mgid->s6_addr + 8) };
+	struct endpoint *endpoint = container_of(join, struct group, join)->endpoint;
+	struct cm_notice notice = { .key = endpoint_key(endpoint),
+				    .input = CM_NOTICE_GROUP,
+				    .group.status = error };
+	struct path_record *path = &notice.group.path;
+
+	if (!error) {
+		*path = route_path(
+			endpoint_host(endpoint),
+			&(struct cm_address){ .gid = record->mgid, .lid = record->mlid });
+		path->pkey = record->pkey;
+		path->sl = record->sl;
+	}
+	session_post(endpoint->session, &notice);
+	session_flush(endpoint->session);
 }
 
-static struct group *find_group(struct cm_service *service, const struct in6_addr *mgid)
+/* Ethernet has nobody to ask. */
+static void join_on_ethernet(struct endpoint *endpoint, struct member_record *record)
 {
-	return hashmap_find(&service->groups, key_of(mgid), struct group, by_mgid);
+	if (IN6_IS_ADDR_UNSPECIFIED(&record->mgid)) {
+		store_be64(record->mgid.s6_addr, ASSIGNED_MGID_PREFIX);
+		store_be64(record->mgid.s6_addr + 8, ++endpoint_service(endpoint)->last_group);
+	}
+	report(&endpoint->group->join, 0, record);
 }
 
-/* LIDs go round, so that a sender to a group that has gone does not reach a new one. */
-static struct group *create_group(struct cm_service *service, const struct in6_addr *mgid)
+int group_join(struct endpoint *endpoint, const struct cm_join *request)
 {
-	struct group *group;
+	struct agent *agent = endpoint_service(endpoint)->agent;
+	struct subnet_node *host = subnet_service_node(agent, endpoint_host(endpoint));
+	struct member_record wanted = { .mgid = request->mgid,
+					.qkey = request->qkey,
+					.pkey = request->pkey };
+	int error;
 
-	if (service->groups.count == MULTICAST_LIDS)
-		return NULL;
-	group = calloc(1, sizeof(*group));
-	if (!group)
-		return NULL;
-	do
-		service->last_mlid = (service->last_mlid + 1) % MULTICAST_LIDS;
-	while (bitmap_test(service->used_mlids, service->last_mlid));
-	bitmap_assign(service->used_mlids, service->last_mlid, true);
-	group->address.gid = *mgid;
-	group->address.lid = (uint16_t)(FIRST_MULTICAST_LID + service->last_mlid);
-	hashmap_add(&service->groups, &group->by_mgid, key_of(mgid));
-	return group;
-}
-
-static struct in6_addr unused_mgid(struct cm_service *service)
-{
-	uint64_t number = service->last_mlid;
-	struct in6_addr mgid;
-
-	store_be64(mgid.s6_addr, ASSIGNED_MGID_PREFIX);
-	do
-		store_be64(mgid.s6_addr + 8, ++number);
-	while (find_group(service, &mgid));
-	return mgid;
-}
-
-int group_join(struct endpoint *endpoint, const struct in6_addr *mgid, struct cm_reply *reply)
-{
-	struct cm_service *service = endpoint_service(endpoint);
-	const struct in6_addr wanted = IN6_IS_ADDR_UNSPECIFIED(mgid) ? unused_mgid(service) : *mgid;
-	struct group *group = find_group(service, &wanted);
-
-	if (endpoint->group || !IN6_IS_ADDR_MULTICAST(&wanted))
+	if (endpoint->group ||
+	    (!IN6_IS_ADDR_MULTICAST(&wanted.mgid) && !IN6_IS_ADDR_UNSPECIFIED(&wanted.mgid)))
 		return -EINVAL;
-	if (!group)
-		group = create_group(service, &wanted);
-	if (!group)
+	endpoint->group = malloc(sizeof(*endpoint->group));
+	if (!endpoint->group)
 		return -ENOMEM;
-	group->members++;
-	endpoint->group = group;
-	reply->path = route_path(endpoint_host(endpoint), &group->address);
-	return 0;
+	*endpoint->group = (struct group){ endpoint, { .report = report } };
+	if (!host) {
+		join_on_ethernet(endpoint, &wanted);
+		return 0;
+	}
+	subnet_service_enter(agent);
+	error = join_start(&endpoint->group->join, host, &wanted);
+	subnet_service_settle(agent);
+	return error;
 }
 
 void group_leave(struct endpoint *endpoint)
 {
-	struct cm_service *service = endpoint_service(endpoint);
-	struct group *group = endpoint->group;
+	struct agent *agent = endpoint_service(endpoint)->agent;
 
-	if (--group->members)
-		return;
-	bitmap_assign(service->used_mlids, group->address.lid - FIRST_MULTICAST_LID, false);
-	hashmap_remove(&service->groups, &group->by_mgid);
-	free(group);
+	subnet_service_enter(agent);
+	join_end(&endpoint->group->join);
+	free(endpoint->group);
+	subnet_service_settle(agent);
 }

@@ -42,9 +42,7 @@ struct cm_service {
 	uint32_t listener_count;
 	uint32_t last_service;
 
-	struct hashmap groups;
-	uint64_t used_mlids[(MULTICAST_LIDS + 63) / 64];
-	uint32_t last_mlid;
+	uint64_t last_group; /* In the MGIDs that were made up for Ethernet. */
 
 	struct host_cm hosts[MAX_HOSTS];
 };
@@ -170,5 +168,6 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 
 /* cm_group.c */
 
-int group_join(struct endpoint *endpoint, const struct in6_addr *mgid, struct cm_reply *reply);
+/* Unless this fails, a CM_NOTICE_GROUP follows. */
+int group_join(struct endpoint *endpoint, const struct cm_join *request);
 void group_leave(struct endpoint *endpoint);

@@ -4,10 +4,8 @@
 
 #include "agent/cm_internal.h"
 #include "base/bytes.h"
+#include "mgmt/subnet.h"
 #include "wire/roce.h"
-
-/* A quarter of a second, which makes a QP's timeout and the time-wait half a second. */
-#define PACKET_LIFE 16
 
 struct in6_addr host_gid(const struct host *host)
 {

@@ -247,6 +247,5 @@ void cm_service_stop(struct agent *agent)
 	hashmap_clear(&service->former_ports);
 	hashmap_clear(&service->bindings);
 	hashmap_clear(&service->exact_listeners);
-	hashmap_clear(&service->groups);
 	free(service);
 }

@@ -17,7 +17,9 @@
 #include "agent/roce.h"
 #include "agent/status.h"
 #include "agent/sysfs.h"
+#include "agent/umad.h"
 #include "control/fault_protocol.h"
+#include "control/umad_protocol.h"
 
 int refuse(struct call *call, int error, const char *format, ...)
 {
@@ -70,6 +72,13 @@ static const struct service {
 	[REQUEST_DOMAIN_CLOSE] = { serve_domain_close, sizeof(uint32_t), 0, true },
 	[REQUEST_ROCE_PORT] = { serve_roce_port, 0, 1, true },
 	[REQUEST_ROCE_SOCKET] = { serve_roce_socket, 0, 1, true },
+	[REQUEST_UMAD_OPEN] = { serve_umad_open, sizeof(struct umad_open), 1, true },
+	[REQUEST_UMAD_REGISTER] = { serve_umad_register, sizeof(struct umad_registration), 0,
+				    true },
+	[REQUEST_UMAD_UNREGISTER] = { serve_umad_unregister, sizeof(struct umad_registration), 0,
+				      true },
+	[REQUEST_UMAD_SEND] = { serve_umad_send, sizeof(struct umad_message), 0, true },
+	[REQUEST_UMAD_SEND_LONG] = { serve_umad_send, sizeof(struct umad_message), 1, true },
 	[REQUEST_CM] = { serve_cm, 0, 2, true },
 	[REQUEST_CAPTURE] = { serve_capture, 0, 1, true },
 	[REQUEST_CAPTURE_FLUSH] = { serve_capture_flush, sizeof(uint64_t), 0, false },

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/roce.h"
+#include "agent/subnet_service.h"
 #include "agent/sysfs.h"
 #include "base/random.h"
 
@@ -113,7 +114,7 @@ static int add_host(struct call *call, const struct host_spec *spec, struct host
 	agent->hosts[agent->host_count++] = host;
 	port_attach(agent, host, spec->is_ethernet ? 0 : choose_lid(agent, spec->name));
 	*added = host;
-	return 0;
+	return subnet_service_admit(call, host);
 }
 
 int host_obtain(struct call *call, const struct host_spec *spec, struct host **host)
@@ -146,7 +147,7 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 		(*host)->spec.pkey_count = spec->pkey_count;
 		port_change(call->agent, *host, &(*host)->port);
 	}
-	return 0;
+	return subnet_service_admit(call, *host);
 }
 
 void hosts_forget(struct agent *agent)

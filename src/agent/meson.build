@@ -4,7 +4,8 @@ agent = declare_dependency(
     'cm_route.c', 'cm_service.c', 'cm_session.c', 'connection.c', 'domain.c', 'fault.c', 'fifo.c', 'home.c',
     'host.c', 'loop.c', 'member.c', 'offer.c', 'port.c', 'roce.c', 'status.c', 'sysfs.c',
     'cm_inject.c',
-    dependencies: [link, cm],
+    'subnet_service.c', 'umad.c',
+    dependencies: [link, cm, mgmt],
   ),
-  dependencies: [link, cm],
+  dependencies: [link, cm, mgmt],
 )

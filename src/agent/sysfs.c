@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <rdma/ib_user_mad.h>
 #include <rdma/rdma_user_cm.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -10,6 +11,7 @@
 #include <string.h>
 
 #include "agent/host.h"
+#include "agent/subnet_service.h"
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -18,6 +20,7 @@
 /* A path that starts so is in the directory of the device, whatever the profile calls that. */
 #define DEVICE "@"
 #define PORT DEVICE "/ports/1"
+#define UMAD "sys/class/infiniband_mad"
 #define UVERBS "sys/class/infiniband_verbs"
 
 /* A file is written under this name, which no process can see, and then moved into place. */
@@ -223,6 +226,19 @@ static void put_interfaces(struct tree *tree)
 	put_node(tree, "dev/infiniband/rdma_cm");
 }
 
+static void put_management(struct tree *tree)
+{
+	put(tree, UMAD "/abi_version", "%d\n", IB_USER_MAD_ABI_VERSION);
+	put(tree, UMAD "/" UMAD_NODE "/ibdev", "%s\n", tree->profile->device);
+	put(tree, UMAD "/" UMAD_NODE "/port", "1\n");
+	put(tree, UMAD "/" ISSM_NODE "/ibdev", "%s\n", tree->profile->device);
+	put(tree, UMAD "/" ISSM_NODE "/port", "1\n");
+	put_node(tree, "dev/infiniband/" UMAD_NODE);
+	put_node(tree, "dev/infiniband/" ISSM_NODE);
+	make_directories(tree, MANAGER_LOGS);
+	make_directories(tree, MANAGER_CACHE "/");
+}
+
 #define DAT_ENTRY(name, library, parameters) \
 	name " u2.0 nonthreadsafe default " library ".so.2 dapl.2.0 \"" parameters "\" \"\"\n"
 
@@ -269,6 +285,8 @@ static int write_tree(const struct agent *agent, const struct host *host,
 	put_port(&tree, host);
 	put_counters(&tree);
 	put_interfaces(&tree);
+	if (!host->spec.is_ethernet)
+		put_management(&tree);
 	put_dat_registry(&tree, host);
 	close(tree.fd);
 	return tree.error;
@@ -297,7 +315,7 @@ static bool has_tree(const struct host *host, const struct sysfs_reply *name)
 	return false;
 }
 
-static int add_tree(const struct agent *agent, struct host *host, const struct profile *profile,
+static int add_tree(struct agent *agent, struct host *host, const struct profile *profile,
 		    const struct sysfs_reply *name)
 {
 	struct known_tree *known = malloc(sizeof(*known));
@@ -309,6 +327,7 @@ static int add_tree(const struct agent *agent, struct host *host, const struct p
 	}
 	*known = (struct known_tree){ .name = *name, .profile = *profile };
 	list_append(&host->trees, &known->node);
+	subnet_service_describe(agent, host, profile);
 	return 0;
 }
 

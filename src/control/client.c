@@ -11,6 +11,8 @@
 #include "base/log.h"
 #include "control/spawn.h"
 
+#define RETRY_NS (10 * NS_PER_MS)
+
 static uint64_t patience_deadline_ns(void)
 {
 	return clock_now_ns() + AGENT_PATIENCE_S * NS_PER_S;
@@ -54,7 +56,8 @@ static int check_reply(struct message *reply, size_t size, size_t fds)
 	return 0;
 }
 
-int client_call(struct client *client, struct message *message, size_t reply_size, size_t reply_fds)
+static int call_once(struct client *client, struct message *message, size_t reply_size,
+		     size_t reply_fds)
 {
 	int socket = guarded_fd_get(&client->socket);
 	int error = socket < 0 ? socket : exchange(socket, message);
@@ -69,6 +72,19 @@ int client_call(struct client *client, struct message *message, size_t reply_siz
 	error = check_reply(message, reply_size, reply_fds);
 	if (error)
 		message_close_fds(message);
+	return error;
+}
+
+int client_call(struct client *client, struct message *message, size_t reply_size, size_t reply_fds)
+{
+	const struct message request = *message;
+	int error;
+
+	/* The agent limits how long this goes on. */
+	while ((error = call_once(client, message, reply_size, reply_fds)) == -EINPROGRESS) {
+		sys_sleep(RETRY_NS);
+		*message = request;
+	}
 	return error;
 }
 

@@ -25,6 +25,7 @@ void client_close(struct client *client);
  * Sends @message, and replaces it with the reply, which must have @reply_size bytes and @reply_fds
  * descriptors; the caller then owns those. If the agent refuses, returns its errno and leaves its
  * reason in the body as a string. Returns -ENOTCONN, and closes the connection, if that is lost.
+ * Asks again for as long as the agent says -EINPROGRESS.
  */
 int client_call(struct client *client, struct message *message, size_t reply_size,
 		size_t reply_fds);

@@ -75,6 +75,12 @@ struct cm_listen {
 	uint8_t family_only;
 };
 
+struct cm_join {
+	struct in6_addr mgid; /* All zeroes asks for a new group. */
+	uint32_t qkey;
+	uint16_t pkey;
+};
+
 struct cm_command {
 	uint64_t key;
 	uint32_t type;
@@ -84,14 +90,14 @@ struct cm_command {
 		struct cm_bind bind;
 		struct cm_resolve resolve;
 		struct cm_listen listen;
-		struct in6_addr mgid; /* All zeroes asks for a new group. */
+		struct cm_join join;
 	};
 };
 
 struct cm_reply {
 	int32_t status;
 	uint16_t port; /* After a bind, even if the rest then failed. */
-	struct path_record path; /* To the host or the group. Its P_Key is 0 if none is shared. */
+	struct path_record path; /* To the host. Its P_Key is 0 if none is shared. */
 	struct in6_addr address; /* Of that host. */
 	uint64_t service_id;
 	uint64_t service_mask;
@@ -101,6 +107,8 @@ struct cm_reply {
 
 /* In place of an input: the endpoint has gone with its device. */
 #define CM_NOTICE_REMOVAL UINT32_MAX
+/* Likewise: the endpoint has joined its group, could not, or has lost it. */
+#define CM_NOTICE_GROUP (UINT32_MAX - 1)
 
 /* What the manager reports, as in struct cm_ops. */
 struct cm_notice {
@@ -108,5 +116,11 @@ struct cm_notice {
 	uint64_t listener; /* Its key, if this is a request that makes the endpoint. */
 	uint32_t input;
 	struct cm_address peer;
-	struct mad mad;
+	union {
+		struct mad mad;
+		struct {
+			int32_t status;
+			struct path_record path;
+		} group;
+	};
 };

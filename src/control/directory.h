@@ -10,6 +10,8 @@
 #include "base/sys.h"
 #include "base/util.h"
 #include "control/identity.h"
+#include "wire/pkey.h"
+#include "wire/port.h"
 
 #define MAX_HOSTS 1024
 #define MAX_PROCESSES 4096
@@ -19,13 +21,6 @@
 #define FABRIC_BLOCKS ((1 << 24) / BLOCK_NUMBERS)
 #define PROCESS_BLOCKS 320
 #define PROCESS_NUMBERS (PROCESS_BLOCKS * BLOCK_NUMBERS)
-
-/* What a port has until a subnet manager says otherwise. */
-#define SUBNET_PREFIX UINT64_C(0xfe80000000000000)
-#define SM_LID 1
-
-#define FIRST_MULTICAST_LID 0xc000
-#define MULTICAST_LIDS 0x3fff
 
 /* A process id is never 0, and names one stay in the fabric. Its slot is reused by later ones. */
 static inline uint32_t process_slot(uint32_t id)
@@ -38,13 +33,6 @@ struct block_owner {
 	_Alignas(8) uint32_t process; /* 0 for nobody. */
 	uint16_t host;
 	uint16_t ordinal; /* Which of that process's blocks this is. */
-};
-
-/* As the PortInfo attribute encodes it. */
-enum physical_state {
-	PHYSICAL_POLLING = 2,
-	PHYSICAL_DISABLED = 3,
-	PHYSICAL_LINK_UP = 5,
 };
 
 /* Why a physical link is down. Each holds until whoever set it takes it back. */
@@ -148,11 +136,6 @@ static inline bool directory_has_process(const struct directory *directory, uint
 {
 	return atomic_load_explicit(&directory->processes[process_slot(id)],
 				    memory_order_acquire) == id;
-}
-
-static inline bool lid_is_multicast(uint16_t lid)
-{
-	return lid >= FIRST_MULTICAST_LID && lid < FIRST_MULTICAST_LID + MULTICAST_LIDS;
 }
 
 enum sleeper {

@@ -1,8 +1,12 @@
 /* What the adapter says about itself, alike through verbs and in sysfs, without a profile. */
 #pragma once
 
+#include "wire/pkey.h"
+
 #define DEVICE_NAME "verbena0"
 #define DEVICE_NODE "uverbs0"
+#define UMAD_NODE "umad0"
+#define ISSM_NODE "issm0"
 #define DEVICE_MODEL "Verbena"
 #define DEVICE_FIRMWARE VERBENA_VERSION
 #define DEVICE_REVISION 0
@@ -12,11 +16,13 @@
 /* Among the device's files in sysfs. It lists the adapter for DAPL, as dat.conf(5) describes. */
 #define DAT_REGISTRY "dat.conf"
 
+/* Among each host's files: how the names of a subnet manager's logs start, and its cache. */
+#define MANAGER_LOGS "var/log/opensm"
+#define MANAGER_CACHE "var/cache/opensm"
+
 /* An Ethernet port's first GID is link-local, like InfiniBand's only one. */
 #define ADDRESS_GID_INDEX 1
 #define MAX_GIDS 2
-
-#define MAX_PKEYS 128
 
 /* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
 #define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)

@@ -44,6 +44,11 @@ enum request_type {
 	REQUEST_DOMAIN_OPEN, /* domain_request -> the XRC domain, as a uint32_t */
 	REQUEST_DOMAIN_CLOSE, /* the XRC domain */
 	REQUEST_CM, /* the sockets of control/cm_protocol.h -> cm_host */
+	REQUEST_UMAD_OPEN, /* umad_open, the socket of control/umad_protocol.h -> its uint64_t id */
+	REQUEST_UMAD_REGISTER, /* umad_registration -> the MAD agent's number, as a uint32_t */
+	REQUEST_UMAD_UNREGISTER, /* umad_registration */
+	REQUEST_UMAD_SEND, /* umad_message */
+	REQUEST_UMAD_SEND_LONG, /* umad_message, its file */
 	REQUEST_ROCE_PORT, /* a new UDP socket, for the agent if the host's port is not open yet */
 	REQUEST_ROCE_SOCKET, /* a new UDP socket -> that or another, bound to the host's port */
 	REQUEST_CAPTURE, /* the file -> its id, as a uint64_t, and the socket of control/capture.h

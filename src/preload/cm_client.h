@@ -53,6 +53,7 @@ struct cm_id {
 	struct cm_view view;
 	struct list events;
 	uint32_t events_reported;
+	struct path_record group; /* To the one that it has joined. */
 
 	bool is_known; /* To the agent. */
 	bool is_listening;

@@ -109,6 +109,11 @@ bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice
 		return id->is_muted ||
 		       cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
 	}
+	if (id && notice->input == CM_NOTICE_GROUP) {
+		if (!notice->group.status)
+			id->group = notice->group.path;
+		return cm_id_raise(id, (struct cm_local_event){ .status = notice->group.status });
+	}
 	if (!id || notice->input >= CM_INPUT_COUNT)
 		return true;
 	if (notice->listener)

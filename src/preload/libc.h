@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -26,6 +27,7 @@ int __open_2(const char *path, int flags);
 int __open64_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 int __openat64_2(int directory, const char *path, int flags);
+ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
@@ -53,6 +55,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__open_2) \
 	X(__openat64_2) \
 	X(__openat_2) \
+	X(__read_chk) \
 	X(__readlink_chk) \
 	X(__readlinkat_chk) \
 	X(__realpath_chk) \
@@ -61,6 +64,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(access) \
 	X(canonicalize_file_name) \
 	X(chdir) \
+	X(chmod) \
 	X(close) \
 	X(dlopen) \
 	X(dlvsym) \
@@ -77,6 +81,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(fstatat) \
 	X(fstatat64) \
 	X(getxattr) \
+	X(ioctl) \
 	X(lgetxattr) \
 	X(listxattr) \
 	X(llistxattr) \
@@ -91,9 +96,11 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(opendir) \
 	X(pread) \
 	X(pread64) \
+	X(read) \
 	X(readlink) \
 	X(readlinkat) \
 	X(realpath) \
+	X(rename) \
 	X(rewind) \
 	X(scandir) \
 	X(scandir64) \
@@ -101,6 +108,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(stat) \
 	X(stat64) \
 	X(statx) \
+	X(unlink) \
 	X(write)
 /* clang-format on */
 

@@ -6,7 +6,7 @@ loader_hooks = static_library('loader_hooks', 'libc.c', 'loader.c', 'loader_jump
 )
 hooks = static_library('hooks',
   'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
-  'ucma_hooks.c',
+  'descriptor.c', 'ucma_hooks.c',
   'counter_files.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: [control, cm],
@@ -20,7 +20,7 @@ verbs = static_library('verbs',
 
 connections = static_library('connections',
   'cm_channel.c', 'cm_client.c', 'cm_export.c', 'cm_id.c', 'ucma.c', 'ucma_address.c',
-  'ucma_connect.c', 'ucma_event.c', 'ucma_multicast.c', 'ucma_query.c',
+  'ucma_connect.c', 'ucma_event.c', 'ucma_multicast.c', 'ucma_query.c', 'umad.c', 'umad_io.c',
   dependencies: [device, cm],
 )
 

@@ -9,6 +9,7 @@
 #include "preload/libc.h"
 #include "preload/sysfs.h"
 #include "preload/ucma.h"
+#include "preload/umad.h"
 
 /* The tree is made of ordinary files, which root or their owner could change. */
 static int check_access(const char *path, int flags)
@@ -23,7 +24,8 @@ static int check_access(const char *path, int flags)
 /* Opens a path that sysfs_owns(), and fails as open() does. */
 static int open_ours(const char *path, int flags)
 {
-	int error = check_access(path, flags);
+	int error = sysfs_is_writable(path) ? 0 : check_access(path, flags);
+	bool is_issm = sysfs_path_is(path, ISSM_PATH);
 	struct stat status;
 	int fd;
 
@@ -31,7 +33,9 @@ static int open_ours(const char *path, int flags)
 		return (int)libc_result(error);
 	if (sysfs_path_is(path, UCMA_PATH) && !(flags & (O_PATH | O_DIRECTORY)))
 		return (int)libc_result(ucma_open(flags));
-	fd = real_libc()->open(SYSFS_PATH(path), flags, 0);
+	if ((is_issm || sysfs_path_is(path, UMAD_PATH)) && !(flags & (O_PATH | O_DIRECTORY)))
+		return (int)libc_result(umad_file_open(is_issm, flags));
+	fd = real_libc()->open(SYSFS_PATH(path), flags, 0644);
 	if (fd < 0 || flags & O_PATH || sys_fstat(fd, &status) || !S_ISCHR(status.st_mode))
 		return fd;
 
@@ -79,7 +83,7 @@ OPEN_HOOK(__openat64_2, (int at, const char *path, int flags), (at, path, flags)
 
 static bool is_our_stream(const char *path, const char *mode)
 {
-	return sysfs_owns(path) ||
+	return (sysfs_owns(path) && !sysfs_is_writable(path)) ||
 	       (mode[0] == 'r' && !strchr(mode, '+') && counter_file_is_named(path));
 }
 
@@ -97,11 +101,11 @@ static FILE *open_our_stream(const char *path, const char *mode)
 HOOK FILE *fopen(const char *path, const char *mode)
 {
 	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
-					   real_libc()->fopen(path, mode);
+					   real_libc()->fopen(SYSFS_PATH(path), mode);
 }
 
 HOOK FILE *fopen64(const char *path, const char *mode)
 {
 	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
-					   real_libc()->fopen64(path, mode);
+					   real_libc()->fopen64(SYSFS_PATH(path), mode);
 }

@@ -67,6 +67,24 @@ PATH_HOOK(int, scandir64,
 	  (path, out, keep, compare))
 /* clang-format on */
 
+#define WRITABLE_PATH(path) (unlikely(sysfs_is_writable(path)) ? SYSFS_PATH(path) : (path))
+
+HOOK int chmod(const char *path, mode_t mode)
+{
+	return real_libc()->chmod(WRITABLE_PATH(path), mode);
+}
+
+HOOK int rename(const char *old, const char *new)
+{
+	old = WRITABLE_PATH(old);
+	return real_libc()->rename(old, WRITABLE_PATH(new));
+}
+
+HOOK int unlink(const char *path)
+{
+	return real_libc()->unlink(WRITABLE_PATH(path));
+}
+
 static char *restored(const char *path, char *resolved)
 {
 	if (resolved && sysfs_owns(path))

@@ -36,13 +36,24 @@ static bool is_within(const char *path, const char *directory)
 	return rest && (!*rest || *rest == '/');
 }
 
-bool sysfs_owns(const char *path)
+static bool is_absolute(const char *path)
 {
 	/* libc declares that no path is NULL, but programs probe the kernel with one. */
 	__asm__("" : "+r"(path));
-	if (!path || path[0] != '/')
+	return path && path[0] == '/';
+}
+
+bool sysfs_is_writable(const char *path)
+{
+	return is_absolute(path) &&
+	       (skip_prefix(path, "/" MANAGER_LOGS) || is_within(path, "/" MANAGER_CACHE));
+}
+
+bool sysfs_owns(const char *path)
+{
+	if (!is_absolute(path))
 		return false;
-	return is_within(path, "/sys/class/infiniband") ||
+	return sysfs_is_writable(path) || is_within(path, "/sys/class/infiniband") ||
 	       skip_prefix(path, "/sys/class/infiniband_") ||
 	       is_within(path, "/sys/class/misc/rdma_cm") || is_within(path, "/dev/infiniband");
 }

@@ -13,6 +13,12 @@
 /* Whether @path, which may be NULL, is one of those files. Calls nothing. */
 bool sysfs_owns(const char *path);
 
+/*
+ * The same for a subnet manager's logs and cache, which each host has in its tree too. A manager
+ * then needs no root, and leaves alone what the machine knows about a real subnet.
+ */
+bool sysfs_is_writable(const char *path);
+
 /* Whether @path is @canonical, but for doubled slashes. */
 bool sysfs_path_is(const char *path, const char *canonical);
 

@@ -128,6 +128,20 @@ static void on_rej(struct rdma_ucm_event_resp *event, const struct cm_delivery *
 	cm_id_drop_events(delivery->id);
 }
 
+static const char *group_failure(int error)
+{
+	switch (error) {
+	case -ENOMEM:
+		return "the subnet has no room for a group";
+	case -ETIMEDOUT:
+		return "the subnet administrator does not answer";
+	case -ENETRESET:
+		return "the group did not survive a change of subnet manager";
+	default:
+		return "the GID is no multicast GID, or the group has another Q_Key or partition";
+	}
+}
+
 static void on_local(struct rdma_ucm_event_resp *event, const struct ucma_id *id,
 		     const struct cm_local_event *local)
 {
@@ -138,8 +152,11 @@ static void on_local(struct rdma_ucm_event_resp *event, const struct ucma_id *id
 		return;
 	}
 	id->member->core->events_reported++;
-	if (!local->status)
-		describe_destination(&event->param.ud, &id->path, 0xffffff, id->qkey);
+	event->event = local->status ? UCMA_MULTICAST_ERROR : UCMA_MULTICAST_JOIN;
+	if (local->status)
+		log_reason("rdma_join_multicast: %s", group_failure(local->status));
+	else
+		describe_destination(&event->param.ud, &id->core->group, 0xffffff, id->qkey);
 }
 
 static void translate(struct rdma_ucm_event_resp *event, struct ucma_id *id,

@@ -1,89 +1,57 @@
 /* The descriptors of /dev/infiniband/rdma_cm, and the libc calls that librdmacm makes on them. */
+#include <fcntl.h>
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
-#include "base/shm.h"
 #include "device/observer.h"
-#include "preload/libc.h"
+#include "preload/descriptor.h"
 #include "preload/ucma.h"
 
-/* Linux's usual ceiling on `ulimit -n`. Only the pages in use cost memory. */
-#define MAX_FDS (1 << 20)
 #define MISC_MAJOR 10
 #define UCMA_MINOR 58
 
-typedef _Atomic(struct cm_channel *) channel_slot;
-
-static _Atomic(channel_slot *) channels;
-
-/* Takes no lock: every write() and close() in the process comes here, from signal handlers too. */
-static struct cm_channel *slot_of(int fd)
-{
-	/* Pairs with the store in prepare_table(). */
-	channel_slot *table = atomic_load_explicit(&channels, memory_order_acquire);
-
-	if (likely(!table) || (unsigned int)fd >= MAX_FDS)
-		return NULL;
-	/* Pairs with the store in open_channel(). */
-	return atomic_load_explicit(&table[fd], memory_order_acquire);
-}
+static const struct descriptor_ops ops;
 
 static void drop_channel(int fd)
 {
-	struct cm_channel *channel = slot_of(fd);
+	struct cm_channel *channel = descriptor_object(fd, &ops);
 
 	/* After vfork(), the table is still the parent's. */
 	if (!channel || cm_client_is_inherited(channel->client))
 		return;
-	atomic_store(&channels[fd], NULL);
+	descriptor_remove(fd);
 	ucma_close_channel(channel);
 }
 
 /* The program may have closed @fd in a way that passes no hook, and reused the number. */
 struct cm_channel *ucma_channel_of(int fd)
 {
-	struct cm_channel *channel = slot_of(fd);
+	struct cm_channel *channel = descriptor_object(fd, &ops);
 
 	return channel && guarded_fd_get(&channel->fd) == fd ? channel : NULL;
 }
 
-static int prepare_table(void)
-{
-	channel_slot *table;
-
-	if (channels)
-		return 0;
-	table = pages_alloc(MAX_FDS * sizeof(*table));
-	if (!table || pthread_atfork(NULL, NULL, ucma_forget_ids)) {
-		pages_free(table, MAX_FDS * sizeof(*table));
-		return -ENOMEM;
-	}
-	atomic_store_explicit(&channels, table, memory_order_release);
-	return 0;
-}
-
 static int open_channel(int flags)
 {
+	static bool watches_forks;
 	struct cm_channel *channel;
-	int error = prepare_table();
-	int fd;
+	int error, fd;
 
-	if (!error)
-		error = cm_channel_open(true, &channel);
+	if (!watches_forks)
+		watches_forks = !pthread_atfork(NULL, NULL, ucma_forget_ids);
+	error = watches_forks ? cm_channel_open(true, &channel) : -ENOMEM;
 	if (error)
 		return error;
 	fd = channel->fd.fd;
-	if (fd >= MAX_FDS) {
-		cm_channel_close(channel);
-		sys_close(fd);
-		return log_fail(-EMFILE, "rdma_cm: a channel's descriptor must be below %d",
-				MAX_FDS);
-	}
 	if (flags & O_NONBLOCK)
 		sys_call(fcntl, fd, F_SETFL, O_NONBLOCK);
 	drop_channel(fd);
-	atomic_store(&channels[fd], channel);
-	return fd;
+	error = descriptor_add(fd, &ops, channel);
+	if (error) {
+		cm_channel_close(channel);
+		sys_close(fd);
+	}
+	return error ? error : fd;
 }
 
 int ucma_open(int flags)
@@ -96,8 +64,7 @@ int ucma_open(int flags)
 	return result;
 }
 
-/* Returns false if @fd is not a channel after all. */
-static bool write_command(int fd, const void *buffer, size_t size, ssize_t *result)
+static bool write_command(int fd, const void *buffer, size_t size, long *result)
 {
 	struct cm_channel *channel;
 	int error = 0;
@@ -116,53 +83,31 @@ static bool write_command(int fd, const void *buffer, size_t size, ssize_t *resu
 	if (error)
 		OBSERVE(call_failed, "rdma_cm", error);
 	if (channel)
-		*result = libc_result(error ? error : (ssize_t)size);
+		*result = error ? error : (long)size;
 	return channel;
 }
 
-HOOK ssize_t write(int fd, const void *buffer, size_t size)
+static void release(int fd)
 {
-	ssize_t result;
-
-	if (unlikely(slot_of(fd)) && write_command(fd, buffer, size, &result))
-		return result;
-	return real_libc()->write(fd, buffer, size);
+	cm_lock();
+	drop_channel(fd);
+	cm_unlock();
 }
 
-HOOK int close(int fd)
+static bool device_number(int fd, dev_t *number)
 {
-	if (unlikely(slot_of(fd))) {
-		cm_lock();
-		drop_channel(fd);
-		cm_unlock();
-	}
-	return real_libc()->close(fd);
-}
-
-static bool is_channel(int fd)
-{
-	bool result;
+	bool is_channel;
 
 	cm_lock();
-	result = ucma_channel_of(fd);
+	is_channel = ucma_channel_of(fd);
 	cm_unlock();
-	return result;
+	if (is_channel)
+		*number = makedev(MISC_MAJOR, UCMA_MINOR);
+	return is_channel;
 }
 
-/* librdmacm insists on a character device. */
-#define FSTAT_HOOK(name, parameters, arguments)                            \
-	HOOK int name parameters                                           \
-	{                                                                  \
-		int result = real_libc()->name arguments;                  \
-                                                                           \
-		if (unlikely(slot_of(fd)) && !result && is_channel(fd)) {  \
-			status->st_mode = S_IFCHR | 0666;                  \
-			status->st_rdev = makedev(MISC_MAJOR, UCMA_MINOR); \
-		}                                                          \
-		return result;                                             \
-	}
-
-FSTAT_HOOK(fstat, (int fd, struct stat *status), (fd, status))
-FSTAT_HOOK(fstat64, (int fd, struct stat64 *status), (fd, status))
-FSTAT_HOOK(__fxstat, (int version, int fd, struct stat *status), (version, fd, status))
-FSTAT_HOOK(__fxstat64, (int version, int fd, struct stat64 *status), (version, fd, status))
+static const struct descriptor_ops ops = {
+	.write = write_command,
+	.device_number = device_number,
+	.release = release,
+};

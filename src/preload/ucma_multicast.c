@@ -31,21 +31,19 @@ static struct in6_addr mgid_of(const struct ucma_id *id, const union ucma_addres
 	return mgid;
 }
 
+/* The event comes when the subnet administrator has answered. */
 static int enter_group(struct ucma_id *membership, const union ucma_address *address)
 {
-	struct cm_command command = { .type = CM_COMMAND_JOIN,
-				      .mgid = mgid_of(membership->member, address) };
+	const struct ucma_id *id = membership->member;
+	struct cm_command command = {
+		.type = CM_COMMAND_JOIN,
+		.join = { mgid_of(id, address), id->qkey, ucma_pkey(id) | PKEY_FULL_MEMBER },
+	};
 	struct cm_reply reply;
 	int error = cm_id_command(membership->core, &command, &reply);
 
-	if (error == -EIO)
-		return error;
-	if (error)
-		log_reason("rdma_join_multicast: %s", error == -EINVAL ?
-							      "the GID is no multicast GID" :
-							      "the subnet has no room for a group");
-	membership->path = reply.path;
-	return ucma_raise(membership, error ? UCMA_MULTICAST_ERROR : UCMA_MULTICAST_JOIN, error);
+	return !error || error == -EIO ? error :
+					 ucma_raise(membership, UCMA_MULTICAST_ERROR, error);
 }
 
 static int join(struct ucma_call *call, const void *bytes, size_t size, uint64_t uid)

@@ -185,7 +185,7 @@ static size_t encode_infiniband(uint8_t *out, const struct frame_route *route,
 	size_t size = headers + bth_packet_size(packet);
 	struct grh grh = route->grh;
 
-	out[0] = 0; /* The virtual lane and the link's version. */
+	out[0] = (uint8_t)(route->lane << 4); /* The link's version is 0. */
 	out[1] = (uint8_t)(packet->sl << 4 | (route->is_global ? NEXT_IS_GRH : NEXT_IS_BTH));
 	store_be16(out + 2, packet->dlid);
 	store_be16(out + 4, (uint16_t)(size / 4));

@@ -7,6 +7,7 @@
 #include "wire/tally.h"
 
 enum {
+	MANAGEMENT_LANE = 15,
 	VCRC_SIZE = 2,
 	FRAME_MAX_SIZE = LRH_SIZE + GRH_SIZE + BTH_MAX_PACKET_SIZE + VCRC_SIZE,
 };
@@ -15,6 +16,7 @@ enum {
 struct frame_route {
 	bool is_ethernet;
 	bool is_global; /* Whether InfiniBand uses `grh`. Ethernet always does. */
+	uint8_t lane; /* The virtual one. */
 	uint16_t slid;
 	struct grh grh; /* Its `payload_length` is not used. */
 };

@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 
+#define MAX_PKEYS 128
 #define DEFAULT_PKEY 0xffff
 #define PKEY_FULL_MEMBER 0x8000
 

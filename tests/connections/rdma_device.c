@@ -74,6 +74,7 @@ static void the_commands_from_before_af_ib_work(void **state)
 				 .response = (uintptr_t)&group, .addr = ipv4("239.0.0.1", 0),
 				 .id = id),
 			 0);
+	assert_true(readable_within(fd, PATIENCE_MS));
 	assert_int_equal(take_event(EVENT_MULTICAST_JOIN).uid, 6);
 	assert_int_equal(COMMAND(RESOLVE_IP, rdma_ucm_resolve_ip, 0, .dst_addr = own, .id = id), 0);
 	assert_int_equal(take_event(EVENT_ADDR_RESOLVED).uid, 5);

@@ -1,0 +1,124 @@
+/* What the files of the subnet share. */
+#pragma once
+
+#include <errno.h>
+
+#include "base/bytes.h"
+#include "mgmt/client.h"
+#include "mgmt/subnet.h"
+
+#define LINEAR_BLOCK_LIDS 64
+#define MULTICAST_BLOCK_LIDS 32
+#define BLOCK_PKEYS 32
+
+/* 4.096 µs times two to this: a second. */
+#define RESPONSE_TIME 18
+
+/* PortInfo's capabilities. */
+enum {
+	CAN_MANAGE = IBV_PORT_SM,
+	CAN_TRAP = IBV_PORT_TRAP_SUP,
+	HAS_SYSTEM_GUID = IBV_PORT_SYS_IMAGE_GUID_SUP,
+	HAS_EXTENDED_SPEEDS = IBV_PORT_EXTENDED_SPEEDS_SUP,
+	HAS_CAPABILITIES2 = IBV_PORT_CAP_MASK2_SUP,
+	HAS_CM = IBV_PORT_CM_SUP,
+	TRAPS_ON_CAPABILITIES = IBV_PORT_CAP_MASK_NOTICE_SUP,
+	CAN_REREGISTER = IBV_PORT_CLIENT_REG_SUP,
+};
+
+/* Declares @node, which visits the switches, and then the hosts. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */
+#define for_each_node(node, subnet) \
+	for (struct subnet_node *node = (subnet)->switches[0]; node; node = node_after(node))
+
+static inline struct hashmap_key gid_key(const struct in6_addr *gid)
+{
+	return (struct hashmap_key){ load_be64(gid->s6_addr), load_be64(gid->s6_addr + 8) };
+}
+
+/* subnet.c */
+
+/* Sends a MAD from @node. Returns -EINVAL for a directed route that cannot start there. */
+int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet);
+/* Sends back to its sender a request that has been turned into its response. */
+void subnet_respond(struct subnet_node *node, const struct mad_packet *packet);
+void subnet_timer_start(struct subnet *subnet, struct subnet_timer *timer, uint64_t delay_ns);
+void subnet_timer_stop(struct subnet *subnet, struct subnet_timer *timer);
+
+/* topology.c */
+
+int topology_init(struct subnet *subnet);
+void topology_destroy(struct subnet *subnet);
+struct subnet_node *node_after(const struct subnet_node *node);
+/* Both return NULL if there is no such node. */
+struct subnet_node *node_by_lid(const struct subnet *subnet, uint16_t lid);
+struct subnet_node *node_by_gid(const struct subnet *subnet, const struct in6_addr *gid);
+/* The entry that would take a packet with @pkey, or -ENOENT. */
+int node_match_pkey(const struct subnet_node *node, uint16_t pkey);
+
+/* link.c */
+
+/* To be called when anything in a port's PortInfo, or in its node's P_Keys, has been set. */
+void port_publish(struct subnet_port *port);
+void port_set_state(struct subnet_port *port, enum ibv_port_state state);
+/* A switch tells of a link's change, and a host of new capabilities. */
+void trap_raise(struct subnet_node *node);
+void trap_repress(struct subnet_node *node, uint64_t tid);
+/* Repeats the trap, if there is one, without delay. */
+void trap_hurry(struct subnet_node *node);
+
+/* route.c */
+
+struct walk {
+	bool is_smp; /* Those also cross links that are not active. */
+	bool is_real; /* Whether the ports are to count a MAD. */
+	/* If not NULL, sees the near end of each cable that is crossed. */
+	void (*visit)(struct walk *walk, struct subnet_port *port);
+};
+
+/* Follows the forwarding tables, and returns the port at which the packet arrives, or NULL. */
+struct subnet_port *route_by_lid(struct walk *walk, const struct subnet_node *from, uint16_t dlid);
+/* The same for a directed-route SMP, which becomes what would arrive. */
+struct subnet_port *route_directed(struct walk *walk, const struct subnet_node *from,
+				   struct mad_packet *packet);
+bool route_can_start(const struct subnet_node *from, const struct mad *smp);
+
+/* sma.c and pma.c. Each answers a request that has come in at @port, or returns false. */
+
+bool sma_receive(struct subnet_port *port, const struct mad_header *header,
+		 struct mad_packet *packet);
+bool pma_receive(struct subnet_port *port, const struct mad_header *header,
+		 struct mad_packet *packet);
+
+/* Encodes an attribute as a SubnGet that came in at @entry would get it, and returns the status. */
+uint16_t sma_read(struct subnet_port *entry, uint16_t attribute, uint32_t modifier,
+		  uint8_t data[SMP_DATA_SIZE]);
+/* Since it was made, whatever has been cleared. */
+struct link_counters port_totals(const struct subnet_port *port);
+
+/* sma_port.c */
+
+struct port_info port_info_get(const struct subnet_port *port);
+uint16_t port_info_set(struct subnet_port *port, const struct port_info *wanted);
+
+/* manager.c */
+
+int manager_start(struct subnet *subnet);
+void manager_stop(struct subnet *subnet);
+void manager_sweep(struct subnet *subnet);
+struct sm_info manager_info(const struct subnet *subnet);
+
+/* sa.c */
+
+int sa_start(struct subnet *subnet);
+void sa_stop(struct subnet *subnet);
+/* Forgets what clients have registered. */
+void sa_reset(struct subnet *subnet);
+/* Writes the groups into the multicast tables, after the linear ones have changed. */
+void sa_route_groups(struct subnet *subnet);
+
+/* joiner.c */
+
+/* Has the host's clients, and the joiner among them, join their groups again. */
+void host_reregister(struct subnet_node *host);
+void joiner_destroy(struct subnet_node *host);

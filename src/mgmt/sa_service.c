@@ -1,0 +1,132 @@
+/* ServiceRecords: what programs advertise, for as long as their leases last. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "mgmt/sa.h"
+
+#define MAX_SERVICES 65536
+#define ENDLESS_LEASE UINT32_MAX
+
+#define HAS(member) COMPONENT(service_record, member)
+#define IDENTITY (HAS(id) | HAS(gid) | HAS(pkey))
+
+struct sa_service {
+	struct list node;
+	struct subnet_timer lease;
+	struct service_record record;
+};
+
+static void destroy(struct subnet *subnet, struct sa_service *service)
+{
+	subnet_timer_stop(subnet, &service->lease);
+	list_remove(&service->node);
+	subnet->sa->service_count--;
+	free(service);
+}
+
+static void expire(struct subnet *subnet, struct subnet_timer *timer)
+{
+	destroy(subnet, container_of(timer, struct sa_service, lease));
+}
+
+void sa_services_clear(struct subnet *subnet)
+{
+	list_for_each_safe(service, &subnet->sa->services, struct sa_service, node)
+		destroy(subnet, service);
+}
+
+/* With what is left of its lease, and without its key. */
+static void encode(const struct sa_call *call, const struct sa_service *service,
+		   uint8_t wire[MAX_RECORD_SIZE])
+{
+	struct service_record record = service->record;
+	uint64_t end_ns = max_u64(service->lease.deadline.at_ns, call->subnet->now_ns);
+
+	if (record.lease_s != ENDLESS_LEASE)
+		record.lease_s =
+			(uint32_t)((end_ns - call->subnet->now_ns + NS_PER_S - 1) / NS_PER_S);
+	memset(record.key, 0, sizeof(record.key));
+	memset(wire, 0, MAX_RECORD_SIZE);
+	service_record_encode(&record, wire);
+}
+
+void sa_find_services(struct sa_call *call)
+{
+	uint8_t record[MAX_RECORD_SIZE];
+
+	list_for_each(service, &call->sa->services, struct sa_service, node) {
+		encode(call, service, record);
+		sa_offer(call, record);
+	}
+}
+
+/* Sets the status if the query may not change what it names. */
+static struct sa_service *find(struct sa_call *call, const struct service_record *query)
+{
+	if ((call->components & IDENTITY) != IDENTITY) {
+		call->status = STATUS_SA_TOO_FEW_COMPONENTS;
+		return NULL;
+	}
+	list_for_each(service, &call->sa->services, struct sa_service, node) {
+		const struct service_record *held = &service->record;
+
+		if (held->id != query->id || held->pkey != query->pkey ||
+		    !IN6_ARE_ADDR_EQUAL(&held->gid, &query->gid))
+			continue;
+		if (memcmp(held->key, query->key, sizeof(held->key)) != 0)
+			call->status = STATUS_SA_INVALID;
+		return service;
+	}
+	return NULL;
+}
+
+static struct sa_service *create(struct sa *sa)
+{
+	struct sa_service *service =
+		sa->service_count < MAX_SERVICES ? calloc(1, sizeof(*service)) : NULL;
+
+	if (!service)
+		return NULL;
+	service->lease.fire = expire;
+	list_append(&sa->services, &service->node);
+	sa->service_count++;
+	return service;
+}
+
+void sa_register_service(struct sa_call *call)
+{
+	struct service_record query = service_record_decode(call->query);
+	struct sa_service *service = find(call, &query);
+	uint8_t record[MAX_RECORD_SIZE];
+
+	if (call->status)
+		return;
+	if (!service)
+		service = create(call->sa);
+	if (!service) {
+		call->status = STATUS_SA_NO_RESOURCES;
+		return;
+	}
+	if (!(call->components & HAS(lease_s)))
+		query.lease_s = ENDLESS_LEASE;
+	service->record = query;
+	if (query.lease_s == ENDLESS_LEASE)
+		subnet_timer_stop(call->subnet, &service->lease);
+	else
+		subnet_timer_start(call->subnet, &service->lease, query.lease_s * NS_PER_S);
+	encode(call, service, record);
+	sa_add(call, record);
+}
+
+void sa_delete_service(struct sa_call *call)
+{
+	const struct service_record query = service_record_decode(call->query);
+	struct sa_service *service = find(call, &query);
+	uint8_t record[MAX_RECORD_SIZE];
+
+	if (!service || call->status)
+		return;
+	encode(call, service, record);
+	sa_add(call, record);
+	destroy(call->subnet, service);
+}

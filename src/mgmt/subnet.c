@@ -1,0 +1,156 @@
+/* Carries MADs from node to node, and hands each to whoever answers it there. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "mgmt/internal.h"
+#include "wire/packet.h"
+
+struct arrival {
+	struct list node;
+	struct subnet_port *port;
+	struct mad_packet packet;
+};
+
+int subnet_init(struct subnet *subnet, const struct subnet_ops *ops, uint32_t vendor_id)
+{
+	int error;
+
+	*subnet = (struct subnet){ .ops = ops, .vendor_id = vendor_id, .needs_sweep = true };
+	list_init(&subnet->arrivals);
+	error = topology_init(subnet);
+	if (!error)
+		error = manager_start(subnet);
+	return error ? error : sa_start(subnet);
+}
+
+void subnet_destroy(struct subnet *subnet)
+{
+	list_for_each_safe(arrival, &subnet->arrivals, struct arrival, node)
+		free(arrival);
+	sa_stop(subnet);
+	manager_stop(subnet);
+	for (uint32_t i = 0; i < subnet->host_count; i++)
+		joiner_destroy(subnet->hosts[i]);
+	topology_destroy(subnet);
+	hashmap_clear(&subnet->sends);
+	hashmap_clear(&subnet->receptions);
+}
+
+void subnet_timer_start(struct subnet *subnet, struct subnet_timer *timer, uint64_t delay_ns)
+{
+	deadline_set(&subnet->deadlines, &timer->deadline, subnet->now_ns + delay_ns);
+}
+
+void subnet_timer_stop(struct subnet *subnet, struct subnet_timer *timer)
+{
+	deadline_cancel(&subnet->deadlines, &timer->deadline);
+}
+
+int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet)
+{
+	struct subnet *subnet = node->subnet;
+	struct walk walk = { .is_smp = packet->source_qpn == SMI_QPN, .is_real = true };
+	struct arrival draft = { .packet = *packet };
+	struct mad_header header;
+	struct arrival *arrival;
+
+	mad_header_decode(&header, &packet->mad);
+	if (header.mgmt_class != CLASS_DIRECTED_SMP || !walk.is_smp)
+		draft.port = route_by_lid(&walk, node, packet->dlid);
+	else if (route_can_start(node, &packet->mad))
+		draft.port = route_directed(&walk, node, &draft.packet);
+	else
+		return -EINVAL;
+	subnet->ops->observe(subnet, node, draft.port ? draft.port->node : NULL, &draft.packet);
+	arrival = draft.port ? malloc(sizeof(*arrival)) : NULL;
+	if (!arrival) {
+		subnet->drops++;
+		return 0;
+	}
+	*arrival = draft;
+	list_append(&subnet->arrivals, &arrival->node);
+	return 0;
+}
+
+void subnet_respond(struct subnet_node *node, const struct mad_packet *packet)
+{
+	struct mad_packet response = *packet;
+
+	response.slid = packet->dlid;
+	response.dlid = packet->slid;
+	if (packet->source_qpn != SMI_QPN)
+		response.pkey = node->pkeys[node_match_pkey(node, packet->pkey)];
+	memcpy(response.grh.sgid, packet->grh.dgid, GID_SIZE);
+	memcpy(response.grh.dgid, packet->grh.sgid, GID_SIZE);
+	subnet_transmit(node, &response);
+}
+
+static bool is_addressed_to(struct subnet_node *node, const struct mad_header *header,
+			    const struct mad_packet *packet)
+{
+	uint32_t qpn = mad_class_is_smp(header->mgmt_class) ? SMI_QPN : GSI_QPN;
+	struct in6_addr gid;
+
+	if (header->base_version != MAD_BASE_VERSION || packet->dest_qpn != qpn ||
+	    packet->source_qpn != qpn)
+		return false;
+	if (qpn == SMI_QPN)
+		return true;
+	memcpy(&gid, packet->grh.dgid, sizeof(gid));
+	if (packet->has_grh && node_by_gid(node->subnet, &gid) != node)
+		return false;
+	if (node_match_pkey(node, packet->pkey) >= 0)
+		return true;
+	node->end->counted.pkey_violations++;
+	return false;
+}
+
+/* As on Linux, the adapter's own agents come first, and a Get or Set for nobody is refused. */
+static bool receive(struct subnet_port *port, struct mad_packet *packet)
+{
+	struct mad_header header;
+
+	mad_header_decode(&header, &packet->mad);
+	if (!is_addressed_to(port->node, &header, packet))
+		return false;
+	if (sma_receive(port, &header, packet) || pma_receive(port, &header, packet) ||
+	    clients_receive(port->node, &header, packet))
+		return true;
+	if (header.method == METHOD_GET || header.method == METHOD_SET) {
+		mad_make_response(&packet->mad, STATUS_UNSUPPORTED);
+		subnet_respond(port->node, packet);
+	}
+	return false;
+}
+
+static bool deliver_one(struct subnet *subnet)
+{
+	struct arrival *arrival = list_first(&subnet->arrivals, struct arrival, node);
+
+	if (!arrival)
+		return false;
+	list_remove(&arrival->node);
+	subnet->drops += !receive(arrival->port, &arrival->packet);
+	free(arrival);
+	return true;
+}
+
+static bool fire_one(struct subnet *subnet)
+{
+	struct subnet_timer *timer;
+
+	if (subnet_deadline_ns(subnet) > subnet->now_ns)
+		return false;
+	timer = container_of(subnet->deadlines.first, struct subnet_timer, deadline);
+	subnet_timer_stop(subnet, timer);
+	timer->fire(subnet, timer);
+	return true;
+}
+
+void subnet_run(struct subnet *subnet)
+{
+	do {
+		if (subnet->needs_sweep && !subnet->other_managers)
+			manager_sweep(subnet);
+	} while (deliver_one(subnet) || fire_one(subnet));
+}

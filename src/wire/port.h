@@ -1,0 +1,25 @@
+/* The addresses and states of InfiniBand ports. */
+#pragma once
+
+#include "base/util.h"
+
+/* What a port has until a subnet manager says otherwise. */
+#define SUBNET_PREFIX UINT64_C(0xfe80000000000000)
+#define SM_LID 1
+
+#define FIRST_MULTICAST_LID 0xc000
+#define MULTICAST_LIDS 0x3fff
+/* Link-local, with the signature of an MGID that the subnet administrator chose. */
+#define ASSIGNED_MGID_PREFIX UINT64_C(0xff12a01bfe800000)
+
+/* As the PortInfo attribute encodes it. */
+enum physical_state {
+	PHYSICAL_POLLING = 2,
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5,
+};
+
+static inline bool lid_is_multicast(uint16_t lid)
+{
+	return lid >= FIRST_MULTICAST_LID && lid < FIRST_MULTICAST_LID + MULTICAST_LIDS;
+}
