@@ -61,7 +61,11 @@ void cm_inject_release(struct timer *timer, uint64_t now_ns)
 void cm_inject_hurry(struct endpoint *endpoint)
 {
 	struct cm_service *service = endpoint_service(endpoint);
+	const struct cm_conn *conn = endpoint->conn;
 
+	/* With --roce, the port may have closed by the time that the peer asks again. */
+	if (endpoint->answer_is_lost)
+		cm_service_transmit(service, conn->port, &conn->peer, &conn->answer, false);
 	if (list_empty(&endpoint->held_mads))
 		return;
 	list_for_each_safe(held, &endpoint->held_mads, struct held_mad, node)
@@ -125,6 +129,8 @@ bool cm_inject_intercept(struct cm *cm, const struct cm_conn *conn, const struct
 		.fate = decide(sender, &faults, mad),
 		.mad = *mad,
 	};
+	if (mad == &conn->answer)
+		sender->answer_is_lost = draft.fate.is_dropped || draft.fate.is_corrupted;
 	wait_ns =
 		min_u64(faults.delay_ns + packet_faults_line_ns(&faults, MAD_SIZE), MAX_DELAY_NS) +
 		(draft.fate.is_reordered ? REORDER_NS : 0);

@@ -77,6 +77,7 @@ struct endpoint {
 
 	struct list held_mads;
 	uint16_t attempts[CM_TYPE_COUNT]; /* Under --fault, how many of each it has sent. */
+	bool answer_is_lost;
 
 	struct cm_bind binding;
 	struct hashmap_node by_port;
@@ -120,7 +121,7 @@ const struct cm_port *cm_service_port(struct cm_service *service, const struct h
 /* One of struct cm_ops, and the function of the timer `release`. */
 bool cm_inject_intercept(struct cm *cm, const struct cm_conn *conn, const struct mad *mad);
 void cm_inject_release(struct timer *timer, uint64_t now_ns);
-/* Sends what is held for an endpoint that is closing, so that its farewell comes after. */
+/* Sends what is held or lost for an endpoint that is closing, so that its farewell comes after. */
 void cm_inject_hurry(struct endpoint *endpoint);
 
 /* cm_session.c */

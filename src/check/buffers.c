@@ -189,11 +189,19 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 	return false;
 }
 
-/* Where packets are lost, the peer's answer can overtake its acknowledgement. */
+static bool is_under_faults(const struct qp *qp)
+{
+	const struct link *link = route_peer_link(qp);
+
+	return qp->engine->injector || (link && packet_faults_exist(&link->view->faults));
+}
+
+/* Where packets are lost or late, the peer's answer can overtake its acknowledgement. */
 static bool may_have_been_answered(const struct qp *qp, const struct posted *posted)
 {
-	return (qp->remote || view_counter(qp->engine->session.view, COUNTER_RETRANSMISSIONS)) &&
-	       posted->msn != (uint8_t)qp->transport.responder.msn;
+	return posted->msn != (uint8_t)qp->transport.responder.msn &&
+	       (qp->remote || is_under_faults(qp) ||
+		view_counter(qp->engine->session.view, COUNTER_RETRANSMISSIONS));
 }
 
 static void verify(const struct qp *qp, uint32_t index)

@@ -6,7 +6,7 @@
 #define LONG_NAP_NS NS_PER_MS
 #define LONG_NAP_ODDS 16
 /* Against a nap between two packets, which lets other QPs in and shows half a message. */
-#define PAUSE_ODDS 32
+#define PAUSE_ODDS 128
 
 #define POISON 0xa5
 

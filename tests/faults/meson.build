@@ -13,3 +13,34 @@ foreach name, arguments : {
 }
   test(name, with_fabric, args: arguments, kwargs: running_options)
 endforeach
+
+# --fault
+foreach name, ways : {'packets': ['--udp'], 'requests': ['--udp', '--extended'], 'lazy': []}
+  program = executable(name, name + '.c', dependencies: harness)
+  test(name, with_fabric, args: [on_adapter, program], kwargs: running_options)
+  foreach way : ways
+    test(name + way.substring(1), with_fabric, args: [on_adapter, program, way],
+      kwargs: running_options)
+  endforeach
+endforeach
+calls = executable('calls', 'calls.c', dependencies: [libibverbs, librdmacm, cc.find_library('dl')])
+test('inject-command', with_fabric, args: files('inject.sh'),
+  kwargs: running_options + {
+    'env': fabric_env + {'BUILD': meson.project_build_root()},
+    'depends': running_options['depends'] + [calls, verbena_cmpost, verbena_demo],
+  })
+test('inject-clients', with_fabric, args: files('clients.sh'), is_parallel: false,
+  kwargs: running_options + {'env': fabric_env + {'BUILD': meson.project_build_root()}})
+
+# Programs of the behaviour suite, which are correct, and so must not notice.
+storm = 'drop=0.3%,reorder=1%,duplicate=2%,corrupt=0.1%,delay=10us'
+foreach name, faults : {
+  'srq': {'lazy': 'lazy'},
+  'windows': {'lazy': 'lazy', 'storm': storm},
+  'xrc': {'storm': storm, 'doubled': 'duplicate=100%'},
+}
+  foreach way, spec : faults
+    test(name + '-' + way, with_fabric, kwargs: running_options,
+      args: [verbena, 'run', '--fault', spec, '--seed', '1', '--', behaviour_programs[name]])
+  endforeach
+endforeach

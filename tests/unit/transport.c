@@ -42,6 +42,24 @@ static void a_lost_ack_does_not_deliver_twice(void **state)
 	assert_int_equal(sim->b.receive_count, 1);
 }
 
+static void a_repeated_read_of_a_region_that_has_gone_is_no_error(void **state)
+{
+	struct sim *sim = *state;
+	struct arrival again = { .slid = sim->b.transport.attr.ah_attr.dlid };
+
+	sim_post_send(&sim->a, IBV_WR_RDMA_READ, 0, 100, 0);
+	transport_transmit(&sim->a.transport, UINT32_MAX);
+	again.packet = sim->a.wire[0].packet;
+	sim_run(sim, LONG_NS);
+	assert_int_equal(sim->a.sends[0].status, IBV_WC_SUCCESS);
+	keys_remove(&sim->b.keys, &sim->b.region);
+	transport_receive(&sim->b.transport, &again);
+	assert_true(transport_owes_answer(&sim->b.transport));
+	sim_run(sim, LONG_NS);
+	assert_false(transport_owes_answer(&sim->b.transport));
+	assert_int_equal(transport_state(&sim->b.transport), IBV_QPS_RTS);
+}
+
 static void a_gap_is_repaired_without_waiting_for_the_timer(void **state)
 {
 	struct sim *sim = *state;
@@ -338,6 +356,7 @@ int main(void)
 #define WITH_SIM(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 	const struct CMUnitTest tests[] = {
 		WITH_SIM(a_lost_ack_does_not_deliver_twice),
+		WITH_SIM(a_repeated_read_of_a_region_that_has_gone_is_no_error),
 		WITH_SIM(a_gap_is_repaired_without_waiting_for_the_timer),
 		WITH_SIM(an_atomic_whose_reply_is_lost_runs_once),
 		WITH_SIM(retries_take_the_whole_timeout_each),
