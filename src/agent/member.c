@@ -25,6 +25,7 @@ void member_send_mail(struct agent *agent, const struct member *member)
 {
 	struct doorbell *doorbell = &agent->doorbells->slots[process_slot(member->id)];
 
+	atomic_fetch_add(&agent->directory->letters[process_slot(member->id)], 1);
 	atomic_store(&doorbell->mail, 1);
 	doorbell_ring(doorbell, SLEEPER_THREAD);
 }

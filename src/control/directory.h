@@ -100,6 +100,8 @@ struct qp_orders {
 struct directory {
 	struct directory_host hosts[MAX_HOSTS];
 	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
+	/* How much mail each slot has had. Unlike the flag in its doorbell, no peer can wipe it. */
+	_Atomic uint32_t letters[MAX_PROCESSES];
 	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
 	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
 	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];

@@ -31,6 +31,7 @@ struct engine {
 	struct attention attention;
 	struct split split;
 	struct lock event_lock; /* For raising an event, which lanes may do at once. */
+	uint32_t letters_read;
 	bool mail_is_stuck; /* A link could not be mapped, and each tick tries again. */
 	struct key_table keys;
 	struct numbers numbers;

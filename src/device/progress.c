@@ -283,9 +283,7 @@ static inline void deliver(struct engine *engine, struct link *link, struct qp *
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
-	if (unlikely(engine->port.is_ethernet) && !route_admits(qp, link)) {
-		log_fault(RULE_ADDRESS_MISMATCH, packet->dest_qpn,
-			  "dropped a packet: the QP is not connected to its sender's GID");
+	if (unlikely(qp->admitted_peer != link->peer) && !route_admit(qp, link)) {
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
@@ -394,11 +392,19 @@ static void close_dead_link(struct engine *engine, struct link *main_link)
 	link_close(&engine->links, main_link);
 }
 
+static uint32_t letters_sent(const struct engine *engine)
+{
+	const struct session *session = &engine->session;
+
+	return atomic_load(&session->directory->letters[process_slot(session->self.process)]);
+}
+
 static void read_mail(struct engine *engine)
 {
 	int error;
 
 	atomic_store(&attention_doorbell(engine)->mail, 0);
+	engine->letters_read = letters_sent(engine);
 	news_read(engine);
 	error = links_accept(&engine->links);
 	engine->mail_is_stuck = error && error != -EIO;
@@ -411,6 +417,15 @@ static void read_mail(struct engine *engine)
 	if (engine->mail_is_stuck)
 		keep_ticking(engine, &engine->lanes[0].progress);
 	xrc_dismiss_guests(engine);
+}
+
+bool progress_check_mail(struct engine *engine)
+{
+	if (engine->letters_read == letters_sent(engine) &&
+	    !atomic_load(&attention_doorbell(engine)->mail))
+		return false;
+	read_mail(engine);
+	return true;
 }
 
 static inline struct pass make_pass(struct engine *engine)

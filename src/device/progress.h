@@ -37,6 +37,9 @@ void progress_move(struct qp *qp, struct lane *lane);
 /* Makes one bounded pass, with no system call unless the agent has mail. True if anything moved. */
 bool progress_run(struct engine *engine);
 
+/* Reads the mail even if its flag has been wiped, and returns true if there was any. */
+bool progress_check_mail(struct engine *engine);
+
 /* For a link: hands a QP its packet. progress_follow_up() comes before the lock is released. */
 void progress_deliver(struct qp *qp, const struct arrival *arrival);
 void progress_follow_up(struct engine *engine);

@@ -28,6 +28,7 @@ struct qp {
 	struct numbered numbered;
 	struct qp_schedule schedule;
 	struct trail trail;
+	uint32_t admitted_peer; /* The process that route_admit() has last let in, or 0. */
 	struct remote *remote; /* If not NULL, it is connected by UDP. */
 	struct subject *subject; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */

@@ -318,6 +318,7 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 	struct link *link;
 	int error;
 
+	qp->admitted_peer = 0;
 	qp->own_lid = session_lid(&engine->session);
 	if (engine->roce && leaves_fabric(engine, attr->dest_qp_num, &attr->ah_attr)) {
 		qp->trail = (struct trail){ 0 };
@@ -332,12 +333,47 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 	return 0;
 }
 
-bool route_admits(const struct qp *qp, const struct link *link)
+/*
+ * A connected packet does not name its source QP, but its ring does name the process. So one with a
+ * spoilt header cannot reach another's connection. A UC QP that only receives may name any peer.
+ */
+static bool is_intruder(const struct qp *qp, const struct link *link)
 {
-	/* The transport has a better reason to give for a QP that is not ready. */
-	return qp->transport.service == SERVICE_UD || !transport_is_receiving(&qp->transport) ||
-	       (!qp->remote && host_has_gid(&qp->engine->session.directory->hosts[link->host],
-					    &qp->transport.attr.ah_attr.grh.dgid));
+	const struct transport *transport = &qp->transport;
+	struct block_owner peer =
+		directory_owner(qp->engine->session.directory, transport->attr.dest_qp_num);
+
+	if (!peer.process || peer.process == link->peer || peer.host != link->host)
+		return false;
+	return transport->service == SERVICE_RC ||
+	       (transport->service == SERVICE_UC && qp->admitted_peer == peer.process);
+}
+
+bool route_admit(struct qp *qp, const struct link *link)
+{
+	const struct directory_host *host = &qp->engine->session.directory->hosts[link->host];
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
+
+	if (qp->transport.service != SERVICE_UD) {
+		/* The transport has a better reason to give for a QP that is not ready. */
+		if (!transport_is_receiving(&qp->transport))
+			return true;
+		if (qp->engine->port.is_ethernet &&
+		    (qp->remote || !host_has_gid(host, &attr->ah_attr.grh.dgid))) {
+			log_fault(RULE_ADDRESS_MISMATCH, qp->numbered.number,
+				  "dropped a packet: the QP is not connected to its sender's GID");
+			return false;
+		}
+		if (is_intruder(qp, link)) {
+			log_fault(RULE_QPN_MISMATCH, qp->numbered.number,
+				  "dropped a packet: the QP is connected to qp 0x%x, which its "
+				  "sender does not have",
+				  attr->dest_qp_num);
+			return false;
+		}
+	}
+	qp->admitted_peer = link->peer;
+	return true;
 }
 
 struct link *route_peer_link(const struct qp *qp)

@@ -38,8 +38,8 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe);
 /* Opens the link that a connection will need. A destination that does not exist is no error. */
 int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr);
 
-/* On Ethernet, whether @qp takes packets that come by @link. */
-bool route_admits(const struct qp *qp, const struct link *link);
+/* Whether @qp takes packets that come by @link. It logs why not, and remembers a yes. */
+bool route_admit(struct qp *qp, const struct link *link);
 
 /* The process to which an XRC request for @srqn goes, or 0 if that is the target QP's own. */
 uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn);

@@ -97,7 +97,7 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
 	rings = atomic_load(&attention_doorbell(engine)->rings[SLEEPER_THREAD]);
-	if (attention->thread_must_exit || atomic_load(&attention_doorbell(engine)->mail))
+	if (attention->thread_must_exit || progress_check_mail(engine))
 		return;
 	if (!attention->leader && program_is_polling(engine)) {
 		split_review(engine, now_ns);

@@ -11,6 +11,8 @@
 
 #define REVOKE_SPINS 200
 #define REVOKE_NAP_NS (20 * NS_PER_US)
+/* Of processor time, in the ticks of /proc: a second, where the longest copy takes milliseconds. */
+#define MAX_COPY_TICKS 100
 
 /* Returns 0 unless /proc shows the process ids that we use, which revocation relies on. */
 static uint64_t own_pid_namespace(void)
@@ -71,9 +73,9 @@ void exposure_hide_key(struct links *links, const struct memory_key *entry)
 }
 
 /* A thread that is stopped, asleep or gone is not in the middle of a copy. */
-static bool may_be_copying(pid_t thread)
+static bool may_be_copying(pid_t thread, uint64_t *ticks)
 {
-	int state = task_state(thread);
+	int state = task_inspect(thread, ticks);
 
 	/* With no descriptor to look with, all that we can tell is whether it still exists. */
 	if (state == -EMFILE || state == -ENFILE || state == -ENOMEM)
@@ -81,20 +83,30 @@ static bool may_be_copying(pid_t thread)
 	return state == 'R' || state == 'D';
 }
 
-static void wait_for_copy(const struct direct_intent *intent, uint32_t sequence)
+/* Returns false if the thread has run for so long that the intent must be garbage. */
+static bool wait_for_copy(const struct direct_intent *intent, uint32_t sequence)
 {
+	pid_t thread = atomic_load(&intent->thread);
+	uint64_t ticks = NEVER, first_ticks = NEVER;
+
 	for (int spins = 0; atomic_load(&intent->sequence) == sequence; spins++) {
-		if (spins < REVOKE_SPINS)
+		if (spins < REVOKE_SPINS) {
 			cpu_relax();
-		else if (may_be_copying(atomic_load(&intent->thread)))
-			sys_sleep(REVOKE_NAP_NS);
-		else
+			continue;
+		}
+		if (!may_be_copying(thread, &ticks))
 			break;
+		first_ticks = min_u64(first_ticks, ticks);
+		if (ticks - first_ticks > MAX_COPY_TICKS)
+			return false;
+		sys_sleep(REVOKE_NAP_NS);
 	}
+	return true;
 }
 
-static void spoil(struct direct_intent *intent)
+static void spoil(struct link *link)
 {
+	struct direct_intent *intent = &link->in.ring->intent;
 	uint32_t sequence;
 
 	/* Pairs with the store of the sequence in copy_under_intent(). */
@@ -108,11 +120,12 @@ static void spoil(struct direct_intent *intent)
 	 */
 	for (size_t i = 0; i < ARRAY_SIZE(intent->remote); i++)
 		__atomic_store_n(&intent->remote[i].iov_base, NULL, __ATOMIC_SEQ_CST);
-	wait_for_copy(intent, sequence);
+	if (sequence != link->direct.false_sequence && !wait_for_copy(intent, sequence))
+		link->direct.false_sequence = sequence;
 }
 
 void exposure_revoke(struct link *main_link)
 {
 	for_each_way(link, main_link)
-		spoil(&link->in.ring->intent);
+		spoil(link);
 }

@@ -80,6 +80,7 @@ static int add_link(struct links *links, const struct link_offer *offer, const i
 	}
 
 	link->main = link;
+	link->life = atomic_load(&link->view->life);
 	link->may_have_sides = !fds || shm_size(fds[0]) >= LINK_FILE_SIZE;
 	link->host = (uint16_t)(offer->host % MAX_HOSTS);
 	link_start(links, link);
@@ -252,6 +253,9 @@ void link_watch(struct links *links, struct link *link, uint64_t now_ns)
 	}
 	if (!link->nudged && now_ns >= link->stuck_since_ns + NUDGE_AFTER_NS) {
 		link->nudged = true;
+		/* The peer may not know of a side link, if someone has wiped its doorbell. */
+		if (link != link->main && !consumed)
+			atomic_store(&link->doorbell->mail, 1);
 		doorbell_ring(link->doorbell, SLEEPER_THREAD);
 	}
 	link->stalled = now_ns >= link->stuck_since_ns + STALL_AFTER_NS;

@@ -15,6 +15,7 @@ struct direct_history {
 	uint32_t streak; /* Direct copies in a row. */
 	uint32_t patience; /* How long a streak may grow before the peer is woken instead. */
 	uint32_t peer_sequence;
+	uint32_t false_sequence; /* The peer claims that copy, and has been found not to make it. */
 };
 
 /* Which lanes a link joins. */
@@ -54,6 +55,7 @@ struct link {
 	uint32_t peer;
 	uint16_t host;
 	struct way way;
+	uint32_t life; /* As the view first had it. Only a main link has this. */
 	const struct process_view *view;
 	struct doorbell *doorbell;
 	struct lane_links *lane;
