@@ -169,8 +169,12 @@ static int refuse_if_stopped(struct call *call, const struct capture *capture)
 int serve_capture(struct call *call)
 {
 	struct member *member = call->connection->member;
+	struct stat status;
 	int error;
 
+	/* Writing to anything else could block. */
+	if (sys_fstat(call->request.fds[0], &status) || !S_ISREG(status.st_mode))
+		return refuse(call, -EINVAL, "it is not a regular file");
 	if (!member->capture && !enrol(call, member))
 		return refuse(call, -ENOMEM, "the agent has run out of memory or descriptors");
 	error = refuse_if_stopped(call, member->capture);

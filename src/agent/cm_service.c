@@ -10,6 +10,8 @@
 #define REDELIVERY_NS (5 * NS_PER_MS)
 #define LONGEST_POSTPONEMENT_NS (500 * NS_PER_MS)
 #define MAX_POSTPONED 4096
+/* So that connections can be refused and ended at once when memory has run out. */
+#define RESERVED_MADS 8
 
 struct mad_in_flight {
 	uint64_t sent_ns;
@@ -212,8 +214,11 @@ int cm_service_start(struct agent *agent)
 	};
 	struct cm_service *service = calloc(1, sizeof(*service));
 
-	if (!service)
+	if (!service ||
+	    !fifo_reserve(&service->mads, RESERVED_MADS * sizeof(struct mad_in_flight))) {
+		free(service);
 		return -ENOMEM;
+	}
 	service->agent = agent;
 	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
 	timer_init(&service->timer, run_timers);

@@ -8,6 +8,8 @@
 #define BATCH_COMMANDS 64
 /* One turn reads more than a socket holds, so nothing written before it began is left behind. */
 #define BATCHES_PER_TURN 64
+/* A notice with no room ends the session, so a few must fit even when memory has run out. */
+#define RESERVED_NOTICES 8
 
 /* The loop then sees the end of the commands, and ends the session where that is safe. */
 static void abandon(struct cm_session *session)
@@ -152,9 +154,11 @@ int serve_cm(struct call *call)
 	};
 	list_init(&session->unflushed_node);
 	list_init(&session->endpoints);
-	if (loop_watch(&call->agent->loop, &session->commands, EPOLLIN)) {
+	if (!fifo_reserve(&session->outbox, RESERVED_NOTICES * sizeof(struct cm_notice)) ||
+	    loop_watch(&call->agent->loop, &session->commands, EPOLLIN)) {
+		fifo_clear(&session->outbox);
 		free(session);
-		return refuse(call, -ENOMEM, "the agent cannot watch another socket");
+		return refuse(call, -ENOMEM, "the agent has run out of memory");
 	}
 	call->request.fds[0] = call->request.fds[1] = -1;
 	member->cm_session = session;

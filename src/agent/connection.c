@@ -175,20 +175,26 @@ static int adopt(struct agent *agent, int fd)
 	return 0;
 }
 
-/* Left in the backlog, the client would wait in vain and keep the loop spinning. */
-static void turn_away(struct agent *agent)
+/* A client that was only hung up on would take the agent for gone, and try to start another. */
+static void turn_away(int fd, int error, const char *reason)
 {
-	static const char reason[] = "the agent has run out of descriptors; raise `ulimit -n`";
 	struct message message;
+
+	message_receive(fd, &message);
+	message_close_fds(&message);
+	message_init(&message, REQUEST_HELLO, reason, strlen(reason));
+	message.header.status = (int16_t)error;
+	message_send(fd, &message);
+}
+
+/* Left in the backlog, the client would wait in vain and keep the loop spinning. */
+static void turn_away_with_spare(struct agent *agent)
+{
 	int fd;
 
 	sys_close(agent->spare_fd);
 	fd = accept4(agent->listener.fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	message_receive(fd, &message);
-	message_close_fds(&message);
-	message_init(&message, REQUEST_HELLO, reason, strlen(reason));
-	message.header.status = -ENFILE;
-	message_send(fd, &message);
+	turn_away(fd, -ENFILE, "the agent has run out of descriptors; raise `ulimit -n`");
 	sys_close(fd);
 	agent->spare_fd = sys_open("/", O_PATH);
 }
@@ -197,10 +203,13 @@ static void accept_client(struct watch *watch, uint32_t events)
 {
 	struct agent *agent = container_of(watch, struct agent, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int error = fd < 0 ? -errno : adopt(agent, fd);
 
-	if (fd < 0 && (errno == EMFILE || errno == ENFILE))
-		turn_away(agent);
-	else if (fd >= 0 && adopt(agent, fd))
+	if (fd < 0 && (error == -EMFILE || error == -ENFILE))
+		turn_away_with_spare(agent);
+	else if (fd >= 0 && error == -ENOMEM)
+		turn_away(fd, error, "the agent has run out of memory");
+	if (error)
 		sys_close(fd);
 }
 

@@ -21,9 +21,14 @@ static bool make_room(struct fifo *fifo, size_t size)
 	return true;
 }
 
+bool fifo_reserve(struct fifo *fifo, size_t size)
+{
+	return fifo->capacity - fifo->tail >= size || make_room(fifo, size);
+}
+
 bool fifo_push(struct fifo *fifo, const void *bytes, size_t size)
 {
-	if (fifo->capacity - fifo->tail < size && !make_room(fifo, size))
+	if (!fifo_reserve(fifo, size))
 		return false;
 	memcpy(fifo->bytes + fifo->tail, bytes, size);
 	fifo->tail += size;

@@ -94,6 +94,8 @@ int serve_link(struct call *call)
 
 		if (!peer || peer == member)
 			return -ENOENT;
+		if (find_offer(peer, member->id))
+			return refuse(call, -EEXIST, "this process has already taken that link");
 		offer = introduce(call->agent, member, peer);
 		if (!offer)
 			return refuse(call, -ENOMEM, "the agent is out of memory or descriptors");

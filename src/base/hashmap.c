@@ -63,7 +63,8 @@ void hashmap_remove(struct hashmap *map, struct hashmap_node *node)
 	if (node->next)
 		node->next->link = node->link;
 	node->link = NULL;
-	map->count--;
+	if (!--map->count)
+		hashmap_clear(map);
 }
 
 void hashmap_clear(struct hashmap *map)

@@ -33,7 +33,8 @@ static int exchange(int socket, struct message *message)
 	int error = message_send(socket, message);
 
 	message->fd_count = 0;
-	if (error)
+	/* An agent that cannot take us has said why, perhaps before we asked. */
+	if (error && error != -EPIPE)
 		return error;
 	if (sys_wait_fd(socket, POLLIN, patience_deadline_ns()) == 0)
 		return -ETIMEDOUT;

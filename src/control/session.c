@@ -10,6 +10,7 @@
 /* A fabric keeps a port for less than this after its last process there has gone. */
 #define PORT_PATIENCE_NS NS_PER_S
 #define PORT_RETRY_NS (20 * NS_PER_MS)
+#define JOIN_ATTEMPTS 3
 
 static int request_membership(struct session *session, int view_fd)
 {
@@ -22,7 +23,9 @@ static int request_membership(struct session *session, int view_fd)
 	message_add_fd(&message, view_fd);
 	error = client_call(&session->client, &message, sizeof(session->self), 2);
 	if (error) {
-		log_error("cannot join fabric '%s': %s", session->settings.fabric, message.body);
+		if (error != -ENOTCONN)
+			log_error("cannot join fabric '%s': %s", session->settings.fabric,
+				  message.body);
 		return error;
 	}
 	memcpy(&session->self, message.body, sizeof(session->self));
@@ -85,7 +88,7 @@ static int open_roce_port(struct session *session)
 	return error;
 }
 
-int session_join(struct session *session, const struct settings *settings)
+static int try_to_join(struct session *session, const struct settings *settings)
 {
 	int error;
 
@@ -97,6 +100,18 @@ int session_join(struct session *session, const struct settings *settings)
 		error = open_roce_port(session);
 	if (error)
 		session_leave(session);
+	return error;
+}
+
+int session_join(struct session *session, const struct settings *settings)
+{
+	int error = try_to_join(session, settings);
+
+	/* The agent has died while we were joining, so we start the next. */
+	for (int attempt = 1; error == -ENOTCONN && attempt < JOIN_ATTEMPTS; attempt++)
+		error = try_to_join(session, settings);
+	if (error == -ENOTCONN)
+		log_error("cannot join fabric '%s': its agent keeps dying", settings->fabric);
 	return error;
 }
 
