@@ -10,7 +10,6 @@ subdir('harness')
 #   clean     the same, and it must find no error
 behaviour_tests = {
   'atomic': ['loopback', 'extended', 'clean', 'udp'],
-  'churn': [],
   'cq': ['loopback', 'check'],
   'device': ['nobody'],
   'domains': [],

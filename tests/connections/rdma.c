@@ -153,3 +153,8 @@ struct ibv_mr *add_qp(struct rdma_cm_id *id, void *buffer, size_t size)
 	assert_non_null(mr);
 	return mr;
 }
+
+void run_in_child(void **state)
+{
+	peer_join(peer_start(*(peer_main **)*state, NULL));
+}

@@ -62,3 +62,7 @@ void close_link(struct link *link);
 
 /* Gives @id a QP with CQs of its own, and registers @buffer. */
 struct ibv_mr *add_qp(struct rdma_cm_id *id, void *buffer, size_t size);
+
+/* librdmacm keeps its device for good, so these cases run in a child that starts afresh. */
+void run_in_child(void **state);
+#define CHILD_CASE(body) NAMED_CASE(#body, run_in_child, &(peer_main *){ body })

@@ -11,13 +11,6 @@
 #define SOME_PORT 7000
 #define MESSAGES 50
 
-static void in_child(void **state)
-{
-	peer_join(peer_start(*(peer_main **)*state, NULL));
-}
-
-#define CHILD_CASE(body) NAMED_CASE(#body, in_child, &(peer_main *){ body })
-
 static struct rdma_cm_id *listen_and_tell(struct peer *test)
 {
 	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", SOME_PORT), 1);
