@@ -8,6 +8,7 @@
 
 #include "base/shm.h"
 #include "control/cm_protocol.h"
+#include "control/fault_protocol.h"
 #include "control/session.h"
 #include "fabric.h"
 #include "wire/cm_ip.h"
@@ -112,11 +113,20 @@ static struct shape find_shape(struct client *client, uint16_t type)
 	return (struct shape){ 0 };
 }
 
+/* Anyone may order a fault, and it would rightly harm the first two hosts: ours. */
+static void aim_elsewhere(struct fault_request *fault)
+{
+	fault->action = below(FAULT_ACTION_COUNT + 1);
+	fault->hosts.bits[0] &= ~UINT64_C(3);
+	fault->qpn |= 0x800000;
+}
+
 static void send_bodies(struct client *client, struct shape shape, const struct settings *settings)
 {
 	for (int i = 0; i < REQUESTS_OF_EACH_TYPE / 2; i++) {
 		union {
 			struct sysfs_request about_host;
+			struct fault_request fault;
 			uint8_t bytes[MESSAGE_MAX_BODY];
 		} body = { .bytes = { 0 } };
 
@@ -125,6 +135,8 @@ static void send_bodies(struct client *client, struct shape shape, const struct 
 			body.about_host =
 				(struct sysfs_request){ settings->host, settings->profile };
 		spoil(&body, shape.size);
+		if (shape.type == REQUEST_FAULT)
+			aim_elsewhere(&body.fault);
 		ask(client, shape, &body);
 	}
 }
