@@ -1,2 +1,3 @@
 executable('pingpong', 'pingpong.c', dependencies: base)
 executable('threads', 'threads.c', dependencies: [base, libibverbs, threads])
+executable('scale', 'scale.c', dependencies: [base, libibverbs, threads])

@@ -7,6 +7,7 @@ from emulated import Emulated
 from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Measure, Perftest, PingPong, Threads,
                       Ucx)
 from roce import Iperf, OverUdp, WithLoss
+from scale import MEMORY, AllToAll, ManyQps
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -88,6 +89,12 @@ ROWS = [
     Row("cmpost_30k", Cmpost(30000), Cmpost(3000), at_least(0.5)),
     Row("cmtime", Cmtime(3000), target=at_least(2)),
     Row("cmtime_30k", Cmtime(30000), Cmtime(3000), at_least(0.5)),
+    Row("scale_qp_memory", ManyQps(100_000, MEMORY), target=at_most(4)),
+    Row("scale_busy_qp", ManyQps(100_000), ManyQps(0), at_most(1.2)),
+    # Enough messages to go round every slot, and every byte of a widened ring.
+    Row("scale_rings_small", AllToAll(8, 600, MEMORY), target=at_most(1024)),
+    Row("scale_rings_large", AllToAll(256 * KIB, 12, MEMORY), target=at_most(1024)),
+    Row("scale_all_to_all", AllToAll(8, 600)),
     Row("send_lat_check", replace(latency("send"), flags=("--check",)), latency("send"),
         at_most(3)),
     Row("start", ColdStart("ibv_devices"), target=at_most(50)),

@@ -1,0 +1,247 @@
+/*
+ * usage: scale qps COUNT
+ *        scale all-to-all PROCESSES BYTES MESSAGES
+ *
+ * "qps" connects COUNT QPs to as many in a second process, and uses each once. It prints the
+ * resident KiB that each has added, queues of one request included, and then the median round trip
+ * of a WRITE on one more, in microseconds.
+ *
+ * "all-to-all" has every process write to every other. It prints the most resident KiB of rings
+ * for each pair, on average, and then the millions of messages a second.
+ */
+#include <pthread.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "../examples/bugs/loopback.h"
+#include "base/clock.h"
+#include "base/median.h"
+#include "base/number.h"
+#include "base/sys.h"
+
+#define MAX_QPS 200000
+#define MAX_PROCESSES 256
+#define MAX_ROUND_TRIPS 1000000
+#define RUN_NS (500 * NS_PER_MS)
+/* With more than one request in its queue, a QP makes no direct copy. */
+#define BURST 4
+#define MEMORY_SAMPLES 4
+
+static struct shared {
+	pthread_barrier_t barrier;
+	struct {
+		uint64_t address;
+		uint32_t rkey;
+	} targets[MAX_PROCESSES];
+	uint32_t qpns[2 * MAX_QPS]; /* A row for each process. */
+	_Atomic uint64_t ring_kib;
+	atomic_bool is_over;
+} * shared;
+
+static unsigned int rank;
+static struct loopback loop;
+static struct ibv_mr *region;
+static struct ibv_qp *qps[MAX_QPS + 1];
+
+static void meet(void)
+{
+	pthread_barrier_wait(&shared->barrier);
+}
+
+/* A child that fails would leave the others at a barrier. */
+static void end_if_failed(int signal, siginfo_t *child, void *context)
+{
+	if (child->si_status)
+		_exit(EXIT_FAILURE);
+}
+
+static void start_processes(unsigned int count, size_t message_size)
+{
+	const struct sigaction watch = { .sa_sigaction = end_if_failed,
+					 .sa_flags = SA_SIGINFO | SA_RESTART | SA_NOCLDSTOP };
+	pthread_barrierattr_t attributes;
+
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
+		      MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	must(shared != MAP_FAILED, "mmap");
+	pthread_barrierattr_init(&attributes);
+	pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+	pthread_barrier_init(&shared->barrier, &attributes, count);
+	sigaction(SIGCHLD, &watch, NULL);
+	for (unsigned int i = 1; i < count && !rank; i++) {
+		pid_t child = fork();
+
+		must(child >= 0, "fork");
+		rank = child ? 0 : i;
+	}
+	if (rank)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+
+	loop = open_unconnected();
+	must(!ibv_resize_cq(loop.cq, BURST * MAX_PROCESSES), "ibv_resize_cq");
+	region = register_memory(&loop, calloc(2, message_size), 2 * message_size);
+	shared->targets[rank].address = (uintptr_t)region->addr + message_size;
+	shared->targets[rank].rkey = region->rkey;
+}
+
+static void create_qps(unsigned int count, uint32_t depth)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		struct ibv_qp_init_attr attr = { .send_cq = loop.cq,
+						 .recv_cq = loop.cq,
+						 .cap = { depth, 1, 1, 1, 0 },
+						 .qp_type = IBV_QPT_RC,
+						 .sq_sig_all = 1 };
+
+		qps[i] = ibv_create_qp(loop.pd, &attr);
+		must(qps[i] != NULL, "ibv_create_qp");
+		shared->qpns[rank * count + i] = qps[i]->qp_num;
+	}
+	meet();
+}
+
+static void connect_to(struct ibv_qp *qp, uint32_t qpn)
+{
+	struct ibv_qp remote = { .qp_num = qpn };
+
+	connect_qp(&(struct loopback){ .client = qp, .server = &remote, .lid = loop.lid }, qp, 0,
+		   0);
+}
+
+static void write_to(struct ibv_qp *qp, unsigned int peer)
+{
+	const struct ibv_mr from = { .addr = region->addr,
+				     .length = region->length / 2,
+				     .lkey = region->lkey };
+	const struct ibv_mr to = { .addr = u64_to_ptr(shared->targets[peer].address),
+				   .rkey = shared->targets[peer].rkey };
+
+	post_write(&(struct loopback){ .client = qp }, &from, &to);
+}
+
+static void await_completions(unsigned int count)
+{
+	while (count) {
+		struct ibv_wc wc;
+		int found = ibv_poll_cq(loop.cq, 1, &wc);
+
+		must(!found || (found == 1 && !wc.status), "a WRITE");
+		count -= (unsigned int)found;
+	}
+}
+
+/* Of the mappings whose line in smaps has @name. */
+static uint64_t resident_kib(const char *name)
+{
+	FILE *smaps = fopen("/proc/self/smaps", "re");
+	bool counts = false;
+	uint64_t sum = 0;
+	char line[4200];
+
+	must(smaps != NULL, "/proc/self/smaps");
+	while (fgets(line, sizeof(line), smaps)) {
+		if (line[strcspn(line, "-:")] == '-')
+			counts = strstr(line, name);
+		else if (counts && !strncmp(line, "Rss:", 4))
+			sum += strtoull(line + 4, NULL, 10);
+	}
+	fclose(smaps);
+	return sum;
+}
+
+static double round_trip_us(struct ibv_qp *qp)
+{
+	static uint64_t times_ns[MAX_ROUND_TRIPS];
+	uint64_t last_ns = clock_now_ns(), end_ns = last_ns + RUN_NS;
+	size_t count = 0;
+
+	for (; count < MAX_ROUND_TRIPS && last_ns < end_ns; last_ns += times_ns[count++]) {
+		write_to(qp, 1);
+		await_completions(1);
+		times_ns[count] = clock_now_ns() - last_ns;
+	}
+	return (double)median_u64(times_ns, count) / NS_PER_US;
+}
+
+static void measure_qps(unsigned int idle_count)
+{
+	unsigned int count = idle_count + 1;
+	uint64_t before_kib;
+	double each_kib;
+
+	start_processes(2, sizeof(uint64_t));
+	before_kib = resident_kib("");
+	create_qps(count, 1);
+	for (unsigned int i = 0; i < count; i++)
+		connect_to(qps[i], shared->qpns[!rank * count + i]);
+	meet();
+	for (unsigned int i = 0; i < count; i++) {
+		write_to(qps[i], !rank);
+		if (i % BURST == BURST - 1 || i == count - 1)
+			await_completions(i % BURST + 1);
+	}
+	each_kib = (double)(resident_kib("") - before_kib) / count;
+	meet();
+	while (rank && !shared->is_over)
+		ibv_poll_cq(loop.cq, 1, &(struct ibv_wc){ 0 });
+	if (!rank)
+		printf("%.3f %.3f\n", each_kib, round_trip_us(qps[count / 2]));
+	shared->is_over = true;
+}
+
+static void measure_all_to_all(unsigned int count, size_t size, unsigned int messages)
+{
+	unsigned int bursts = (messages + BURST - 1) / BURST, pairs = count * (count - 1) / 2;
+	uint64_t start_ns, most_kib = 0;
+
+	start_processes(count, size);
+	create_qps(count, BURST);
+	for (unsigned int peer = 0; peer < count; peer++) {
+		if (peer != rank)
+			connect_to(qps[peer], shared->qpns[peer * count + rank]);
+	}
+	meet();
+	start_ns = clock_now_ns();
+	for (unsigned int burst = 1; burst <= bursts; burst++) {
+		for (unsigned int i = 0; i < BURST * (count - 1); i++) {
+			unsigned int peer = (rank + 1 + i / BURST) % count;
+
+			write_to(qps[peer], peer);
+		}
+		await_completions(BURST * (count - 1));
+		if (burst % (bursts / MEMORY_SAMPLES + 1) == 0)
+			most_kib = max_u64(most_kib, resident_kib("verbena-link"));
+	}
+	meet();
+	shared->ring_kib += max_u64(most_kib, resident_kib("verbena-link"));
+	meet();
+	/* Both processes of a pair have each page of their rings. */
+	if (!rank)
+		printf("%.1f %.4f\n", (double)shared->ring_kib / 2 / pairs,
+		       2.0 * pairs * bursts * BURST * NS_PER_US /
+			       (double)(clock_now_ns() - start_ns));
+}
+
+int main(int argc, char **argv)
+{
+	uint64_t count, size, messages;
+
+	if (argc == 3 && !strcmp(argv[1], "qps") && parse_number(argv[2], 0, MAX_QPS - 1, &count)) {
+		measure_qps((unsigned int)count);
+	} else if (argc == 5 && !strcmp(argv[1], "all-to-all") &&
+		   parse_number(argv[2], 2, MAX_PROCESSES, &count) &&
+		   parse_number(argv[3], 1, 1 << 30, &size) &&
+		   parse_number(argv[4], 1, 1 << 30, &messages)) {
+		measure_all_to_all((unsigned int)count, size, (unsigned int)messages);
+	} else {
+		fprintf(stderr,
+			"usage: scale qps COUNT | scale all-to-all PROCESSES BYTES MESSAGES\n");
+		return 2;
+	}
+	while (!rank && wait(NULL) > 0)
+		continue;
+	return EXIT_SUCCESS;
+}
