@@ -26,9 +26,8 @@
 #define MAX_PROCESSES 256
 #define MAX_ROUND_TRIPS 1000000
 #define RUN_NS (500 * NS_PER_MS)
-/* With more than one request in its queue, a QP makes no direct copy. */
-#define BURST 4
-#define MEMORY_SAMPLES 4
+/* What a process posts to each peer before it waits. */
+#define MAX_BURST 128U
 
 static struct shared {
 	pthread_barrier_t barrier;
@@ -81,7 +80,7 @@ static void start_processes(unsigned int count, size_t message_size)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 
 	loop = open_unconnected();
-	must(!ibv_resize_cq(loop.cq, BURST * MAX_PROCESSES), "ibv_resize_cq");
+	must(!ibv_resize_cq(loop.cq, MAX_BURST * MAX_PROCESSES), "ibv_resize_cq");
 	region = register_memory(&loop, calloc(2, message_size), 2 * message_size);
 	shared->targets[rank].address = (uintptr_t)region->addr + message_size;
 	shared->targets[rank].rkey = region->rkey;
@@ -180,8 +179,8 @@ static void measure_qps(unsigned int idle_count)
 	meet();
 	for (unsigned int i = 0; i < count; i++) {
 		write_to(qps[i], !rank);
-		if (i % BURST == BURST - 1 || i == count - 1)
-			await_completions(i % BURST + 1);
+		if (i % MAX_BURST == MAX_BURST - 1 || i == count - 1)
+			await_completions(i % MAX_BURST + 1);
 	}
 	each_kib = (double)(resident_kib("") - before_kib) / count;
 	meet();
@@ -194,35 +193,36 @@ static void measure_qps(unsigned int idle_count)
 
 static void measure_all_to_all(unsigned int count, size_t size, unsigned int messages)
 {
-	unsigned int bursts = (messages + BURST - 1) / BURST, pairs = count * (count - 1) / 2;
-	uint64_t start_ns, most_kib = 0;
+	unsigned int pairs = count * (count - 1) / 2;
+	uint64_t start_ns, most_kib;
 
 	start_processes(count, size);
-	create_qps(count, BURST);
+	create_qps(count, MAX_BURST);
 	for (unsigned int peer = 0; peer < count; peer++) {
 		if (peer != rank)
 			connect_to(qps[peer], shared->qpns[peer * count + rank]);
 	}
 	meet();
 	start_ns = clock_now_ns();
-	for (unsigned int burst = 1; burst <= bursts; burst++) {
-		for (unsigned int i = 0; i < BURST * (count - 1); i++) {
-			unsigned int peer = (rank + 1 + i / BURST) % count;
+	for (unsigned int sent = 0; sent < messages; sent += MAX_BURST) {
+		unsigned int burst = min_u32(messages - sent, MAX_BURST);
+
+		for (unsigned int i = 0; i < burst * (count - 1); i++) {
+			unsigned int peer = (rank + 1 + i / burst) % count;
 
 			write_to(qps[peer], peer);
 		}
-		await_completions(BURST * (count - 1));
-		if (burst % (bursts / MEMORY_SAMPLES + 1) == 0)
-			most_kib = max_u64(most_kib, resident_kib("verbena-link"));
+		await_completions(burst * (count - 1));
 	}
+	/* A widened ring shrinks again while we wait for the slowest. */
+	most_kib = resident_kib("verbena-link");
 	meet();
 	shared->ring_kib += max_u64(most_kib, resident_kib("verbena-link"));
 	meet();
 	/* Both processes of a pair have each page of their rings. */
 	if (!rank)
 		printf("%.1f %.4f\n", (double)shared->ring_kib / 2 / pairs,
-		       2.0 * pairs * bursts * BURST * NS_PER_US /
-			       (double)(clock_now_ns() - start_ns));
+		       2.0 * pairs * messages * NS_PER_US / (double)(clock_now_ns() - start_ns));
 }
 
 int main(int argc, char **argv)
