@@ -250,24 +250,41 @@ static bool explains_silence(const struct qp *qp, const struct reason *reason)
 	}
 }
 
+static bool has_worked(const struct transport *transport)
+{
+	return transport->requester.acknowledged || transport->responder.established;
+}
+
 /* Whether the QP's P_Key and that of its peer, at the far end of @link, keep the two apart. */
 static bool diagnose_pkeys(const struct qp *qp, const struct link *link, struct report *report)
 {
 	const struct transport *transport = &qp->transport;
 	uint16_t index = route_peer_pkey_index(qp->engine, link, transport->attr.dest_qp_num);
 	uint16_t pkey = qp->engine->session.directory->hosts[link->host].pkeys[index];
-	bool has_worked = transport->requester.acknowledged || transport->responder.established;
 
 	if (pkeys_match(transport->pkey, pkey))
 		return false;
 	finding_begin(
-		report, has_worked ? RULE_PATH_DOWN : RULE_PKEY_MISMATCH, "",
+		report, has_worked(transport) ? RULE_PATH_DOWN : RULE_PKEY_MISMATCH, "",
 		"this QP's P_Key is %s0x%04x, at index %u, and the peer's 0x%04x, at index %u%s",
-		has_worked ? "now " : "", transport->pkey, transport->attr.pkey_index, pkey, index,
+		has_worked(transport) ? "now " : "", transport->pkey, transport->attr.pkey_index,
+		pkey, index,
 		pkey && pkey == transport->pkey ? "; limited members cannot talk" : "");
 	if (report->is_error)
 		stack_describe(report, "QP modified", qp->object.history.changed);
 	return true;
+}
+
+/* Whether a connection that has worked has since lost the LID of one of its ends. */
+static bool has_lost_a_lid(const struct qp *qp)
+{
+	const struct session *session = &qp->engine->session;
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
+	struct block_owner peer = directory_owner(session->directory, attr->dest_qp_num);
+
+	return has_worked(&qp->transport) && peer.process && !qp->remote &&
+	       (qp->own_lid != session_lid(session) ||
+		attr->ah_attr.dlid != directory_lid(session->directory, peer.host));
 }
 
 /* Whether the fabric is down now, or was when the last request was lost. */
@@ -275,6 +292,8 @@ static bool diagnose_path(const struct qp *qp, struct reason *reason)
 {
 	const char *barrier = barrier_find_to_peer(qp);
 
+	if (!barrier && has_lost_a_lid(qp))
+		barrier = "the subnet manager has given one end of the connection another LID";
 	if (barrier) {
 		finding_begin(&reason->report, RULE_PATH_DOWN, "", "%s", barrier);
 		return true;

@@ -44,3 +44,13 @@ foreach name, faults : {
       args: [verbena, 'run', '--fault', spec, '--seed', '1', '--', behaviour_programs[name]])
   endforeach
 endforeach
+
+# What a subnet manager does to a port
+libibumad = dependency('libibumad', required: false, disabler: true)
+managed = executable('managed', 'managed.c', dependencies: [harness, libibumad])
+test('managed', with_fabric, args: [on_adapter, managed], kwargs: running_options)
+test('managed-clean', with_fabric,
+  args: [verbena, 'run', '--error-exitcode', '9', '--', managed, 'a_connection_*'],
+  kwargs: running_options)
+executable('set_pkeys', 'set_pkeys.c', dependencies: [harness_base, libibumad])
+test('partitions', with_fabric, args: files('partitions.sh'), kwargs: running_options)
