@@ -23,3 +23,5 @@ bool cm_service_receive(struct agent *agent, const struct host *host, const stru
 bool cm_service_repeat_farewells(struct agent *agent, const struct host *host);
 
 void cm_service_describe(const struct agent *agent, struct fabric_status *status);
+void cm_service_count_waiters(const struct member *member,
+			      struct cm_waiters waiters[CM_WAIT_COUNT]);

@@ -199,3 +199,37 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 							   .mad = command->send.mad });
 	return -ENOMEM;
 }
+
+static enum cm_wait wait_of(const struct endpoint *endpoint)
+{
+	/* Its listener answers for a request that has not been taken. */
+	switch (endpoint->conn && !endpoint->parent ? endpoint->conn->state : CM_NEW) {
+	case CM_REQ_SENT:
+	case CM_REP_SENT:
+	case CM_SIDR_SENT:
+		return CM_WAITS_FOR_PEER;
+	case CM_REQ_RCVD:
+	case CM_SIDR_RCVD:
+		return CM_WAITS_FOR_ACCEPT;
+	case CM_REP_RCVD:
+		return CM_WAITS_FOR_ESTABLISH;
+	case CM_DREQ_RCVD:
+		return CM_WAITS_FOR_DISCONNECT;
+	default:
+		return CM_WAIT_COUNT;
+	}
+}
+
+void cm_service_count_waiters(const struct member *member, struct cm_waiters waiters[CM_WAIT_COUNT])
+{
+	if (!member->cm_session)
+		return;
+	list_for_each(endpoint, &member->cm_session->endpoints, struct endpoint, node) {
+		enum cm_wait wait = wait_of(endpoint);
+
+		if (wait != CM_WAIT_COUNT) {
+			waiters[wait].count++;
+			waiters[wait].digest += endpoint->conn->local_id;
+		}
+	}
+}

@@ -343,6 +343,8 @@ void cm_service_describe(const struct agent *agent, struct fabric_status *status
 	list_for_each(listener, &agent->cm->listeners, struct listener, node) {
 		const struct member *member = listener->endpoint->session->member;
 		const struct cm_bind *binding = &listener->endpoint->binding;
+		const struct endpoint *oldest =
+			list_first(&listener->offered, struct endpoint, sibling);
 
 		status->listeners[status->listener_count++] = (struct listener_status){
 			.service_id = listener->service_id,
@@ -355,6 +357,8 @@ void cm_service_describe(const struct agent *agent, struct fabric_status *status
 			.host = member->host->index,
 			.backlog = listener->backlog,
 			.waiting = listener->offered_count + listener->held_count,
+			.process = member->id,
+			.oldest_waiting = oldest ? endpoint_key(oldest) : 0,
 		};
 	}
 }

@@ -58,6 +58,7 @@ static const struct service {
 	[REQUEST_HELLO] = { serve_hello, 0, 0, false },
 	[REQUEST_DOWN] = { serve_down, 0, 0, false },
 	[REQUEST_STATUS] = { serve_status, 0, 0, false },
+	[REQUEST_LEDGER] = { serve_ledger, sizeof(uint32_t), 0, false },
 	[REQUEST_SYSFS] = { serve_sysfs, sizeof(struct sysfs_request), 0, false },
 	[REQUEST_PORT_COUNTERS] = { serve_port_counters, sizeof(struct host_spec), 0, false },
 	[REQUEST_FAULT] = { serve_fault, sizeof(struct fault_request), 0, false },

@@ -22,6 +22,12 @@ static void add_proxy(uint64_t sums[COUNTER_COUNT], const struct view_proxy *pro
 	sums[COUNTER_MULTICASTS_RECEIVED] += proxy->multicasts_received;
 }
 
+void counters_add_proxies(struct fabric_status *status, const struct process_view *view)
+{
+	for (uint32_t i = 0; i < status->host_count; i++)
+		add_proxy(status->hosts[i].counters, &view->proxies[i]);
+}
+
 void counters_retire(struct agent *agent, const struct member *member)
 {
 	counters_add_view(member->host->counters, member->view);
@@ -74,6 +80,14 @@ static struct port_counters convert(const struct host *host, const uint64_t sums
 		[PORT_FAILED_RECEIVES] = sums[COUNTER_FAILED_RECEIVES],
 		[PORT_FLUSHED_RECEIVES] = sums[COUNTER_FLUSHED_RECEIVES],
 	} };
+}
+
+struct traffic counters_traffic(const struct host *host, const uint64_t sums[COUNTER_COUNT])
+{
+	const struct port_counters port = convert(host, sums);
+
+	return (struct traffic){ 4 * port.values[PORT_XMIT_DATA], 4 * port.values[PORT_RCV_DATA],
+				 port.values[PORT_XMIT_PACKETS], port.values[PORT_RCV_PACKETS] };
 }
 
 void port_counters_read(const struct agent *agent, const struct host *host,

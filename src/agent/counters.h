@@ -21,6 +21,11 @@ void port_counters_add_mad(struct host *from, struct host *to);
 /* Adds up what a process has counted for itself. */
 void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process_view *view);
 
+/* Adds, to each of the @status's hosts, what a process has counted for that one. */
+void counters_add_proxies(struct fabric_status *status, const struct process_view *view);
+
+struct traffic counters_traffic(const struct host *host, const uint64_t sums[COUNTER_COUNT]);
+
 /* Keeps what a process has counted, before its view goes. */
 void counters_retire(struct agent *agent, const struct member *member);
 

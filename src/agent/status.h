@@ -4,3 +4,4 @@
 #include "agent/connection.h"
 
 int serve_status(struct call *call);
+int serve_ledger(struct call *call);

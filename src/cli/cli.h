@@ -62,4 +62,5 @@ extern const struct command fault_command;
 extern const struct command profiles_command;
 extern const struct command run_command;
 extern const struct command status_command;
+extern const struct command top_command;
 extern const struct command wait_command;

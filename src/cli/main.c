@@ -17,6 +17,7 @@ static const struct command *const commands[] = {
 	&doctor_command,
 	&explain_command,
 	&status_command,
+	&top_command,
 	&wait_command,
 	&fault_command,
 	&profiles_command,

@@ -21,8 +21,17 @@ cli_sources = files(
   'profiles/load.c',
   'run.c',
   'status.c',
+  'status/diagnosis.c',
+  'status/exam_qp.c',
+  'status/json.c',
+  'status/snapshot.c',
+  'status/tables.c',
+  'status/words.c',
   'suppressions.c',
   'text.c',
+  'top.c',
+  'top/frame.c',
+  'top/screen.c',
   'wait.c',
 )
 

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "cli/options.h"
-#include "cli/status.h"
+#include "cli/status/snapshot.h"
 
 #define FIRST_PAUSE_NS NS_PER_MS
 #define LONGEST_PAUSE_NS (20 * NS_PER_MS)

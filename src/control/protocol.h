@@ -30,6 +30,7 @@ enum request_type {
 	REQUEST_HELLO,
 	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
+	REQUEST_LEDGER, /* a process's id -> ledger_reply, its process_memory, the directory */
 	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
 	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
 	REQUEST_FAULT, /* fault_request -> fault_reply, of control/fault_protocol.h */
@@ -107,18 +108,53 @@ struct down_reply {
 	uint32_t processes; /* How many were still in the fabric. */
 };
 
+/* As on a cable, with headers. A process's lacks the direct copies that others make to or from it.
+ */
+struct traffic {
+	uint64_t bytes_sent;
+	uint64_t bytes_received;
+	uint64_t packets_sent;
+	uint64_t packets_received;
+};
+
 struct host_status {
 	struct host_spec spec;
 	uint64_t guid;
 	uint32_t lid;
+	uint64_t subnet_prefix;
+	uint8_t state;
+	uint8_t physical_state;
 	uint64_t counters[COUNTER_COUNT]; /* Of all its processes since the agent started. */
+	struct traffic traffic;
 };
 
 struct process_status {
+	uint32_t id;
 	int32_t pid; /* 0 if it is in a PID namespace that the agent cannot see. */
 	uint32_t host; /* An index into `hosts`. */
 	char command[COMMAND_SIZE];
 	uint64_t counters[COUNTER_COUNT];
+	struct traffic traffic;
+};
+
+/* The steps at which a connection waits for a program. */
+enum cm_wait {
+	CM_WAITS_FOR_PEER, /* It has sent a request or a reply. */
+	CM_WAITS_FOR_ACCEPT, /* It has taken a request. */
+	CM_WAITS_FOR_ESTABLISH, /* A reply has come. */
+	CM_WAITS_FOR_DISCONNECT, /* The peer has disconnected. */
+	CM_WAIT_COUNT,
+};
+
+struct cm_waiters {
+	uint32_t count;
+	uint32_t digest; /* Changes when they do. */
+};
+
+/* What only the agent knows about a process. */
+struct ledger_reply {
+	uint32_t is_stopped; /* By a signal or a debugger. */
+	struct cm_waiters connections[CM_WAIT_COUNT];
 };
 
 #define MAX_LISTENERS 65536
@@ -134,6 +170,8 @@ struct listener_status {
 	uint32_t host;
 	uint32_t backlog;
 	uint32_t waiting; /* Requests that the program has not taken yet. */
+	uint32_t process;
+	uint64_t oldest_waiting; /* Tells that request from others. */
 };
 
 struct fabric_status {

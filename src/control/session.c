@@ -2,10 +2,12 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
+#include "control/ledger.h"
 
 /* A fabric keeps a port for less than this after its last process there has gone. */
 #define PORT_PATIENCE_NS NS_PER_S
@@ -37,17 +39,40 @@ static int request_membership(struct session *session, int view_fd)
 	return 0;
 }
 
+/* Under `ulimit -f` the file may have room for the view alone, and the ledger is then private. */
+static size_t shared_size(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < sizeof(struct process_memory))
+		return sizeof(struct process_view);
+	return sizeof(struct process_memory);
+}
+
+static bool map_own_memory(struct session *session, int fd, size_t size)
+{
+	struct process_memory *memory = shm_map(fd, size, true);
+
+	if (!memory)
+		return false;
+	session->view = &memory->view;
+	session->view_size = size;
+	session->ledger =
+		size == sizeof(*memory) ? &memory->ledger : pages_alloc(sizeof(memory->ledger));
+	return session->ledger;
+}
+
 static int join_with_view(struct session *session)
 {
-	int fd = shm_create("verbena-view", sizeof(*session->view));
+	size_t size = shared_size();
+	int fd = shm_create("verbena-view", size);
 	int error = -ENOMEM;
 
 	if (fd < 0) {
 		log_error("cannot create shared memory: %s", strerror(-fd));
 		return fd;
 	}
-	session->view = shm_map(fd, sizeof(*session->view), true);
-	if (session->view) {
+	if (map_own_memory(session, fd, size)) {
 		shm_forbid_new_writers(fd);
 		error = request_membership(session, fd);
 	}
@@ -118,7 +143,9 @@ int session_join(struct session *session, const struct settings *settings)
 void session_leave(struct session *session)
 {
 	client_close(&session->client);
-	pages_free(session->view, sizeof(*session->view));
+	pages_free(session->view, session->view_size);
+	if (session->view_size < sizeof(struct process_memory))
+		pages_free(session->ledger, sizeof(*session->ledger));
 	pages_free(session->directory, sizeof(*session->directory));
 	pages_free(session->doorbells, sizeof(*session->doorbells));
 }

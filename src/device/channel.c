@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/cq.h"
+
 static int destroy_object(struct object *object)
 {
 	return channel_destroy(&container_of(object, struct channel, object)->ibv);
@@ -51,7 +53,9 @@ int channel_take_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	OBSERVE(awaits_event, channel);
 	error = event_take(to_channel(channel)->events, true, &event);
 	OBSERVE(wait_ends);
-	if (!error)
-		*cq = event.element.cq;
-	return error;
+	if (error)
+		return error;
+	*cq = event.element.cq;
+	ledger_take_event(to_cq(*cq));
+	return 0;
 }

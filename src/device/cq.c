@@ -18,6 +18,7 @@ static uint32_t count_of(const struct cq *cq)
 static void set_count(struct cq *cq, uint32_t count)
 {
 	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+	cq->ledger->count = count;
 }
 
 static struct completion *entry_at(const struct cq *cq, uint32_t position)
@@ -31,7 +32,7 @@ static inline const struct completion *pop(struct cq *cq)
 	const struct completion *entry = entry_at(cq, 0);
 
 	*entry->freed += entry->slots;
-	cq->head++;
+	cq->ledger->polled = ++cq->head;
 	set_count(cq, count_of(cq) - 1);
 	return entry;
 }
@@ -41,6 +42,7 @@ static void overrun(struct cq *cq)
 	log_reason("a CQ of %u entries has overrun; it and its QPs are dead", cq->capacity);
 	OBSERVE(cq_overran, &cq->object);
 	cq->has_overrun = true;
+	cq->ledger->has_overrun = true;
 	cq->engine->has_overrun = true;
 	engine_defer();
 	event_raise(to_context(cq->ibv.context)->async_events, &cq->error_event);
@@ -71,6 +73,8 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 	if (cq->arming == ARMED_FOR_ANY ||
 	    (cq->arming == ARMED_FOR_SOLICITED && (solicited || wc->status))) {
 		cq->arming = ARMED_NOT;
+		cq->ledger->is_armed = false;
+		cq->ledger->events_raised++;
 		if (cq->ibv.channel)
 			event_raise(to_channel(cq->ibv.channel)->events, &cq->completion_event);
 	}
@@ -171,6 +175,8 @@ int cq_arm(struct ibv_cq *ibv, bool solicited_only)
 	OBSERVE(object_changed, &cq->object);
 	if (cq->arming != ARMED_FOR_ANY)
 		cq->arming = solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY;
+	cq->ledger->is_armed = true;
+	cq->ledger->is_solicited_only = cq->arming == ARMED_FOR_SOLICITED;
 	attention_hand_over(cq->engine);
 	engine_leave(cq->engine);
 	return 0;
@@ -196,7 +202,7 @@ static void use_entries(struct cq *cq, const struct buffer *buffer, uint32_t cap
 	cq->entries = buffer->memory;
 	cq->mask = round_up_pow2(capacity) - 1;
 	cq->head = 0;
-	cq->capacity = capacity;
+	cq->capacity = cq->ledger->depth = capacity;
 	cq->ibv.cqe = (int)capacity;
 }
 
@@ -282,6 +288,8 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	error = alloc_entries(&buffer, cq->parent_domain, attr->cqe);
 	if (!error)
 		error = object_enter_new(context, &cq->object, OBJECT_CQ, destroy_cq_object);
+	if (!error && (error = ledger_add_cq(cq)))
+		object_abandon(context, &cq->object);
 	if (error) {
 		buffer_free(&buffer);
 		free(cq);
@@ -344,6 +352,7 @@ int cq_destroy(struct ibv_cq *ibv)
 		event_withdraw(to_channel(ibv->channel)->events, &cq->completion_event);
 	event_withdraw(to_context(ibv->context)->async_events, &cq->error_event);
 	count_uses(cq, -1);
+	ledger_remove_cq(cq);
 	engine_leave(cq->engine);
 
 	context_await_acknowledgements(ibv->context, &cq->object,

@@ -23,6 +23,7 @@ struct cq {
 		struct ibv_cq_ex ex;
 	};
 	struct engine *engine;
+	struct ledger_cq *ledger;
 	struct berth berth;
 
 	struct completion *entries;

@@ -58,6 +58,7 @@ static void init(struct engine *engine)
 	links_init(&engine->links, session);
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
+	ledger_handles_init(&engine->handles);
 	list_init(&engine->xrc_qps);
 	list_init(&engine->groups);
 	engine->pds.limit = MAX_PD;
@@ -110,6 +111,7 @@ static void destroy(struct engine *engine)
 	idtable_clear(&engine->pds);
 	idtable_clear(&engine->keys.ids);
 	numbers_destroy(&engine->numbers);
+	ledger_handles_destroy(&engine->handles);
 	session_leave(&engine->session);
 	pages_free(engine, sizeof(*engine));
 }

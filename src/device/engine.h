@@ -12,6 +12,7 @@
 #include "device/attention.h"
 #include "device/capacity.h"
 #include "device/lane.h"
+#include "device/ledger.h"
 #include "device/numbers.h"
 #include "device/port.h"
 #include "device/roce.h"
@@ -41,6 +42,7 @@ struct engine {
 
 	struct list subscriptions; /* See news.h. */
 	struct idtable pds;
+	struct ledger_handles handles;
 	struct list xrc_qps; /* Targets, guests and aliases. */
 	struct list groups;
 	uint32_t group_count;

@@ -6,6 +6,7 @@ device = declare_dependency(
     'inject.c', 'inject_exact.c', 'inject_lazy.c', 'inject_wire.c', 'progress.c', 'qp.c',
     'qp_builder.c', 'qp_hooks.c', 'qp_state.c', 'query.c', 'roce.c', 'route.c', 'split.c',
     'srq.c', 'tap.c', 'thread.c', 'traffic.c', 'xrc.c', 'xrcd.c',
+    'ledger.c',
     dependencies: link,
   ),
   dependencies: link,

@@ -123,6 +123,7 @@ int post_refuse_full(const struct qp *qp)
 {
 	const struct send_queue *sq = &qp->transport.sq;
 
+	ledger_mark_qp(qp, MARK_REFUSED);
 	if (sq->depth && !send_queue_room(sq) && !will_free_a_slot(qp))
 		return log_refusal(
 			-ENOMEM, RULE_SQ_UNSIGNALED,
@@ -171,6 +172,7 @@ void post_publish(struct qp *qp)
 
 void post_ring(struct qp *qp)
 {
+	qp->ledger->posted = (uint16_t)qp->transport.sq.posted;
 	progress_send(qp);
 	/* The ring may only look full: slots are taken back in a pass. */
 	if (unlikely(list_linked(&qp->schedule.turn)))
@@ -309,6 +311,7 @@ static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
 
 		if (unlikely(error))
 			return error;
+		queue->ledger->posted = (uint16_t)queue->posted;
 		OBSERVE(receive_posted, recv_queue_at(queue, queue->posted - 1));
 	}
 	return 0;

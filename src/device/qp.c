@@ -165,6 +165,7 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	pthread_mutex_init(&ibv->mutex, NULL);
 	pthread_cond_init(&ibv->cond, NULL);
 	qp->engine = engine;
+	qp->ledger = &engine->handles.unlisted;
 	qp->lane = engine->lanes;
 	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
 	qp->is_unusual = kinds[type].service == SERVICE_XRC ||
@@ -362,6 +363,7 @@ int qp_destroy(struct ibv_qp *ibv)
 		qp_reset(qp);
 		qp->xrc_domain = 0;
 		qp_show(qp);
+		ledger_remove_qp(qp);
 		numbers_remove(&qp->engine->numbers, &qp->numbered);
 	}
 	for (int i = 0; i < QP_EVENT_COUNT; i++) {

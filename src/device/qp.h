@@ -29,6 +29,7 @@ struct qp {
 	struct qp_schedule schedule;
 	struct trail trail;
 	uint32_t admitted_peer; /* The process that route_admit() has last let in, or 0. */
+	struct ledger_qp *ledger;
 	struct remote *remote; /* If not NULL, it is connected by UDP. */
 	struct subject *subject; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */
@@ -122,6 +123,7 @@ void qp_change_debt(struct qp *qp);
 /* Tells the peer whether an answer is still to come, so that it does not start its timer. */
 static inline void qp_show_debt(struct qp *qp)
 {
+	qp->ledger->done = (uint16_t)qp->transport.sq.done;
 	if (unlikely(qp->shows_debt != (transport_owes_answer(&qp->transport) | qp->holds_answer)))
 		qp_change_debt(qp);
 }

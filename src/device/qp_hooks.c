@@ -11,7 +11,7 @@ static _Atomic struct view_qp *view_entry(const struct qp *qp)
 	return &qp->engine->session.view->qps[qp->numbered.index];
 }
 
-void qp_show(struct qp *qp)
+static void show_to_peers(struct qp *qp)
 {
 	const struct transport *transport = &qp->transport;
 	const struct ibv_qp_attr *attr = &transport->attr;
@@ -41,6 +41,13 @@ void qp_show(struct qp *qp)
 		     }));
 }
 
+void qp_show(struct qp *qp)
+{
+	show_to_peers(qp);
+	if (qp->role == QP_REAL)
+		ledger_show_qp(qp);
+}
+
 void qp_hide(struct qp *qp)
 {
 	struct view_qp shown = atomic_load(view_entry(qp));
@@ -61,7 +68,7 @@ void qp_change_debt(struct qp *qp)
 	if (qp->role == QP_GUEST)
 		qp->engine->session.view->guest_debts += qp->shows_debt ? 1 : -1;
 	else
-		qp_show(qp);
+		show_to_peers(qp);
 }
 
 void qp_raise(struct qp *qp, enum ibv_event_type type)
@@ -95,17 +102,26 @@ void qps_fail_after_overrun(struct engine *engine)
 	}
 }
 
+static void note_failure(const struct qp *qp, const struct ibv_wc *wc, enum counter failed,
+			 enum counter flushed)
+{
+	engine_count(qp->engine, failed, 1);
+	if (wc->status == IBV_WC_WR_FLUSH_ERR)
+		engine_count(qp->engine, flushed, 1);
+	else if (!qp->ledger->failure)
+		qp->ledger->failure = (uint8_t)wc->status;
+}
+
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
 {
 	struct qp *qp = qp_of_transport(transport);
 	uint32_t slots = index + 1 - qp->reported;
 
-	if (unlikely(wc->status)) {
-		engine_count(qp->engine, COUNTER_FAILED_SENDS, 1);
-		engine_count(qp->engine, COUNTER_FLUSHED_SENDS, wc->status == IBV_WC_WR_FLUSH_ERR);
-	}
+	if (unlikely(wc->status))
+		note_failure(qp, wc, COUNTER_FAILED_SENDS, COUNTER_FLUSHED_SENDS);
 	OBSERVE(send_completed, qp, wc, index);
 	qp->reported = index + 1;
+	qp->ledger->reported = (uint16_t)(index + 1);
 	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
 }
 
@@ -116,10 +132,8 @@ static struct srq *srq_of_queue(struct recv_queue *queue)
 
 static void note_failed_receive(struct qp *qp, const struct ibv_wc *wc)
 {
-	engine_count(qp->engine, COUNTER_FAILED_RECEIVES, 1);
-	if (wc->status == IBV_WC_WR_FLUSH_ERR)
-		engine_count(qp->engine, COUNTER_FLUSHED_RECEIVES, 1);
-	else
+	note_failure(qp, wc, COUNTER_FAILED_RECEIVES, COUNTER_FLUSHED_RECEIVES);
+	if (wc->status != IBV_WC_WR_FLUSH_ERR)
 		OBSERVE(receive_failed, qp, wc);
 }
 
@@ -130,6 +144,7 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 
 	if (unlikely(wc->status))
 		note_failed_receive(qp_of_transport(transport), wc);
+	queue->ledger->taken = (uint16_t)queue->taken;
 	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
 }
 
@@ -174,6 +189,11 @@ static void count(struct transport *transport, enum incident incident)
 		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
 		[INCIDENT_BAD_ICRC] = COUNTER_BAD_FRAMES,
 	};
+	static const enum ledger_mark marks[ARRAY_SIZE(counters)] = {
+		[INCIDENT_RNR_NAK] = MARK_DEFERRED,
+		[INCIDENT_MISSING_RECEIVE] = MARK_NO_RECEIVE,
+		[INCIDENT_QKEY_VIOLATION] = MARK_WRONG_QKEY,
+	};
 	const struct session *session = &qp_of_transport(transport)->engine->session;
 
 	if (incident == INCIDENT_PKEY_VIOLATION) {
@@ -181,6 +201,8 @@ static void count(struct transport *transport, enum incident incident)
 		return;
 	}
 	engine_count(qp_of_transport(transport)->engine, counters[incident], 1);
+	if (marks[incident])
+		ledger_mark_qp(qp_of_transport(transport), marks[incident]);
 	if (incident == INCIDENT_RNR_NAK)
 		OBSERVE(request_deferred, qp_of_transport(transport));
 	else if (incident == INCIDENT_DROP)

@@ -95,13 +95,6 @@ static const struct field {
 	FIELD(DEST_QPN, dest_qp_num, 0, QPN_MASK),
 };
 
-static const char *state_name(enum ibv_qp_state state)
-{
-	static const char *const names[] = { "RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR" };
-
-	return (size_t)state < ARRAY_SIZE(names) ? names[state] : "an unknown state";
-}
-
 static const char *first_name(int mask)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
@@ -146,14 +139,14 @@ static int check_mask(const struct qp *qp, enum ibv_qp_state to, int mask)
 
 	if (!transition)
 		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x cannot go from %s to %s",
-				   qp->numbered.number, state_name(from), state_name(to));
+				   qp->numbered.number, qp_state_name(from), qp_state_name(to));
 	missing = transition->required[column] & ~mask;
 	surplus = mask &
 		  ~(IBV_QP_STATE | transition->required[column] | transition->optional[column]);
 	if (missing || surplus)
 		return log_refusal(-EINVAL, RULE_QP_ATTR_MASK,
 				   "qp 0x%x: for this QP type, going from %s to %s %s %s",
-				   qp->numbered.number, state_name(from), state_name(to),
+				   qp->numbered.number, qp_state_name(from), qp_state_name(to),
 				   missing ? "needs" : "does not take",
 				   first_name(missing ? missing : surplus));
 	return 0;
@@ -241,8 +234,9 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 		return error;
 	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != transport_state(&qp->transport))
 		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x is in %s, not in %s",
-				   qp->numbered.number, state_name(transport_state(&qp->transport)),
-				   state_name(given->cur_qp_state));
+				   qp->numbered.number,
+				   qp_state_name(transport_state(&qp->transport)),
+				   qp_state_name(given->cur_qp_state));
 	if (mask & IBV_QP_ALT_PATH ||
 	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,

@@ -75,8 +75,10 @@ static int add(struct srq *srq)
 
 	if (error)
 		return error;
-	if (srq->xrcd)
-		error = numbers_add(&engine->numbers, &engine->session, &srq->numbered);
+	error = ledger_add_srq(srq);
+	if (!error && srq->xrcd &&
+	    (error = numbers_add(&engine->numbers, &engine->session, &srq->numbered)))
+		ledger_remove_srq(srq);
 	if (error) {
 		object_abandon(srq->ibv.context, &srq->object);
 		return error;
@@ -153,6 +155,7 @@ static int apply(struct srq *srq, const uint32_t *limit, struct recv_queue *resi
 
 		recv_queue_move(resized, queue);
 		*queue = *resized;
+		ledger_show_srq(srq);
 		srq->buffer = *buffer;
 		*buffer = old;
 	}
@@ -225,6 +228,7 @@ int srq_destroy(struct ibv_srq *ibv)
 	}
 	event_withdraw(to_context(ibv->context)->async_events, &srq->limit_event);
 	count_uses(srq, -1);
+	ledger_remove_srq(srq);
 	engine_leave(engine);
 	context_await_acknowledgements(ibv->context, &srq->object,
 				       ACKNOWLEDGEMENTS(ibv, events_completed),

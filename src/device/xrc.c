@@ -209,6 +209,7 @@ bool xrc_bequeath(struct qp *qp)
 		heir->transport = qp->transport;
 		heir->shows_debt = qp->shows_debt;
 		numbers_move(&qp->engine->numbers, &heir->numbered);
+		ledger_show_qp(heir);
 		progress_remove(qp);
 		progress_send(heir);
 		return true;
