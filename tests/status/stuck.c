@@ -278,16 +278,20 @@ static void each_step_of_a_connection_is_named(void **state)
 
 static void create_many_qps(struct endpoint *e, void *argument)
 {
+	struct ibv_qp_attr init = qp_attributes(e, IBV_QPS_INIT),
+			   error = { .qp_state = IBV_QPS_ERR };
+
 	for (int i = 1; i < MANY_QPS; i++) {
 		struct ibv_qp_init_attr attr = qp_init_attributes(e);
 		struct ibv_qp *qp = ibv_create_qp(e->pd, &attr);
 
 		assert_non_null(qp);
-		if (i % 2)
+		if (i % 2) {
 			assert_int_equal(
-				ibv_modify_qp(qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
-					      IBV_QP_STATE),
+				ibv_modify_qp(qp, &init, required_mask(IBV_QPT_RC, IBV_QPS_INIT)),
 				0);
+			assert_int_equal(ibv_modify_qp(qp, &error, IBV_QP_STATE), 0);
+		}
 	}
 }
 

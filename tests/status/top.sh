@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `verbena top`, into a pipe and on a terminal, and the filters of `verbena status`.
+# `verbena top`, into a pipe and on a terminal, and `verbena status` with stock programs.
 # shellcheck source=../lib/tap.sh
 source "$(dirname "$0")/../lib/tap.sh"
 # shellcheck source=../lib/pair.sh
@@ -17,14 +17,14 @@ serve_on() {
 shows_traffic() {
 	expect 0 "$VERBENA" top --count 1 --interval 50ms
 	grep -Eq '^client +ACTIVE( +[1-9][0-9.]*[kMG]?){4} +0 +0 +0 +0$' .out &&
-		grep -Eq '^server +[0-9]+( +[1-9][0-9.]*[kMG]?){4}( +0){4}  rping$' .out
+		grep -Eq "^server +[0-9]+( +[1-9][0-9.]*[kMG]?){4}( +0){4}  $1\$" .out
 }
 
 rates_follow_the_traffic() {
 	start_agent
 	serve_on server
 	"$VERBENA" run --host client -- rping -c -a "$(status '.hosts[0].address')" -p 7000 &
-	await shows_traffic
+	await shows_traffic rping
 	kill $!
 	await idles
 }
@@ -76,6 +76,30 @@ status_shows_one_host_or_process() {
 		'["two","two","ACTIVE","ACTIVE"]'
 }
 
+# has_problems IDS: those of the client.
+has_problems() {
+	[[ $(status '[.problems[] | select(.host == "client").id] | join(" ")') == "$1" ]]
+}
+
+status_names_a_broken_way() {
+	local port
+
+	port=$(free_port)
+	start_agent
+	"$VERBENA" run --host server -- ibv_uc_pingpong -e -n 2000000000 -p "$port" &
+	await listens_or_died $! "$port"
+	"$VERBENA" run --host client -- ibv_uc_pingpong -e -n 2000000000 -p "$port" 127.0.0.1 &
+	await shows_traffic ibv_uc_pingpong
+	"$VERBENA" fault partition client server
+	await has_problems peer-unreachable
+	contains "$("$VERBENA" status)" "has partitioned the two hosts"
+	"$VERBENA" fault link down client
+	await has_problems port-down
+	matches "$("$VERBENA" status)" "DOWN.*its port is DOWN.*that host's port is not active"
+	equals "$("$VERBENA" run --host client -- \
+		cat /sys/class/infiniband/verbena0/ports/1/counters/link_downed)" 1
+}
+
 a_small_file_size_limit_only_hides_the_qps() {
 	start_agent
 	ulimit -f 16384
@@ -93,5 +117,6 @@ check restores_the_terminal_after SIGTERM -15
 check restores_the_terminal_after SIGSEGV -11
 check refuses_a_bad_interval
 check status_shows_one_host_or_process
+check status_names_a_broken_way
 check a_small_file_size_limit_only_hides_the_qps
 finish

@@ -42,10 +42,10 @@ static void print_hosts(struct table table)
 		const struct host_status *host = &status->hosts[i];
 
 		if (shows_host(table.printout, i) &&
-		    start_row(&table, "  LID  GUID                PORT    ADDRESS", i))
-			printf("%5u  0x%016" PRIx64 "  %-6s  %s\n", host->lid, host->guid,
-			       port_state_name(host->state),
-			       address_text(&host->spec.address).bytes);
+		    start_row(&table, "  LID  GUID                ADDRESS          PORT", i))
+			printf("%5u  0x%016" PRIx64 "  %-15s  %s\n", host->lid, host->guid,
+			       address_text(&host->spec.address).bytes,
+			       port_state_name(host->state));
 	}
 	end_table(&table);
 }
