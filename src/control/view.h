@@ -146,6 +146,18 @@ struct view_lane {
 	_Alignas(CACHE_LINE) _Atomic uint64_t counters[COUNTER_COUNT];
 };
 
+#define VIEW_LAST_ACKS 1024
+
+/* An ACK for a ring that --fault has held or lost. If its process dies, the peer takes it from
+ * here. */
+struct view_ack {
+	_Atomic uint32_t owner; /* The number of the QP that has sent it, or 0. */
+	uint32_t dest_qpn;
+	uint32_t psn;
+	uint32_t aeth;
+	uint16_t pkey;
+};
+
 struct process_view {
 	/*
 	 * A robust futex that holds the background thread's id. The kernel marks it when that
@@ -173,6 +185,7 @@ struct process_view {
 	_Atomic uint8_t qp_lanes[PROCESS_NUMBERS];
 	_Atomic uint8_t pkey_indexes[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
+	struct view_ack last_acks[VIEW_LAST_ACKS]; /* Placed by QP number. */
 
 	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */
 	_Atomic bool is_checked;

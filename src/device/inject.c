@@ -166,10 +166,8 @@ static void *begin_packet(struct transport *transport, const struct packet *pack
 	drop_draft(injector);
 	if (!subject)
 		return injector->usual->begin_packet(transport, packet, destination);
-	if (packet_is_ack(packet)) {
-		subject->last_ack = *packet;
-		subject->ack_is_lost = true;
-	}
+	if (packet_is_ack(packet))
+		wire_note_ack(subject, packet);
 	if (!wire_has_room(subject) || (is_request && injector->is_lazy && lazy_puts_off(subject)))
 		return NULL;
 	held = injector->draft = held_take(injector);
@@ -261,6 +259,7 @@ void inject_forget(struct qp *qp)
 		return;
 	let_go(subject);
 	wire_discard(subject);
+	qp_show_debt(qp);
 	deadline_cancel(&subject->injector->timers, &subject->timer);
 	list_remove(&subject->node);
 	pages_free(subject, sizeof(*subject));

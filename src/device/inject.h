@@ -9,6 +9,7 @@
 #include "transport/transport.h"
 
 struct engine;
+struct link;
 struct qp;
 
 /* Both are called without the lock, while no other thread uses the engine. */
@@ -33,6 +34,9 @@ void inject_judge_request(struct qp *qp, struct send_wqe *wqe);
 void inject_linger(struct qp *qp);
 /* Lets go of what it can at once, and forgets the rest. */
 void inject_forget(struct qp *qp);
+
+/* For any engine, when the peer of @link has died: delivers the ACKs that its --fault kept back. */
+void inject_take_last_acks(struct engine *engine, const struct link *link);
 
 /* inject_exact.c, which needs neither an engine nor a lock. */
 

@@ -104,6 +104,8 @@ bool injector_is_crowded(const struct injector *injector);
 
 /* inject_wire.c */
 bool wire_has_room(const struct subject *subject);
+/* Sees each ACK that the transport wants to send, whether or not there is room. */
+void wire_note_ack(struct subject *subject, const struct packet *ack);
 /* Takes over a packet, and decides its fate. */
 void wire_send(struct subject *subject, struct held *held);
 /* Passes on the packets that are due, until the link is full. */

@@ -55,6 +55,66 @@ static void recount(struct subject *subject, const struct held *held, int change
 	qp->holds_request = subject->packet_count != subject->answer_count;
 }
 
+static struct view_ack *shown_ack(const struct qp *qp)
+{
+	return &qp->engine->session.view->last_acks[qp->transport.keys.qpn % VIEW_LAST_ACKS];
+}
+
+/*
+ * Once a QP has gone, its peer would ask again in vain, and fail a request that has succeeded. No
+ * program can guard against that, so the last ACK is not left to chance: a QP repeats it as it
+ * goes, and shows it in case its process has no time for that.
+ */
+void wire_note_ack(struct subject *subject, const struct packet *ack)
+{
+	struct view_ack *shown = shown_ack(subject->qp);
+
+	subject->last_ack = *ack;
+	subject->ack_is_lost = true;
+	if (subject->qp->remote)
+		return;
+	shown->owner = 0;
+	shown->dest_qpn = ack->dest_qpn;
+	shown->psn = ack->psn;
+	shown->aeth = ack->aeth;
+	shown->pkey = ack->pkey;
+	shown->owner = subject->qp->transport.keys.qpn;
+}
+
+static void withdraw_ack(const struct qp *qp)
+{
+	if (shown_ack(qp)->owner == qp->transport.keys.qpn)
+		shown_ack(qp)->owner = 0;
+}
+
+static void take_ack(struct engine *engine, const struct link *link, const struct view_ack *shown)
+{
+	struct qp *qp = qp_find(engine, shown->dest_qpn);
+	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
+
+	if (!qp || qp->trail.request.peer != link->peer)
+		return;
+	arrival.packet = (struct packet){
+		.opcode = (uint8_t)qp->transport.service | OP_ACKNOWLEDGE,
+		.pkey = shown->pkey,
+		.dest_qpn = qp->numbered.number,
+		.psn = shown->psn,
+		.aeth = shown->aeth,
+	};
+	progress_deliver(qp, &arrival);
+}
+
+void inject_take_last_acks(struct engine *engine, const struct link *link)
+{
+	if (!packet_faults_exist(&link->view->faults))
+		return;
+	for (int i = 0; i < VIEW_LAST_ACKS; i++) {
+		if (link->view->last_acks[i].owner)
+			take_ack(engine, link, &link->view->last_acks[i]);
+	}
+	progress_follow_up(engine);
+}
+
 static void enqueue(struct subject *subject, struct held *held)
 {
 	struct list *place = &subject->packets;
@@ -158,12 +218,10 @@ void wire_release(struct subject *subject, uint64_t now_ns)
 		if (!--held->copies)
 			dequeue(subject, held);
 	}
+	if (!subject->ack_is_lost && !subject->answer_count)
+		withdraw_ack(subject->qp);
 }
 
-/*
- * Once a QP has gone, its peer would ask again in vain, and fail a request that has succeeded. No
- * program can guard against that, so this one ACK is not left to chance.
- */
 static void repeat_lost_ack(struct subject *subject)
 {
 	struct held *held = subject->ack_is_lost ? held_take(subject->injector) : NULL;
@@ -184,11 +242,13 @@ void wire_hurry(struct subject *subject)
 	list_for_each(held, &subject->packets, struct held, node)
 		held->due_ns = 0;
 	wire_release(subject, 0);
+	qp_show_debt(subject->qp);
 	subject_schedule(subject);
 }
 
 void wire_discard(struct subject *subject)
 {
+	withdraw_ack(subject->qp);
 	engine_count(subject->injector->engine, COUNTER_SEND_DROPS, subject->packet_count);
 	list_for_each_safe(held, &subject->packets, struct held, node)
 		dequeue(subject, held);

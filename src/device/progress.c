@@ -385,6 +385,7 @@ static void close_dead_link(struct engine *engine, struct link *main_link)
 		for_each_way(link, main_link)
 			drain(engine, link, &pass);
 	}
+	inject_take_last_acks(engine, main_link);
 	for_each_way(link, main_link) {
 		list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn)
 			make_ready(qp);

@@ -106,6 +106,11 @@ static void end_by_exit(struct endpoint *e)
 	peer_join(e->peer);
 }
 
+static void end_by_signal(struct endpoint *e)
+{
+	peer_kill(e->peer);
+}
+
 static void end_by_error(struct endpoint *e)
 {
 	set_state(e, IBV_QPS_ERR);
@@ -307,6 +312,7 @@ int main(int argc, char **argv)
 	};
 	const struct CMUnitTest on_rings[] = {
 		CASE(seed_decides_whatever_the_qp_number_and_psn),
+		ENDING(last_ack_is_not_lost, end_by_signal),
 		CASE(reordering_loses_nothing),
 		ENDING(delayed_packets_outlive_their_sender, destroy_qp),
 		ENDING(delayed_packets_outlive_their_sender, end_by_exit),
