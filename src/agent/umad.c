@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "agent/member.h"
 #include "agent/subnet_service.h"
@@ -171,6 +172,15 @@ static struct umad_file *create_file(struct call *call, bool is_issm)
 	return file;
 }
 
+/* Anything else might never tell us that the program has closed it. */
+static bool is_packet_socket(int fd)
+{
+	int type = 0;
+
+	return !getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){ sizeof(type) }) &&
+	       type == SOCK_SEQPACKET;
+}
+
 int serve_umad_open(struct call *call)
 {
 	const struct host *host = call->connection->member->host;
@@ -178,6 +188,8 @@ int serve_umad_open(struct call *call)
 	struct umad_file *file;
 
 	memcpy(&request, call->request.body, sizeof(request));
+	if (!is_packet_socket(call->request.fds[0]))
+		return refuse(call, -EINVAL, "umad: the descriptor is no SOCK_SEQPACKET socket");
 	if (!subnet_service_node(call->agent, host))
 		return refuse(call, -ENOENT, "an Ethernet port has no umad device");
 	if (request.is_issm)

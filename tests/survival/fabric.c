@@ -115,10 +115,10 @@ void assert_returns_to(pid_t pid, struct holdings before)
 		    now.shared_mappings <= before.shared_mappings)
 			return;
 		if (waited_ms > PATIENCE_MS)
-			fail_msg("process %d keeps %d descriptors, %d mappings and %ld blocks", pid,
-				 now.descriptors - before.descriptors,
-				 now.shared_mappings - before.shared_mappings,
-				 now.blocks - before.blocks);
+			fail_msg(
+				"descriptors, mappings and blocks were %d, %d, %ld, and are %d, %d, %ld",
+				before.descriptors, before.shared_mappings, before.blocks,
+				now.descriptors, now.shared_mappings, now.blocks);
 		sleep_ms(20);
 	}
 }

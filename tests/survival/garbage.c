@@ -7,26 +7,20 @@
 #include <sys/socket.h>
 
 #include "base/shm.h"
-#include "control/cm_protocol.h"
 #include "control/fault_protocol.h"
-#include "control/session.h"
-#include "fabric.h"
-#include "wire/cm_ip.h"
+#include "garbage.h"
 
 #define REQUESTS_OF_EACH_TYPE 200
-#define CM_COMMANDS 20000
-#define BYSTANDERS_PORT 7000
 #define VANDALS_HOST "vandal"
 
 static uint64_t random_state;
 
-static uint32_t below(uint64_t limit)
+uint32_t below(uint64_t limit)
 {
 	return (uint32_t)(random_next(&random_state) % limit);
 }
 
-/* Mostly zeroes and small numbers, which get past more checks than noise does. */
-static void spoil(void *bytes, size_t size)
+void spoil(void *bytes, size_t size)
 {
 	for (size_t count = size ? below(1 + (2 * size >> below(10))) + below(2) : 0; count;
 	     count--) {
@@ -45,7 +39,7 @@ static struct settings vandals_settings(void)
 	return settings;
 }
 
-static struct session *join(void)
+struct session *join(void)
 {
 	const struct settings settings = vandals_settings();
 	static struct session session;
@@ -182,80 +176,6 @@ static void send_noise(struct peer *test, void *unused)
 	}
 }
 
-static struct cm_send plausible_send(const struct address *bystander)
-{
-	struct cm_message message = {
-		.type = below(2) ? CM_REQ : below(CM_TYPE_COUNT),
-		.service_id = cm_ip_service_id(RDMA_PS_TCP, BYSTANDERS_PORT + below(2)),
-		.qpn = 0x800000 + below(1000),
-		.mtu = IBV_MTU_1024,
-		.private_data = { 0, 4 << 4 }, /* The header of rdma_cm, for IPv4. */
-	};
-	struct cm_send send = { .peer.lid = bystander->lid, .is_rdma_cm = (uint8_t)below(2) };
-
-	memcpy(&message.primary.remote_gid, &bystander->gid, sizeof(bystander->gid));
-	cm_message_encode(&message, &send.mad);
-	return send;
-}
-
-static void discard_input(int fd)
-{
-	char bytes[4096];
-
-	while (recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT) > 0)
-		continue;
-}
-
-static void open_cm_sockets(struct session *session, int ours[2])
-{
-	struct message message;
-	int theirs[2];
-
-	message_init(&message, REQUEST_CM, NULL, 0);
-	for (int i = 0; i < 2; i++) {
-		int ends[2];
-
-		assert_return_code(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), errno);
-		ours[i] = ends[0];
-		message_add_fd(&message, theirs[i] = ends[1]);
-	}
-	assert_int_equal(session_call(session, &message, sizeof(struct cm_host), 0), 0);
-	close(theirs[0]);
-	close(theirs[1]);
-}
-
-static void send_cm_commands(struct peer *test, void *bystander)
-{
-	struct session *session = join();
-	int sockets[2] = { -1, -1 };
-
-	for (int i = 0; i < CM_COMMANDS; i++) {
-		struct cm_command command = { .key = below(20),
-					      .type = below(CM_COMMAND_COUNT + 4) };
-
-		if (i % 1000 == 0) {
-			close(sockets[0]);
-			close(sockets[1]);
-			open_cm_sockets(session, sockets);
-		}
-		if (command.type > CM_COMMAND_COUNT)
-			command.type = CM_COMMAND_SEND;
-		if (command.type == CM_COMMAND_SEND)
-			command.send = plausible_send(bystander);
-		else if (command.type == CM_COMMAND_BIND)
-			command.bind =
-				(struct cm_bind){ .family = AF_INET, .port_space = RDMA_PS_TCP };
-		if (below(4) == 0)
-			command.key += CM_KEY_OF_AGENT;
-		spoil(&command, below(2) ? sizeof(command) : sizeof(command) / 6);
-		/* Towards the end of a session, commands are cut short and so get out of step. */
-		send(sockets[0], &command, sizeof(command) - (i % 1000 > 980), MSG_NOSIGNAL);
-		discard_input(sockets[0]);
-		if (i / 1000 % 2)
-			discard_input(sockets[1]);
-	}
-}
-
 /* If the agent wrote its records there, it would block as soon as the pipe was full. */
 static void offer_a_pipe_to_capture_to(struct peer *test, void *unused)
 {
@@ -340,11 +260,9 @@ static void nonsense_harms_nobody_else(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
-		NONSENSE(send_every_request),
-		NONSENSE(send_noise),
-		NONSENSE(send_cm_commands),
-		NONSENSE(offer_a_pipe_to_capture_to),
-		NONSENSE(ask_for_links_again_and_again),
+		NONSENSE(send_every_request),	      NONSENSE(send_noise),
+		NONSENSE(send_cm_commands),	      NONSENSE(send_mads),
+		NONSENSE(offer_a_pipe_to_capture_to), NONSENSE(ask_for_links_again_and_again),
 	};
 
 	return RUN_CASES(cases, argc, argv);

@@ -15,7 +15,7 @@ survival = declare_dependency(
 survival_tests = {
   'agent_death': [],
   'exhaustion': declare_dependency(sources: 'errand.c'),
-  'garbage': control,
+  'garbage': [control, declare_dependency(sources: 'garbage_mads.c')],
   'kills': declare_dependency(sources: ['crowd_cm.c', 'crowd_verbs.c']),
   'scribbles': [],
   'strangers': control,
