@@ -11,7 +11,7 @@
 
 _Static_assert(SUBNET_MAX_HOSTS >= MAX_HOSTS, "the switches have a port for every host");
 
-/* OpenSM ignores a switch that has sent many traps, until its next sweep, ten seconds later. */
+/* A manager that heeds no traps finds a host at its next sweep, which OpenSM has every 10 s. */
 #define ARRIVAL_PATIENCE_NS (15 * NS_PER_S)
 
 #define HOST_WORDS (SUBNET_MAX_HOSTS / 64)
@@ -135,15 +135,21 @@ static void reregister(struct subnet *subnet, struct subnet_node *node)
 	port_ask_reregistration(service_of(subnet)->agent, node->owner);
 }
 
-static void observe(struct subnet *subnet, const struct subnet_node *from,
-		    const struct subnet_node *to, const struct mad_packet *packet)
+static bool carry(struct subnet *subnet, const struct subnet_node *from,
+		  const struct subnet_node *to, const struct mad_packet *packet)
 {
-	struct host *receiver = to ? to->owner : NULL;
+	struct agent *agent = service_of(subnet)->agent;
+	struct host *sender = from->owner, *receiver = to ? to->owner : NULL;
+	bool is_cut_off =
+		sender && receiver && port_barriers(agent, sender, receiver) & BARRIER_PARTITION;
 
+	if (is_cut_off)
+		receiver = NULL;
 	/* What a port sends to itself crosses no cable. */
 	if (from != to && from->end->info.state != IBV_PORT_DOWN)
-		port_counters_add_mad(from->owner, receiver);
-	capture_subnet_mad(service_of(subnet)->agent, from->owner, receiver, packet);
+		port_counters_add_mad(sender, receiver);
+	capture_subnet_mad(agent, sender, receiver, packet);
+	return !is_cut_off;
 }
 
 static const enum port_counter host_counters[LINK_COUNTER_COUNT] = {
@@ -306,7 +312,7 @@ int subnet_service_start(struct agent *agent)
 		.port_changed = port_changed,
 		.reregister = reregister,
 		.is_unplugged = is_unplugged,
-		.observe = observe,
+		.carry = carry,
 		.add_counters = add_counters,
 		.counters_cleared = counters_cleared,
 	};

@@ -24,6 +24,8 @@ static struct notice notice_of(const struct subnet_node *node)
 		notice.type = NOTICE_URGENT;
 		notice.trap = TRAP_LINK_STATE;
 		notice.switch_lid = node_lid(node);
+		/* A manager takes ten equal traps for a flapping link, which new hosts are not. */
+		notice.switch_port = node->trap.port;
 	} else {
 		notice.type = NOTICE_INFORMATIONAL;
 		notice.trap = TRAP_CAPABILITIES;
@@ -114,6 +116,7 @@ static void move_end(struct subnet_port *port, enum ibv_port_state state)
 	if (node->forwarding && was_down != is_down) {
 		port->counted.values[LINK_DOWNS] += is_down;
 		node->forwarding->info.port_state_change = true;
+		node->trap.port = port->number;
 		trap_raise(node);
 	}
 }

@@ -107,9 +107,8 @@ uint8_t rmpp_take_segment(struct rmpp_receiver *receiver, const struct mad *segm
 	receiver->last_received++;
 	receiver->is_complete = header.is_last;
 	*wants_ack = header.is_last || receiver->last_received >= receiver->last_allowed;
-	if (*wants_ack)
-		receiver->last_allowed =
-			receiver->last_received + (header.is_last ? 0 : RMPP_WINDOW);
+	if (receiver->last_received >= receiver->last_allowed)
+		receiver->last_allowed = receiver->last_received + RMPP_WINDOW;
 	return 0;
 }
 

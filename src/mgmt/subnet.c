@@ -61,7 +61,8 @@ int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet)
 		draft.port = route_directed(&walk, node, &draft.packet);
 	else
 		return -EINVAL;
-	subnet->ops->observe(subnet, node, draft.port ? draft.port->node : NULL, &draft.packet);
+	if (!subnet->ops->carry(subnet, node, draft.port ? draft.port->node : NULL, &draft.packet))
+		draft.port = NULL;
 	arrival = draft.port ? malloc(sizeof(*arrival)) : NULL;
 	if (!arrival) {
 		subnet->drops++;

@@ -89,6 +89,7 @@ struct trap {
 	struct subnet_timer timer;
 	uint64_t tid;
 	uint64_t interval_ns;
+	uint8_t port; /* The last that changed. */
 };
 
 struct subnet_node {
@@ -127,9 +128,9 @@ struct subnet_ops {
 	/* A subnet manager asks a host's clients to join their groups again. */
 	void (*reregister)(struct subnet *subnet, struct subnet_node *host);
 	bool (*is_unplugged)(struct subnet *subnet, const struct subnet_node *host);
-	/* Sees each MAD. @to is NULL if it is lost. */
-	void (*observe)(struct subnet *subnet, const struct subnet_node *from,
-			const struct subnet_node *to, const struct mad_packet *packet);
+	/* Sees each MAD, and returns false to lose it. @to is NULL if it is lost anyway. */
+	bool (*carry)(struct subnet *subnet, const struct subnet_node *from,
+		      const struct subnet_node *to, const struct mad_packet *packet);
 	/* Adds all that a host's adapter has ever counted. */
 	void (*add_counters)(struct subnet *subnet, const struct subnet_node *host,
 			     struct link_counters *counters);

@@ -5,6 +5,7 @@
 #include "cm/cm.h"
 #include "cm/view.h"
 #include "fuzz.h"
+#include "mad_subnet.h"
 #include "wire/cm_ip.h"
 
 static const struct cm_port port = { .ca_guid = 1 };
@@ -96,6 +97,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t now_ns = NS_PER_S;
 	struct cm cm;
 
+	if (size && data[0] == FOR_SUBNET) {
+		take_byte(&input);
+		fuzz_subnet(&input);
+		return 0;
+	}
 	cm_init(&cm, &ops, 0);
 	owned = NULL;
 	while (input.size) {

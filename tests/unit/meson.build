@@ -13,6 +13,9 @@ unit_tests = {
   'injection': [control, verbs_headers],
   'roce_wire': [wire, recorded_frames],
   'ring': [wire],
+  'rmpp': [mgmt],
+  'sa': [mgmt],
+  'subnet': [mgmt],
   'stream': [link],
   'transport': [transport, declare_dependency(sources: 'transport_sim.c', include_directories: '..')],
 }
