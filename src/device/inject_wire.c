@@ -118,9 +118,9 @@ void inject_take_last_acks(struct engine *engine, const struct link *link)
 static void enqueue(struct subject *subject, struct held *held)
 {
 	struct list *place = &subject->packets;
-	struct held *last = list_item(place, place->prev, offsetof(struct held, node));
+	struct held *last = container_of(place->prev, struct held, node);
 
-	if (last && last->gives_way) {
+	if (!list_empty(place) && last->gives_way) {
 		last->gives_way = held->gives_way = false;
 		last->due_ns = held->due_ns;
 		place = &last->node;

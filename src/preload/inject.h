@@ -11,9 +11,17 @@
 		injected_error ? injected_error : (call);            \
 	})
 
-/* For @verb, as as_errno() and as_minus_one() are. */
-#define try_as_errno(verb, call) as_errno(unless_injected(verb, call))
-#define try_as_minus_one(verb, call) as_minus_one(unless_injected(verb, call))
+/* Returns 0, or the positive errno with which this call of @verb has failed. */
+int inject_call_error(enum target verb);
+
+/* The same, in place of as_errno() and as_minus_one(). */
+#define try_as_errno(verb, call)                                       \
+	__extension__({                                                \
+		int injected_error = inject_call_error(TARGET_##verb); \
+                                                                       \
+		injected_error ? injected_error : as_errno(call);      \
+	})
+#define try_as_minus_one(verb, call) (try_as_errno(verb, call) ? -1 : 0)
 
 /*
  * The verbs of the data path have no such test. These put one in front of each that --fault names,

@@ -260,7 +260,8 @@ static enum target target_of(const struct ucma_call *call, uint32_t code)
 	case RDMA_USER_CM_CMD_CREATE_ID:
 		return call->in.create_id.ps == RDMA_PS_IB ? TARGET_NONE : TARGET_rdma_create_id;
 	case RDMA_USER_CM_CMD_BIND:
-		return call->id->port_space == RDMA_PS_IB ? TARGET_NONE : TARGET_rdma_bind_addr;
+		return call->id && call->id->port_space == RDMA_PS_IB ? TARGET_NONE :
+									TARGET_rdma_bind_addr;
 	/* With no parameters, it is the active side's RTU. */
 	case RDMA_USER_CM_CMD_ACCEPT:
 		return call->in.accept.conn_param.valid ? TARGET_rdma_accept : TARGET_NONE;

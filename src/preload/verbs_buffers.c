@@ -36,7 +36,7 @@ VERB void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer
 	struct buffer_handle *handle;
 	void *memory;
 
-	if (try_as_errno(ibv_alloc_buf, 0))
+	if (inject_call_error(TARGET_ibv_alloc_buf))
 		return NULL;
 	handle = malloc(sizeof(*handle));
 	memory = handle ? pages_alloc(size ? size : 1) : NULL;

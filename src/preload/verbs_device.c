@@ -96,7 +96,7 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 VERB int ibv_close_device(struct ibv_context *context)
 {
-	if (try_as_errno(ibv_close_device, 0))
+	if (inject_call_error(TARGET_ibv_close_device))
 		return -1;
 	context_close(to_context(context));
 	return 0;
@@ -196,7 +196,7 @@ VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __
 
 VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 {
-	if (try_as_errno(ibv_get_pkey_index, 0))
+	if (inject_call_error(TARGET_ibv_get_pkey_index))
 		return -1;
 	for (uint32_t index = 0; index < engine_of(context)->port.pkey_count; index++) {
 		__be16 entry;
@@ -269,7 +269,7 @@ VERB int ibv_read_sysfs_file(const char *directory, const char *file, char *text
 VERB int ibv_fork_init(void)
 {
 	exact_start();
-	return try_as_errno(ibv_fork_init, 0);
+	return inject_call_error(TARGET_ibv_fork_init);
 }
 
 VERB enum ibv_fork_status ibv_is_fork_initialized(void)

@@ -11,8 +11,7 @@ static struct {
 	struct ibv_dm dm;
 } usual;
 
-/* Returns 0, or an errno that is positive. */
-static int fail(enum target verb)
+int inject_call_error(enum target verb)
 {
 	return end_verb(target_name(verb), exact_fail_call(verb));
 }
@@ -24,7 +23,7 @@ static int post_result(struct ibv_context *context, int error)
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	int error = fail(TARGET_ibv_post_send);
+	int error = inject_call_error(TARGET_ibv_post_send);
 
 	if (error && bad_wr)
 		*bad_wr = wr;
@@ -33,7 +32,7 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	int error = fail(TARGET_ibv_post_recv);
+	int error = inject_call_error(TARGET_ibv_post_recv);
 
 	if (error && bad_wr)
 		*bad_wr = wr;
@@ -42,7 +41,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	int error = fail(TARGET_ibv_post_srq_recv);
+	int error = inject_call_error(TARGET_ibv_post_srq_recv);
 
 	if (error && bad_wr)
 		*bad_wr = wr;
@@ -51,35 +50,35 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wcs)
 {
-	int error = fail(TARGET_ibv_poll_cq);
+	int error = inject_call_error(TARGET_ibv_poll_cq);
 
 	return error ? -error : usual.ops.poll_cq(cq, count, wcs);
 }
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
-	int error = fail(TARGET_ibv_req_notify_cq);
+	int error = inject_call_error(TARGET_ibv_req_notify_cq);
 
 	return error ? error : usual.ops.req_notify_cq(cq, solicited_only);
 }
 
 static int start_poll(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr)
 {
-	int error = fail(TARGET_ibv_start_poll);
+	int error = inject_call_error(TARGET_ibv_start_poll);
 
 	return error ? error : usual.cq.start_poll(cq, attr);
 }
 
 static int next_poll(struct ibv_cq_ex *cq)
 {
-	int error = fail(TARGET_ibv_next_poll);
+	int error = inject_call_error(TARGET_ibv_next_poll);
 
 	return error ? error : usual.cq.next_poll(cq);
 }
 
 static int wr_complete(struct ibv_qp_ex *qp)
 {
-	int error = fail(TARGET_ibv_wr_complete);
+	int error = inject_call_error(TARGET_ibv_wr_complete);
 
 	if (error)
 		qp->wr_abort(qp);
@@ -88,14 +87,14 @@ static int wr_complete(struct ibv_qp_ex *qp)
 
 static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
 {
-	int error = fail(TARGET_ibv_memcpy_to_dm);
+	int error = inject_call_error(TARGET_ibv_memcpy_to_dm);
 
 	return error ? error : usual.dm.memcpy_to_dm(dm, offset, from, length);
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
-	int error = fail(TARGET_ibv_memcpy_from_dm);
+	int error = inject_call_error(TARGET_ibv_memcpy_from_dm);
 
 	return error ? error : usual.dm.memcpy_from_dm(to, dm, offset, length);
 }

@@ -212,7 +212,7 @@ VERB struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, 
 {
 	struct ibv_ah_attr attr;
 
-	if (try_as_errno(ibv_create_ah_from_wc, 0) ||
+	if (inject_call_error(TARGET_ibv_create_ah_from_wc) ||
 	    ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr))
 		return NULL;
 	return ibv_create_ah(pd, &attr);
