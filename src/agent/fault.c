@@ -77,9 +77,12 @@ static int fail_qp(struct call *call, uint32_t qpn)
 	struct agent *agent = call->agent;
 	struct block_owner owner = directory_owner(agent->directory, qpn);
 	struct member *member = qpn <= QPN_MASK ? member_by_id(agent, owner.process) : NULL;
+	struct view_qp shown = { 0 };
 	struct qp_orders *orders;
 
-	if (!member || !atomic_load(&member->view->qps[number_index(owner, qpn)]).exists)
+	if (member)
+		shown = atomic_load(&member->view->qps[number_index(owner, qpn)]);
+	if (!shown.exists)
 		return refuse(call, -ENOENT,
 			      "there is no QP %u (0x%x); `verbena status` lists them", qpn, qpn);
 	orders = orders_of(agent, member);

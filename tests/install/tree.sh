@@ -172,6 +172,10 @@ explains_a_move_to_where_it_cannot_work() {
 
 prepare_user
 check the_readme_installs_and_runs_the_demo
+if [[ ! -x $home/.local/bin/verbena ]]; then
+	finish
+	exit
+fi
 check installs_every_product
 check stages_in_destdir_and_uninstalls_only_its_own
 check replaces_an_earlier_version_while_that_runs
