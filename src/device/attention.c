@@ -36,7 +36,7 @@ static uint32_t own_bell(const struct engine *engine)
 void attention_set_draining(struct engine *engine, bool draining)
 {
 	for_each_held_lane(lane, engine)
-		store_if_changed(&engine->session.view->lanes[lane->index].draining, draining);
+		store_if_changed(&lane->shown->draining, draining);
 }
 
 void attention_silence_bell(struct engine *engine)

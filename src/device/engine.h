@@ -166,7 +166,13 @@ static inline bool engine_defer(void)
 	return true;
 }
 
+/* Where this thread counts. */
+static inline struct view_lane *engine_counters(const struct engine *engine)
+{
+	return (held_lane ? held_lane : engine->lanes)->shown;
+}
+
 static inline void engine_count(struct engine *engine, enum counter counter, uint64_t amount)
 {
-	view_count(&engine->session.view->lanes[held_lane ? held_lane->index : 0], counter, amount);
+	view_count(engine_counters(engine), counter, amount);
 }

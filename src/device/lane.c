@@ -12,6 +12,7 @@ void lanes_init(struct engine *engine)
 
 		lane->index = index;
 		lane->links = &engine->links.lanes[index];
+		lane->shown = &engine->session.view->lanes[index];
 		progress_init(&lane->progress);
 	}
 }

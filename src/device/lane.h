@@ -20,6 +20,7 @@ struct lane {
 	bool needs_engine; /* Its holder makes a pass with the whole engine as it leaves. */
 	uint8_t index;
 	struct lane_links *links;
+	struct view_lane *shown;
 	struct progress progress;
 	struct outgoing outgoing;
 };

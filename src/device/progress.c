@@ -98,6 +98,7 @@ void progress_move(struct qp *qp, struct lane *lane)
 	_Atomic uint8_t *shown = &qp->engine->session.view->qp_lanes[qp->numbered.index];
 
 	qp->lane = lane;
+	qp->trail.track.link = NULL;
 	atomic_store_explicit(shown, lane->index, memory_order_relaxed);
 	if (list_linked(&qp->schedule.turn))
 		make_ready(qp);
@@ -269,7 +270,7 @@ static inline void deliver(struct engine *engine, struct link *link, struct qp *
 		multicast_deliver(engine, arrival);
 		return;
 	}
-	traffic_count_received(engine,
+	traffic_count_received(engine_counters(engine),
 			       frame_tally(packet, qp ? qp->transport.attr.ah_attr.is_global :
 							engine->port.is_ethernet));
 	if (unlikely(!qp || qp->transport.service == SERVICE_XRC))

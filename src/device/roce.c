@@ -277,7 +277,7 @@ static void deliver(struct udp *udp, struct udp_arrival *in)
 		tap_udp_arrival(qp, in);
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, 1);
 	engine_count(engine, COUNTER_BYTES_RECEIVED, in->packet.length);
-	traffic_count_received(engine, frame_tally(&in->packet, true));
+	traffic_count_received(engine_counters(engine), frame_tally(&in->packet, true));
 	if (unlikely(reason)) {
 		memcpy(&source, in->envelope.ip.sgid, GID_SIZE);
 		log_reason("dropped a packet from %s for qp 0x%x: %s", address_text(&source).bytes,

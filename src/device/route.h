@@ -22,8 +22,16 @@ struct outgoing {
 	uint8_t scratch[RING_MAX_PAYLOAD];
 };
 
+/* The link that a connection uses, and how to tell quickly that it still does. */
+struct track {
+	struct link *link; /* NULL if that is not known. */
+	const _Atomic uint8_t *their_lane;
+	uint32_t closings; /* As in struct links. */
+};
+
 /* Where a QP's packets went. */
 struct trail {
+	struct track track;
 	struct place packet; /* The last of any kind. */
 	struct place request; /* Nowhere, if it was lost. */
 	bool to_guest; /* See xrc.h. */

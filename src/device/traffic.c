@@ -43,6 +43,6 @@ void traffic_count_direct(struct engine *engine, uint16_t host, const struct tra
 
 	add(&proxy->frames_sent, answer.frames);
 	add(&proxy->words_sent, answer.words);
-	traffic_count_sent(engine, request);
-	traffic_count_received(engine, answer);
+	traffic_count_sent(engine_counters(engine), request);
+	traffic_count_received(engine_counters(engine), answer);
 }

@@ -5,16 +5,16 @@
 #include "device/engine.h"
 #include "wire/tally.h"
 
-static inline void traffic_count_sent(struct engine *engine, struct tally tally)
+static inline void traffic_count_sent(struct view_lane *counters, struct tally tally)
 {
-	engine_count(engine, COUNTER_FRAMES_SENT, tally.frames);
-	engine_count(engine, COUNTER_WORDS_SENT, tally.words);
+	view_count(counters, COUNTER_FRAMES_SENT, tally.frames);
+	view_count(counters, COUNTER_WORDS_SENT, tally.words);
 }
 
-static inline void traffic_count_received(struct engine *engine, struct tally tally)
+static inline void traffic_count_received(struct view_lane *counters, struct tally tally)
 {
-	engine_count(engine, COUNTER_FRAMES_RECEIVED, tally.frames);
-	engine_count(engine, COUNTER_WORDS_RECEIVED, tally.words);
+	view_count(counters, COUNTER_FRAMES_RECEIVED, tally.frames);
+	view_count(counters, COUNTER_WORDS_RECEIVED, tally.words);
 }
 
 /* A multicast packet reaches @host once, however many of its processes get it. */

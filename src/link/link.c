@@ -154,6 +154,7 @@ void link_close(struct links *links, struct link *link)
 		list_remove(&side->news_node);
 	}
 	list_remove(&link->node);
+	links->closings++;
 	sides_unmap(link);
 	free_link(links, link);
 }

@@ -91,6 +91,7 @@ struct link {
 struct links {
 	struct session *session;
 	struct list all; /* The main links. */
+	uint32_t closings; /* While this count stays the same, pointers to links stay valid. */
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
 	struct lane_links lanes[MAX_LANES];
 	struct link *by_slot[MAX_PROCESSES];

@@ -1,0 +1,71 @@
+/* Copies a multicast packet to every process that has a QP in its group. */
+#include "base/bitmap.h"
+#include "device/barrier.h"
+#include "device/route_internal.h"
+#include "device/traffic.h"
+
+/* Steps *@slot past the next process that belongs to the group, and returns the link to it. */
+static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slot)
+{
+	struct engine *engine = qp->engine;
+	const struct directory *directory = engine->session.directory;
+
+	while (*slot < MAX_PROCESSES) {
+		uint64_t rest =
+			directory->groups[lid - FIRST_MULTICAST_LID][*slot / 64] >> *slot % 64;
+		struct link *link;
+		uint32_t peer;
+
+		if (!rest) {
+			*slot = (uint32_t)align_up(*slot + 1, 64);
+			continue;
+		}
+		*slot += (uint32_t)__builtin_ctzll(rest);
+		peer = directory->processes[(*slot)++];
+		if (peer && !obtain_main_link(engine, peer, &link) &&
+		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet &&
+		    !barrier_stops_multicast(qp, link))
+			return link;
+	}
+	return NULL;
+}
+
+bool group_has_room(struct qp *qp, const struct packet *packet)
+{
+	uint32_t slot = 0;
+	bool is_dropped;
+
+	/* Groups are served by the main links, whatever lane the QP is in. */
+	qp_lane(qp)->outgoing.full_link = NULL;
+	if (engine_defer())
+		return false;
+	qp->engine->split.is_wanted = false;
+	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
+		if (!route_reserve(qp, link, packet, &is_dropped) && !is_dropped)
+			return false;
+	}
+	return true;
+}
+
+void send_to_group(const struct qp *qp, const struct outgoing *outgoing)
+{
+	struct engine *engine = qp->engine;
+	const struct packet *packet = &outgoing->packet;
+	uint64_t reached[MAX_HOSTS / 64] = { 0 };
+	uint32_t slot = 0;
+
+	engine_count(engine, COUNTER_MULTICASTS_SENT, 1);
+	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
+		void *payload = ring_reserve(&link->out, packet);
+
+		if (!bitmap_test(reached, link->host))
+			traffic_count_multicast(engine, link->host, outgoing->tally);
+		bitmap_assign(reached, link->host, true);
+		if (payload) {
+			memcpy(payload, outgoing->scratch, packet->length);
+			commit(qp_lane(qp), link, packet->length);
+		} else {
+			engine_count(engine, COUNTER_SEND_DROPS, 1);
+		}
+	}
+}
