@@ -60,7 +60,7 @@ sanitize: need-build need-test
 fuzz: need-build need-fuzz
 	@CC=clang scripts/configure '$(BUILD)/fuzzed' -Db_sanitize=address,undefined -Db_lundef=false \
 		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dc_link_args=-no-pie
-	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
+	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/ipoib tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
 	@tests/fuzz/run '$(BUILD)/fuzzed' $(FUZZ_SECONDS) $(TARGETS)
 
 # Its warnings need no optimiser. tests/install/tree.sh runs an optimised build of clang's.

@@ -45,6 +45,7 @@ subdir('src/wire')
 subdir('src/transport')
 subdir('src/cm')
 subdir('src/mgmt')
+subdir('src/ipoib')
 subdir('src/control')
 subdir('src/link')
 subdir('src/device')
@@ -80,6 +81,10 @@ verbena_reporter = executable('verbena-report', reporter_sources,
 verbena_cmpost = executable('verbena-cmpost', cmpost_sources,
   dependencies: [base, compat],
   install_rpath: '$ORIGIN/compat',
+  kwargs: product,
+)
+verbena_ipoib = executable('verbena-ipoib', ipoib_sources,
+  dependencies: [control, ipoib, libibverbs, dependency('libibumad'), dependency('libmnl')],
   kwargs: product,
 )
 

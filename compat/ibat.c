@@ -166,10 +166,13 @@ EXPORT int ib_at_ips_by_gid(union ibv_gid *gid, uint32_t *dst_ips, int nips,
 	struct cm_reply reply;
 	int found = gid && dst_ips && nips > 0 ? look_up_gid(gid, &reply) : -EINVAL;
 
-	if (found > 0 && !IN6_IS_ADDR_V4MAPPED(&reply.address))
+	if (found > 0) {
 		found = 0;
-	if (found > 0)
-		*dst_ips = reply.address.s6_addr32[3];
+		if (IN6_IS_ADDR_V4MAPPED(&reply.ipoib_address))
+			dst_ips[found++] = reply.ipoib_address.s6_addr32[3];
+		if (IN6_IS_ADDR_V4MAPPED(&reply.address) && found < nips)
+			dst_ips[found++] = reply.address.s6_addr32[3];
+	}
 	return conclude(found, false, async_comp, NULL);
 }
 

@@ -110,6 +110,7 @@ static int start(struct agent *agent)
 	list_init(&agent->connections);
 	list_init(&agent->members);
 	list_init(&agent->captures);
+	list_init(&agent->interfaces);
 	list_init(&agent->umad_files);
 	timer_init(&agent->housekeeping, keep_house);
 	raise_descriptor_limit();

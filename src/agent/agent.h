@@ -44,6 +44,7 @@ struct agent {
 	struct list umad_files;
 	uint64_t umad_files_made;
 	struct list captures;
+	struct list interfaces;
 };
 
 struct agent_options {

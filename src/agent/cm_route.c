@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "agent/cm_internal.h"
+#include "agent/interface.h"
 #include "base/bytes.h"
 #include "mgmt/subnet.h"
+#include "wire/cm_ip.h"
 #include "wire/roce.h"
 
 struct in6_addr host_gid(const struct host *host)
@@ -118,6 +120,16 @@ static const struct host *find_target(struct cm_session *session, const struct c
 	return host;
 }
 
+static const struct interface *find_interface(struct cm_session *session,
+					      const struct cm_resolve *request)
+{
+	const struct host *own = session->member->host;
+
+	if (own->spec.is_ethernet || request->kind == CM_TARGET_GID)
+		return NULL;
+	return interface_by_address(session->service->agent, own, &request->target);
+}
+
 /* Returns 0 if the two share no partition, or not the one that is @wanted. */
 static uint16_t choose_pkey(const struct host *from, const struct host *to, uint16_t wanted)
 {
@@ -134,7 +146,9 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply)
 {
 	const struct host *own = session->member->host;
-	const struct host *host = find_target(session, request);
+	const struct interface *interface = find_interface(session, request);
+	const struct host *host = interface ? interface->host : find_target(session, request);
+	const struct in6_addr any_ipv4 = ipv4_mapped(0);
 	struct cm_address to = { .gid = request->target };
 
 	if (host)
@@ -147,7 +161,14 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 	reply->address = host ? host->spec.address : to.gid;
 	reply->path = route_path(own, &to);
 	if (host)
-		reply->path.pkey = choose_pkey(own, host, request->pkey);
+		reply->path.pkey =
+			choose_pkey(own, host, interface ? interface->pkey : request->pkey);
+	if (host)
+		reply->ipoib_address =
+			interface_address(session->service->agent, host, 0, &any_ipv4);
+	if (interface)
+		reply->source = interface_address(session->service->agent, own, interface->pkey,
+						  &request->target);
 	if (host && host->spec.netdev.mtu < reply->path.mtu)
 		reply->path.mtu = (uint8_t)host->spec.netdev.mtu;
 	return 0;

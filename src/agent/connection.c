@@ -12,6 +12,7 @@
 #include "agent/counters.h"
 #include "agent/domain.h"
 #include "agent/fault.h"
+#include "agent/interface.h"
 #include "agent/member.h"
 #include "agent/offer.h"
 #include "agent/roce.h"
@@ -63,6 +64,7 @@ static const struct service {
 	[REQUEST_PORT_COUNTERS] = { serve_port_counters, sizeof(struct host_spec), 0, false },
 	[REQUEST_FAULT] = { serve_fault, sizeof(struct fault_request), 0, false },
 	[REQUEST_FAULT_LIST] = { serve_fault_list, 0, 0, false },
+	[REQUEST_IPOIB] = { serve_ipoib, sizeof(struct ipoib_request), 0, false },
 	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 1, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
 	[REQUEST_BLOCK] = { serve_block, 0, 0, true },
@@ -109,6 +111,7 @@ static void close_connection(struct connection *connection)
 	loop_unwatch(&agent->loop, &connection->watch);
 	sys_close(connection->watch.fd);
 	list_remove(&connection->node);
+	interface_dismiss(connection);
 	if (connection->member)
 		connection->member->connection = NULL;
 	free(connection);

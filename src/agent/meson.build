@@ -2,7 +2,7 @@ agent = declare_dependency(
   link_with: static_library('agent',
     'agent.c', 'counters.c', 'capture.c', 'cm_endpoint.c', 'cm_fault.c', 'cm_group.c', 'cm_listener.c', 'cm_ports.c',
     'cm_route.c', 'cm_service.c', 'cm_session.c', 'connection.c', 'domain.c', 'fault.c', 'fifo.c', 'home.c',
-    'host.c', 'loop.c', 'member.c', 'offer.c', 'port.c', 'roce.c', 'status.c', 'sysfs.c',
+    'host.c', 'interface.c', 'loop.c', 'member.c', 'offer.c', 'port.c', 'roce.c', 'status.c', 'sysfs.c',
     'cm_inject.c',
     'subnet_service.c', 'umad.c',
     dependencies: [link, cm, mgmt],

@@ -5,6 +5,7 @@
 #include "agent/cm.h"
 #include "agent/counters.h"
 #include "agent/host.h"
+#include "agent/interface.h"
 #include "agent/member.h"
 #include "base/shm.h"
 #include "base/task.h"
@@ -59,6 +60,7 @@ int serve_status(struct call *call)
 		status->hosts[i].traffic =
 			counters_traffic(agent->hosts[i], status->hosts[i].counters);
 	cm_service_describe(agent, status);
+	interfaces_describe(agent, status);
 	pages_free(status, sizeof(*status));
 	message_add_fd(&call->reply, call->fd_to_close);
 	return 0;

@@ -59,6 +59,7 @@ extern const struct command down_command;
 extern const struct command env_command;
 extern const struct command explain_command;
 extern const struct command fault_command;
+extern const struct command ipoib_command;
 extern const struct command profiles_command;
 extern const struct command run_command;
 extern const struct command status_command;

@@ -1,8 +1,10 @@
 #include "cli/die.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
 
@@ -22,4 +24,17 @@ void die(const char *format, ...)
 	fflush(stdout);
 	log_error("%s%s", die_prefix, text);
 	_Exit(EXIT_FAILURE);
+}
+
+void must(int result, const char *call)
+{
+	if (result)
+		die("%s: %s", call, strerror(result < 0 ? errno : result));
+}
+
+void *must_get(void *object, const char *call)
+{
+	if (!object)
+		die("%s: %s", call, strerror(errno));
+	return object;
 }

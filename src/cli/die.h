@@ -1,4 +1,4 @@
-/* How the programs behind `verbena demo` and `verbena cmpost` fail. */
+/* How the programs behind `verbena demo`, `verbena cmpost` and `verbena ipoib` fail. */
 #pragma once
 
 #include "base/util.h"
@@ -10,3 +10,7 @@ extern void (*die_erase)(void);
 
 /* Prints one line, and exits with status 1 without running exit handlers. */
 _Noreturn void die(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* These die if @call has failed: with a positive errno, with -1 and errno, or with NULL. */
+void must(int result, const char *call);
+void *must_get(void *object, const char *call);

@@ -22,6 +22,7 @@ static const struct command *const commands[] = {
 	&fault_command,
 	&profiles_command,
 	&cmpost_command,
+	&ipoib_command,
 	&agent_command,
 	&down_command,
 };

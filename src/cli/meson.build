@@ -9,6 +9,8 @@ cli_sources = files(
   'fault_list.c',
   'finding.c',
   'inspect.c',
+  'ipoib.c',
+  'ipoib/arguments.c',
   'launch.c',
   'main.c',
   'man_pages.c',
@@ -42,6 +44,11 @@ demo_sources = files('demo/main.c', 'demo/side.c', 'die.c')
 cmpost_sources = files(
   'cmpost/client.c', 'cmpost/main.c', 'cmpost/report.c', 'cmpost/server.c', 'cmpost/tool.c',
   'die.c',
+)
+
+# The program that `verbena ipoib` runs there.
+ipoib_sources = files(
+  'die.c', 'ipoib/adapter.c', 'ipoib/arguments.c', 'ipoib/groups.c', 'ipoib/main.c', 'ipoib/stack.c',
 )
 
 # The program that prints the checker's findings.

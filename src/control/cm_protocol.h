@@ -99,6 +99,9 @@ struct cm_reply {
 	uint16_t port; /* After a bind, even if the rest then failed. */
 	struct path_record path; /* To the host. Its P_Key is 0 if none is shared. */
 	struct in6_addr address; /* Of that host. */
+	struct in6_addr ipoib_address; /* Its first of IPv4 on an IPoIB interface, or all zeroes. */
+	struct in6_addr
+		source; /* The caller's own IPoIB address before the target, or all zeroes. */
 	uint64_t service_id;
 	uint64_t service_mask;
 	uint32_t local_id;

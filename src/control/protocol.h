@@ -35,6 +35,7 @@ enum request_type {
 	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
 	REQUEST_FAULT, /* fault_request -> fault_reply, of control/fault_protocol.h */
 	REQUEST_FAULT_LIST, /* -> a descriptor of a struct fault_list */
+	REQUEST_IPOIB, /* ipoib_request, of control/ipoib_protocol.h */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	/* From a process that has joined. */
@@ -174,12 +175,23 @@ struct listener_status {
 	uint64_t oldest_waiting; /* Tells that request from others. */
 };
 
+/* One address of an IPoIB interface. */
+struct ipoib_status {
+	struct in6_addr address;
+	uint32_t prefix;
+	uint16_t pkey;
+	int32_t pid;
+	uint32_t host;
+};
+
 struct fabric_status {
 	int32_t agent_pid;
 	uint32_t host_count;
 	uint32_t process_count;
 	uint32_t listener_count;
+	uint32_t ipoib_count;
 	struct host_status hosts[MAX_HOSTS];
 	struct process_status processes[MAX_PROCESSES];
 	struct listener_status listeners[MAX_LISTENERS];
+	struct ipoib_status ipoib[16 * MAX_HOSTS];
 };

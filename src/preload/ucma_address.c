@@ -251,7 +251,9 @@ static int finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
 	id->has_device = true;
 	id->path = reply->path;
 	if (IN6_IS_ADDR_UNSPECIFIED(&source) || id->source.family == AF_IB) {
-		const struct in6_addr chosen = choose_source(id, &peer);
+		bool is_by_ipoib = !IN6_IS_ADDR_UNSPECIFIED(&reply->source);
+		const struct in6_addr chosen =
+			is_by_ipoib ? reply->source : choose_source(id, &peer);
 
 		set_host(&id->source, &chosen);
 	}

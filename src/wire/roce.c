@@ -6,6 +6,7 @@
 
 #include "base/bytes.h"
 #include "wire/bth.h"
+#include "wire/checksum.h"
 #include "wire/crc32.h"
 
 #define IPV4_VERSION_AND_LENGTH 0x45
@@ -34,19 +35,10 @@ static bool is_ipv4(const struct envelope *envelope)
 	return gid_is_ipv4(envelope->ip.sgid) && gid_is_ipv4(envelope->ip.dgid);
 }
 
-/* The Internet checksum of an even number of bytes, and of words whose sum is @sum. */
-static uint16_t checksum(uint32_t sum, const uint8_t *bytes, size_t size)
-{
-	for (size_t i = 0; i < size; i += 2)
-		sum += load_be16(bytes + i);
-	sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t) ~(sum + (sum >> 16));
-}
-
 /* Of a header whose own checksum is right, this is 0. */
 static uint16_t ipv4_checksum(const uint8_t *header)
 {
-	return checksum(0, header, IPV4_HEADER_SIZE);
+	return internet_checksum(0, header, IPV4_HEADER_SIZE);
 }
 
 static size_t encode_ipv4(uint8_t *out, const struct envelope *envelope, size_t size)
@@ -93,8 +85,8 @@ void roce_add_udp_checksum(uint8_t *frame, size_t size)
 
 	if (frame[0] == IPV4_VERSION_AND_LENGTH)
 		return;
-	value = checksum(IPPROTO_UDP + (uint32_t)(size - IPV6_HEADER_SIZE),
-			 frame + IPV6_ADDRESSES_OFFSET, size - IPV6_ADDRESSES_OFFSET);
+	value = internet_checksum(IPPROTO_UDP + (uint32_t)(size - IPV6_HEADER_SIZE),
+				  frame + IPV6_ADDRESSES_OFFSET, size - IPV6_ADDRESSES_OFFSET);
 	store_be16(frame + IPV6_HEADER_SIZE + 6, value ? value : UINT16_MAX);
 }
 

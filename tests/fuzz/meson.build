@@ -1,4 +1,9 @@
-fuzz_targets = { 'mad': [cm, mgmt, declare_dependency(sources: 'mad_subnet.c')], 'packet': wire, 'responder': transport }
+fuzz_targets = {
+  'ipoib': ipoib,
+  'mad': [cm, mgmt, declare_dependency(sources: 'mad_subnet.c')],
+  'packet': wire,
+  'responder': transport,
+}
 
 # `make fuzz` builds with libFuzzer. Other builds only compile the targets, which lets lint see them.
 foreach name, layer : fuzz_targets

@@ -10,6 +10,7 @@ unit_tests = {
   'frame': [wire],
   'hashmap': [base],
   'idtable': [base],
+  'ipoib': [ipoib],
   'injection': [control, verbs_headers],
   'roce_wire': [wire, recorded_frames],
   'ring': [wire],

@@ -70,8 +70,6 @@ struct tool {
 
 /* tool.c */
 
-/* For a call that returns 0, or else -1 with errno set, or an errno. */
-void must(int result, const char *call);
 __attribute__((noreturn)) void die_of_event(const struct ib_cm_event *event);
 
 void tool_open(struct tool *tool);

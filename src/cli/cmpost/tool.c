@@ -10,19 +10,6 @@
 #define BATCH 64
 #define RNR_TIMER 12 /* 0.64 ms */
 
-void must(int result, const char *call)
-{
-	if (result)
-		die("%s: %s", call, strerror(result < 0 ? errno : result));
-}
-
-static void *must_get(void *object, const char *call)
-{
-	if (!object)
-		die("%s: %s", call, strerror(errno));
-	return object;
-}
-
 void die_of_event(const struct ib_cm_event *event)
 {
 	switch (event->event) {

@@ -209,6 +209,25 @@ static void print_listeners(const struct printout *printout)
 	close_array(&array);
 }
 
+static void print_ipoib(const struct printout *printout)
+{
+	const struct fabric_status *status = printout->snapshot->status;
+	struct array array = open_array("ipoib");
+
+	for (uint32_t i = 0; i < status->ipoib_count; i++) {
+		const struct ipoib_status *entry = &status->ipoib[i];
+
+		if (!shows_process(printout, entry->host, entry->pid))
+			continue;
+		start_element(&array);
+		printf("\"pid\": %d, \"host\": \"%s\", \"address\": \"%s\", \"prefix\": %u, "
+		       "\"pkey\": %u}",
+		       entry->pid, host_name(printout, entry->host),
+		       address_text(&entry->address).bytes, entry->prefix, entry->pkey);
+	}
+	close_array(&array);
+}
+
 static void print_problems(const struct printout *printout)
 {
 	struct array array = open_array("problems");
@@ -239,6 +258,7 @@ void print_json(const struct printout *printout)
 	print_cqs(printout);
 	print_srqs(printout);
 	print_listeners(printout);
+	print_ipoib(printout);
 	print_problems(printout);
 	sum_counters(status, totals);
 	fputs("  ", stdout);

@@ -255,6 +255,21 @@ static void print_listeners(struct table table)
 	end_table(&table);
 }
 
+static void print_ipoib(struct table table)
+{
+	const struct fabric_status *status = table.printout->snapshot->status;
+
+	for (uint32_t i = 0; i < status->ipoib_count; i++) {
+		const struct ipoib_status *entry = &status->ipoib[i];
+
+		if (shows_process(table.printout, entry->host, entry->pid) &&
+		    start_row(&table, "    PID  PKEY    IPOIB_ADDRESS", entry->host))
+			printf("%7d  0x%04x  %s/%u\n", entry->pid, entry->pkey,
+			       address_text(&entry->address).bytes, entry->prefix);
+	}
+	end_table(&table);
+}
+
 static void print_counters(const struct fabric_status *status)
 {
 	uint64_t totals[COUNTER_COUNT];
@@ -301,6 +316,7 @@ bool print_tables(const struct printout *printout)
 		return false;
 	print_cqs(table);
 	print_listeners(table);
+	print_ipoib(table);
 	print_counters(status);
 	if (status->process_count)
 		print_problems(table);
