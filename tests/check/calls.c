@@ -230,6 +230,18 @@ static void constant_registered_for_writing(bool wrong)
 	fails_if(wrong, EFAULT, a->extra_mr ? 0 : errno);
 }
 
+static void all_packets_dropped_on_request(bool wrong)
+{
+	struct endpoint *a;
+
+	setenv("VERBENA_FAULT", wrong ? "drop=100%" : "duplicate=100%", 1);
+	setenv("VERBENA_SEED", "1", 1);
+	a = connect_pair(open_local(.timeout = 1), open_local());
+	unsetenv("VERBENA_FAULT");
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 8);
+	sent_unless(wrong, RETRY_EXC_ERR, a);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
@@ -240,6 +252,8 @@ int main(int argc, char **argv)
 		SCENARIO(raw_packet_qp, "warning", "unsupported", "no QP type 8"),
 		SCENARIO(xrc_domain_of_a_closed_file, "warning", "call-failed",
 			 "ibv_open_xrcd: *999"),
+		SCENARIO(all_packets_dropped_on_request, "warning", "injected-fault",
+			 "--fault was losing packets"),
 		SCENARIO(child_uses_its_parents_qp, "warning", "forked-child", "ibv_destroy_qp"),
 		SCENARIO(cq_destroyed_before_its_qp, "error", "object-busy",
 			 "ibv_destroy_cq: this CQ*such as this QP*; called; QP created"),
