@@ -7,7 +7,7 @@
 #   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
 #   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
-#   make sanitize  run the unit tests under AddressSanitizer and UBSan
+#   make sanitize  run tests under ASan, UBSan and TSan; SANITIZE=all runs more of them
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
 #   make clang     build everything with clang, and warnings as errors
@@ -18,6 +18,7 @@
 BUILD ?= build
 MESON_OPTIONS ?=
 FUZZ_SECONDS ?= 0
+SANITIZE ?= broad
 SCHEDULES ?= 1000000
 
 .PHONY: all products demo install uninstall deb test newest simulate sanitize fuzz lint format
@@ -51,11 +52,8 @@ newest: need-test all
 simulate: all
 	@'$(BUILD)/tests/simulation/simulate' '$(SCHEDULES)'
 
-# With a high vm.mmap_rnd_bits, a PIE may land where the sanitizer of gcc 12 wants its heap.
 sanitize: need-build need-test
-	@scripts/configure '$(BUILD)/sanitized' -Db_sanitize=address,undefined -Db_lundef=false \
-		-Dc_args=-fno-sanitize-recover=all -Dc_link_args=-no-pie
-	@meson test -C '$(BUILD)/sanitized' --suite unit --print-errorlogs
+	@scripts/sanitize '$(BUILD)' '$(SANITIZE)'
 
 fuzz: need-build need-fuzz
 	@CC=clang scripts/configure '$(BUILD)/fuzzed' -Db_sanitize=address,undefined -Db_lundef=false \

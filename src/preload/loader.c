@@ -77,11 +77,13 @@ HOOK const char *__asan_default_options(void)
 
 /*
  * gcc's ThreadSanitizer sees our copies but not our lock, and would report them as the program's
- * races. An adapter's DMA is invisible to it too.
+ * races. An adapter's DMA is invisible to it too. A library that is built with it hides nothing.
  */
+#ifndef HAS_THREAD_SANITIZER
 const char *__tsan_default_suppressions(void);
 
 HOOK const char *__tsan_default_suppressions(void)
 {
 	return "called_from_lib:libverbena.so\n";
 }
+#endif

@@ -156,7 +156,7 @@ static int run_matching(const struct CMUnitTest *cases, size_t count, const char
 	int failures = 1;
 
 	for (size_t i = 0; chosen && i < count; i++) {
-		if (!fnmatch(pattern, cases[i].name, 0))
+		if (!fnmatch(pattern, cases[i].name, FNM_EXTMATCH))
 			chosen[matches++] = cases[i];
 	}
 	if (matches)

@@ -78,7 +78,7 @@ static inline enum ibv_qp_type type_of(void **state)
 
 /*
  * The body of main(). The command line is [OPTION...] [PATTERN], where PATTERN selects cases by
- * name, with * and ?.
+ * name, with *, ? and !(this|that).
  *
  *	--loopback		open_peer() and open_pair() stay in this process
  *	--extended		post_send() uses ibv_wr_*()
