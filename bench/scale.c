@@ -207,10 +207,11 @@ static void measure_all_to_all(unsigned int count, size_t size, unsigned int mes
 	for (unsigned int sent = 0; sent < messages; sent += MAX_BURST) {
 		unsigned int burst = min_u32(messages - sent, MAX_BURST);
 
-		for (unsigned int i = 0; i < burst * (count - 1); i++) {
-			unsigned int peer = (rank + 1 + i / burst) % count;
+		for (unsigned int i = 1; i < count; i++) {
+			unsigned int peer = (rank + i) % count;
 
-			write_to(qps[peer], peer);
+			for (unsigned int left = burst; left; left--)
+				write_to(qps[peer], peer);
 		}
 		await_completions(burst * (count - 1));
 	}

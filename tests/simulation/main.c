@@ -16,8 +16,10 @@
 /* In this many schedules, even the rarest sight comes up dozens of times. */
 #define MANY_SCHEDULES 5000
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @end is a declarator. */
 #define for_each_end(end) \
 	for (struct end *end = world.machines[ACTIVE].ends; end; (end) = next_end(end))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct world world;
 static uint64_t seed;

@@ -232,13 +232,15 @@ void model_check_at_rest(const struct model *model)
 			"the end of a connection was never reported");
 }
 
-/* Whether the arena differs from the shadow only by a first part of @request. */
-static bool shows_part_of(const struct model *model, const struct request *request)
+/* Whether the arena differs from the shadow only by a first part of the next request. */
+static bool shows_part_of_next(const struct model *model)
 {
+	const struct request *request = &model->program->requests[model->executed];
 	const uint8_t *arena = model->peer->memory->arena;
 	uint32_t start = 0, end = 0;
 
-	if (request && request_is_write(request) && request->flaw != FLAW_RKEY) {
+	if (model->executed < model->sends_posted && request_is_write(request) &&
+	    request->flaw != FLAW_RKEY) {
 		start = end = request->target;
 		while (end < start + request->length &&
 		       arena[end] == pool[request->source + end - start])
@@ -256,11 +258,11 @@ static void check_arena(struct model *model)
 	execute_until(model, model->sends_succeeded);
 	for (;;) {
 		unsigned int next = model->executed;
-		const struct request *request = next < model->sends_posted ? &requests[next] : NULL;
 
-		if (shows_part_of(model, request))
+		if (shows_part_of_next(model))
 			return;
-		require(request && !request_takes_receive(request) && !request->flaw,
+		require(next < model->sends_posted && !request_takes_receive(&requests[next]) &&
+				!requests[next].flaw,
 			"memory shows no run of requests from the first on");
 		execute_until(model, next + 1);
 	}

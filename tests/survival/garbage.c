@@ -139,7 +139,7 @@ static void send_every_request(struct peer *test, void *unused)
 {
 	const struct settings settings = vandals_settings();
 
-	for (uint16_t type = 0; type < REQUEST_TYPE_COUNT; type++) {
+	for (enum request_type type = 0; type < REQUEST_TYPE_COUNT; type++) {
 		struct session *member;
 		struct client visitor;
 		struct shape shape;

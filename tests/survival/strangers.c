@@ -9,7 +9,7 @@
 #define NOBODY 65534
 
 struct place {
-	char directory[PATH_MAX];
+	char root[PATH_MAX], directory[PATH_MAX];
 	struct sockaddr_un socket;
 };
 
@@ -19,6 +19,7 @@ static struct place place_of_fabric(void)
 	struct place place;
 
 	assert_int_equal(settings_from_environment(&settings), 0);
+	memcpy(place.root, settings.root, sizeof(settings.root));
 	settings_fabric_directory(&settings, place.directory);
 	agent_address(&place.socket, place.directory, -1);
 	return place;
@@ -96,7 +97,7 @@ static void another_user_cannot_join_even_if_the_modes_allow_it(void **state)
 		skip();
 	agent = start_agent();
 	place = place_of_fabric();
-	assert_return_code(chmod(getenv(ENV_DIR), 0755), errno);
+	assert_return_code(chmod(place.root, 0755), errno);
 	peer_join(peer_start(join_as_nobody, NULL));
 
 	assert_return_code(chmod(place.directory, 0755), errno);
