@@ -128,8 +128,12 @@ static void use_the_device_afresh(struct peer *test, void *unused)
 
 static void fork_is_safe_while_another_thread_is_in_a_verb(void **state)
 {
-	pthread_t thread = thread_start(keep_busy, open_pair());
+	pthread_t thread;
 
+#ifdef __SANITIZE_ADDRESS__
+	skip(); /* In gcc 12's, a child can inherit the allocator with its lock held. */
+#endif
+	thread = thread_start(keep_busy, open_pair());
 	for (int i = 0; i < 30; i++)
 		peer_join(peer_start(use_the_device_afresh, NULL));
 	__atomic_store_n(&stop_traffic, true, __ATOMIC_RELAXED);

@@ -4,7 +4,8 @@
  */
 #include <limits.h>
 
-#include "control/view.h"
+#include "control/ledger.h"
+#undef REMOTE_ACCESS /* The harness has its own. */
 #include "fabric.h"
 #include "link/ring.h"
 
@@ -122,6 +123,24 @@ static void scribble_over_view(struct endpoint *e, void *argument)
 	scribble(view->keys, 256, 8, &mischief->random);
 }
 
+static void scribble_over_ledger(struct endpoint *e, void *argument)
+{
+	struct mischief *mischief = argument;
+	struct ledger *ledger = &((struct process_memory *)find_mapping("verbena-view"))->ledger;
+
+	scribble(&ledger->extent, sizeof(ledger->extent), 2, &mischief->random);
+	scribble(ledger->qps, 4 * sizeof(ledger->qps[0]), 100, &mischief->random);
+	scribble(ledger->cqs, 4 * sizeof(ledger->cqs[0]), 100, &mischief->random);
+	scribble(ledger->srqs, sizeof(ledger->srqs[0]), 10, &mischief->random);
+}
+
+static void show_status(struct peer *test, void *option)
+{
+	unsetenv("LD_PRELOAD");
+	execlp("sh", "sh", "-c", "exec \"$VERBENA\" status $1 >/dev/null", "sh", option, NULL);
+	fail();
+}
+
 /* The bystander is a fork of the same test, so the vandal's addresses may well be valid there. */
 static void lie_about_its_thread(struct endpoint *e, void *argument)
 {
@@ -220,6 +239,19 @@ static void garbage_harms_only_its_own_connection(void **state)
 	assert_unharmed(&scene);
 }
 
+static void status_survives_a_spoilt_ledger(void **state)
+{
+	struct scene scene = set_scene();
+	struct mischief mischief = { .random = harness_options.seed };
+
+	for (int round = 0; round < ROUNDS / 3; round++) {
+		run_in(scene.vandal, scribble_over_ledger, &mischief, sizeof(mischief));
+		peer_join(peer_start(show_status, (void *)(round % 2 ? "--json" : "")));
+	}
+	remove_vandal(&scene);
+	assert_unharmed(&scene);
+}
+
 static void a_direct_copy_goes_to_no_other_process(void **state)
 {
 	struct scene scene = set_scene();
@@ -281,6 +313,7 @@ int main(int argc, char **argv)
 		GARBAGE(scribble_over_rings),
 		GARBAGE(forge_packets),
 		GARBAGE(scribble_over_view),
+		CASE(status_survives_a_spoilt_ledger),
 		CASE(a_direct_copy_goes_to_no_other_process),
 		CASE(a_copy_that_never_ends_does_not_hold_up_deregistration),
 		CASE(wiped_doorbells_lose_no_news),
