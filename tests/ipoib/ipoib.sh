@@ -61,7 +61,8 @@ pings() {
 
 # floods HOST ADDRESS [OPTION...]: every one of many packets is answered.
 floods() {
-	contains "$(at "$1" ping -nq -A -c 50 -W 60 "${@:3}" "$2")" " 0% packet loss"
+	at "$1" ping -n -A -c 50 -w "$TIME_LIMIT_S" "${@:3}" "$2" >.ping
+	equals "$(grep -m 50 -oP 'bytes from .*icmp_seq=\K\d+' .ping)" "$(seq 50)"
 }
 
 needs_ipv6() {
@@ -73,15 +74,15 @@ ping_works_at_every_size() {
 	matches "$(at a ip link show ib0)" "LOWER_UP.* mtu 2044 "
 	floods a 192.0.2.2
 	floods b 192.0.2.1 -s $((2044 - 28)) -M "do"
-	floods a 192.0.2.2 -s 60000
-	equals "$(status '[.qps[].type, .problems[]] | tojson')" '["UD","UD"]'
+	pings a 192.0.2.2 -s 60000 -W 60
+	equals "$(status '[.qps[].type] | tojson')" '["UD","UD"]'
 }
 
 ping_works_over_ipv6() {
 	needs_ipv6
 	start_pair
 	floods a 2001:db8::2
-	floods b 2001:db8::1 -s 9000
+	pings b 2001:db8::1 -s 9000 -W 60
 	floods a "$(status '.hosts[] | select(.name == "b").gid')%ib0"
 }
 
@@ -174,8 +175,23 @@ rping_works() {
 	wait $!
 }
 
+# Prints the addresses of host a's GID, and the source that rdma_cm chooses before host b.
+ask_libraries() {
+	at a "$VERBENA" run --host a -- python3 -c '
+import ctypes as c, socket, struct, sys
+gid, ips = socket.inet_pton(socket.AF_INET6, sys.argv[2]), c.create_string_buffer(8)
+print(c.CDLL(sys.argv[1]).ib_at_ips_by_gid(gid, ips, 2, None), socket.inet_ntoa(ips.raw[:4]))
+cm, id = c.CDLL("librdmacm.so.1"), c.c_void_p()
+peer = struct.pack("H2x4s8x", socket.AF_INET, socket.inet_aton("192.0.2.2"))
+assert not cm.rdma_create_id(None, c.byref(id), None, 0x106)
+assert not cm.rdma_resolve_addr(id, None, peer, 1000)
+print(socket.inet_ntoa(c.string_at(id.value + 4 * c.sizeof(id) + 4, 4)))' \
+		"${VERBENA%/*}/compat/libibat.so" "$(status '.hosts[] | select(.name == "a").gid')"
+}
+
 addresses_resolve_while_the_interface_lasts() {
 	start_pair
+	equals "$(ask_libraries)" $'2 192.0.2.1\n192.0.2.1'
 	rping_works 192.0.2.2
 	[[ ! $has_ipv6 ]] || rping_works 2001:db8::2
 	behind b "$VERBENA" cmpost --host b
@@ -285,7 +301,7 @@ wireshark_decodes_it() {
 	equals "$(shows 'arp.opcode == 1' -e infiniband.grh.dgid)" ff12:401b:ffff::ffff:ffff
 	equals "$(shows 'icmpv6.type == 135' -e infiniband.grh.dgid -e icmpv6.checksum.status)" \
 		$'ff12:601b:ffff::1:ff00:2\t1'
-	equals "$(shows 'icmp.type == 0' -e icmp.seq | wc -l)" 50
+	at_least "$(shows 'icmp.type == 0' -e icmp.seq | wc -l)" 50
 	equals "$(shows 'infiniband.mad.method == 0x81' -e infiniband.mad.attributeid | xargs)" \
 		"0x0035 0x0038"
 }

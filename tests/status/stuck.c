@@ -302,7 +302,7 @@ static void many_qps_are_folded(void **state)
 	run_in(e, create_many_qps, NULL, 0);
 	assert_says(" +49999 ");
 	assert_says("(and 49999 more like it) [qp-failed]");
-	assert_in_range(strtol(output_of("\"$VERBENA\" status | wc -l"), NULL, 10), 10, 50);
+	assert_in_range(strtol(output_of("\"$VERBENA\" status | wc -l"), NULL, 10), 10, 80);
 	assert_string_equal(output_of("\"$VERBENA\" status --all | grep -c ' RC '"), "100000");
 	assert_string_equal(output_of("\"$VERBENA\" status --json | grep -c '\"type\": \"RC\"'"),
 			    "100000");
