@@ -23,7 +23,7 @@ static struct tally tally_of(const struct transport *transport, enum operation o
 			     uint32_t length)
 {
 	const struct packet packet = {
-		.opcode = transport->service | operation,
+		.opcode = (uint8_t)transport->service | (uint8_t)operation,
 		.length = length,
 		.mtu_shift = transport->mtu_shift,
 	};

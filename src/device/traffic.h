@@ -1,5 +1,4 @@
-/* Counts a process's traffic as its port would. agent/counters.c makes the port's counters of it.
- */
+/* Counts a process's traffic as its port would, for agent/counters.c to add up. */
 #pragma once
 
 #include "device/engine.h"

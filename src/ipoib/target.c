@@ -67,15 +67,15 @@ void target_wake_at(struct ipoib *ipoib, struct target *target, uint64_t at_ns)
 	deadline_set(&ipoib->timers, &target->timer, at_ns);
 }
 
-/* The caller frees it. */
-static struct waiting_packet *take_oldest(struct ipoib *ipoib, struct target *target)
+static void drop_oldest(struct ipoib *ipoib, struct target *target)
 {
 	struct waiting_packet *oldest = list_first(&target->queue, struct waiting_packet, node);
 
 	list_remove(&oldest->node);
+	free(oldest);
 	target->queued--;
 	ipoib->queued--;
-	return oldest;
+	ipoib->drops++;
 }
 
 static void enqueue(struct ipoib *ipoib, struct target *target, uint16_t type,
@@ -83,10 +83,8 @@ static void enqueue(struct ipoib *ipoib, struct target *target, uint16_t type,
 {
 	struct waiting_packet *copy = NULL;
 
-	if (target->queued == IPOIB_QUEUE_PACKETS) {
-		free(take_oldest(ipoib, target));
-		ipoib->drops++;
-	}
+	if (target->queued == IPOIB_QUEUE_PACKETS)
+		drop_oldest(ipoib, target);
 	if (ipoib->queued < IPOIB_TOTAL_PACKETS)
 		copy = malloc(sizeof(*copy) + size);
 	if (!copy) {
@@ -114,11 +112,15 @@ void target_drain(struct ipoib *ipoib, struct target *target,
 		  void (*take)(struct ipoib *ipoib, struct target *target, uint16_t type,
 			       const uint8_t *packet, size_t size))
 {
-	for (size_t left = target->queued; left; left--) {
-		struct waiting_packet *oldest = take_oldest(ipoib, target);
+	struct list packets;
 
-		take(ipoib, target, oldest->type, oldest->bytes, oldest->size);
-		free(oldest);
+	list_init(&packets);
+	list_splice(&packets, &target->queue);
+	ipoib->queued -= target->queued;
+	target->queued = 0;
+	list_for_each_safe(packet, &packets, struct waiting_packet, node) {
+		take(ipoib, target, packet->type, packet->bytes, packet->size);
+		free(packet);
 	}
 }
 

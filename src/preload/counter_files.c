@@ -23,6 +23,9 @@ bool counter_file_is_named(const char *path)
 	if (!path)
 		return false;
 	name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	/* Most of the files that a program opens end here. */
+	if (strchr(name, '.') || !strchr(name, '_'))
+		return false;
 	for (int i = 0; i < PORT_COUNTER_COUNT; i++) {
 		if (!strcmp(name, strchr(port_counter_file(i), '/') + 1))
 			return true;

@@ -101,11 +101,13 @@ const uint8_t frame_overhead_words[256] = {
 	OVERHEADS(SERVICE_XRC, 1),
 };
 
-struct tally frame_tally_long(const struct packet *packet, bool adds_grh)
+struct tally frame_tally_any(const struct packet *packet, bool is_global)
 {
+	bool adds_grh = is_global && !(packet->flags & PACKET_HAS_GRH);
 	const uint8_t *overheads = &frame_overhead_words[opcode_service(packet->opcode)];
 	const struct cut *cut = &cuts[opcode_operation(packet->opcode)];
-	uint32_t frames = max_u32(frame_count(packet), 1);
+	bool is_cut = packet->length > 1U << (packet->mtu_shift & 31);
+	uint32_t frames = is_cut ? max_u32(frame_count(packet), 1) : 1;
 	uint32_t words = (packet->length + 3) / 4 + adds_grh * frames * (GRH_SIZE / 4);
 
 	if (frames == 1)

@@ -27,8 +27,7 @@ struct ipoib_prefix {
 	uint32_t length;
 };
 
-/* An ARP message, or a neighbour solicitation or advertisement. The family of @sender says which.
- */
+/* An ARP message, or a neighbour solicitation or advertisement. The addresses say which. */
 struct solicitation {
 	bool is_answer;
 	/* In a question, unspecified if its sender has no address yet. */

@@ -46,6 +46,10 @@ direct_copies_count_at_both_ends() {
 	carried server client $((50 * 4)) $((50 * (8192 + 4 * 24 + 2 * 4)))
 }
 
+has_unicasts() {
+	[[ $(counter "$1" counters/unicast_rcv_packets) == "$2" ]]
+}
+
 a_multicast_counts_once_at_each_port() {
 	local receivers=()
 
@@ -59,7 +63,9 @@ a_multicast_counts_once_at_each_port() {
 	wait "${receivers[@]}"
 	equals "$(counter a counters/multicast_xmit_packets)" 5
 	equals "$(counter b counters/multicast_rcv_packets)" 5
-	equals "$(counter b counters/unicast_rcv_packets)" 0
+	# The rest are the administrator's answers to the join and the leave.
+	await has_unicasts b 2
+	equals "$(counter b counters/port_rcv_packets)" 7
 }
 
 every_way_of_reading_gives_the_value() {

@@ -273,6 +273,8 @@ static void each_step_of_a_connection_is_named(void **state)
 	expect_problems(getpid(), "reply-untaken connecting");
 	confirm(link.client);
 	expect_problems(getpid(), "");
+	assert_int_equal(rdma_disconnect(link.client), 0);
+	expect_problems(getpid(), "disconnect-unanswered");
 	close_link(&link);
 }
 

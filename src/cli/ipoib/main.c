@@ -1,5 +1,4 @@
-/* The program behind `verbena ipoib`: it connects the IPoIB core to the kernel and to the adapter.
- */
+/* The program behind `verbena ipoib`: it joins the core to the kernel and the adapter. */
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>

@@ -147,9 +147,8 @@ void snapshot_free(struct snapshot *snapshot)
 {
 	if (!snapshot)
 		return;
-	for (uint32_t i = 0; snapshot->processes && i < snapshot->status->process_count; i++) {
-		const struct process_snapshot *process = &snapshot->processes[i];
-
+	for (const struct process_snapshot *process = snapshot->processes;
+	     process && process->status; process++) {
 		free_entries(process->qps, process->extent.qps);
 		free_entries(process->cqs, process->extent.cqs);
 		free_entries(process->srqs, process->extent.srqs);

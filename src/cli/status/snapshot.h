@@ -1,5 +1,4 @@
-/* A copy of a fabric's state at one moment. Taking it needs nothing from any process but the agent.
- */
+/* A copy of a fabric's state at one moment. Of all processes, it asks only the agent. */
 #pragma once
 
 #include "control/client.h"

@@ -1,5 +1,4 @@
-/* How `verbena status` and `verbena top` write values. All of it is safe in a terminal and in JSON.
- */
+/* How `verbena status` and `verbena top` write values. All are safe in a terminal and in JSON. */
 #pragma once
 
 #include "control/protocol.h"
