@@ -28,6 +28,7 @@ struct subnet_service {
 	struct subnet subnet;
 	struct timer timer;
 	bool is_publishing;
+	uint64_t leaf_reaches[MAX_LEAVES][HOST_WORDS];
 	struct subnet_host hosts[MAX_HOSTS];
 };
 
@@ -57,25 +58,50 @@ static void publish_row(struct subnet_service *service, const struct subnet_node
 	}
 }
 
-/* The hosts of one switch follow each other, and reach the same. */
+/* Looks again at the ways to the hosts that are `rerouted`. Returns whether any has changed. */
+static bool survey_leaf(struct subnet_service *service, uint32_t leaf)
+{
+	const struct subnet *subnet = &service->subnet;
+	uint64_t *reaches = service->leaf_reaches[leaf];
+	bool has_changed = false;
+
+	for (uint32_t word = 0; word < HOST_WORDS; word++) {
+		for (uint64_t rest = subnet->rerouted[word]; rest; rest &= rest - 1) {
+			uint32_t to = word * 64 + (uint32_t)__builtin_ctzll(rest);
+			const struct subnet_port *end =
+				subnet->hosts[(size_t)leaf * HOSTS_PER_LEAF]->end;
+			bool gets_there = subnet_reaches(end->peer->node, subnet->hosts[to]);
+
+			has_changed |= gets_there != bitmap_test(reaches, to);
+			bitmap_assign(reaches, to, gets_there);
+		}
+	}
+	return has_changed;
+}
+
 static void publish_routes(struct subnet_service *service)
 {
 	static const uint64_t nobody[HOST_WORDS];
 	struct subnet *subnet = &service->subnet;
-	const struct subnet_node *leaf = NULL;
-	uint64_t reaches[HOST_WORDS] = { 0 };
 
-	if (!subnet->routes_changed)
+	for (uint32_t i = 0; subnet->routes_changed && i < subnet->host_count; i++)
+		bitmap_assign(subnet->rerouted, i, true);
+	if (!memcmp(subnet->rerouted, nobody, sizeof(nobody)))
 		return;
-	subnet->routes_changed = false;
-	for (uint32_t i = 0; i < subnet->host_count; i++) {
-		const struct subnet_port *entry = subnet->hosts[i]->end->peer;
+	for (uint32_t first = 0; first < subnet->host_count; first += HOSTS_PER_LEAF) {
+		uint32_t leaf = first / HOSTS_PER_LEAF;
 
-		for (uint32_t to = 0; entry->node != leaf && to < subnet->host_count; to++)
-			bitmap_assign(reaches, to, subnet_reaches(entry->node, subnet->hosts[to]));
-		leaf = entry->node;
-		publish_row(service, subnet->hosts[i], port_takes_data(entry) ? reaches : nobody);
+		if (!survey_leaf(service, leaf) && !subnet->routes_changed)
+			continue;
+		for (uint32_t i = first; i < min_u32(first + HOSTS_PER_LEAF, subnet->host_count);
+		     i++)
+			publish_row(service, subnet->hosts[i],
+				    port_takes_data(subnet->hosts[i]->end->peer) ?
+					    service->leaf_reaches[leaf] :
+					    nobody);
 	}
+	subnet->routes_changed = false;
+	memset(subnet->rerouted, 0, sizeof(subnet->rerouted));
 }
 
 static bool is_unplugged(struct subnet *subnet, const struct subnet_node *node)
@@ -150,6 +176,14 @@ static bool carry(struct subnet *subnet, const struct subnet_node *from,
 		port_counters_add_mad(sender, receiver);
 	capture_subnet_mad(agent, sender, receiver, packet);
 	return !is_cut_off;
+}
+
+static void dropped(struct subnet *subnet, const struct subnet_node *node)
+{
+	struct host *host = node->owner;
+
+	if (host)
+		host->counters[COUNTER_RECEIVE_DROPS]++;
 }
 
 static const enum port_counter host_counters[LINK_COUNTER_COUNT] = {
@@ -313,6 +347,7 @@ int subnet_service_start(struct agent *agent)
 		.reregister = reregister,
 		.is_unplugged = is_unplugged,
 		.carry = carry,
+		.dropped = dropped,
 		.add_counters = add_counters,
 		.counters_cleared = counters_cleared,
 	};

@@ -27,9 +27,10 @@ enum {
 };
 
 /* Declares @node, which visits the switches, and then the hosts. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator. */
 #define for_each_node(node, subnet) \
 	for (struct subnet_node *node = (subnet)->switches[0]; node; node = node_after(node))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct hashmap_key gid_key(const struct in6_addr *gid)
 {

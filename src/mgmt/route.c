@@ -23,8 +23,10 @@ static void count_mad(struct subnet_port *port)
 /* Returns the far end of the cable, or NULL. */
 static struct subnet_port *cross(struct walk *walk, struct subnet_port *port)
 {
-	if (walk->is_smp ? port->info.state == IBV_PORT_DOWN :
-			   port->info.state != IBV_PORT_ACTIVE) {
+	bool can_send = walk->is_smp ? port->info.state != IBV_PORT_DOWN :
+				       port->info.state == IBV_PORT_ACTIVE;
+
+	if (!port->peer || !can_send) {
 		port->counted.values[LINK_DISCARDS] += walk->is_real && port->node->forwarding;
 		return NULL;
 	}

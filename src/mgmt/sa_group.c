@@ -147,9 +147,12 @@ static struct sa_group *create_group(struct sa *sa, const struct member_record *
 
 static void empty_group(struct subnet *subnet, struct sa_group *group, bool keeps_broadcast)
 {
-	list_for_each_safe(member, &group->members, struct sa_member, node)
+	struct list members;
+
+	list_init(&members);
+	list_splice(&members, &group->members);
+	list_for_each_safe(member, &members, struct sa_member, node)
 		free(member);
-	list_init(&group->members);
 	route_group(subnet, group);
 	if (keeps_broadcast && group->record.mlid == broadcast.mlid)
 		return;
@@ -376,10 +379,11 @@ void sa_leave(struct sa_call *call)
 	encode(group, &(struct sa_member){ .port = port, .join_state = query.join_state }, record);
 	sa_add(call, record);
 	member->join_state &= ~query.join_state;
-	if (!member->join_state) {
+	if (member->join_state)
+		member = NULL;
+	else
 		list_remove(&member->node);
-		free(member);
-		route_group(call->subnet, group);
-	}
+	route_group(call->subnet, group);
 	drop_if_deserted(call->subnet, group);
+	free(member);
 }

@@ -1,7 +1,7 @@
 /* The subnet management agent of a node (IBA 14.2.5). */
 #include <string.h>
 
-#include "base/bytes.h"
+#include "base/bitmap.h"
 #include "mgmt/internal.h"
 
 /* An M_Key's protection. */
@@ -144,12 +144,18 @@ static uint16_t get_linear(const struct access *access)
 
 static uint16_t set_linear(const struct access *access)
 {
+	struct subnet *subnet = access->node->subnet;
 	uint8_t *block = linear_block(access);
 
 	if (!block)
 		return STATUS_BAD_VALUE;
-	access->node->subnet->routes_changed |= memcmp(block, access->data, LINEAR_BLOCK_LIDS) != 0;
+	if (!memcmp(block, access->data, LINEAR_BLOCK_LIDS))
+		return 0;
 	memcpy(block, access->data, LINEAR_BLOCK_LIDS);
+	for (uint32_t i = 0; i < subnet->host_count; i++) {
+		if (node_lid(subnet->hosts[i]) / LINEAR_BLOCK_LIDS == access->modifier)
+			bitmap_assign(subnet->rerouted, i, true);
+	}
 	return 0;
 }
 

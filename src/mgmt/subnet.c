@@ -64,10 +64,8 @@ int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet)
 	if (!subnet->ops->carry(subnet, node, draft.port ? draft.port->node : NULL, &draft.packet))
 		draft.port = NULL;
 	arrival = draft.port ? malloc(sizeof(*arrival)) : NULL;
-	if (!arrival) {
-		subnet->drops++;
+	if (!arrival)
 		return 0;
-	}
 	*arrival = draft;
 	list_append(&subnet->arrivals, &arrival->node);
 	return 0;
@@ -124,16 +122,26 @@ static bool receive(struct subnet_port *port, struct mad_packet *packet)
 	return false;
 }
 
-static bool deliver_one(struct subnet *subnet)
+static void sweep_if_needed(struct subnet *subnet)
 {
-	struct arrival *arrival = list_first(&subnet->arrivals, struct arrival, node);
+	if (subnet->needs_sweep && !subnet->other_managers)
+		manager_sweep(subnet);
+}
 
-	if (!arrival)
-		return false;
-	list_remove(&arrival->node);
-	subnet->drops += !receive(arrival->port, &arrival->packet);
-	free(arrival);
-	return true;
+/* What these cause waits for the next call. Returns false if there was none. */
+static bool deliver_arrivals(struct subnet *subnet)
+{
+	bool has_any = !list_empty(&subnet->arrivals);
+	struct list batch;
+
+	list_init(&batch);
+	list_splice(&batch, &subnet->arrivals);
+	list_for_each_safe(arrival, &batch, struct arrival, node) {
+		if (!receive(arrival->port, &arrival->packet))
+			subnet->ops->dropped(subnet, arrival->port->node);
+		free(arrival);
+	}
+	return has_any;
 }
 
 static bool fire_one(struct subnet *subnet)
@@ -150,8 +158,7 @@ static bool fire_one(struct subnet *subnet)
 
 void subnet_run(struct subnet *subnet)
 {
-	do {
-		if (subnet->needs_sweep && !subnet->other_managers)
-			manager_sweep(subnet);
-	} while (deliver_one(subnet) || fire_one(subnet));
+	do
+		sweep_if_needed(subnet);
+	while (deliver_arrivals(subnet) || fire_one(subnet));
 }

@@ -131,6 +131,8 @@ struct subnet_ops {
 	/* Sees each MAD, and returns false to lose it. @to is NULL if it is lost anyway. */
 	bool (*carry)(struct subnet *subnet, const struct subnet_node *from,
 		      const struct subnet_node *to, const struct mad_packet *packet);
+	/* A MAD has come to a node, and was malformed or for nobody there. */
+	void (*dropped)(struct subnet *subnet, const struct subnet_node *node);
 	/* Adds all that a host's adapter has ever counted. */
 	void (*add_counters)(struct subnet *subnet, const struct subnet_node *host,
 			     struct link_counters *counters);
@@ -147,7 +149,10 @@ struct subnet {
 	struct subnet_node *switches[MAX_SWITCHES]; /* The first leaf, the spines, other leaves. */
 	uint32_t host_count;
 	uint32_t switch_count;
-	bool routes_changed; /* subnet_reaches() may give other answers. The owner clears this. */
+	/* subnet_reaches() may give other answers, for all or for some hosts. The owner clears
+	 * both. */
+	bool routes_changed;
+	uint64_t rerouted[SUBNET_MAX_HOSTS / 64];
 
 	struct list arrivals;
 	struct deadlines deadlines;
@@ -156,7 +161,6 @@ struct subnet {
 	size_t held_bytes; /* In those two. */
 	uint32_t last_client;
 	uint32_t last_trap;
-	uint64_t drops;
 
 	uint32_t other_managers; /* The built-in one works while this is 0. */
 	bool needs_sweep;

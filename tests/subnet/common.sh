@@ -1,5 +1,5 @@
 # What the tests of the subnet share. Source tap.sh and pair.sh first.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # tap.sh sets out and err.
 
 port_files=/sys/class/infiniband/verbena0/ports/1
 

@@ -250,8 +250,8 @@ mads_are_captured() {
 	expect 0 "$VERBENA" run --host a --pcap mads.pcapng -- sh -c \
 		"smpquery nodeinfo $b && smpquery -D nodedesc 0,1 && saquery && perfquery $b 1"
 	tshark -r mads.pcapng -T fields -e infiniband.lrh.vl -e infiniband.mad.mgmtclass \
-		-e infiniband.mad.method -e infiniband.mad.attributeid -e _ws.malformed >fields
-	out=$(tr -s '\t' ' ' <fields)
+		-e infiniband.mad.method -e infiniband.mad.attributeid -e _ws.malformed >frames
+	out=$(tr -s '\t' ' ' <frames)
 	equals "$(lines '^0x0f 0x01 0x81 0x0011 $') $(lines '^0x0f 0x81 0x.1 0x0010 $')" "1 2"
 	# The table of four nodes takes three segments.
 	equals "$(lines '^0x00 0x03 0x92 0x0011') $(lines '^0x00 0x04 0x81 0x0012 $')" "3 1"

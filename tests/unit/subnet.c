@@ -263,6 +263,7 @@ static void a_mad_from_outside_the_partition_is_dropped(void **state)
 	mad = probe_request(&probe, METHOD_GET, PMA_COUNTERS, 0);
 	assert_false(probe_send(&probe, SECOND_HOST, &mad));
 	assert_int_equal(get_port(&smp, SECOND_HOST, 1).p_key_violations, 1);
+	assert_int_equal(sim->drops, 1);
 	counters(&probe, METHOD_GET, SM_LID, 1);
 	sim_destroy(sim);
 }

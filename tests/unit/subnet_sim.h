@@ -16,6 +16,7 @@ struct sim {
 	struct subnet subnet;
 	struct link_counters counters; /* Of every host. */
 	uint32_t reregistrations;
+	uint32_t drops;
 	const struct subnet_node *unplugged;
 };
 
@@ -52,6 +53,11 @@ static inline bool sim_carry(struct subnet *subnet, const struct subnet_node *fr
 	return true;
 }
 
+static inline void sim_count_drop(struct subnet *subnet, const struct subnet_node *node)
+{
+	sim_of(subnet)->drops++;
+}
+
 static inline void sim_add_counters(struct subnet *subnet, const struct subnet_node *host,
 				    struct link_counters *counters)
 {
@@ -80,9 +86,9 @@ static inline struct subnet_node *sim_add_host(struct sim *sim)
 
 static inline struct sim *sim_create(uint32_t hosts)
 {
-	static const struct subnet_ops ops = { sim_ignore_port,	 sim_reregister,
-					       sim_is_unplugged, sim_carry,
-					       sim_add_counters, sim_ignore_clearing };
+	static const struct subnet_ops ops = { sim_ignore_port,	   sim_reregister, sim_is_unplugged,
+					       sim_carry,	   sim_count_drop, sim_add_counters,
+					       sim_ignore_clearing };
 	struct sim *sim = calloc(1, sizeof(*sim));
 
 	if (!sim || subnet_init(&sim->subnet, &ops, 1))
