@@ -69,6 +69,7 @@ void target_wake_at(struct ipoib *ipoib, struct target *target, uint64_t at_ns)
 
 static void drop_oldest(struct ipoib *ipoib, struct target *target)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses what list_remove() does. */
 	struct waiting_packet *oldest = list_first(&target->queue, struct waiting_packet, node);
 
 	list_remove(&oldest->node);
