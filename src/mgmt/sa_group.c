@@ -151,6 +151,7 @@ static void empty_group(struct subnet *subnet, struct sa_group *group, bool keep
 
 	list_init(&members);
 	list_splice(&members, &group->members);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it takes the list for one with a loop. */
 	list_for_each_safe(member, &members, struct sa_member, node)
 		free(member);
 	route_group(subnet, group);
