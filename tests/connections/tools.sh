@@ -148,7 +148,9 @@ status_lists_listeners_while_they_live() {
 }
 
 the_example_builds_and_runs() {
-	(eval "$("$VERBENA" env)" && cc -Wall -Werror "$example" -o hello -libcm -libverbs -libat)
+	# A library that is built with a sanitizer cannot be preloaded into the compiler.
+	(eval "$("$VERBENA" env)" &&
+		LD_PRELOAD='' cc -Wall -Werror "$example" -o hello -libcm -libverbs -libat)
 	contains "$(objdump -T hello)" "(IBCM_1.0)"
 	contains "$(objdump -p hello)" libibcm.so.1
 	start_server 1234 ./hello
