@@ -135,6 +135,7 @@ tcp_program_runs_over_rdma() {
 	local preload=${1/rspreload/$rspreload} port
 
 	preload=${preload/verbena/$(dirname "$VERBENA")/libverbena.so}
+	preload+=${VERBENA_TEST_RUNTIME:+:$VERBENA_TEST_RUNTIME} # From scripts/sanitize.
 	port=$(free_port)
 	head -c 3000000 /dev/urandom >original
 	start_server "$port" env "LD_PRELOAD=$preload" \
