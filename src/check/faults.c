@@ -4,18 +4,9 @@
 #include <stdio.h>
 
 #include "check/buffers.h"
-#include "check/caller.h"
 #include "check/history.h"
-#include "device/barrier.h"
-
-/* A reason of ours or the peer's, copied out of a view. */
-struct reason {
-	uint32_t value;
-	struct report report;
-};
-
-/* Which of our refusals have been reported, or need not be. */
-static bool is_spent[VIEW_REASONS];
+#include "check/reasons.h"
+#include "check/silence.h"
 
 static bool is_about_key(enum rule rule)
 {
@@ -24,87 +15,10 @@ static bool is_about_key(enum rule rule)
 	       rule == RULE_MR_UNMAPPED;
 }
 
-static enum reason_kind kind_of(enum rule rule)
-{
-	switch (rule) {
-	case RULE_PSN_MISMATCH:
-	case RULE_QPN_MISMATCH:
-	case RULE_QKEY_MISMATCH:
-	case RULE_PKEY_MISMATCH:
-	case RULE_PATH_DOWN:
-	case RULE_ADDRESS_MISMATCH:
-	case RULE_PEER_NOT_READY:
-	case RULE_PEER_GONE:
-	case RULE_RNR_STALL:
-	case RULE_MESSAGE_DROPPED:
-		return REASON_FOR_DROP;
-	default:
-		return REASON_FOR_FAILURE;
-	}
-}
-
 static void set_rule(struct report *report, enum rule rule)
 {
 	report->rule = rule;
 	report->is_error = rule_level(rule) == LEVEL_ERROR;
-}
-
-static void publish(struct engine *engine, const struct report *report, uint32_t value)
-{
-	enum reason_kind kind = kind_of(report->rule);
-	struct view_reason *slot = &engine->session.view->reasons[kind][report->qpn % VIEW_REASONS];
-
-	slot->sequence++;
-	/* No field may change before the sequence has. Pairs with the fence in fetch(). */
-	atomic_thread_fence(memory_order_release);
-	slot->value = value;
-	slot->report = *report;
-	slot->sequence++;
-	if (kind == REASON_FOR_FAILURE)
-		is_spent[report->qpn % VIEW_REASONS] = false;
-}
-
-static bool fetch(const struct process_view *view, enum reason_kind kind, uint32_t qpn,
-		  struct reason *reason)
-{
-	const struct view_reason *slot = &view->reasons[kind][qpn % VIEW_REASONS];
-
-	for (int tries = 0; tries < 1000; tries++) {
-		uint32_t sequence = slot->sequence;
-
-		reason->value = slot->value;
-		reason->report = slot->report;
-		atomic_thread_fence(memory_order_acquire);
-		if (sequence % 2 || sequence != slot->sequence)
-			continue;
-		report_sanitize(&reason->report);
-		return reason->report.qpn == qpn && reason->report.rule < RULE_COUNT;
-	}
-	return false;
-}
-
-static bool fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason)
-{
-	return fetch(qp->engine->session.view, kind, qp->numbered.number, reason);
-}
-
-/* The link that the QP's last request took, or NULL. */
-static const struct link *last_link(const struct qp *qp)
-{
-	return links_find(&qp->engine->links, qp->trail.request.peer);
-}
-
-static bool fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)
-{
-	const struct link *link = last_link(qp);
-	struct report *report = &reason->report;
-	char text[sizeof(report->message)];
-
-	if (!link || !fetch(link->view, kind, qp->transport.attr.dest_qp_num, reason))
-		return false;
-	memcpy(text, report->message, sizeof(text));
-	snprintf(report->message, sizeof(report->message), "the peer's %.360s", text);
-	return true;
 }
 
 /* Reports @cause, with its stacks, against a send request. */
@@ -157,7 +71,7 @@ static void add_history(struct report *report, struct engine *engine, const stru
 				 report->rule == RULE_MR_STALE_RKEY ? "rkey" : "lkey", key);
 	} else if (qp) {
 		history_of_qp(report, qp);
-	} else if (kind_of(report->rule) == REASON_FOR_DROP &&
+	} else if (reasons_kind(report->rule) == REASON_FOR_DROP &&
 		   history_of_lost_qp(report, report->qpn)) {
 		set_rule(report, RULE_PEER_GONE);
 		snprintf(report->message, sizeof(report->message), "qp 0x%x has been destroyed",
@@ -173,12 +87,13 @@ void faults_note(struct engine *engine, struct breach breach, const char *text)
 	finding_begin(&report, breach.rule, "", "%s", text);
 	report.qpn = breach.qpn;
 	add_history(&report, engine, qp, breach.value);
-	if (qp && !transport_is_reliable(&qp->transport) && kind_of(report.rule) == REASON_FOR_DROP)
+	if (qp && !transport_is_reliable(&qp->transport) &&
+	    reasons_kind(report.rule) == REASON_FOR_DROP)
 		report_unreliable(qp, &report);
 	else if (report.rule == RULE_MESSAGE_DROPPED)
 		finding_submit(&report, 0);
 	else
-		publish(engine, &report, breach.value);
+		reasons_publish(engine, &report, breach.value);
 }
 
 static _Atomic uint8_t *shown_depth(const struct qp *qp)
@@ -188,13 +103,9 @@ static _Atomic uint8_t *shown_depth(const struct qp *qp)
 
 void faults_qp_changed(struct qp *qp)
 {
-	uint32_t qpn = qp->numbered.number;
-	struct view_reason *slot =
-		&qp->engine->session.view->reasons[REASON_FOR_DROP][qpn % VIEW_REASONS];
-
 	*shown_depth(qp) = qp->transport.attr.max_dest_rd_atomic;
-	if (transport_state(&qp->transport) < IBV_QPS_RTR && slot->report.qpn == qpn)
-		slot->report.qpn = 0;
+	if (transport_state(&qp->transport) < IBV_QPS_RTR)
+		reasons_forget_drop(qp);
 }
 
 void faults_send_posted(struct qp *qp)
@@ -220,139 +131,12 @@ void faults_send_posted(struct qp *qp)
 	submit_for_send(qp, index, &cause, IBV_WC_SUCCESS);
 }
 
-static bool peer_has_ended(const struct qp *qp)
-{
-	uint32_t peer = history_peer_process(qp);
-	const struct link *link = links_find(&qp->engine->links, peer);
-
-	return peer && (!directory_has_process(qp->engine->session.directory, peer) ||
-			(link && view_says_dead(link->view)));
-}
-
-/* Whether a reason for which packets were dropped once is why none has ever been acknowledged. */
-static bool explains_silence(const struct qp *qp, const struct reason *reason)
-{
-	const struct transport *transport = &qp->transport;
-
-	switch (reason->report.rule) {
-	case RULE_PEER_GONE:
-		return true;
-	case RULE_PSN_MISMATCH:
-		return !transport->requester.acknowledged &&
-		       reason->value != transport->attr.sq_psn;
-	case RULE_PEER_NOT_READY:
-		return !transport->requester.acknowledged && !transport->responder.established;
-	case RULE_QPN_MISMATCH:
-	case RULE_ADDRESS_MISMATCH:
-		return !transport->requester.acknowledged;
-	default:
-		return false;
-	}
-}
-
-static bool has_worked(const struct transport *transport)
-{
-	return transport->requester.acknowledged || transport->responder.established;
-}
-
-/* Whether the QP's P_Key and that of its peer, at the far end of @link, keep the two apart. */
-static bool diagnose_pkeys(const struct qp *qp, const struct link *link, struct report *report)
-{
-	const struct transport *transport = &qp->transport;
-	uint16_t index = route_peer_pkey_index(qp->engine, link, transport->attr.dest_qp_num);
-	uint16_t pkey = qp->engine->session.directory->hosts[link->host].pkeys[index];
-
-	if (pkeys_match(transport->pkey, pkey))
-		return false;
-	finding_begin(
-		report, has_worked(transport) ? RULE_PATH_DOWN : RULE_PKEY_MISMATCH, "",
-		"this QP's P_Key is %s0x%04x, at index %u, and the peer's 0x%04x, at index %u%s",
-		has_worked(transport) ? "now " : "", transport->pkey, transport->attr.pkey_index,
-		pkey, index,
-		pkey && pkey == transport->pkey ? "; limited members cannot talk" : "");
-	if (report->is_error)
-		stack_describe(report, "QP modified", qp->object.history.changed);
-	return true;
-}
-
-/* Whether a connection that has worked has since lost the LID of one of its ends. */
-static bool has_lost_a_lid(const struct qp *qp)
-{
-	const struct session *session = &qp->engine->session;
-	const struct ibv_qp_attr *attr = &qp->transport.attr;
-	struct block_owner peer = directory_owner(session->directory, attr->dest_qp_num);
-
-	return has_worked(&qp->transport) && peer.process && !qp->remote &&
-	       (qp->own_lid != session_lid(session) ||
-		attr->ah_attr.dlid != directory_lid(session->directory, peer.host));
-}
-
-/* Whether the fabric is down now, or was when the last request was lost. */
-static bool diagnose_path(const struct qp *qp, struct reason *reason)
-{
-	const char *barrier = barrier_find_to_peer(qp);
-
-	if (!barrier && has_lost_a_lid(qp))
-		barrier = "the subnet manager has given one end of the connection another LID";
-	if (barrier) {
-		finding_begin(&reason->report, RULE_PATH_DOWN, "", "%s", barrier);
-		return true;
-	}
-	return !qp->trail.request.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
-	       reason->report.rule == RULE_PATH_DOWN && !qp->remote && !peer_has_ended(qp);
-}
-
-/* Returns false if nothing in sight says why no answer comes. */
-static bool diagnose_silence(const struct qp *qp, struct reason *reason)
-{
-	uint32_t peer = qp->transport.attr.dest_qp_num;
-	bool was_connected = qp->transport.requester.acknowledged;
-	const struct link *link = last_link(qp);
-	struct report *report = &reason->report;
-	struct view_qp shown;
-
-	if (diagnose_path(qp, reason))
-		return true;
-	if (peer_has_ended(qp)) {
-		finding_begin(report, RULE_PEER_GONE, "",
-			      "the process that had qp 0x%x has ended, or closed the device", peer);
-		return true;
-	}
-	if (!link)
-		return !qp->trail.request.peer && fetch_own(qp, REASON_FOR_DROP, reason) &&
-		       (report->rule == RULE_QPN_MISMATCH ||
-			report->rule == RULE_ADDRESS_MISMATCH) &&
-		       !was_connected;
-	shown = route_peer_view(qp->engine, link, peer);
-	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, link, report))
-		return true;
-	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {
-		finding_begin(report, was_connected ? RULE_PEER_GONE : RULE_QPN_MISMATCH, "",
-			      "the peer's qp 0x%x is connected to qp 0x%x, not to this one", peer,
-			      (uint32_t)shown.peer_qpn);
-	} else if (fetch_peers(qp, REASON_FOR_DROP, reason) && explains_silence(qp, reason)) {
-		if (report->rule == RULE_PSN_MISMATCH)
-			snprintf(report->message, sizeof(report->message),
-				 "this side sends from PSN %u, but the peer's qp 0x%x expects %u",
-				 qp->transport.attr.sq_psn, peer, reason->value);
-	} else if (shown.has_failed || (!shown.peer_qpn && was_connected)) {
-		finding_begin(report, RULE_PEER_GONE, "", "the peer's qp 0x%x %s", peer,
-			      shown.has_failed ? "is in ERR" : "has been reset or destroyed");
-		return true;
-	} else {
-		return false;
-	}
-	if (report->is_error)
-		stack_describe(report, "QP modified", qp->object.history.changed);
-	return true;
-}
-
 void faults_report_silence(struct qp *qp)
 {
 	struct reason reason;
 	size_t length;
 
-	if (!diagnose_silence(qp, &reason))
+	if (!silence_diagnose(qp, &reason))
 		return;
 	length = strlen(reason.report.message);
 	snprintf(reason.report.message + length, sizeof(reason.report.message) - length,
@@ -365,7 +149,7 @@ static void explain_lack_of_receives(const struct qp *qp, enum rule rule, struct
 	struct report *report = &reason->report;
 	size_t length;
 
-	if (!fetch_peers(qp, REASON_FOR_DROP, reason) || report->rule != RULE_RNR_STALL)
+	if (!reasons_fetch_peers(qp, REASON_FOR_DROP, reason) || report->rule != RULE_RNR_STALL)
 		finding_begin(report, rule, "", "the peer's qp 0x%x has no receive posted",
 			      qp->transport.attr.dest_qp_num);
 	set_rule(report, rule);
@@ -399,14 +183,14 @@ static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reas
 {
 	switch (status) {
 	case IBV_WC_RETRY_EXC_ERR:
-		return diagnose_silence(qp, reason);
+		return silence_diagnose(qp, reason);
 	case IBV_WC_RNR_RETRY_EXC_ERR:
 		explain_lack_of_receives(qp, RULE_RNR_RETRY_EXCEEDED, reason);
 		return true;
 	case IBV_WC_REM_ACCESS_ERR:
 	case IBV_WC_REM_INV_REQ_ERR:
 	case IBV_WC_REM_OP_ERR:
-		if (!fetch_peers(qp, REASON_FOR_FAILURE, reason))
+		if (!reasons_fetch_peers(qp, REASON_FOR_FAILURE, reason))
 			return false;
 		hint_at_own_key(qp, reason);
 		return true;
@@ -417,21 +201,11 @@ static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reas
 
 static void explain_locally(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
 {
-	if (!fetch_own(qp, REASON_FOR_FAILURE, reason))
+	if (!reasons_fetch_own(qp, REASON_FOR_FAILURE, reason))
 		finding_begin(&reason->report,
 			      status == IBV_WC_RETRY_EXC_ERR ? RULE_RETRY_EXCEEDED :
 							       RULE_COMPLETION_FAILED,
 			      "", "qp 0x%x: a request has failed", qp->numbered.number);
-}
-
-/* Returns false if the QP's latest failure has been reported. */
-static bool spend(const struct qp *qp)
-{
-	bool *spent = &is_spent[qp->numbered.number % VIEW_REASONS];
-	bool was_spent = *spent;
-
-	*spent = true;
-	return !was_spent;
 }
 
 static bool injects_losses(const struct process_view *view)
@@ -468,7 +242,7 @@ void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index
 
 	if (is_doomed || (!ask_peer(qp, status, &reason) && !blame_injection(qp, status, &reason)))
 		explain_locally(qp, status, &reason);
-	spend(qp);
+	reasons_spend(qp);
 	submit_for_send(qp, index, &reason.report, status);
 }
 
@@ -479,7 +253,7 @@ void faults_receive_failed(struct qp *qp, const struct ibv_wc *wc)
 	struct reason reason;
 
 	explain_locally(qp, wc->status, &reason);
-	spend(qp);
+	reasons_spend(qp);
 	finding_begin(&report, reason.report.rule,
 		      qp->transport.rq == &qp->rq ? "ibv_post_recv" : "ibv_post_srq_recv", "%s",
 		      reason.report.message);
@@ -499,7 +273,7 @@ static void report_as_responder(const struct qp *qp)
 {
 	struct reason reason;
 
-	if (fetch_own(qp, REASON_FOR_FAILURE, &reason) && spend(qp)) {
+	if (reasons_fetch_own(qp, REASON_FOR_FAILURE, &reason) && reasons_spend(qp)) {
 		snprintf(reason.report.request, sizeof(reason.report.request),
 			 "one from the peer's qp 0x%x", qp->transport.attr.dest_qp_num);
 		finding_submit(&reason.report, qp->object.history.created);

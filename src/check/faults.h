@@ -1,7 +1,6 @@
 /*
- * Why requests fail. A reason is logged where it is known, which is often in the peer and before
- * any completion. So each process publishes its latest reasons in its view, and the one whose
- * request fails puts the report together. All under the engine's lock.
+ * Reports of requests that fail or stall. The process whose request it is puts the report together,
+ * from its own reasons and its peer's. All under the engine's lock.
  */
 #pragma once
 
