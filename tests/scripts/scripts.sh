@@ -50,6 +50,15 @@ check_layers_refuses_an_upward_include() {
 	contains "$out" "elsewhere has no layer"
 }
 
+check_layers_refuses_a_sideways_include() {
+	mkdir -p src/agent compat
+	echo '#include "preload/a.h"' | tee src/agent/a.c >compat/a.c
+	echo '#include "cli/cli.h"' >compat/b.c
+	expect 123 "$top/scripts/check-layers"
+	equals "$out" "compat/b.c:1: compat includes cli/cli.h, which is in no lower layer
+src/agent/a.c:1: agent includes preload/a.h, which is in no lower layer"
+}
+
 run_tests_counts_cases() {
 	cat >meson.build <<-'END'
 		project('sample')
@@ -92,6 +101,7 @@ bench_fails_when_a_program_does() {
 check with_fabric_keeps_the_status_and_leaves_nothing
 check with_fabric_cleans_up_on_a_signal
 check check_layers_refuses_an_upward_include
+check check_layers_refuses_a_sideways_include
 check run_tests_counts_cases
 check bench_runs_the_rows_that_are_named
 check bench_fails_when_a_program_does
