@@ -48,7 +48,8 @@ cmpost_sources = files(
 
 # The program that `verbena ipoib` runs there.
 ipoib_sources = files(
-  'die.c', 'ipoib/adapter.c', 'ipoib/arguments.c', 'ipoib/groups.c', 'ipoib/main.c', 'ipoib/stack.c',
+  'die.c', 'ipoib/adapter.c', 'ipoib/arguments.c', 'ipoib/groups.c', 'ipoib/main.c',
+  'ipoib/stack.c',
 )
 
 # The program that prints the checker's findings.

@@ -6,16 +6,14 @@ loader_hooks = static_library('loader_hooks', 'libc.c', 'loader.c', 'loader_jump
   dependencies: base,
 )
 hooks = static_library('hooks',
-  'netlink.c', 'open.c', 'paths.c', 'sysfs.c',
-  'descriptor.c', 'ucma_hooks.c',
-  'counter_files.c',
+  'counter_files.c', 'descriptor.c', 'netlink.c', 'open.c', 'paths.c', 'sysfs.c', 'ucma_hooks.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: [control, cm],
 )
 
 verbs = static_library('verbs',
-  'verbs_buffers.c', 'verbs_device.c', 'verbs_marshal.c', 'verbs_names.c', 'verbs_objects.c',
-  'verbs_inject.c', 'verbs_ops.c', 'verbs_refused.c',
+  'verbs_buffers.c', 'verbs_device.c', 'verbs_inject.c', 'verbs_marshal.c', 'verbs_names.c',
+  'verbs_objects.c', 'verbs_ops.c', 'verbs_refused.c',
   dependencies: check,
 )
 

@@ -1,8 +1,9 @@
+scenario_needs = [harness, dependency('jansson')]
 scenario = declare_dependency(
-  link_with: static_library('scenario', 'scenario.c', dependencies: [harness, dependency('jansson')]),
+  link_with: static_library('scenario', 'scenario.c', dependencies: scenario_needs),
   # Findings with one stack are folded, so each scenario must keep its frame.
   compile_args: ['-fno-optimize-sibling-calls', '-Wno-missing-field-initializers'],
-  dependencies: [harness, dependency('jansson')],
+  dependencies: scenario_needs,
 )
 
 check_options = behaviour_options + {'suite': 'check'}

@@ -5,7 +5,7 @@ fuzz_targets = {
   'responder': transport,
 }
 
-# `make fuzz` builds with libFuzzer. Other builds only compile the targets, which lets lint see them.
+# `make fuzz` builds with libFuzzer. Other builds only compile the targets, so lint sees them.
 foreach name, layer : fuzz_targets
   if get_option('c_args').contains('-fsanitize=fuzzer-no-link')
     executable(name, name + '.c', include_directories: '..', dependencies: layer,

@@ -13,4 +13,5 @@ hooks_test = executable('hooks', 'hooks.c',
   dependencies: [base, cmocka],
 )
 test('hooks', with_fabric, args: [verbena, 'run', '--', hooks_test],
-  env: fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, suite: 'preload', protocol: 'tap', timeout: 120)
+  env: fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+  suite: 'preload', protocol: 'tap', timeout: 120)

@@ -1,6 +1,6 @@
-recorded_frames = declare_dependency(
-  compile_args: '-DRECORDED_FRAMES="@0@"'.format(meson.project_source_root() / 'tests/roce/rxe-roce.pcap'),
-)
+recording = meson.project_source_root() / 'tests/roce/rxe-roce.pcap'
+recorded_frames = declare_dependency(compile_args: '-DRECORDED_FRAMES="@0@"'.format(recording))
+transport_sim = declare_dependency(sources: 'transport_sim.c', include_directories: '..')
 
 # Each entry is a cmocka program, NAME.c, and the layers that it links.
 unit_tests = {
@@ -10,15 +10,15 @@ unit_tests = {
   'frame': [wire],
   'hashmap': [base],
   'idtable': [base],
-  'ipoib': [ipoib],
   'injection': [control, verbs_headers],
-  'roce_wire': [wire, recorded_frames],
+  'ipoib': [ipoib],
   'ring': [wire],
   'rmpp': [mgmt],
+  'roce_wire': [wire, recorded_frames],
   'sa': [mgmt],
-  'subnet': [mgmt],
   'stream': [link],
-  'transport': [transport, declare_dependency(sources: 'transport_sim.c', include_directories: '..')],
+  'subnet': [mgmt],
+  'transport': [transport, transport_sim],
 }
 
 foreach name, layers : unit_tests
