@@ -11,7 +11,6 @@
 #include <infiniband/cm.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define SERVICE_ID 1234
 

@@ -1,6 +1,5 @@
 /* Listeners: which one a request is for, and its backlog. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "agent/cm_internal.h"
 #include "cm/view.h"

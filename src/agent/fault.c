@@ -1,7 +1,6 @@
 #include "agent/fault.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "agent/cm.h"

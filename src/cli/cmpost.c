@@ -7,9 +7,10 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/number.h"
+#include "cli/cli.h"
 #include "cli/cmpost/parameters.h"
 #include "cli/launch.h"
-#include "cli/options.h"
 
 #define GUID_DIGITS 16
 

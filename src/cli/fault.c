@@ -6,9 +6,10 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "base/shm.h"
+#include "cli/cli.h"
 #include "cli/fault_list.h"
-#include "cli/options.h"
 #include "control/client.h"
 #include "wire/packet.h"
 

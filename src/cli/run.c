@@ -2,10 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/number.h"
 #include "cli/checking.h"
 #include "cli/cli.h"
 #include "cli/launch.h"
-#include "cli/options.h"
 
 static uint64_t error_status;
 

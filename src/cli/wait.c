@@ -5,8 +5,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "base/shm.h"
-#include "cli/options.h"
+#include "cli/cli.h"
 #include "cli/status/snapshot.h"
 
 #define FIRST_PAUSE_NS NS_PER_MS

@@ -1,15 +1,16 @@
 #include "control/injection.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/number.h"
 #include "base/random.h"
-#include "base/sys.h"
 
 #define BLANKS " \t\r\n"
 #define MAX_FAULT_LENGTH 100

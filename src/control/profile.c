@@ -131,7 +131,7 @@ struct profile_text profile_format(const struct profile *profile, const struct p
 	return text;
 }
 
-bool profile_has_default(const struct profile *profile, const struct profile_key *key)
+static bool has_default(const struct profile *profile, const struct profile_key *key)
 {
 	if (key->is_text)
 		return !strcmp(text_of(profile, key), text_of(&default_profile, key));
@@ -170,7 +170,7 @@ void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE
 		const struct profile_key *key = &profile_keys[i];
 		size_t used = strlen(packed);
 
-		if (!profile_has_default(profile, key))
+		if (!has_default(profile, key))
 			snprintf(packed + used, PROFILE_PACKED_SIZE - used, ",%s=%s", key->name,
 				 profile_format(profile, key).bytes);
 	}
@@ -206,7 +206,7 @@ struct profile_text profile_blame(const struct profile *profile, enum profile_ke
 	const struct profile_key *key = &profile_keys[index];
 	struct profile_text text = { "" };
 
-	if (!profile_has_default(profile, key))
+	if (!has_default(profile, key))
 		snprintf(text.bytes, sizeof(text.bytes),
 			 ", because profile %s has %s = %.20s (default: %.20s)", profile->name,
 			 key->name, profile_format(profile, key).bytes,

@@ -60,7 +60,6 @@ struct profile_text {
 
 /* A value as a file spells it. */
 struct profile_text profile_format(const struct profile *profile, const struct profile_key *key);
-bool profile_has_default(const struct profile *profile, const struct profile_key *key);
 bool profile_is_default(const struct profile *profile);
 
 /* Whether the engine can be this adapter. Takes any bytes. */

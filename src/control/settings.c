@@ -57,7 +57,7 @@ const char *settings_set_pcap(struct settings *settings, const char *value)
 	return NULL;
 }
 
-const char *settings_set_root(struct settings *settings, const char *value)
+static const char *settings_set_root(struct settings *settings, const char *value)
 {
 	if (!set_path(settings->root, sizeof(settings->root), value))
 		return "the path of a directory, shorter than 3840 bytes";

@@ -68,7 +68,6 @@ struct settings {
 void settings_init(struct settings *settings);
 
 /* Each returns NULL, or, leaving @settings alone, a phrase that says what it accepts. */
-const char *settings_set_root(struct settings *settings, const char *value);
 const char *settings_set_fabric(struct settings *settings, const char *value);
 const char *settings_set_host(struct settings *settings, const char *value);
 const char *settings_set_pcap(struct settings *settings, const char *value);

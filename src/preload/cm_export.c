@@ -1,7 +1,5 @@
 #include "preload/cm_export.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 
 /* Takes the lock, unless @channel belongs to a parent process. */

@@ -147,7 +147,7 @@ static int migrate_id(struct ucma_call *call)
 
 static int resolve_ib_service(struct ucma_call *call)
 {
-	return log_fail(-EOPNOTSUPP, "rdma_resolve_addrinfo: the subnet has no service records");
+	return log_fail(-EOPNOTSUPP, "rdma_resolve_addrinfo: rdma_cm reads no service records");
 }
 
 #define NONE (-1)

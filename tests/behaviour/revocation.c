@@ -1,7 +1,6 @@
 /* Once the owner has withdrawn access to its memory, no peer touches it. */
 #include "harness.h"
 
-#include <signal.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>

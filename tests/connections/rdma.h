@@ -6,7 +6,6 @@
 
 #include "harness.h"
 
-#define REJECT_TIMEOUT 4
 #define REJECT_NO_LISTENER 8
 #define REJECT_CONSUMER 28
 

@@ -1,7 +1,5 @@
 #include "wire/frame.h"
 
-#include <string.h>
-
 #include "unit.h"
 
 #define MTU_SHIFT 8

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <infiniband/at.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/random.h"

@@ -76,8 +76,7 @@ void tool_open(struct tool *tool);
 void tool_make_buffers(struct tool *tool, uint32_t size);
 void tool_close(struct tool *tool);
 
-/* Each handles what is ready, and returns whether anything was. */
-bool tool_poll_completions(struct tool *tool);
+/* Handles what is ready, and returns whether anything was. */
 bool tool_poll(struct tool *tool);
 /* Sleeps if nothing is ready. Returns false if that lasted @timeout_ms, which may be -1. */
 bool tool_turn(struct tool *tool, int timeout_ms);

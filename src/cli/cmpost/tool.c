@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/cmpost/cmpost.h"
 
@@ -108,7 +107,7 @@ static bool poll_cq(struct tool *tool, struct ibv_cq *cq)
 	return count;
 }
 
-bool tool_poll_completions(struct tool *tool)
+static bool poll_completions(struct tool *tool)
 {
 	bool sent = poll_cq(tool, tool->send_cq);
 
@@ -134,7 +133,7 @@ static bool poll_events(struct tool *tool)
 
 bool tool_poll(struct tool *tool)
 {
-	bool completed = tool_poll_completions(tool);
+	bool completed = poll_completions(tool);
 
 	progress_show(tool);
 	return poll_events(tool) || completed;
@@ -151,7 +150,7 @@ bool tool_turn(struct tool *tool, int timeout_ms)
 		return true;
 	must(ibv_req_notify_cq(tool->send_cq, 0), "ibv_req_notify_cq");
 	must(ibv_req_notify_cq(tool->receive_cq, 0), "ibv_req_notify_cq");
-	if (tool_poll_completions(tool))
+	if (poll_completions(tool))
 		return true;
 	ready = poll(fds, ARRAY_SIZE(fds), timeout_ms);
 	while (fds[1].revents && !ibv_get_cq_event(tool->channel, &cq, &context))
