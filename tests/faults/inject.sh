@@ -148,7 +148,7 @@ corruption_is_captured_and_counted() {
 	contains "$err" "has the wrong ICRC"
 }
 
-# recipe TITLE COUNTER LEAST
+# recipe TITLE [COUNTER LEAST]...
 recipe() {
 	awk -v title="## Recipe: $1" '
 		/^## / { is_ours = $0 == title }
@@ -157,7 +157,11 @@ recipe() {
 		/^```sh$/ { is_code = 1 }' "$top/docs/faults.md" >recipe
 	start_agent
 	PATH=$(dirname "$VERBENA"):$PATH VERBENA_SEED=1 expect 0 sh -e recipe
-	at_least "$(status ".counters.$2")" "$3"
+	shift
+	while (($#)); do
+		at_least "$(status ".counters.$1")" "$2"
+		shift 2
+	done
 }
 
 check refuses drop=1 "a percentage"
@@ -186,7 +190,7 @@ check checker_blames_injection none drop=100% client
 check connections_survive_faulty_mads ring
 check connections_survive_faulty_mads udp
 check corruption_is_captured_and_counted
-check recipe "a bad network" injected_drops 1
+check recipe "a bad network" injected_drops 1 failed_completions 1
 check recipe "every error path" injected_failures 8
 check recipe races injected_delays 1000
 finish
