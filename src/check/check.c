@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/append.h"
 #include "check/buffers.h"
 #include "check/caller.h"
 #include "check/faults.h"
@@ -31,11 +32,10 @@ static void call_concerns(const struct object *object)
 static void object_busy(const struct context *context, struct object *object)
 {
 	const struct object *user = context->is_closing ? NULL : history_find_user(context, object);
-	size_t length = strlen(refusal.text);
 
 	if (user) {
-		snprintf(refusal.text + length, sizeof(refusal.text) - length, ", such as this %s",
-			 object_kind_name(user->kind));
+		append_text(refusal.text, sizeof(refusal.text), ", such as this %s",
+			    object_kind_name(user->kind));
 		call_concerns(user);
 	}
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/append.h"
 #include "check/buffers.h"
 #include "check/history.h"
 #include "check/reasons.h"
@@ -26,14 +27,12 @@ static void submit_for_send(const struct qp *qp, uint32_t index, const struct re
 			    enum ibv_wc_status status)
 {
 	struct report report;
-	size_t length;
 
 	finding_begin(&report, cause->rule, "ibv_post_send", "%s", cause->message);
 	buffers_describe(&report, qp, index);
-	length = strlen(report.request);
 	if (status)
-		snprintf(report.request + length, sizeof(report.request) - length, ": %s",
-			 ibv_wc_status_str(status));
+		append_text(report.request, sizeof(report.request), ": %s",
+			    ibv_wc_status_str(status));
 	for (uint32_t i = 0; i < cause->stack_count; i++)
 		stack_copy(&report, cause, i);
 	finding_submit(&report, buffers_origin(qp, index));
@@ -134,28 +133,24 @@ void faults_send_posted(struct qp *qp)
 void faults_report_silence(struct qp *qp)
 {
 	struct reason reason;
-	size_t length;
 
 	if (!silence_diagnose(qp, &reason))
 		return;
-	length = strlen(reason.report.message);
-	snprintf(reason.report.message + length, sizeof(reason.report.message) - length,
-		 "; with timeout 0, the request waits for ever");
+	append_text(reason.report.message, sizeof(reason.report.message),
+		    "; with timeout 0, the request waits for ever");
 	submit_for_send(qp, qp->transport.sq.done, &reason.report, IBV_WC_SUCCESS);
 }
 
 static void explain_lack_of_receives(const struct qp *qp, enum rule rule, struct reason *reason)
 {
 	struct report *report = &reason->report;
-	size_t length;
 
 	if (!reasons_fetch_peers(qp, REASON_FOR_DROP, reason) || report->rule != RULE_RNR_STALL)
 		finding_begin(report, rule, "", "the peer's qp 0x%x has no receive posted",
 			      qp->transport.attr.dest_qp_num);
 	set_rule(report, rule);
-	length = strlen(report->message);
-	snprintf(report->message + length, sizeof(report->message) - length,
-		 ", and this side's rnr_retry is %u", qp->transport.attr.rnr_retry);
+	append_text(report->message, sizeof(report->message), ", and this side's rnr_retry is %u",
+		    qp->transport.attr.rnr_retry);
 }
 
 void faults_report_stall(struct qp *qp)
@@ -171,12 +166,11 @@ static void hint_at_own_key(const struct qp *qp, struct reason *reason)
 {
 	const struct memory_key *own = keys_find(&qp->engine->keys, reason->value);
 	struct report *report = &reason->report;
-	size_t length = strlen(report->message);
 
 	if (report->rule == RULE_MR_STALE_RKEY && !report->stack_count && own &&
 	    own->key == reason->value && report->pid != getpid())
-		snprintf(report->message + length, sizeof(report->message) - length,
-			 "; it is a key of this side's own");
+		append_text(report->message, sizeof(report->message),
+			    "; it is a key of this side's own");
 }
 
 static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)

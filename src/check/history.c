@@ -1,9 +1,9 @@
 #include "check/history.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/resource.h>
 
+#include "base/append.h"
 #include "check/buffers.h"
 #include "check/caller.h"
 #include "check/faults.h"
@@ -312,7 +312,6 @@ void history_context_closing(struct context *context)
 	struct report report;
 
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
-		size_t used = strlen(text);
 		uint32_t count = 0;
 
 		list_for_each(object, &context->objects[kind], struct object, node) {
@@ -320,8 +319,8 @@ void history_context_closing(struct context *context)
 			count++;
 		}
 		if (count)
-			snprintf(text + used, sizeof(text) - used, "%s%u %s%s", used ? ", " : "",
-				 count, object_kind_name(kind), count == 1 ? "" : "s");
+			append_item(text, sizeof(text), "%u %s%s", count, object_kind_name(kind),
+				    count == 1 ? "" : "s");
 	}
 	if (!*text)
 		return;

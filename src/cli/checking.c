@@ -16,13 +16,6 @@
 #include "cli/suppressions.h"
 #include "control/report.h"
 
-static const char *value_of(const char *variable)
-{
-	const char *value = getenv(variable);
-
-	return value && *value ? value : NULL;
-}
-
 /* The program may change directory. */
 static int make_absolute(const char *variable, const char *value)
 {
@@ -61,11 +54,11 @@ static int try_suppressions(const char *path)
 
 int checking_prepare(bool is_implied)
 {
-	const char *suppress = value_of(ENV_SUPPRESS), *report = value_of(ENV_REPORT);
+	const char *suppress = setting_text(ENV_SUPPRESS), *report = setting_text(ENV_REPORT);
 
 	if ((suppress && try_suppressions(suppress)) || (report && try_report(report)))
 		return -EINVAL;
-	if ((is_implied || suppress || report) && !value_of(ENV_CHECK))
+	if ((is_implied || suppress || report) && !setting_text(ENV_CHECK))
 		return setenv(ENV_CHECK, "on", 1) ? -ENOMEM : 0;
 	return 0;
 }
@@ -137,8 +130,8 @@ static int end_like(int status)
 
 int checking_supervise(const struct settings *settings, char **command, int error_status)
 {
-	const char *directory = value_of("TMPDIR");
-	int outer = value_of(ENV_TALLY) ? sys_open(getenv(ENV_TALLY), O_WRONLY | O_APPEND) : -1;
+	const char *directory = setting_text("TMPDIR");
+	int outer = setting_text(ENV_TALLY) ? sys_open(getenv(ENV_TALLY), O_WRONLY | O_APPEND) : -1;
 	char path[PATH_MAX];
 	bool has_errors;
 	int tally, status;

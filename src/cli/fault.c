@@ -1,8 +1,8 @@
 /* `verbena fault`: breaks a running fabric, and mends it. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -85,12 +85,8 @@ static int refuse_host(const struct fabric *fabric, const char *name)
 	const struct fault_list *list = fabric->list;
 	char names[LOG_LINE_MAX / 2] = "";
 
-	for (uint32_t i = 0; i < list->host_count; i++) {
-		size_t used = strlen(names);
-
-		snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
-			 list->hosts[i].name);
-	}
+	for (uint32_t i = 0; i < list->host_count; i++)
+		append_item(names, sizeof(names), "%s", list->hosts[i].name);
 	log_error("fabric '%s' has no host '%.100s'; %s%s", fabric->settings->fabric, name,
 		  list->host_count ? "it has " : "no program is running in it", names);
 	return EXIT_FAILURE;
@@ -297,15 +293,13 @@ static const struct form *find_form(char ***words)
 	if (!first)
 		return forms;
 	for (const struct form *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
-		size_t used = strlen(names);
-
 		if (!strcmp(first, form->first) &&
 		    (!form->second || (second && !strcmp(second, form->second)))) {
 			*words += form->second ? 2 : 1;
 			return form;
 		}
-		snprintf(names + used, sizeof(names) - used, "%s%s%s%s", used ? ", " : "",
-			 form->first, form->second ? " " : "", form->second ? form->second : "");
+		append_item(names, sizeof(names), "%s%s%s", form->first, form->second ? " " : "",
+			    form->second ? form->second : "");
 	}
 	log_error("'%.100s%s%.100s' is no fault; start with one of %s", first, second ? " " : "",
 		  second ? second : "", names);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/log.h"
 #include "cli/man_pages.h"
 #include "cli/options.h"
@@ -65,12 +66,9 @@ static const struct command *find_command(const char *name)
 	char names[LOG_LINE_MAX] = "";
 
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
-		size_t used = strlen(names);
-
 		if (!strcmp(name, commands[i]->name))
 			return commands[i];
-		snprintf(names + used, sizeof(names) - used, "%s%s", i ? ", " : "",
-			 commands[i]->name);
+		append_item(names, sizeof(names), "%s", commands[i]->name);
 	}
 	log_error("'%.100s' is no subcommand; start with one of %s", name, names);
 	return NULL;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/log.h"
 
 /* Whether the file is any good shows when the command is about to run. */
@@ -148,12 +149,9 @@ static const struct command_option *find(const struct command *command, const ch
 	char names[LOG_LINE_MAX] = "";
 
 	for (size_t i = 0; list.at[i]; i++) {
-		size_t used = strlen(names);
-
 		if (spells(word, list.at[i], value))
 			return list.at[i];
-		snprintf(names + used, sizeof(names) - used, "%s--%s", i ? ", " : "",
-			 list.at[i]->name);
+		append_item(names, sizeof(names), "--%s", list.at[i]->name);
 	}
 	log_error("%s has no option '%.100s'; it takes %s", command->name, word, names);
 	return NULL;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/number.h"
 #include "control/capacity.h"
 #include "control/identity.h"
@@ -168,11 +169,10 @@ void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE
 	snprintf(packed, PROFILE_PACKED_SIZE, PACKED_PREFIX "name=%s", profile->name);
 	for (size_t i = KEY_name + 1; i < PROFILE_KEY_COUNT; i++) {
 		const struct profile_key *key = &profile_keys[i];
-		size_t used = strlen(packed);
 
 		if (!has_default(profile, key))
-			snprintf(packed + used, PROFILE_PACKED_SIZE - used, ",%s=%s", key->name,
-				 profile_format(profile, key).bytes);
+			append_text(packed, PROFILE_PACKED_SIZE, ",%s=%s", key->name,
+				    profile_format(profile, key).bytes);
 	}
 }
 

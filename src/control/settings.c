@@ -223,8 +223,8 @@ int settings_from_environment(struct settings *settings)
 	log_read_environment();
 	settings_init(settings);
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
-		const char *value = getenv(variables[i].name);
-		const char *accepted = value && *value ? variables[i].set(settings, value) : NULL;
+		const char *value = setting_text(variables[i].name);
+		const char *accepted = value ? variables[i].set(settings, value) : NULL;
 
 		if (accepted) {
 			log_error("%s is '%.100s', but takes %s", variables[i].name, value,

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <netinet/in.h>
+#include <stdlib.h>
 
 #include "base/util.h"
 #include "control/injection.h"
@@ -64,6 +65,14 @@ struct settings {
 	enum check_mode check;
 	struct injection injection;
 };
+
+/* An environment variable's value, or NULL. An empty one counts as unset. */
+static inline const char *setting_text(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	return value && *value ? value : NULL;
+}
 
 void settings_init(struct settings *settings);
 

@@ -7,6 +7,12 @@
 
 #include "harness.h"
 
+/* The peer's. */
+static inline const char *far_fabric(void)
+{
+	return harness_options.udp ? "far" : "default";
+}
+
 /* Splits the text at spaces into the command's arguments, and returns its exit status. */
 PRINTF_LIKE(1, 2) static inline int try_fault(const char *format, ...)
 {

@@ -22,11 +22,6 @@
 /* For a fault on beta. */
 #define far_fault(format, ...) fault("--fabric %s " format, far_fabric(), ##__VA_ARGS__)
 
-static const char *far_fabric(void)
-{
-	return harness_options.udp ? "far" : "default";
-}
-
 static void mend(void)
 {
 	fault("clear");

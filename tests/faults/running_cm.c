@@ -14,11 +14,6 @@ static struct sockaddr *beta(uint16_t port)
 	return ip(inet_ntop(AF_INET, &address, text, sizeof(text)), port);
 }
 
-static const char *far_fabric(void)
-{
-	return harness_options.udp ? "far" : "default";
-}
-
 static void move_to_beta(void)
 {
 	char host[64];

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/number.h"
 #include "cli/profiles/load.h"
 #include "cli/text.h"
@@ -299,7 +300,7 @@ static void list_lacking(const struct loaded_profile *loaded, const enum profile
 {
 	for (size_t i = 0; i < count; i++) {
 		if (!loaded->is_given[keys[i]])
-			list_text_add(lacking, "%s", profile_keys[keys[i]].name);
+			append_item(lacking, LOG_LINE_MAX, "%s", profile_keys[keys[i]].name);
 	}
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "cli/profiles/load.h"
 #include "cli/text.h"
 
@@ -51,12 +52,14 @@ static bool refuse_value(struct reader *reader, const struct profile_key *key, c
 	char accepted[LOG_LINE_MAX] = "";
 
 	if (key->is_text)
-		list_text_add(accepted, "a name of 1 to 63 letters, digits, '.', '_' or '-'");
+		append_item(accepted, LOG_LINE_MAX,
+			    "a name of 1 to 63 letters, digits, '.', '_' or '-'");
 	else if (!key->choices)
-		list_text_add(accepted, "a whole number from %" PRIu64 " up", key->least);
+		append_item(accepted, LOG_LINE_MAX, "a whole number from %" PRIu64 " up",
+			    key->least);
 	for (const struct profile_choice *choice = key->choices; choice && choice->name; choice++)
-		list_text_add(accepted, "%s%s", choice == key->choices ? "one of " : "",
-			      choice->name);
+		append_item(accepted, LOG_LINE_MAX, "%s%s", choice == key->choices ? "one of " : "",
+			    choice->name);
 	return fault(reader, "%s is '%.100s', but takes %.200s", key->name, value, accepted);
 }
 

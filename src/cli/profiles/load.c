@@ -4,31 +4,18 @@
 #include <dirent.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/append.h"
 #include "cli/launch.h"
 #include "cli/text.h"
 #include "control/spawn.h"
 
 #define MAX_FILE_SIZE (1 << 20)
 #define BUILT_IN_DIRECTORY "profiles"
-
-void list_text_add(char list[LOG_LINE_MAX], const char *format, ...)
-{
-	size_t used = strlen(list);
-	va_list arguments;
-
-	if (used)
-		snprintf(list + used, LOG_LINE_MAX - used, ", ");
-	used = strlen(list);
-	va_start(arguments, format);
-	vsnprintf(list + used, LOG_LINE_MAX - used, format, arguments);
-	va_end(arguments);
-}
 
 void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length)
 {
@@ -72,7 +59,7 @@ int profile_for_each_name(int (*visit)(const char *name, void *argument), void *
 
 static int add_name(const char *name, void *names)
 {
-	list_text_add(names, "%s", name);
+	append_item(names, LOG_LINE_MAX, "%s", name);
 	return 0;
 }
 
@@ -141,7 +128,8 @@ static void fit_to_engine(struct loaded_profile *loaded)
 		if (key->is_text || key->choices || profile_get(profile, key) <= key->most)
 			continue;
 		profile_set(profile, key, key->most);
-		list_text_add(lowered, "%s to %s", key->name, profile_format(profile, key).bytes);
+		append_item(lowered, LOG_LINE_MAX, "%s to %s", key->name,
+			    profile_format(profile, key).bytes);
 	}
 	if (*lowered && !loaded->is_built_in)
 		log_error("note: %.200s has more than Verbena can do, which lowers %.700s",

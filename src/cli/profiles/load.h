@@ -36,6 +36,3 @@ int devinfo_read_profile(struct loaded_profile *loaded, char *text);
 
 /* Makes a valid name of any @text, or leaves @name alone if nothing of it remains. */
 void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length);
-
-/* Adds an item to a list that commas separate. */
-void list_text_add(char list[LOG_LINE_MAX], const char *format, ...) PRINTF_LIKE(2, 3);

@@ -11,13 +11,6 @@
 #include "cli/reporter/print.h"
 #include "control/settings.h"
 
-static const char *value_of(const char *variable)
-{
-	const char *value = getenv(variable);
-
-	return value && *value ? value : NULL;
-}
-
 static bool name_matches(const char *pattern, const char *name)
 {
 	return name && (!fnmatch(pattern, name, 0) || !fnmatch(pattern, basename(name), 0));
@@ -44,7 +37,7 @@ static bool applies(const struct suppression *suppression, const struct finding 
 
 static void count_error(void)
 {
-	int tally = value_of(ENV_TALLY) ? sys_open(getenv(ENV_TALLY), O_WRONLY | O_APPEND) : -1;
+	int tally = setting_text(ENV_TALLY) ? sys_open(getenv(ENV_TALLY), O_WRONLY | O_APPEND) : -1;
 
 	if (tally >= 0)
 		sys_write(tally, "!", 1);
@@ -66,7 +59,7 @@ static void deal_with(struct finding *finding, const struct suppressions *suppre
 		return;
 	if (report->is_error && !report->total)
 		count_error();
-	if (value_of(ENV_REPORT))
+	if (setting_text(ENV_REPORT))
 		print_json(finding, getenv(ENV_REPORT));
 	print_text(finding);
 }
@@ -80,7 +73,7 @@ int main(void)
 	/* If the program has closed its stderr, no file of ours may take that number. */
 	while (fcntl(STDERR_FILENO, F_GETFD) < 0 && open("/dev/null", O_WRONLY) >= 0)
 		;
-	if (value_of(ENV_SUPPRESS))
+	if (setting_text(ENV_SUPPRESS))
 		suppressions_load(&suppressions, getenv(ENV_SUPPRESS));
 	while (sys_read(STDIN_FILENO, report, sizeof(*report)) == sizeof(*report) &&
 	       report->rule < RULE_COUNT) {
