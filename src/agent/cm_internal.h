@@ -109,8 +109,10 @@ void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
 			 const struct cm_address *to, const struct mad *mad, bool is_corrupt);
 /* Delivers the MADs that wait. */
 void cm_service_deliver(struct cm_service *service);
-/* Has the MAD that is being delivered come again soon. Returns false once that has gone on too
- * long. */
+/*
+ * Has the MAD that is being delivered come again soon. Returns false once that has gone on too
+ * long.
+ */
 bool cm_service_postpone(struct cm_service *service);
 /* Ends a turn of the loop: delivers, writes notices and sets the timer. */
 void cm_service_settle(struct cm_service *service);

@@ -36,7 +36,8 @@ static bool is_in_use(const struct endpoint *endpoint, const struct cm_bind *bin
 	return hashmap_first(&endpoint_service(endpoint)->bindings, key_of(endpoint, binding));
 }
 
-/* To be called while nobody has the endpoint's port: just before its first user, or after its last.
+/*
+ * To be called while nobody has the endpoint's port: just before its first user, or after its last.
  */
 static void count_port(const struct endpoint *endpoint, int change)
 {

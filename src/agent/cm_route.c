@@ -89,7 +89,8 @@ static bool is_loopback(const struct in6_addr *address)
 	       (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-/* With --roce, "localhost" is this host, unless it may be another fabric's on the same interface.
+/*
+ * With --roce, "localhost" is this host, unless it may be another fabric's on the same interface.
  */
 static bool means_own_host(struct cm_session *session, const struct cm_resolve *request)
 {

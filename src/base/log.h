@@ -33,8 +33,10 @@ extern void (*log_listener)(struct breach breach, const char *text);
 #define log_refusal(error, broken, ...) \
 	(log_breach((struct breach){ .rule = (broken) }, __VA_ARGS__), (error))
 
-/* A request or a packet does. The text starts with the QP's number. Call it under the engine's
- * lock. */
+/*
+ * A request or a packet does. The text starts with the QP's number. Call it under the engine's
+ * lock.
+ */
 #define log_fault(broken, number, ...) \
 	log_breach((struct breach){ .rule = (broken), .qpn = (number) }, __VA_ARGS__)
 

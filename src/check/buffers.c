@@ -143,8 +143,10 @@ static bool is_worth_watching(const struct qp *qp, const struct send_wqe *wqe)
 	bool sends_data =
 		wqe->opcode <= IBV_WR_SEND_WITH_IMM || wqe->opcode == IBV_WR_SEND_WITH_INV;
 
-	/* An unreliable request has left when the call returns, and only a completion can be
-	 * awaited. */
+	/*
+	 * An unreliable request has left when the call returns, and only a completion can be
+	 * awaited.
+	 */
 	return sends_data && wqe->length && !wqe->status && !(wqe->flags & IBV_SEND_INLINE) &&
 	       (transport_is_reliable(&qp->transport) || wqe->flags & IBV_SEND_SIGNALED);
 }

@@ -1,5 +1,7 @@
-/* Where objects were made and destroyed, and the hazards that show then. All under the engine's
- * lock. */
+/*
+ * Where objects were made and destroyed, and the hazards that show then. All under the engine's
+ * lock.
+ */
 #pragma once
 
 #include "check/findings.h"

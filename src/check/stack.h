@@ -29,7 +29,8 @@ struct stack_cache {
 	struct stack_word anchor;
 };
 
-/* The calling thread's stack. It may take the loader's lock, so never call it under the engine's.
+/*
+ * The calling thread's stack. It may take the loader's lock, so never call it under the engine's.
  */
 uint16_t stack_capture(struct stack_cache *cache);
 

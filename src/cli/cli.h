@@ -15,8 +15,10 @@ enum {
 struct command_option {
 	const char *name; /* Without its dashes. */
 	char letter; /* Its short form, or 0. */
-	/* What the help calls its value, or NULL if it takes none. One like "[=X]" is "on" if left
-	 * out. */
+	/*
+	 * What the help calls its value, or NULL if it takes none. One like "[=X]" is "on" if left
+	 * out.
+	 */
 	const char *value;
 	const char *help;
 	/* Returns NULL, or a phrase that says what it accepts. */

@@ -80,7 +80,8 @@ static void put_prose(FILE *page, const char *line)
 	fputc('\n', page);
 }
 
-/* Lines that are indented stay as they are. Others are filled, and an empty one ends a paragraph.
+/*
+ * Lines that are indented stay as they are. Others are filled, and an empty one ends a paragraph.
  */
 static void put_section(FILE *page, const char *title, const char *text)
 {

@@ -1,4 +1,5 @@
-/* A file of suppressions: on each line a rule, and a pattern for where in the program it may break.
+/*
+ * A file of suppressions: on each line a rule, and a pattern for where in the program it may break.
  */
 #pragma once
 

@@ -38,8 +38,10 @@ void cm_view_sent(struct cm_view *view, const struct cm_message *message);
 /* @message matters only for CM_GOT(). */
 void cm_view_told(struct cm_view *view, unsigned int input, const struct cm_message *message);
 
-/* Fills in what takes the QP to @state, with its mask. Returns -EINVAL if that is not known.
- * The index of the view's P_Key is left to the caller. */
+/*
+ * Fills in what takes the QP to @state, with its mask. Returns -EINVAL if that is not known. The
+ * index of the view's P_Key is left to the caller.
+ */
 int cm_view_qp_attr(const struct cm_view *view, uint32_t state, struct ib_uverbs_qp_attr *attr);
 
 /* Returns -EINVAL for a type that cannot be connected. */

@@ -109,7 +109,8 @@ struct down_reply {
 	uint32_t processes; /* How many were still in the fabric. */
 };
 
-/* As on a cable, with headers. A process's lacks the direct copies that others make to or from it.
+/*
+ * As on a cable, with headers. A process's lacks the direct copies that others make to or from it.
  */
 struct traffic {
 	uint64_t bytes_sent;

@@ -1,4 +1,5 @@
-/* Starts a part of Verbena, such as a fabric's agent, from inside a program that must not notice.
+/*
+ * Starts a part of Verbena, such as a fabric's agent, from inside a program that must not notice.
  */
 #pragma once
 

@@ -148,8 +148,10 @@ struct view_lane {
 
 #define VIEW_LAST_ACKS 1024
 
-/* An ACK for a ring that --fault has held or lost. If its process dies, the peer takes it from
- * here. */
+/*
+ * An ACK for a ring that --fault has held or lost. If its process dies, the peer takes it from
+ * here.
+ */
 struct view_ack {
 	_Atomic uint32_t owner; /* The number of the QP that has sent it, or 0. */
 	uint32_t dest_qpn;

@@ -28,7 +28,8 @@ bool sysfs_path_is(const char *path, const char *canonical);
  */
 const char *sysfs_redirect(const char *path, char buffer[PATH_MAX]);
 
-/* The name to give to libc for any @path. Only one of ours costs stack, until the caller returns.
+/*
+ * The name to give to libc for any @path. Only one of ours costs stack, until the caller returns.
  */
 #define SYSFS_PATH(path) \
 	(unlikely(sysfs_owns(path)) ? sysfs_redirect(path, alloca(PATH_MAX)) : (path))

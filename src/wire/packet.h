@@ -11,7 +11,8 @@
 #define GSI_QPN 1
 #define GSI_QKEY 0x80010000U
 
-/* The most PSNs that may be unacknowledged: half the space, so that old and new can be told apart.
+/*
+ * The most PSNs that may be unacknowledged: half the space, so that old and new can be told apart.
  */
 #define PSN_WINDOW (1U << 23)
 

@@ -18,7 +18,8 @@ enum {
 	OPTION_TIME_RESOLUTION = 9,
 
 	LINKTYPE_RAW = 101,
-	/* Wireshark does not know LINKTYPE_INFINIBAND. It wants an Extensible Record Format header.
+	/*
+	 * Wireshark does not know LINKTYPE_INFINIBAND. It wants an Extensible Record Format header.
 	 */
 	LINKTYPE_ERF = 197,
 	ERF_HEADER_SIZE = 16,

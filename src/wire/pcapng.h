@@ -1,4 +1,5 @@
-/* The blocks of a pcapng file that has an interface for each link layer, in the host's byte order.
+/*
+ * The blocks of a pcapng file that has an interface for each link layer, in the host's byte order.
  */
 #pragma once
 

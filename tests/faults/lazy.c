@@ -1,5 +1,7 @@
-/* Racy programs, each of which always gets away with it on the usual adapter, and not on a lazy
- * one. */
+/*
+ * Racy programs, each of which always gets away with it on the usual adapter, and not on a lazy
+ * one.
+ */
 #include "faulty.h"
 
 #define TRIES 200

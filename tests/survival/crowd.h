@@ -1,4 +1,5 @@
-/* The workers of kills.c. Each is connected to every other twice: by verbs alone, and by rdma_cm.
+/*
+ * The workers of kills.c. Each is connected to every other twice: by verbs alone, and by rdma_cm.
  */
 #pragma once
 

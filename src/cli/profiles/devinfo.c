@@ -130,7 +130,8 @@ static int refuse(const struct dump *dump, const char *name, const char *value)
 	return -EINVAL;
 }
 
-/* Enumerations come as "4X (2)". A value that is new, or that of a port with no link, is left out.
+/*
+ * Enumerations come as "4X (2)". A value that is new, or that of a port with no link, is left out.
  */
 static bool take_choice(struct profile *profile, const struct profile_key *key, const char *value)
 {

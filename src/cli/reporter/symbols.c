@@ -114,7 +114,8 @@ static Dwarf_Die *find_unit(Dwfl_Module *module, Dwarf_Addr address, Dwarf_Addr 
 	return unit;
 }
 
-/* Adds a place for each function that is inlined at @address, and moves @place out to their caller.
+/*
+ * Adds a place for each function that is inlined at @address, and moves @place out to their caller.
  */
 static void add_inlined(struct trace *trace, struct place *place, Dwarf_Die *unit,
 			Dwarf_Addr address)
@@ -153,7 +154,8 @@ static bool is_libc(const char *path)
 static void add_frame(struct trace *trace, const char *path, uint64_t return_address)
 {
 	struct place place = { .module = path, .address = return_address };
-	/* Its debugging information, if that is installed, takes longer to read than all the rest.
+	/*
+	 * Its debugging information, if that is installed, takes longer to read than all the rest.
 	 */
 	Dwfl_Module *module = is_libc(path) ? NULL : find_module(path);
 	Dwarf_Addr address = return_address - 1, bias = 0;

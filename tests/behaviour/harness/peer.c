@@ -12,7 +12,8 @@ static void become_child(void)
 {
 	static const int caught_by_cmocka[] = { SIGFPE, SIGILL, SIGSEGV, SIGBUS, SIGSYS };
 
-	/* Otherwise a failure would jump back into cmocka, and the child would run the next case.
+	/*
+	 * Otherwise a failure would jump back into cmocka, and the child would run the next case.
 	 */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	for (size_t i = 0; i < ARRAY_SIZE(caught_by_cmocka); i++)
