@@ -16,11 +16,6 @@
 #define USUAL_PATIENCE 1024
 #define MAX_PATIENCE 4096
 
-struct doorbell *attention_doorbell(const struct engine *engine)
-{
-	return session_doorbell(&engine->session, engine->session.self.process);
-}
-
 static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
 {
 	/* Peers keep these lines in their caches, and a needless store would take them away. */

@@ -43,8 +43,6 @@ struct attention {
 	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
 };
 
-struct doorbell *attention_doorbell(const struct engine *engine);
-
 /*
  * Publishes that @sleeper must be woken, and makes the pass that has to follow. Returns false if
  * that found work, in which case there may be more.

@@ -10,30 +10,14 @@
 #define TIMESTAMP_FLAGS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
-static uint32_t count_of(const struct cq *cq)
-{
-	return atomic_load_explicit(&cq->count, memory_order_relaxed);
-}
-
-static void set_count(struct cq *cq, uint32_t count)
-{
-	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
-	cq->ledger->count = count;
-}
-
-static struct completion *entry_at(const struct cq *cq, uint32_t position)
-{
-	return &cq->entries[(cq->head + position) & cq->mask];
-}
-
 /* The entry stays readable until the lock is released. */
 static inline const struct completion *pop(struct cq *cq)
 {
-	const struct completion *entry = entry_at(cq, 0);
+	const struct completion *entry = cq_entry(cq, 0);
 
 	*entry->freed += entry->slots;
 	cq->ledger->polled = ++cq->head;
-	set_count(cq, count_of(cq) - 1);
+	cq_set_count(cq, cq_count(cq) - 1);
 	return entry;
 }
 
@@ -53,20 +37,18 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 {
 	struct completion *entry;
 
-	if (unlikely(count_of(cq) == cq->capacity) && cq->ignores_overrun)
+	if (unlikely(cq_count(cq) == cq->capacity) && cq->ignores_overrun)
 		pop(cq);
-	if (unlikely(count_of(cq) == cq->capacity || cq->has_overrun)) {
+	if (unlikely(cq_count(cq) == cq->capacity || cq->has_overrun)) {
 		if (!cq->has_overrun)
 			overrun(cq);
 		*freed += slots;
 		return;
 	}
-	entry = entry_at(cq, count_of(cq));
+	entry = cq_append(cq, freed, slots);
 	entry->wc = *wc;
-	entry->freed = freed;
-	entry->slots = slots;
-	entry->time_ns = unlikely(cq->has_timestamps) ? clock_now_ns() : 0;
-	set_count(cq, count_of(cq) + 1);
+	if (unlikely(cq->has_timestamps))
+		entry->time_ns = clock_now_ns();
 	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
 		engine_count(cq->engine, COUNTER_FAILED_COMPLETIONS, 1);
 
@@ -84,15 +66,15 @@ void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn)
 {
 	uint32_t kept = 0;
 
-	for (uint32_t i = 0; i < count_of(cq); i++) {
-		const struct completion *entry = entry_at(cq, i);
+	for (uint32_t i = 0; i < cq_count(cq); i++) {
+		const struct completion *entry = cq_entry(cq, i);
 
 		if (entry->freed == freed && (!qpn || entry->wc.qp_num == qpn))
 			*entry->freed += entry->slots;
 		else
-			*entry_at(cq, kept++) = *entry;
+			*cq_entry(cq, kept++) = *entry;
 	}
-	set_count(cq, kept);
+	cq_set_count(cq, kept);
 }
 
 /* Returns 1 with the lock held, 0 if there is nothing to poll, or an errno. */
@@ -105,7 +87,7 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 	attention_before_poll(engine, &cq->berth.lane);
 	/* Whoever has the lock is running the engine for us. */
 	if (!engine_try_lane(engine, &cq->berth.lane)) {
-		if (!count_of(cq) && !cq->has_overrun) {
+		if (!cq_count(cq) && !cq->has_overrun) {
 			attention_poll_failed();
 			return 0;
 		}
@@ -114,9 +96,9 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 	}
 	cq->berth.poller = lock_tag();
 	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
-	if (count_of(cq) < wanted)
+	if (cq_count(cq) < wanted)
 		attention_poll(engine);
-	if (unlikely(observer) && count_of(cq))
+	if (unlikely(observer) && cq_count(cq))
 		observer->completions_ready();
 	return 1;
 }
@@ -146,7 +128,7 @@ int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 
 	if (state <= 0)
 		return state;
-	while (polled < count && count_of(cq))
+	while (polled < count && cq_count(cq))
 		wcs[polled++] = pop(cq)->wc;
 	return end_poll(cq, polled);
 }
@@ -157,7 +139,7 @@ int cq_poll_current(struct cq *cq)
 
 	if (state <= 0)
 		return state;
-	if (!count_of(cq))
+	if (!cq_count(cq))
 		return end_poll(cq, 0);
 	cq->current = *pop(cq);
 	return end_poll(cq, 1);
@@ -311,13 +293,13 @@ static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
 
 	if (error)
 		return error;
-	if (count_of(cq) > capacity) {
+	if (cq_count(cq) > capacity) {
 		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				    "a CQ that holds %u completions cannot shrink to %u",
-				    count_of(cq), capacity);
+				    cq_count(cq), capacity);
 	} else {
-		for (uint32_t i = 0; i < count_of(cq); i++)
-			entries[i] = *entry_at(cq, i);
+		for (uint32_t i = 0; i < cq_count(cq); i++)
+			entries[i] = *cq_entry(cq, i);
 		old = cq->buffer;
 		use_entries(cq, buffer, capacity);
 		*buffer = old;

@@ -53,6 +53,42 @@ static inline struct cq *to_cq(struct ibv_cq *ibv)
 	return container_of(ibv, struct cq, ibv);
 }
 
+static inline uint32_t cq_count(const struct cq *cq)
+{
+	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+}
+
+static inline void cq_set_count(struct cq *cq, uint32_t count)
+{
+	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+	cq->ledger->count = count;
+}
+
+static inline struct completion *cq_entry(const struct cq *cq, uint32_t position)
+{
+	return &cq->entries[(cq->head + position) & cq->mask];
+}
+
+/* Whether a successful completion would take no more than cq_append(). */
+static inline bool cq_is_plain(const struct cq *cq)
+{
+	return cq_count(cq) < cq->capacity && !cq->has_overrun && cq->arming == ARMED_NOT &&
+	       !cq->has_timestamps;
+}
+
+/* The CQ has room. The caller fills in `wc`. */
+static inline struct completion *cq_append(struct cq *cq, uint32_t *freed, uint32_t slots)
+{
+	uint32_t count = cq_count(cq);
+	struct completion *entry = cq_entry(cq, count);
+
+	entry->freed = freed;
+	entry->slots = slots;
+	entry->time_ns = 0;
+	cq_set_count(cq, count + 1);
+	return entry;
+}
+
 int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
 	      struct ibv_cq **cq);
 int cq_resize(struct ibv_cq *cq, int capacity);

@@ -56,6 +56,7 @@ static void init(struct engine *engine)
 	struct session *session = &engine->session;
 
 	links_init(&engine->links, session);
+	engine->doorbell = session_doorbell(session, session->self.process);
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
 	ledger_handles_init(&engine->handles);
@@ -223,7 +224,7 @@ void engine_drain(struct engine *engine)
 
 void engine_leave(struct engine *engine)
 {
-	struct doorbell *doorbell = attention_doorbell(engine);
+	struct doorbell *doorbell = engine->doorbell;
 	unsigned int sleepers;
 
 	if (unlikely(held_lane)) {

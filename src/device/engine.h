@@ -30,6 +30,7 @@ struct engine {
 	struct port port;
 
 	struct attention attention;
+	struct doorbell *doorbell; /* This process's. */
 	struct split split;
 	struct lock event_lock; /* For raising an event, which lanes may do at once. */
 	uint32_t letters_read;

@@ -220,7 +220,7 @@ static int lead(struct waiter *waiter)
 {
 	struct engine *engine = waiter->queue->engine;
 	struct attention *attention = &engine->attention;
-	_Atomic uint32_t *rings = &attention_doorbell(engine)->rings[SLEEPER_CALLER];
+	_Atomic uint32_t *rings = &engine->doorbell->rings[SLEEPER_CALLER];
 	uint32_t seen;
 	int error;
 

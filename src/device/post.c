@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "device/ah.h"
+#include "device/express.h"
 #include "device/inject.h"
 #include "device/limit.h"
 #include "device/mw.h"
@@ -119,7 +120,7 @@ static bool will_free_a_slot(const struct qp *qp)
 	return qp->reported != sq->freed;
 }
 
-int post_refuse_full(const struct qp *qp)
+__attribute__((cold, noinline)) int post_refuse_full(const struct qp *qp)
 {
 	const struct send_queue *sq = &qp->transport.sq;
 
@@ -173,6 +174,8 @@ void post_publish(struct qp *qp)
 void post_ring(struct qp *qp)
 {
 	qp->ledger->posted = (uint16_t)qp->transport.sq.posted;
+	if (express_send(qp))
+		return;
 	progress_send(qp);
 	/* The ring may only look full: slots are taken back in a pass. */
 	if (unlikely(list_linked(&qp->schedule.turn)))
@@ -262,8 +265,8 @@ static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_m
 	return error;
 }
 
-static int post(struct qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
-		enum ibv_mw_type window_type)
+__attribute__((flatten)) static int post(struct qp *qp, struct ibv_send_wr *wr,
+					 struct ibv_send_wr **bad_wr, enum ibv_mw_type window_type)
 {
 	bool has_batches = qp->is_extended && !qp->engine->is_inherited;
 	int error;

@@ -2,6 +2,7 @@
 #include "device/progress.h"
 
 #include "base/log.h"
+#include "device/express.h"
 #include "device/inject.h"
 #include "device/multicast.h"
 #include "device/progress_internal.h"
@@ -60,7 +61,8 @@ static inline bool take(struct engine *engine, struct link *link, const struct a
 	if (unlikely(held_lane) && (!qp || qp_lane(qp) != held_lane))
 		return false;
 	if (likely(arrival->payload)) {
-		deliver(engine, link, qp, arrival);
+		if (!qp || !express_receive(qp, link, arrival))
+			deliver(engine, link, qp, arrival);
 	} else {
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		engine_count(engine, COUNTER_BAD_FRAMES, 1);
@@ -164,7 +166,7 @@ static void read_mail(struct engine *engine)
 {
 	int error;
 
-	atomic_store(&attention_doorbell(engine)->mail, 0);
+	atomic_store(&engine->doorbell->mail, 0);
 	engine->letters_read = letters_sent(engine);
 	news_read(engine);
 	error = links_accept(&engine->links);
@@ -182,8 +184,7 @@ static void read_mail(struct engine *engine)
 
 bool progress_check_mail(struct engine *engine)
 {
-	if (engine->letters_read == letters_sent(engine) &&
-	    !atomic_load(&attention_doorbell(engine)->mail))
+	if (engine->letters_read == letters_sent(engine) && !atomic_load(&engine->doorbell->mail))
 		return false;
 	read_mail(engine);
 	return true;
@@ -193,8 +194,7 @@ static inline struct pass make_pass(struct engine *engine)
 {
 	struct pass pass = { 0 };
 
-	if (unlikely(atomic_load_explicit(&attention_doorbell(engine)->mail,
-					  memory_order_relaxed)) &&
+	if (unlikely(atomic_load_explicit(&engine->doorbell->mail, memory_order_relaxed)) &&
 	    !engine_defer())
 		read_mail(engine);
 	if (unlikely(engine->roce))

@@ -42,6 +42,13 @@ static inline void give_ticks(struct qp *qp)
 	keep_ticking(qp->engine, progress);
 }
 
+/* Has progress_follow_up() answer what the QP has received. */
+static inline void touch(struct qp *qp)
+{
+	if (!list_linked(&qp->schedule.touched))
+		list_append(&progress_of(qp)->touched, &qp->schedule.touched);
+}
+
 static inline void make_ready(struct qp *qp)
 {
 	list_remove(&qp->schedule.turn);

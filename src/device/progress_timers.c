@@ -81,7 +81,7 @@ static void tick_lane(struct engine *engine, struct lane *lane, uint64_t now_ns)
 	if (held_lane && has_timeout_due(progress, now_ns) && engine_defer())
 		return;
 	if (needs_mail(engine, lane))
-		atomic_store(&attention_doorbell(engine)->mail, 1);
+		atomic_store(&engine->doorbell->mail, 1);
 	if (watch_links(engine, lane, now_ns) || !list_empty(&progress->timed))
 		progress->idle_ticks = 0;
 	/* No timer may end while its answer lies in a ring, however long we were stopped. */

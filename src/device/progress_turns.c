@@ -176,8 +176,7 @@ void progress_deliver(struct qp *qp, const struct arrival *arrival)
 	/* Replying at once keeps a later WRITE from showing through an earlier small READ. */
 	if (unlikely(qp->transport.responder.due_replies))
 		progress_send(qp);
-	if (!list_linked(&qp->schedule.touched))
-		list_append(&progress_of(qp)->touched, &qp->schedule.touched);
+	touch(qp);
 }
 
 /* One acknowledgement for each QP, before the lock lets anyone see a completion. */

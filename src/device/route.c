@@ -175,19 +175,6 @@ __attribute__((noinline)) static void *begin_afresh(struct qp *qp, const struct 
 	return payload;
 }
 
-/* Whether begin_afresh() would choose the same link again. */
-static inline bool track_holds(const struct qp *qp, const struct packet *packet)
-{
-	const struct track *track = &qp->trail.track;
-	const struct engine *engine = qp->engine;
-	const struct link *link = track->link;
-
-	return link && track->closings == engine->links.closings &&
-	       atomic_load_explicit(track->their_lane, memory_order_relaxed) == link->way.theirs &&
-	       packet->dlid == directory_lid(engine->session.directory, link->host) &&
-	       !barrier_may_stand(engine, link->host);
-}
-
 void *route_begin(struct transport *transport, const struct packet *packet,
 		  const struct ibv_ah_attr *destination)
 {
@@ -198,7 +185,7 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 
 	outgoing->length = packet->length;
 	outgoing->tally = frame_tally(packet, destination->is_global);
-	if (likely(track_holds(qp, packet) && may_pass(qp, link, packet)))
+	if (likely(track_holds(qp) && may_pass(qp, link, packet)))
 		payload = ring_reserve(&link->out, packet);
 	if (unlikely(!payload))
 		return begin_afresh(qp, packet, destination);

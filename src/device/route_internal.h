@@ -1,6 +1,7 @@
 /* What the files behind route.h share. */
 #pragma once
 
+#include "device/barrier.h"
 #include "device/qp.h"
 #include "link/side.h"
 #include "wire/roce.h"
@@ -57,6 +58,20 @@ static inline struct way way_to(const struct qp *qp, const _Atomic uint8_t *thei
 {
 	return (struct way){ qp_lane(qp)->index,
 			     atomic_load_explicit(their_lane, memory_order_relaxed) % MAX_LANES };
+}
+
+/* Whether a fresh look would choose the same link again. */
+static inline bool track_holds(const struct qp *qp)
+{
+	const struct track *track = &qp->trail.track;
+	const struct engine *engine = qp->engine;
+	const struct link *link = track->link;
+
+	return link && track->closings == engine->links.closings &&
+	       atomic_load_explicit(track->their_lane, memory_order_relaxed) == link->way.theirs &&
+	       qp->transport.attr.ah_attr.dlid ==
+		       directory_lid(engine->session.directory, link->host) &&
+	       !barrier_may_stand(engine, link->host);
 }
 
 static inline void commit(struct lane *lane, struct link *link, uint32_t length)

@@ -48,7 +48,7 @@ static bool program_is_looking(const struct engine *engine)
 /* Taking the lock would hold up every lane, so the nap goes on for as long as all are polled. */
 static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 {
-	_Atomic uint32_t *doorbell = &attention_doorbell(engine)->rings[SLEEPER_THREAD];
+	_Atomic uint32_t *doorbell = &engine->doorbell->rings[SLEEPER_THREAD];
 
 	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT && engine_is_split(engine)) {
 		uint64_t now_ns = clock_now_ns();
@@ -72,7 +72,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	if (state == THREAD_NAPPING)
 		nap(engine, rings, until_ns);
 	else
-		futex_wait(&attention_doorbell(engine)->rings[SLEEPER_THREAD], rings, until_ns);
+		futex_wait(&engine->doorbell->rings[SLEEPER_THREAD], rings, until_ns);
 	if (main_thread_has_left() && state == THREAD_SLEEPING)
 		exit_if_only_guests_remain();
 	engine_lock(engine);
@@ -96,7 +96,7 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 	engine->split.is_wanted = engine->split.is_wanted && split_is_attended(engine, now_ns);
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
-	rings = atomic_load(&attention_doorbell(engine)->rings[SLEEPER_THREAD]);
+	rings = atomic_load(&engine->doorbell->rings[SLEEPER_THREAD]);
 	if (attention->thread_must_exit || progress_check_mail(engine))
 		return;
 	if (!attention->leader && program_is_polling(engine)) {

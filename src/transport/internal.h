@@ -53,6 +53,13 @@ static inline void packet_for_peer(struct packet *packet, const struct transport
 	};
 }
 
+/* pkeys_match() in one comparison, which is enough since no QP sends the invalid key 0x8000. */
+static inline bool takes_pkey(const struct transport *transport, uint16_t pkey)
+{
+	return (pkey | (transport->pkey & PKEY_FULL_MEMBER)) ==
+	       (transport->pkey | PKEY_FULL_MEMBER);
+}
+
 /* Whether the packets that this one stands for all have a legal length at our path MTU. */
 static inline bool packet_fits_mtu(const struct transport *transport, const struct packet *packet,
 				   unsigned int traits)
@@ -63,6 +70,13 @@ static inline bool packet_fits_mtu(const struct transport *transport, const stru
 		return traits & IS_LAST && packet->length <= mtu &&
 		       packet->length <= 1U << (packet->mtu_shift & 31);
 	return traits & IS_LAST || (packet->length && !(packet->length & (mtu - 1)));
+}
+
+static inline void replies_owe_ack(struct transport *transport, uint8_t syndrome, uint32_t psn)
+{
+	transport->responder.owes_ack = true;
+	transport->responder.syndrome = syndrome;
+	transport->responder.ack_psn = psn;
 }
 
 static inline void spend(uint32_t *budget, uint32_t length)
@@ -134,7 +148,6 @@ void responder_abort(struct transport *transport, enum ibv_wc_status status);
 void responder_flush(struct transport *transport);
 
 /* replies.c */
-void replies_owe_ack(struct transport *transport, uint8_t syndrome, uint32_t psn);
 bool replies_have_room(const struct transport *transport);
 void replies_add(struct transport *transport, const struct reply *reply);
 void replies_repeat(struct transport *transport, uint32_t psn);

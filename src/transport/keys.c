@@ -168,7 +168,7 @@ static inline size_t final_word_size(const uint8_t *to, size_t length)
 	uintptr_t end = (uintptr_t)to + length;
 	size_t size = sizeof(uint64_t);
 
-	while (size > 1 && (length < size || end % size))
+	while (size > 1 && (length < size || end & (size - 1)))
 		size /= 2;
 	return size;
 }

@@ -4,13 +4,6 @@
  */
 #include "transport/internal.h"
 
-void replies_owe_ack(struct transport *transport, uint8_t syndrome, uint32_t psn)
-{
-	transport->responder.owes_ack = true;
-	transport->responder.syndrome = syndrome;
-	transport->responder.ack_psn = psn;
-}
-
 bool replies_have_room(const struct transport *transport)
 {
 	return __builtin_popcount(transport->responder.unanswered_replies) <

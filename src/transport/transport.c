@@ -82,13 +82,6 @@ void transport_fail(struct transport *transport)
 		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
-/* pkeys_match() in one comparison, which is enough since no QP sends the invalid key 0x8000. */
-static inline bool takes_pkey(const struct transport *transport, uint16_t pkey)
-{
-	return (pkey | (transport->pkey & PKEY_FULL_MEMBER)) ==
-	       (transport->pkey | PKEY_FULL_MEMBER);
-}
-
 static void refuse_pkey(struct transport *transport, uint16_t pkey)
 {
 	log_fault(RULE_PKEY_MISMATCH, transport->keys.qpn,

@@ -16,10 +16,17 @@ extern const uint8_t frame_overhead_words[256];
 
 struct tally frame_tally_any(const struct packet *packet, bool is_global);
 
+/* For a packet that fits its path MTU, and has no GRH in its payload. */
+static inline struct tally frame_tally_single(const struct packet *packet, bool is_global)
+{
+	return (struct tally){ 1, frame_overhead_words[packet->opcode] + (packet->length + 3) / 4 +
+					  is_global * (GRH_SIZE / 4) };
+}
+
 /* Takes any packet. With @is_global its frames have a GRH, in its payload or not. */
 static inline struct tally frame_tally(const struct packet *packet, bool is_global)
 {
 	if (unlikely(is_global || packet->length > SMALLEST_MTU))
 		return frame_tally_any(packet, is_global);
-	return (struct tally){ 1, frame_overhead_words[packet->opcode] + (packet->length + 3) / 4 };
+	return frame_tally_single(packet, false);
 }

@@ -1,0 +1,65 @@
+/*
+ * Takes the packets of transport/express.h to and from the ring, in under half the instructions.
+ * Each function returns false, having done nothing, if the case is at all unusual.
+ */
+#pragma once
+
+#include "device/cq.h"
+#include "device/progress_internal.h"
+#include "device/route_internal.h"
+#include "device/traffic.h"
+#include "transport/express.h"
+
+/* Capture and faults put their own ops in between, and the checker watches every packet. */
+static inline bool is_watched(const struct qp *qp)
+{
+	return qp->transport.ops != &qp_transport_ops || observer;
+}
+
+static inline bool express_send(struct qp *qp)
+{
+	struct transport *transport = &qp->transport;
+	struct send_wqe *wqe = send_queue_at(&transport->sq, transport->sq.next);
+	const void *data = express_source(transport, wqe);
+	struct link *link = qp->trail.track.link;
+	struct lane *lane = qp_lane(qp);
+	struct packet packet;
+	void *payload;
+
+	if (!data || is_watched(qp) || list_linked(&qp->schedule.turn) || !track_holds(qp) ||
+	    !list_empty(&link->waiting))
+		return false;
+	express_describe(&packet, transport, wqe);
+	payload = ring_reserve(&link->out, &packet);
+	if (!payload)
+		return false;
+	memcpy(payload, data, packet.length);
+	qp->trail.request = qp->trail.packet = link_next_place(link);
+	commit(lane, link, packet.length);
+	traffic_count_sent(lane->shown,
+			   frame_tally_single(&packet, transport->attr.ah_attr.is_global));
+	express_sent(transport, wqe);
+	give_ticks(qp);
+	return true;
+}
+
+static inline bool express_receive(struct qp *qp, const struct link *link,
+				   const struct arrival *arrival)
+{
+	struct transport *transport = &qp->transport;
+	void *target = express_target(transport, arrival);
+	struct cq *cq = target ? to_cq(qp->ibv.qp_base.recv_cq) : NULL;
+	struct completion *entry;
+
+	if (!target || is_watched(qp) || qp->admitted_peer != link->peer || !cq_is_plain(cq))
+		return false;
+	key_copy_in_order(target, arrival->payload, arrival->packet.length);
+	entry = cq_append(cq, &transport->rq->freed, 1);
+	express_received(transport, arrival, &entry->wc);
+	transport->rq->ledger->taken = (uint16_t)transport->rq->taken;
+	traffic_count_received(
+		engine_counters(qp->engine),
+		frame_tally_single(&arrival->packet, transport->attr.ah_attr.is_global));
+	touch(qp);
+	return true;
+}
