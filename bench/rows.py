@@ -91,7 +91,7 @@ ROWS = [
     Row("cmtime_30k", Cmtime(30000), Cmtime(3000), at_least(0.5)),
     Row("scale_qp_memory", ManyQps(100_000, MEMORY), target=at_most(4)),
     Row("scale_busy_qp", ManyQps(100_000), ManyQps(0), at_most(1.2)),
-    # Enough messages to go round every slot, and every byte of a widened ring.
+    # Enough messages to go round every slot and every byte of a ring.
     Row("scale_rings_small", AllToAll(8, 600, MEMORY), target=at_most(1024)),
     Row("scale_rings_large", AllToAll(256 * KIB, 12, MEMORY), target=at_most(1024)),
     Row("scale_all_to_all", AllToAll(8, 600)),

@@ -17,6 +17,13 @@ void *pages_alloc(size_t size)
 	return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
 }
 
+void pages_touch(void *memory, size_t size)
+{
+	uintptr_t start = (uintptr_t)memory & -(uintptr_t)getpagesize();
+
+	sys_call(madvise, start, (uintptr_t)memory + size - start, MADV_POPULATE_WRITE);
+}
+
 void *pages_grow(void *pages, size_t size, size_t new_size)
 {
 	long address = sys_call(mremap, pages, size, new_size, MREMAP_MAYMOVE);

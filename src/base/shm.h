@@ -5,6 +5,8 @@
 
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
 void *pages_alloc(size_t size);
+/* Takes now the page faults that first writes would. Linux before 5.14 leaves them for later. */
+void pages_touch(void *memory, size_t size);
 /* Lengthens a mapping, or its last pages, and returns where that now is, or NULL. */
 void *pages_grow(void *pages, size_t size, size_t new_size);
 /* Unmaps what pages_alloc() or shm_map() returned. Ignores NULL. */

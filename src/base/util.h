@@ -59,6 +59,16 @@ static inline void *u64_to_ptr(uint64_t address)
 	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Starts to take a line from other cores. gcc's builtin would do that only with -mprfchw. */
+static inline void prefetch_for_writing(const void *line)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+	__builtin_prefetch(line, 1);
+#endif
+}
+
 /* Tells the core that this is a spin loop. */
 static inline void cpu_relax(void)
 {

@@ -157,7 +157,10 @@ void attention_poll(struct engine *engine)
 	if (unlikely(held_lane)) {
 		count_lane_poll(engine, held_lane);
 	} else {
-		engine->attention.polls++;
+		/* Our thread then naps and silences the bell, which spares the next sender a call.
+		 */
+		if (unlikely(++engine->attention.polls == BUSY_POLLS) && !engine->attention.leader)
+			attention_request(engine);
 		split_note_poller(&engine->split, lock_tag());
 	}
 	if (progress_run(engine))

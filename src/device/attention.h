@@ -12,6 +12,12 @@ struct engine;
 struct event_queue;
 struct lane;
 
+/*
+ * A program that made this many passes during the last nap is polling. Senders then skip the
+ * doorbell, so if it stops, a packet can wait for the rest of a nap, unless its sender nudges us.
+ */
+#define BUSY_POLLS 16
+
 enum thread_state {
 	THREAD_RUNNING,
 	THREAD_NAPPING, /* The program polls, and the thread will check on it shortly. */

@@ -23,21 +23,23 @@ static inline bool express_send(struct qp *qp)
 	const void *data = express_source(transport, wqe);
 	struct link *link = qp->trail.track.link;
 	struct lane *lane = qp_lane(qp);
-	struct packet packet;
+	struct packet *packet;
 	void *payload;
 
-	if (!data || is_watched(qp) || list_linked(&qp->schedule.turn) || !track_holds(qp) ||
-	    !list_empty(&link->waiting))
+	if (unlikely(!data || is_watched(qp) || list_linked(&qp->schedule.turn) ||
+		     !track_holds(qp) || !list_empty(&link->waiting)))
 		return false;
-	express_describe(&packet, transport, wqe);
-	payload = ring_reserve(&link->out, &packet);
-	if (!payload)
+	payload = ring_make_room(&link->out, wqe->length, false);
+	if (unlikely(!payload))
 		return false;
-	memcpy(payload, data, packet.length);
-	qp->trail.request = qp->trail.packet = link_next_place(link);
-	commit(lane, link, packet.length);
+	packet = &ring_next_slot(&link->out)->packet;
+	express_describe(packet, transport, wqe);
 	traffic_count_sent(lane->shown,
-			   frame_tally_single(&packet, transport->attr.ah_attr.is_global));
+			   frame_tally_single(packet, transport->attr.ah_attr.is_global));
+	link_note_place(link, &qp->trail.request);
+	link_note_place(link, &qp->trail.packet);
+	memcpy(payload, data, wqe->length);
+	commit(lane, link, wqe->length);
 	express_sent(transport, wqe);
 	give_ticks(qp);
 	return true;
@@ -51,7 +53,8 @@ static inline bool express_receive(struct qp *qp, const struct link *link,
 	struct cq *cq = target ? to_cq(qp->ibv.qp_base.recv_cq) : NULL;
 	struct completion *entry;
 
-	if (!target || is_watched(qp) || qp->admitted_peer != link->peer || !cq_is_plain(cq))
+	if (unlikely(!target || is_watched(qp) || qp->admitted_peer != link->peer ||
+		     !cq_is_plain(cq)))
 		return false;
 	key_copy_in_order(target, arrival->payload, arrival->packet.length);
 	entry = cq_append(cq, &transport->rq->freed, 1);

@@ -4,6 +4,9 @@
 
 #include "base/log.h"
 
+/* The rest of a deep queue takes memory only if it is used. */
+#define MAX_TOUCHED (64 * 1024)
+
 static struct td *to_td(struct ibv_td *ibv)
 {
 	return container_of(ibv, struct td, ibv);
@@ -143,6 +146,13 @@ int td_destroy(struct ibv_td *td)
 	return 0;
 }
 
+/* A page fault takes as long as ten messages, and hardware's queues have none. */
+static void touch(volatile char *memory, size_t size)
+{
+	for (size_t offset = 0; offset < size; offset += (size_t)getpagesize())
+		memory[offset] = 0;
+}
+
 int buffer_alloc(struct buffer *buffer, struct ibv_pd *pd, size_t size, enum buffer_use use)
 {
 	const struct ibv_parent_domain_init_attr *parent = pd ? &to_pd(pd)->parent : NULL;
@@ -155,6 +165,7 @@ int buffer_alloc(struct buffer *buffer, struct ibv_pd *pd, size_t size, enum buf
 	if (!parent || !parent->alloc || buffer->memory == IBV_ALLOCATOR_USE_DEFAULT) {
 		buffer->allocator = NULL;
 		buffer->memory = malloc(size);
+		touch(buffer->memory, buffer->memory ? min_u64(size, MAX_TOUCHED) : 0);
 	}
 	return buffer->memory ? 0 : log_fail(-ENOMEM, "no memory for a queue of %zu bytes", size);
 }

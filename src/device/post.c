@@ -320,7 +320,8 @@ static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
 	return 0;
 }
 
-int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+__attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
+					  struct ibv_recv_wr **bad_wr)
 {
 	struct qp *qp = to_qp(ibv);
 	int error;

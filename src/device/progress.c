@@ -190,28 +190,26 @@ bool progress_check_mail(struct engine *engine)
 	return true;
 }
 
-static inline struct pass make_pass(struct engine *engine)
+static inline void make_pass(struct engine *engine, struct pass *pass)
 {
-	struct pass pass = { 0 };
-
 	if (unlikely(atomic_load_explicit(&engine->doorbell->mail, memory_order_relaxed)) &&
 	    !engine_defer())
 		read_mail(engine);
 	if (unlikely(engine->roce))
-		pass.has_moved = roce_run(engine);
+		pass->has_moved = roce_run(engine);
 	if (unlikely(engine->injector))
-		pass.has_moved |= inject_run(engine);
+		pass->has_moved |= inject_run(engine);
 	for_each_held_lane(lane, engine) {
 		list_for_each(link, &lane->links->all, struct link, lane_node) {
 			ring_reclaim(&link->out);
 			if (ring_has_packet(&link->in))
-				drain(engine, link, &pass);
+				drain(engine, link, pass);
 			if (unlikely(!list_empty(&link->waiting)))
-				pass.has_moved |= serve_waiting(engine, link);
+				pass->has_moved |= serve_waiting(engine, link);
 		}
-		pass.has_moved |= serve_ready(engine, lane);
+		if (unlikely(progress_has_backlog(&lane->progress)))
+			pass->has_moved |= serve_ready(engine, lane);
 	}
-	return pass;
 }
 
 /* Callers count on one call to execute all that the rings hold. */
@@ -219,14 +217,17 @@ __attribute__((noinline)) static void pass_signposts(struct engine *engine)
 {
 	struct pass pass = { true, true };
 
-	for (int round = 0; round < MAX_ROUNDS && pass.has_moved && pass.is_held_up; round++)
-		pass = make_pass(engine);
+	for (int round = 0; round < MAX_ROUNDS && pass.has_moved && pass.is_held_up; round++) {
+		pass = (struct pass){ 0 };
+		make_pass(engine, &pass);
+	}
 }
 
 bool progress_run(struct engine *engine)
 {
-	struct pass pass = make_pass(engine);
+	struct pass pass = { 0 };
 
+	make_pass(engine, &pass);
 	if (unlikely(pass.is_held_up) && !engine_defer() && pass.has_moved)
 		pass_signposts(engine);
 	return pass.has_moved;

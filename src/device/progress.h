@@ -50,6 +50,9 @@ void progress_send(struct qp *qp);
 /* Makes sure of a tick in the lane of @qp by about @deadline_ns. */
 void progress_tick_by(const struct qp *qp, uint64_t deadline_ns);
 
+/* Starts the ticks for a QP that is likely to send soon, which then need not wake our thread. */
+void progress_expect(struct qp *qp);
+
 /* Runs the timers if they are due. */
 void progress_tick(struct engine *engine, uint64_t now_ns);
 

@@ -6,6 +6,11 @@
 /* Ticks go on for a while after the last request, since starting them costs a wake-up. */
 #define IDLE_TICKS 8
 
+void progress_expect(struct qp *qp)
+{
+	keep_ticking(qp->engine, progress_of(qp));
+}
+
 void progress_tick_by(const struct qp *qp, uint64_t deadline_ns)
 {
 	tick_by(qp->engine, progress_of(qp), deadline_ns);

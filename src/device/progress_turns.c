@@ -46,7 +46,6 @@ void progress_move(struct qp *qp, struct lane *lane)
 static void wait_for_room(struct engine *engine, struct qp *qp, struct link *link)
 {
 	list_append(&link->waiting, &qp->schedule.turn);
-	link_widen(link);
 	if (!link->wants_room) {
 		/* Room may have come before the peer could see this, so a pass must look again. */
 		link_want_room(link, true);
@@ -138,7 +137,7 @@ bool serve_ready(struct engine *engine, struct lane *lane)
 	struct list round;
 	struct qp *qp;
 
-	if (likely(list_empty(ready)))
+	if (list_empty(ready))
 		return false;
 	list_init(&round);
 	list_splice(&round, ready);

@@ -281,6 +281,8 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	qp_show(qp);
 	OBSERVE(object_changed, &qp->object);
 	progress_send(qp);
+	if (transport_state(&qp->transport) == IBV_QPS_RTS)
+		progress_expect(qp);
 	return 0;
 }
 

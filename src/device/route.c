@@ -169,7 +169,9 @@ __attribute__((noinline)) static void *begin_afresh(struct qp *qp, const struct 
 		payload = outgoing->scratch;
 	}
 	if (payload && is_request(packet)) {
-		qp->trail.request = link ? link_next_place(link) : (struct place){ 0 };
+		qp->trail.request.peer = 0;
+		if (link)
+			link_note_place(link, &qp->trail.request);
 		qp->trail.to_guest = to_guest;
 	}
 	return payload;
@@ -193,7 +195,7 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 	outgoing->is_udp = false;
 	transport->keys.copy_to_link = link_bypasses_cache(link, packet) ? stream_copy : NULL;
 	if (is_request(packet))
-		qp->trail.request = link_next_place(link);
+		link_note_place(link, &qp->trail.request);
 	return payload;
 }
 
@@ -218,6 +220,6 @@ void route_end(struct transport *transport)
 		end_otherwise(qp, outgoing);
 		return;
 	}
-	qp->trail.packet = link_next_place(outgoing->link);
+	link_note_place(outgoing->link, &qp->trail.packet);
 	commit(lane, outgoing->link, outgoing->length);
 }

@@ -8,11 +8,6 @@
 #include "device/engine.h"
 #include "device/last_thread.h"
 
-/*
- * A program that made this many passes during the last nap is polling. Senders then skip the
- * doorbell, so if it stops, a packet can wait for the rest of a nap, unless its sender nudges us.
- */
-#define BUSY_POLLS 16
 #define NAP_NS NS_PER_MS
 
 struct start {

@@ -15,6 +15,8 @@
 
 /* For each lane, so that memory grows by less than 1 MiB for each further peer. */
 #define MAX_WIDE_RINGS 2
+/* 128 MiB. The page faults of widening take about the time that it would have saved on those. */
+#define WIDEN_AFTER_LAPS 512
 #define NARROW_AFTER_NS NS_PER_S
 
 #define MAPPED_SIZE (LINK_MEMORY_SIZE + LINK_SPROUT_SIZE)
@@ -54,6 +56,9 @@ void link_start(struct links *links, struct link *link)
 	link->out.ring = &rings[goes_up];
 	link->out.span = RING_NARROW_BYTES;
 	link->in.ring = is_circle ? link->out.ring : &rings[!goes_up];
+	/* Or the first 500 messages would take five times as long. */
+	pages_touch(link->out.ring, offsetof(struct ring, bytes));
+	pages_touch(link->in.ring, offsetof(struct ring, bytes));
 	link->doorbell = session_doorbell(links->session, link->peer);
 	link->lane = &links->lanes[link->way.ours];
 	list_init(&link->news_node);
@@ -203,13 +208,15 @@ void link_want_room(struct link *link, bool wanted)
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
-void link_widen(struct link *link)
+void link_end_lap(struct link *link)
 {
-	bool lacks_slots = link->out.position - link->out.reclaimed >= RING_WINDOW;
-
-	if (link_is_wide(link) || lacks_slots || link->lane->wide_count == MAX_WIDE_RINGS)
+	stream_end_lap(&link->stream, link->out.span, clock_now_ns());
+	if (link_is_wide(link) || link->stream.length < WIDEN_AFTER_LAPS ||
+	    link->lane->wide_count == MAX_WIDE_RINGS)
 		return;
+	pages_touch(link->out.ring->bytes, RING_BYTES);
 	link->out.span = RING_BYTES;
+	link->stream = (struct stream){ .bypasses_cache = link->stream.bypasses_cache };
 	link->quiet_since_ns = 0;
 	link->lane->wide_count++;
 }

@@ -131,10 +131,12 @@ static inline bool link_goes_up(const struct links *links, const struct link *li
 	return self == link->peer ? link->way.ours < link->way.theirs : self < link->peer;
 }
 
-/* Where the next packet will be. */
-static inline struct place link_next_place(const struct link *link)
+/* Sets *@place to where the next packet will be. */
+static inline void link_note_place(const struct link *link, struct place *place)
 {
-	return (struct place){ link->peer, link->out.position + 1, link->way };
+	place->peer = link->peer;
+	place->position = link->out.position + 1;
+	place->way = link->way;
 }
 
 bool link_peer_is_dead(const struct links *links, const struct link *link);
@@ -157,11 +159,12 @@ static inline void link_note_news(struct link *link)
 		list_append(&link->lane->with_news, &link->news_node);
 }
 
+void link_end_lap(struct link *link);
+
 static inline void link_commit(struct link *link)
 {
-	if (unlikely((link->out.offset ^ link->out.reserved_end) >= RING_BYTES) &&
-	    link_is_wide(link))
-		stream_end_lap(&link->stream, clock_now_ns());
+	if (unlikely((link->out.offset ^ link->out.reserved_end) >= RING_BYTES))
+		link_end_lap(link);
 	ring_commit(&link->out);
 	link->has_sent = true;
 	link_note_news(link);
@@ -175,9 +178,6 @@ static inline void links_announce(struct lane_links *lane)
 	if (!list_empty(&lane->with_news))
 		links_announce_news(lane);
 }
-
-/* For a full ring: gives it all its bytes, if it lacks those and few other rings have them. */
-void link_widen(struct link *link);
 
 /* Asks to be woken when the peer frees room, or stops asking. */
 void link_want_room(struct link *link, bool wanted);

@@ -23,7 +23,7 @@
 
 /*
  * A producer wraps after a narrow span, and the rest of the bytes are never touched, unless a
- * stream makes it widen the span. A stream is up to four times as fast when its data has left the
+ * stream makes it widen the span. A stream is up to half as fast again when its data has left the
  * sender's private cache by the time the receiver asks for it.
  */
 #define RING_NARROW_BYTES (256U * 1024)
@@ -121,31 +121,44 @@ static inline bool packet_is_ack(const struct packet *packet)
 	return opcode_operation(packet->opcode) == OP_ACKNOWLEDGE;
 }
 
-/*
- * Returns where the payload goes, or NULL if there is no room. A reservation that is not committed
- * is forgotten. The payload is at most RING_MAX_PAYLOAD.
- */
-static inline void *ring_reserve(struct ring_producer *producer, const struct packet *packet)
+static inline struct ring_slot *ring_next_slot(const struct ring_producer *producer)
 {
-	struct ring_slot *slot = &producer->ring->slots[producer->position % RING_SLOTS];
+	return &producer->ring->slots[producer->position % RING_SLOTS];
+}
+
+/*
+ * Returns where a payload of at most RING_MAX_PAYLOAD goes, or NULL if there is no room. The caller
+ * puts the headers in ring_next_slot(). A reservation that is not committed is forgotten.
+ */
+static inline void *ring_make_room(struct ring_producer *producer, uint32_t length, bool is_ack)
+{
+	struct ring_slot *slot = ring_next_slot(producer);
 	uint32_t start;
 	bool fits;
 
-	if (producer->position - producer->reclaimed >=
-	    (packet_is_ack(packet) ? RING_SLOTS : RING_WINDOW))
+	if (unlikely(producer->position - producer->reclaimed >=
+		     (is_ack ? RING_SLOTS : RING_WINDOW)))
 		return NULL;
-	if (packet->length <= SLOT_PAYLOAD) {
-		slot->packet = *packet;
+	if (length <= SLOT_PAYLOAD) {
 		producer->reserved_end = producer->offset;
 		return slot->payload;
 	}
-	start = ring_place(producer, packet->length, &fits);
+	start = ring_place(producer, length, &fits);
 	if (!fits)
 		return NULL;
 	slot->offset = start;
-	slot->packet = *packet;
-	producer->reserved_end = start + (uint32_t)align_up(packet->length, CACHE_LINE);
+	producer->reserved_end = start + (uint32_t)align_up(length, CACHE_LINE);
 	return &producer->ring->bytes[start % RING_BYTES];
+}
+
+/* The same, for headers that are ready. */
+static inline void *ring_reserve(struct ring_producer *producer, const struct packet *packet)
+{
+	void *payload = ring_make_room(producer, packet->length, packet_is_ack(packet));
+
+	if (likely(payload))
+		ring_next_slot(producer)->packet = *packet;
+	return payload;
 }
 
 static inline void ring_commit(struct ring_producer *producer)
@@ -155,6 +168,9 @@ static inline void ring_commit(struct ring_producer *producer)
 	producer->offset = producer->reserved_end;
 	/* Pairs with the acquire in ring_has_packet(). */
 	atomic_store_explicit(&slot->stamp, producer->position, memory_order_release);
+	/* The consumer has this line from the last lap. It may be watching the next, so not that.
+	 */
+	prefetch_for_writing(&producer->ring->slots[(producer->position + 2) % RING_SLOTS]);
 }
 
 static inline bool ring_has_packet(const struct ring_consumer *consumer)

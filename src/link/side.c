@@ -105,7 +105,7 @@ bool side_point_back(struct link *link, struct place *last)
 
 	if (!ring_reserve(&link->out, &signpost))
 		return false;
-	*last = link_next_place(link);
+	link_note_place(link, last);
 	link_commit(link);
 	return true;
 }

@@ -21,11 +21,14 @@ static bool should_bypass(const struct stream *stream)
 	return stream->lap_ns[true] && stream->lap_ns[true] * 5 < stream->lap_ns[false] * 4;
 }
 
-void stream_end_lap(struct stream *stream, uint64_t now_ns)
+void stream_end_lap(struct stream *stream, uint32_t bytes, uint64_t now_ns)
 {
 	uint64_t lap_ns = now_ns - stream->lap_start_ns;
 	uint64_t previous_ns = stream->last_lap_ns;
 
+	if (min_u64(lap_ns, previous_ns) > bytes)
+		*stream = (struct stream){ 0 };
+	stream->length++;
 	stream->lap_start_ns = now_ns;
 	stream->last_lap_ns = lap_ns;
 	stream->laps += stream->laps < 2;

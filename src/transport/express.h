@@ -12,8 +12,7 @@
 
 static inline bool express_is_open(const struct transport *transport)
 {
-	return transport->service == SERVICE_RC && transport_state(transport) == IBV_QPS_RTS &&
-	       !transport->pacer.path;
+	return transport->service == SERVICE_RC && !transport->pacer.path;
 }
 
 /* Returns the data of the only unsent request, @wqe, if that can leave now, or else NULL. */
@@ -23,15 +22,16 @@ static inline const void *express_source(const struct transport *transport,
 	const struct requester *requester = &transport->requester;
 	const struct send_queue *sq = &transport->sq;
 
-	if (!express_is_open(transport) || sq->next != sq->started || sq->next + 1 != sq->posted ||
-	    requester->rnr_wait_ns ||
-	    psn_distance(requester->unacked_psn, requester->next_psn) > PSN_WINDOW / 2)
+	if (unlikely(!express_is_open(transport) || transport_state(transport) != IBV_QPS_RTS ||
+		     sq->next != sq->started || sq->next + 1 != sq->posted ||
+		     requester->rnr_wait_ns ||
+		     psn_distance(requester->unacked_psn, requester->next_psn) > PSN_WINDOW / 2))
 		return NULL;
-	if (wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->status || wqe->flags & IBV_SEND_FENCE ||
-	    wqe->length > 1U << transport->mtu_shift)
+	if (unlikely(wqe->opcode > IBV_WR_SEND_WITH_IMM || wqe->status ||
+		     wqe->flags & IBV_SEND_FENCE || wqe->length > 1U << transport->mtu_shift))
 		return NULL;
 	/* A lone WRITE may take the shortcut. */
-	if (wqe->opcode == IBV_WR_RDMA_WRITE && sq->done == sq->next)
+	if (unlikely(wqe->opcode == IBV_WR_RDMA_WRITE && sq->done == sq->next))
 		return NULL;
 	return wqe->flags & IBV_SEND_INLINE ?
 		       wqe->sges :
@@ -67,21 +67,23 @@ static inline void *express_target(const struct transport *transport, const stru
 	const struct recv_wqe *wqe;
 	struct key_user keys;
 
-	if ((packet->opcode != ((int)SERVICE_RC | OP_SEND_ONLY) &&
-	     packet->opcode != ((int)SERVICE_RC | OP_SEND_ONLY_IMM)) ||
-	    (packet->flags & ~PACKET_SOLICITED) != PACKET_WANTS_ACK || !express_is_open(transport))
+	if (unlikely((packet->opcode != ((int)SERVICE_RC | OP_SEND_ONLY) &&
+		      packet->opcode != ((int)SERVICE_RC | OP_SEND_ONLY_IMM)) ||
+		     (packet->flags & ~PACKET_SOLICITED) != PACKET_WANTS_ACK ||
+		     !express_is_open(transport) || !transport_is_receiving(transport)))
 		return NULL;
-	if (packet->psn != responder->expected_psn || !takes_pkey(transport, packet->pkey) ||
-	    arrival->slid != transport->attr.ah_attr.dlid ||
-	    packet->mtu_shift != transport->mtu_shift ||
-	    packet->length > 1U << transport->mtu_shift)
+	if (unlikely(packet->psn != responder->expected_psn ||
+		     !takes_pkey(transport, packet->pkey) ||
+		     arrival->slid != transport->attr.ah_attr.dlid ||
+		     packet->mtu_shift != transport->mtu_shift ||
+		     packet->length > 1U << transport->mtu_shift))
 		return NULL;
-	if (!responder->established || responder->fatal || responder->kind || responder->source ||
-	    queue->posted - queue->taken <= queue->limit)
+	if (unlikely(!responder->established || responder->fatal || responder->kind ||
+		     responder->source || queue->posted - queue->taken <= queue->limit))
 		return NULL;
 	wqe = recv_queue_at(queue, queue->taken);
 	keys = key_user_in(transport->keys, queue->pd);
-	return wqe->sge_count ?
+	return likely(wqe->sge_count) ?
 		       sges_usual(&keys, wqe->sges, 0, packet->length, IBV_ACCESS_LOCAL_WRITE) :
 		       NULL;
 }

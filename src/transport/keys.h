@@ -130,10 +130,10 @@ static inline void *sges_usual(const struct key_user *user, const struct ibv_sge
 {
 	const struct memory_key *entry;
 
-	if (!length || !range_within(offset, length, 0, sges->length))
+	if (unlikely(!length || !range_within(offset, length, 0, sges->length)))
 		return NULL;
 	entry = key_usual(user, sges, access);
-	return entry ? key_pointer(entry, sges->addr + offset) : NULL;
+	return likely(entry) ? key_pointer(entry, sges->addr + offset) : NULL;
 }
 
 /* These move @length bytes at @offset in a list that is known to be long enough. */

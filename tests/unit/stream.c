@@ -4,6 +4,8 @@
 
 #include "unit.h"
 
+#define LAP_BYTES 1000
+
 /* Runs @count laps that take the given times, and returns how many of them bypassed the cache. */
 static int run_laps(struct stream *stream, int count, uint64_t cached_ns, uint64_t bypassing_ns)
 {
@@ -11,8 +13,9 @@ static int run_laps(struct stream *stream, int count, uint64_t cached_ns, uint64
 
 	for (int lap = 0; lap < count; lap++) {
 		bypassing += stream->bypasses_cache;
-		stream_end_lap(stream, stream->lap_start_ns +
-					       (stream->bypasses_cache ? bypassing_ns : cached_ns));
+		stream_end_lap(stream, LAP_BYTES,
+			       stream->lap_start_ns +
+				       (stream->bypasses_cache ? bypassing_ns : cached_ns));
 	}
 	return bypassing;
 }
@@ -25,6 +28,18 @@ static void the_faster_way_is_followed_as_it_changes(void **state)
 	assert_in_range(run_laps(&stream, 2000, 800, 200), 1900, 1999);
 	assert_in_range(run_laps(&stream, 2000, 100, 200), 1, 400);
 	assert_in_range(run_laps(&stream, 2000, 500, 500), 1, 200);
+}
+
+static void a_trickle_is_no_stream(void **state)
+{
+	struct stream stream = { 0 };
+
+	run_laps(&stream, 100, 800, 200);
+	run_laps(&stream, 1, 50000, 50000);
+	run_laps(&stream, 100, 800, 200);
+	assert_int_equal(stream.length, 201);
+	assert_in_range(run_laps(&stream, 100, 8000, 2000), 1, 2);
+	assert_int_equal(stream.length, 1);
 }
 
 static void the_copy_is_exact_at_every_alignment(void **state)
@@ -49,6 +64,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_faster_way_is_followed_as_it_changes),
+		cmocka_unit_test(a_trickle_is_no_stream),
 		cmocka_unit_test(the_copy_is_exact_at_every_alignment),
 	};
 
