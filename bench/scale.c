@@ -194,7 +194,7 @@ static void measure_qps(unsigned int idle_count)
 static void measure_all_to_all(unsigned int count, size_t size, unsigned int messages)
 {
 	unsigned int pairs = count * (count - 1) / 2;
-	uint64_t start_ns, most_kib;
+	uint64_t start_ns;
 
 	start_processes(count, size);
 	create_qps(count, MAX_BURST);
@@ -215,10 +215,8 @@ static void measure_all_to_all(unsigned int count, size_t size, unsigned int mes
 		}
 		await_completions(burst * (count - 1));
 	}
-	/* A widened ring shrinks again while we wait for the slowest. */
-	most_kib = resident_kib("verbena-link");
 	meet();
-	shared->ring_kib += max_u64(most_kib, resident_kib("verbena-link"));
+	shared->ring_kib += resident_kib("verbena-link");
 	meet();
 	/* Both processes of a pair have each page of their rings. */
 	if (!rank)

@@ -168,6 +168,7 @@ struct process_view {
 	_Atomic uint32_t life;
 	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
 	uint64_t key_secret; /* As in its struct key_table. */
+	bool lacks_address_space; /* For side links; see link/side.h. */
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
 	struct packet_faults faults; /* For the MADs that the agent sends in its name. */
 	_Atomic uint32_t spoilt_qpn; /* The last QP on which --fault has made a receive fail. */

@@ -57,7 +57,8 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	if (!(own->is_ethernet ? roce_decode_grh : grh_decode)(&grh, (const uint8_t *)bytes))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "these 40 bytes are no global route header");
-	/* A group's GID is not ours, and the answer comes from the one that is like the sender's.
+	/*
+	 * A group's GID is not ours, and the answer comes from the one that is like the sender's.
 	 */
 	index = gid_is_multicast(grh.dgid) ? own->is_ethernet && grh.sgid[0] != 0xfe :
 					     port_find_gid(own, grh.dgid);

@@ -157,7 +157,8 @@ void attention_poll(struct engine *engine)
 	if (unlikely(held_lane)) {
 		count_lane_poll(engine, held_lane);
 	} else {
-		/* Our thread then naps and silences the bell, which spares the next sender a call.
+		/*
+		 * Our thread then naps and silences the bell, which spares the next sender a call.
 		 */
 		if (unlikely(++engine->attention.polls == BUSY_POLLS) && !engine->attention.leader)
 			attention_request(engine);

@@ -103,6 +103,7 @@ int cq_poll_current(struct cq *cq);
 /* These two are called with the engine's lock. */
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
 	     bool solicited);
-/* Removes the completions of the work queue that has @freed: only those of @qpn, unless that is 0.
+/*
+ * Removes the completions of the work queue that has @freed: only those of @qpn, unless that is 0.
  */
 void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn);

@@ -79,7 +79,7 @@ static void signal_descriptor(struct event_queue *queue)
 /* Makes the descriptor agree with the queue. */
 static void settle_descriptor(struct event_queue *queue)
 {
-	if (!list_empty(&queue->sources)) {
+	if (!list_empty(&queue->sources) || queue->has_ended) {
 		if (!queue->is_signalled)
 			signal_descriptor(queue);
 	} else if (queue->is_signalled) {
@@ -118,6 +118,7 @@ void event_withdraw(struct event_queue *queue, struct event_source *source)
 void event_queue_end(struct event_queue *queue)
 {
 	queue->has_ended = true;
+	settle_descriptor(queue);
 	wake_followers(queue);
 	if (queue->engine->attention.leader == queue)
 		queue->engine->attention.to_wake |= 1U << SLEEPER_CALLER;
@@ -288,7 +289,7 @@ int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event 
 			return wait_for_event(queue, may_lead, event);
 		progress_run(engine);
 	}
-	error = pop(queue, event) ? 0 : -EAGAIN;
+	error = pop(queue, event) ? 0 : queue->has_ended ? -EIO : -EAGAIN;
 	settle_descriptor(queue);
 	engine_leave(engine);
 	return error;

@@ -270,6 +270,9 @@ void inject_forget(struct qp *qp)
 static uint32_t hurry(struct subject *subject)
 {
 	wire_hurry(subject);
+	/* The timer that was to make room for the rest has gone with the packets. */
+	if (transport_owes_answer(&subject->qp->transport))
+		progress_send(subject->qp);
 	return subject->packet_count + transport_owes_answer(&subject->qp->transport);
 }
 

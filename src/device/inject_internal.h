@@ -110,7 +110,8 @@ void wire_note_ack(struct subject *subject, const struct packet *ack);
 void wire_send(struct subject *subject, struct held *held);
 /* Passes on the packets that are due, until the link is full. */
 void wire_release(struct subject *subject, uint64_t now_ns);
-/* For a QP that will answer no more: makes all of them due, and its last ACK too if that was lost.
+/*
+ * For a QP that will answer no more: makes all of them due, and its last ACK too if that was lost.
  */
 void wire_hurry(struct subject *subject);
 void wire_discard(struct subject *subject);

@@ -1,7 +1,8 @@
 /* The faulty wire: gives each packet its fate, and holds it until it is due. */
 #include "device/inject_internal.h"
 
-/* A QP may hold this many whatever others hold, so none starves, and each has a timer to wait on.
+/*
+ * A QP may hold this many whatever others hold, so none starves, and each has a timer to wait on.
  */
 #define ASSURED_PACKETS 4
 /* How far senders may run ahead of the line, which then stays busy though a timer is late. */

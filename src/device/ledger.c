@@ -40,7 +40,8 @@ void ledger_show_qp(struct qp *qp)
 	const struct send_queue *sq = &qp->transport.sq;
 	struct ledger_qp *entry = qp->ledger = &ledger->qps[qp->numbered.index];
 
-	ledger->extent.qps = max_u32(ledger->extent.qps, qp->numbered.index + 1);
+	if (ledger->extent.qps <= qp->numbered.index)
+		ledger->extent.qps = qp->numbered.index + 1;
 	entry->type = (uint8_t)ibv->qp_type;
 	entry->state = (uint8_t)transport_state(&qp->transport);
 	if (entry->state == IBV_QPS_RESET)

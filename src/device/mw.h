@@ -13,7 +13,8 @@ struct mw {
 int mw_create(struct ibv_pd *pd, enum ibv_mw_type type, struct ibv_mw **mw);
 int mw_destroy(struct ibv_mw *mw);
 
-/* Describes a bind for a send queue. It holds keys, not pointers, since its objects may go first.
+/*
+ * Describes a bind for a send queue. It holds keys, not pointers, since its objects may go first.
  */
 int mw_describe_binding(struct window_binding *binding, const struct ibv_mw *mw,
 			enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info);

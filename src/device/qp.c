@@ -40,7 +40,8 @@ static const struct qp_kind {
 	[IBV_QPT_XRC_RECV] = { SERVICE_XRC, 0, false, true },
 };
 
-/* As on real adapters, inline data may fill the room that the SGEs take, and that of two at least.
+/*
+ * As on real adapters, inline data may fill the room that the SGEs take, and that of two at least.
  */
 static uint32_t inline_capacity(const struct profile *profile, const struct ibv_qp_cap *cap)
 {

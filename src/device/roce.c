@@ -285,7 +285,8 @@ static void deliver(struct udp *udp, struct udp_arrival *in)
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
-	/* On the wire a packet stands for itself alone, so one that is too long had a larger MTU.
+	/*
+	 * On the wire a packet stands for itself alone, so one that is too long had a larger MTU.
 	 */
 	arrival.packet.mtu_shift = qp->transport.mtu_shift;
 	while (in->packet.length > 1U << arrival.packet.mtu_shift)

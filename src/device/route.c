@@ -79,14 +79,14 @@ static int unicast_link(struct qp *qp, uint32_t number, const struct ibv_ah_attr
 }
 
 /* When either end of a connection has changed its lane, the packets must still arrive in order. */
-static inline bool keep_order(struct qp *qp, struct link *link)
+static inline bool keep_order(struct qp *qp, struct link *link, const struct packet *packet)
 {
 	struct place *last = &qp->trail.packet;
 
 	if (likely(way_index(last->way) == way_index(link->way)) || last->peer != link->peer ||
 	    qp->transport.service == SERVICE_UD)
 		return true;
-	return side_point_back(link, last);
+	return side_point_back(link, last, packet_is_ack(packet));
 }
 
 static inline bool may_pass(const struct qp *qp, const struct link *link,
@@ -97,7 +97,7 @@ static inline bool may_pass(const struct qp *qp, const struct link *link,
 
 void *route_reserve(struct qp *qp, struct link *link, const struct packet *packet, bool *is_dropped)
 {
-	void *payload = may_pass(qp, link, packet) && keep_order(qp, link) ?
+	void *payload = may_pass(qp, link, packet) && keep_order(qp, link, packet) ?
 				ring_reserve(&link->out, packet) :
 				NULL;
 

@@ -54,7 +54,10 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 
 	if (link)
 		link = side_find(link, way_to(qp, lane_shown(link, dest_index)));
-	if (!link || !wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
+	/* A peer revokes copies only on the links that it has opened. */
+	if (!link || (link != link->main && !ring_consumed(&link->out)))
+		return false;
+	if (!wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
 	    !direct_is_worthwhile(&engine->links, link) || !path_is_intact(qp, link))
 		return false;
 	request = (struct direct_request){

@@ -208,6 +208,11 @@ bool split_is_attended(struct engine *engine, uint64_t now_ns)
 	return true;
 }
 
+bool split_has_vacant_lane(const struct engine *engine)
+{
+	return lane_of(&engine->split, 0) < engine->links.lane_count;
+}
+
 void split_resume(struct engine *engine)
 {
 	engine->split.is_wanted = has_only_plain_parts(engine);

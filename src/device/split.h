@@ -36,5 +36,8 @@ void split_review(struct engine *engine, uint64_t now_ns);
 /* For that thread, with or without the lock: whether each lane has been polled lately. */
 bool split_is_attended(struct engine *engine, uint64_t now_ns);
 
+/* With the lock. A lane that has lost its thread still gets multicasts and stragglers. */
+bool split_has_vacant_lane(const struct engine *engine);
+
 /* For engine_leave(): splits the engine, unless it has gained something that lanes cannot have. */
 void split_resume(struct engine *engine);

@@ -57,6 +57,7 @@ static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t until_ns)
 {
 	struct attention *attention = &engine->attention;
+	bool may_nap_on = state == THREAD_NAPPING && !split_has_vacant_lane(engine);
 
 	if (main_thread_has_left())
 		until_ns = min_u64(until_ns, clock_now_ns() + LAST_THREAD_CHECK_NS);
@@ -64,7 +65,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	attention->thread_wakes_ns = until_ns;
 	attention->polls = 0;
 	engine_leave(engine);
-	if (state == THREAD_NAPPING)
+	if (may_nap_on)
 		nap(engine, rings, until_ns);
 	else
 		futex_wait(&engine->doorbell->rings[SLEEPER_THREAD], rings, until_ns);

@@ -17,7 +17,8 @@ struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival
 /* One of struct transport_ops. */
 struct recv_queue *xrc_find_srq(struct transport *transport, uint32_t srqn);
 
-/* Passes an event of a guest's on to its target. IBV_EVENT_QP_FATAL only says that it has failed.
+/*
+ * Passes an event of a guest's on to its target. IBV_EVENT_QP_FATAL only says that it has failed.
  */
 void xrc_report(struct qp *guest, enum ibv_event_type event);
 

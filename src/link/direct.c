@@ -127,7 +127,8 @@ static long copy_under_intent(const struct links *links, struct link *link, uint
 	/* A spoilt view must not send us into some other process. */
 	if (life && life == link->main->life && !(life & FUTEX_OWNER_DIED) &&
 	    translate(link->view, request) == address) {
-		/* Naming the peer's thread, which an exec ends, keeps us out of its next program.
+		/*
+		 * Naming the peer's thread, which an exec ends, keeps us out of its next program.
 		 */
 		pid_t peer = (pid_t)(life & FUTEX_TID_MASK);
 

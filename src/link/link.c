@@ -28,6 +28,7 @@ void links_init(struct links *links, struct session *session)
 	links->session = session;
 	list_init(&links->all);
 	links->lane_count = 1;
+	sides_declare_limit(session->view);
 	for (int lane = 0; lane < MAX_LANES; lane++) {
 		list_init(&links->lanes[lane].all);
 		list_init(&links->lanes[lane].with_news);

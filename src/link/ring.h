@@ -168,7 +168,8 @@ static inline void ring_commit(struct ring_producer *producer)
 	producer->offset = producer->reserved_end;
 	/* Pairs with the acquire in ring_has_packet(). */
 	atomic_store_explicit(&slot->stamp, producer->position, memory_order_release);
-	/* The consumer has this line from the last lap. It may be watching the next, so not that.
+	/*
+	 * The consumer has this line from the last lap. It may be watching the next, so not that.
 	 */
 	prefetch_for_writing(&producer->ring->slots[(producer->position + 2) % RING_SLOTS]);
 }

@@ -1,5 +1,7 @@
 #include "link/side.h"
 
+#include <sys/resource.h>
+
 #include "base/log.h"
 #include "base/shm.h"
 
@@ -18,14 +20,24 @@ static struct way way_from_index(uint32_t index)
 	return (struct way){ index / MAX_LANES % MAX_LANES, index % MAX_LANES };
 }
 
+void sides_declare_limit(struct process_view *view)
+{
+	struct rlimit limit;
+
+	view->lacks_address_space =
+		!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY;
+}
+
 /* The main link's mapping ends with the start of the sides' memory, which can grow from there. */
 static int map_sides(struct link *main_link)
 {
 	struct link *sides = main_link->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
-	void *memory = sides ? pages_grow((char *)main_link->memory + LINK_MEMORY_SIZE,
-					  LINK_SPROUT_SIZE, SIDE_MEMORY_SIZE) :
-			       NULL;
+	char *sprout = (char *)main_link->memory + LINK_MEMORY_SIZE;
+	void *memory;
 
+	/* After mlockall(), growing it would fill it. */
+	sys_call(munlock, sprout, LINK_SPROUT_SIZE);
+	memory = sides ? pages_grow(sprout, LINK_SPROUT_SIZE, SIDE_MEMORY_SIZE) : NULL;
 	if (!memory) {
 		pages_free(sides, SIDES_SIZE);
 		return log_fail(-ENOMEM, "no address space for the rings of parallel threads");
@@ -56,7 +68,8 @@ static struct link *add_side(struct links *links, struct link *main_link, struct
 
 struct link *side_open(struct links *links, struct link *main_link, struct way way)
 {
-	struct link *link = add_side(links, main_link, way);
+	struct link *link =
+		main_link->view->lacks_address_space ? NULL : add_side(links, main_link, way);
 
 	if (link) {
 		atomic_fetch_or(&main_link->out.ring->sides, UINT64_C(1) << way_index(way));
@@ -95,16 +108,20 @@ struct link *side_next(const struct link *link)
 	return NULL;
 }
 
-bool side_point_back(struct link *link, struct place *last)
+bool side_point_back(struct link *link, struct place *last, bool is_for_ack)
 {
+	const struct link *earlier = side_find(link->main, last->way);
 	const struct packet signpost = {
 		.opcode = OPCODE_SIGNPOST,
 		.dest_qpn = way_index(last->way),
 		.psn = last->position,
 	};
 
-	if (!ring_reserve(&link->out, &signpost))
+	if (!earlier || !ring_holds(earlier->out.ring, last->position))
+		return true;
+	if (!ring_make_room(&link->out, 0, is_for_ack))
 		return false;
+	ring_next_slot(&link->out)->packet = signpost;
 	link_note_place(link, last);
 	link_commit(link);
 	return true;

@@ -28,7 +28,10 @@ static inline struct link *side_at(const struct links *links, struct place place
 	return main_link ? side_find(main_link, place.way) : NULL;
 }
 
-/* Opens the link, and tells the peer. Returns NULL if there is no address space for it. */
+/* Under `ulimit -v`, tells peers to open none: what they sent there might never be taken. */
+void sides_declare_limit(struct process_view *view);
+
+/* Opens the link, and tells the peer. Returns NULL if either lacks the address space. */
 struct link *side_open(struct links *links, struct link *main_link, struct way way);
 
 /* Opens those that the peer has opened. */
@@ -43,8 +46,11 @@ struct link *side_next(const struct link *link);
 #define for_each_way(item, main_link) \
 	for (struct link *item = main_link; item; item = side_next(item))
 
-/* Sends a signpost to *@last, and makes that the signpost's place. False if there is no room. */
-bool side_point_back(struct link *link, struct place *last);
+/*
+ * Sends a signpost to *@last unless that packet has been taken, and updates *@last. Returns false
+ * if there is no room.
+ */
+bool side_point_back(struct link *link, struct place *last, bool is_for_ack);
 
 /* Whether the packet to which @signpost points has been taken. */
 bool side_may_pass(const struct link *link, const struct packet *signpost);

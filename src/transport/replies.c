@@ -97,7 +97,8 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 	keys = key_user_in(transport->keys, reply->pd);
 	/* The region may have gone since the request was checked. */
 	if (range.length && !key_read(&keys, &range, IBV_ACCESS_REMOTE_READ, payload)) {
-		/* Its owner may well have let it go after the first answer, so a repeat just ends.
+		/*
+		 * Its owner may well have let it go after the first answer, so a repeat just ends.
 		 */
 		if (!(responder->unanswered_replies & 1U << slot)) {
 			responder->due_replies &= ~(1U << slot);

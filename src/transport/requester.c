@@ -53,7 +53,8 @@ static bool must_wait(const struct transport *transport, const struct send_wqe *
 
 	if (transport->sq.next == transport->sq.done)
 		return false;
-	/* A local operation may revoke a key that an earlier request needs in order to be resent.
+	/*
+	 * A local operation may revoke a key that an earlier request needs in order to be resent.
 	 */
 	if (wqe->status || kind->is_local || wqe->responder != requester->responder)
 		return true;

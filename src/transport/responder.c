@@ -165,7 +165,8 @@ static void answer_duplicate(struct transport *transport, const struct request *
 				psn_add(responder->expected_psn, PSN_MASK));
 }
 
-/* Whether an XRC requester has turned to us afresh. A packet that is only repeated must not count.
+/*
+ * Whether an XRC requester has turned to us afresh. A packet that is only repeated must not count.
  */
 static bool begins_turn(struct responder *responder, const struct packet *packet)
 {

@@ -1,10 +1,12 @@
 /* Threads that poll separate CQs, which the library lets run in parallel. */
 #include "harness.h"
 
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #define THREADS 3
 #define ROUNDS 24
@@ -139,6 +141,35 @@ static void order_survives_threads_trading_connections(void **state)
 	peer_join(other);
 }
 
+static size_t mapped_bytes(void)
+{
+	FILE *file = fopen("/proc/self/statm", "re");
+	char text[64];
+
+	assert_non_null(file);
+	assert_non_null(fgets(text, sizeof(text), file));
+	fclose(file);
+	return strtoull(text, NULL, 10) * (size_t)getpagesize();
+}
+
+static void run_cramped_crew(struct peer *test, void *argument)
+{
+	/* Room for its threads' stacks and heaps, and not for the rings of further lanes. */
+	const struct rlimit limit = { mapped_bytes() + 280 * MIB, RLIM_INFINITY };
+
+	mallopt(M_ARENA_MAX, 1);
+	assert_int_equal(setrlimit(RLIMIT_AS, &limit), 0);
+	run_crew(test, argument);
+}
+
+static void peer_with_little_address_space_gets_everything(void **state)
+{
+	struct peer *other = peer_start(run_cramped_crew, *state);
+
+	run_crew(other, *state);
+	peer_join(other);
+}
+
 #define PROOF_WRITES 1000
 #define TRAP_NS (200 * NS_PER_MS)
 
@@ -198,6 +229,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		CASE_ON_RC_UC(order_survives_threads_trading_connections),
+		CASE_ON(peer_with_little_address_space_gets_everything, RC),
 		CASE(thread_stuck_in_a_verb_holds_up_no_other),
 	};
 

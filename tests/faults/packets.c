@@ -209,6 +209,18 @@ static void last_ack_is_not_lost(void **state)
 	expect_send(a, 0, IBV_WC_SUCCESS);
 }
 
+static void read_in_progress_outlives_its_responder(void **state)
+{
+	struct endpoint *b = open_faulty_pair("rate=1Mbit", .timeout = 0), *a = b->other;
+
+	pattern_fill(b->buf, 256 * KIB, 1);
+	post_send(a, IBV_WR_RDMA_READ, .length = 256 * KIB);
+	wait_until(load_word(a->buf));
+	((struct ending *)*state)->end(b);
+	expect_send(a, 0, IBV_WC_SUCCESS);
+	assert_pattern(a->buf, 256 * KIB, 1);
+}
+
 static void lost_nak_still_gives_its_status(void **state)
 {
 	struct endpoint *a = open_faulty_pair("drop=100%", .timeout = 0)->other;
@@ -317,6 +329,7 @@ int main(int argc, char **argv)
 		ENDING(delayed_packets_outlive_their_sender, destroy_qp),
 		ENDING(delayed_packets_outlive_their_sender, end_by_exit),
 		ENDING(delayed_packets_outlive_their_sender, end_by_reset),
+		ENDING(read_in_progress_outlives_its_responder, end_by_exit),
 		CASE(delay_is_no_cause_for_a_timeout),
 		CASE(stopped_peer_is_no_cause_either),
 		CASE(held_packets_take_bounded_memory),

@@ -389,7 +389,8 @@ static void a_fatal_device_wakes_those_who_wait(void **state)
 	assert_int_equal(errno, EIO);
 	fcntl(a->context->async_fd, F_SETFL, O_NONBLOCK);
 	assert_int_equal(ibv_get_async_event(a->context, &event), -1);
-	assert_int_equal(errno, EAGAIN);
+	assert_int_equal(errno, EIO);
+	assert_true(readable_within(a->channel->fd, 0));
 }
 
 int main(int argc, char **argv)
