@@ -97,7 +97,7 @@ void sa_add(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE])
 	}
 }
 
-void sa_offer(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE])
+bool sa_matches(const struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE])
 {
 	uint64_t components = call->components;
 	size_t offset = 0;
@@ -105,10 +105,16 @@ void sa_offer(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE])
 	for (size_t i = 0; i < RECORD_PARTS && call->parts[i]; i++) {
 		if (!mad_layout_matches(call->parts[i], call->query + offset, record + offset,
 					&components))
-			return;
+			return false;
 		offset += call->parts[i]->size;
 	}
-	sa_add(call, record);
+	return true;
+}
+
+void sa_offer(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE])
+{
+	if (sa_matches(call, record))
+		sa_add(call, record);
 }
 
 static handler *choose_handler(const struct table *table, uint8_t method)

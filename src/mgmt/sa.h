@@ -37,7 +37,9 @@ struct sa_call {
 /* sa.c */
 
 void sa_add(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
-/* Adds the record if it has all that the query's components ask for. */
+/* Whether the record has all that the query's components ask for. */
+bool sa_matches(const struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
+/* Adds the record if it matches. */
 void sa_offer(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
 
 /* sa_records.c: the subnet as its agents describe it. */

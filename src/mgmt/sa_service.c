@@ -8,7 +8,7 @@
 #define ENDLESS_LEASE UINT32_MAX
 
 #define HAS(member) COMPONENT(service_record, member)
-#define IDENTITY (HAS(id) | HAS(gid) | HAS(pkey))
+#define NEEDED_TO_REGISTER (HAS(id) | HAS(gid))
 
 struct sa_service {
 	struct list node;
@@ -35,47 +35,51 @@ void sa_services_clear(struct subnet *subnet)
 		destroy(subnet, service);
 }
 
-/* With what is left of its lease, and without its key. */
-static void encode(const struct sa_call *call, const struct sa_service *service,
-		   uint8_t wire[MAX_RECORD_SIZE])
+/* With what is left of its lease. As with OpenSM, only a query with an SM_Key sees its key. */
+static void add(struct sa_call *call, const struct sa_service *service)
 {
 	struct service_record record = service->record;
 	uint64_t end_ns = max_u64(service->lease.deadline.at_ns, call->subnet->now_ns);
+	uint8_t wire[MAX_RECORD_SIZE] = { 0 };
 
 	if (record.lease_s != ENDLESS_LEASE)
 		record.lease_s =
 			(uint32_t)((end_ns - call->subnet->now_ns + NS_PER_S - 1) / NS_PER_S);
-	memset(record.key, 0, sizeof(record.key));
-	memset(wire, 0, MAX_RECORD_SIZE);
+	if (!call->sm_key)
+		memset(record.key, 0, sizeof(record.key));
 	service_record_encode(&record, wire);
+	sa_add(call, wire);
 }
 
 void sa_find_services(struct sa_call *call)
 {
-	uint8_t record[MAX_RECORD_SIZE];
+	uint8_t wire[MAX_RECORD_SIZE] = { 0 };
 
 	list_for_each(service, &call->sa->services, struct sa_service, node) {
-		encode(call, service, record);
-		sa_offer(call, record);
+		service_record_encode(&service->record, wire);
+		if (sa_matches(call, wire))
+			add(call, service);
 	}
 }
 
-/* Sets the status if the query may not change what it names. */
-static struct sa_service *find(struct sa_call *call, const struct service_record *query)
+static struct service_record query_of(const struct sa_call *call)
 {
-	if ((call->components & IDENTITY) != IDENTITY) {
-		call->status = STATUS_SA_TOO_FEW_COMPONENTS;
-		return NULL;
-	}
-	list_for_each(service, &call->sa->services, struct sa_service, node) {
+	struct service_record query = service_record_decode(call->query);
+
+	if (!(call->components & HAS(pkey)) && !query.pkey)
+		query.pkey = DEFAULT_PKEY;
+	return query;
+}
+
+/* As with OpenSM, these three name a service whatever the components say, and no key guards it. */
+static struct sa_service *find(struct sa *sa, const struct service_record *query)
+{
+	list_for_each(service, &sa->services, struct sa_service, node) {
 		const struct service_record *held = &service->record;
 
-		if (held->id != query->id || held->pkey != query->pkey ||
-		    !IN6_ARE_ADDR_EQUAL(&held->gid, &query->gid))
-			continue;
-		if (memcmp(held->key, query->key, sizeof(held->key)) != 0)
-			call->status = STATUS_SA_INVALID;
-		return service;
+		if (held->id == query->id && held->pkey == query->pkey &&
+		    IN6_ARE_ADDR_EQUAL(&held->gid, &query->gid))
+			return service;
 	}
 	return NULL;
 }
@@ -95,12 +99,13 @@ static struct sa_service *create(struct sa *sa)
 
 void sa_register_service(struct sa_call *call)
 {
-	struct service_record query = service_record_decode(call->query);
-	struct sa_service *service = find(call, &query);
-	uint8_t record[MAX_RECORD_SIZE];
+	struct service_record query = query_of(call);
+	struct sa_service *service = find(call->sa, &query);
 
-	if (call->status)
+	if ((call->components & NEEDED_TO_REGISTER) != NEEDED_TO_REGISTER) {
+		call->status = STATUS_SA_TOO_FEW_COMPONENTS;
 		return;
+	}
 	if (!service)
 		service = create(call->sa);
 	if (!service) {
@@ -114,19 +119,16 @@ void sa_register_service(struct sa_call *call)
 		subnet_timer_stop(call->subnet, &service->lease);
 	else
 		subnet_timer_start(call->subnet, &service->lease, query.lease_s * NS_PER_S);
-	encode(call, service, record);
-	sa_add(call, record);
+	add(call, service);
 }
 
 void sa_delete_service(struct sa_call *call)
 {
-	const struct service_record query = service_record_decode(call->query);
-	struct sa_service *service = find(call, &query);
-	uint8_t record[MAX_RECORD_SIZE];
+	const struct service_record query = query_of(call);
+	struct sa_service *service = find(call->sa, &query);
 
-	if (!service || call->status)
+	if (!service)
 		return;
-	encode(call, service, record);
-	sa_add(call, record);
+	add(call, service);
 	destroy(call->subnet, service);
 }

@@ -151,14 +151,30 @@ static void a_service_ends_with_its_lease(void **state)
 	service_record_encode(&(struct service_record){ .id = 1, .lease_s = 100, .key = { 9 } },
 			      query);
 	assert_int_equal(ask(METHOD_SET, SA_SERVICE_RECORD, components), 0);
-	service_record_encode(&(struct service_record){ .id = 1 }, query);
-	assert_int_equal(ask(METHOD_DELETE, SA_SERVICE_RECORD, components), STATUS_SA_INVALID);
 	sim_pass(sim, 99 * NS_PER_S);
 	assert_int_equal(count(SA_SERVICE_RECORD, 1), 1);
 	assert_int_equal(service_record_decode(answer).lease_s, 1);
 	assert_int_equal(service_record_decode(answer).key[0], 0);
 	sim_pass(sim, NS_PER_S);
 	assert_int_equal(count(SA_SERVICE_RECORD, 1), 0);
+}
+
+/* The components are those that OpenSM's osmtest uses. */
+static void a_service_needs_no_pkey_and_is_found_by_its_key(void **state)
+{
+	const uint64_t identity = COMPONENT(service_record, id) | COMPONENT(service_record, gid);
+	const uint64_t key = COMPONENT(service_record, key);
+
+	service_record_encode(&(struct service_record){ .id = 1, .key = { 9 } }, query);
+	assert_int_equal(ask(METHOD_SET, SA_SERVICE_RECORD, key), STATUS_SA_TOO_FEW_COMPONENTS);
+	assert_int_equal(ask(METHOD_SET, SA_SERVICE_RECORD, identity | key), 0);
+	assert_int_equal(service_record_decode(answer).pkey, DEFAULT_PKEY);
+	assert_int_equal(count(SA_SERVICE_RECORD, key), 1);
+
+	service_record_encode(&(struct service_record){ .id = 1 }, query);
+	assert_int_equal(count(SA_SERVICE_RECORD, key), 0);
+	assert_int_equal(ask(METHOD_DELETE, SA_SERVICE_RECORD, 0), 0);
+	assert_int_equal(ask(METHOD_DELETE, SA_SERVICE_RECORD, 0), STATUS_SA_NO_RECORDS);
 }
 
 struct user {
@@ -216,6 +232,7 @@ int main(void)
 		TEST(a_table_that_is_too_large_is_refused),
 		TEST(a_group_lasts_while_it_has_a_full_member),
 		TEST(a_service_ends_with_its_lease),
+		TEST(a_service_needs_no_pkey_and_is_found_by_its_key),
 		TEST(a_host_is_a_member_until_its_last_user_leaves),
 		TEST(a_join_that_nobody_answers_times_out),
 	};
