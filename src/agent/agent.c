@@ -30,9 +30,11 @@
  */
 #define SWEEP_NS (500 * NS_PER_MS)
 
+/* A daemon may hold nothing but the umad descriptor that its parent opened. */
 static bool is_idle(const struct agent *agent)
 {
-	return list_empty(&agent->connections) && list_empty(&agent->members);
+	return list_empty(&agent->connections) && list_empty(&agent->members) &&
+	       list_empty(&agent->umad_files);
 }
 
 void agent_touch(struct agent *agent)

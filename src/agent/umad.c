@@ -119,6 +119,7 @@ static void close_file(struct umad_file *file)
 {
 	if (file->is_issm)
 		set_manager(file->agent, file->host, false);
+	agent_touch(file->agent);
 	free_file(file);
 }
 

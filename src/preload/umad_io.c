@@ -75,7 +75,7 @@ static int take(int fd, const struct umad_message *body, void *bytes)
 
 	/* With no room for its descriptor, a long message would be lost. */
 	if (body->size > MAD_SIZE) {
-		int spare = (int)sys_call(fcntl, fd, F_DUPFD_CLOEXEC, 0);
+		int spare = sys_open("/", O_PATH);
 
 		if (spare < 0)
 			return spare;
@@ -89,7 +89,7 @@ static int take(int fd, const struct umad_message *body, void *bytes)
 }
 
 /* A buffer that is too small for a long message gets its first segment, and so its length. */
-long umad_file_read(struct umad_file *file, void *buffer, size_t size)
+static long read_message(const struct umad_file *file, void *buffer, size_t size)
 {
 	size_t start = header_size(file);
 	struct ib_user_mad_hdr header;
@@ -109,6 +109,23 @@ long umad_file_read(struct umad_file *file, void *buffer, size_t size)
 	}
 	error = take(file->fd.fd, &body, (char *)buffer + start);
 	return error ? error : (long)(start + body.size);
+}
+
+static void set_record_lock(int fd, short type)
+{
+	while (sys_call(fcntl, fd, F_SETLKW, &(struct flock){ .l_type = type }) == -EINTR)
+		;
+}
+
+/* Another process with this descriptor must not take the message that has been peeked at. */
+long umad_file_read(struct umad_file *file, void *buffer, size_t size)
+{
+	long result;
+
+	set_record_lock(file->fd.fd, F_WRLCK);
+	result = read_message(file, buffer, size);
+	set_record_lock(file->fd.fd, F_UNLCK);
+	return result;
 }
 
 long umad_file_write(struct umad_file *file, const void *buffer, size_t size)

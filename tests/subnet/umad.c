@@ -254,6 +254,79 @@ static void a_child_shares_the_descriptor(void **state)
 	umad_close_port(port);
 }
 
+#define SHARED_LETTERS 1000
+
+/* Takes half of the letters, and returns the sum of their transaction ids. */
+static uint32_t take_half(int port)
+{
+	struct letter letter = new_letter(MAD_BYTES, 0, 0);
+	uint32_t sum = 0;
+
+	for (int count = 0; count < SHARED_LETTERS / 2; count++) {
+		wait_until(umad_recv(port, letter.buffer, &letter.size, 0) >= 0);
+		sum += tid_of(&letter);
+	}
+	free(letter.buffer);
+	return sum;
+}
+
+static void take_other_half(struct peer *test, void *port)
+{
+	uint32_t sum;
+
+	peer_meet(test);
+	sum = take_half(*(int *)port);
+	peer_send(test, &sum, sizeof(sum));
+}
+
+static void two_readers_get_each_mad_once(void **state)
+{
+	int port = open_port(), agent = add_agent(port, GETS);
+	struct letter letter = new_letter(MAD_BYTES, OWN_LID, 0);
+	struct peer *child = peer_start(take_other_half, &port);
+	uint32_t sum, other_sum;
+
+	for (uint32_t tid = 0; tid < SHARED_LETTERS; tid++) {
+		letter.mad->mad_hdr.tid = htobe64(tid);
+		post(port, agent, &letter, 0, 0);
+	}
+	peer_meet(child);
+	sum = take_half(port);
+	peer_receive(child, &other_sum, sizeof(other_sum));
+	peer_join(child);
+	assert_int_equal(sum + other_sum, SHARED_LETTERS * (SHARED_LETTERS - 1) / 2);
+	free(letter.buffer);
+	umad_close_port(port);
+}
+
+/* An agent with nothing to serve ends within two seconds. */
+#define OVER_LINGERING_MS 2500
+
+static void ask_and_become_a_daemon(struct peer *test, void *unused)
+{
+	struct letter letter = new_letter(MAD_BYTES, UNUSED_LID, 1);
+	int port, status;
+
+	setenv("VERBENA_FABRIC", "daemon", 1);
+	port = open(UMAD, O_RDWR);
+	post(port, add_agent(port, 0), &letter, OVER_LINGERING_MS, 0);
+	assert_int_equal(daemon(true, true), 0);
+	status = umad_recv(port, letter.buffer, &letter.size, PATIENCE_MS);
+	status = status < 0 ? status : umad_status(letter.buffer);
+	peer_send(test, &status, sizeof(status));
+	free(letter.buffer);
+}
+
+static void a_daemon_keeps_its_fabric(void **state)
+{
+	struct peer *starter = peer_start(ask_and_become_a_daemon, NULL);
+	int status;
+
+	peer_receive(starter, &status, sizeof(status));
+	assert_int_equal(status, ETIMEDOUT);
+	peer_join(starter);
+}
+
 static bool says_it_manages(void)
 {
 	umad_port_t port;
@@ -316,6 +389,8 @@ int main(int argc, char **argv)
 		CASE(bad_calls_get_the_errors_of_linux),
 		CASE(a_late_reader_misses_nothing),
 		CASE(a_child_shares_the_descriptor),
+		CASE(two_readers_get_each_mad_once),
+		CASE(a_daemon_keeps_its_fabric),
 		CASE(issm_has_one_holder_at_a_time),
 		CASE(calls_fail_once_the_agent_has_gone),
 	};
