@@ -78,6 +78,30 @@ ping_works_at_every_size() {
 	equals "$(status '[.qps[].type] | tojson')" '["UD","UD"]'
 }
 
+# has_mtu HOST MTU
+has_mtu() {
+	[[ $(at "$1" ip link show ib0) == *" mtu $2 "* ]]
+}
+
+the_mtu_is_one_that_can_be_carried() {
+	start_pair
+	at a ip link set ib0 mtu 65520
+	await has_mtu a 2044
+	contains "$(<a.log)" "ib0 cannot have an MTU of 65520"
+	pings a 192.0.2.2 -s 9000 -W 60
+
+	printf '[profile]\nversion = 1\nactive_mtu = 1024\n' >narrow.ini
+	expect 1 unshare --net "$VERBENA" ipoib --host c --profile narrow.ini
+	contains "$err" "the broadcast group's MTU is 2048, and the port's only 1024"
+}
+
+it_ends_if_its_interface_is_moved() {
+	start_pair
+	at a ip link set ib0 name moved netns "${pid_of[b]}"
+	await grep -q "moved to another network namespace" a.log
+	! wait "${pid_of[a]}" || fail "it reported success"
+}
+
 ping_works_over_ipv6() {
 	needs_ipv6
 	start_pair
@@ -357,6 +381,8 @@ bad_arguments_are_refused() {
 }
 
 check ping_works_at_every_size
+check the_mtu_is_one_that_can_be_carried
+check it_ends_if_its_interface_is_moved
 check checked ping_works_over_ipv6
 check iperf3_works
 check tcp_carries_every_byte_through_faults

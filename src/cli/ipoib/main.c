@@ -63,6 +63,11 @@ static void attach(struct ipoib *ipoib, const struct ipoib_route *group, bool is
 
 static void link_up(struct ipoib *ipoib)
 {
+	/* With a smaller MTU of its own, it would still lose its neighbours' long packets. */
+	if (ipoib->link.mtu > adapter.port.active_mtu)
+		die("the broadcast group's MTU is %u, and the port's only %u; use a --profile with "
+		    "a larger active_mtu",
+		    128U << ipoib->link.mtu, 128U << adapter.port.active_mtu);
 	adapter_set_qkey(&adapter, ipoib->link.qkey);
 	if (mtu != ipoib_mtu(ipoib))
 		stack_bring_up(&stack, mtu = ipoib_mtu(ipoib));
@@ -105,20 +110,31 @@ static void follow_groups(void)
 	ipoib_set_memberships(&core, groups, count, clock_now_ns());
 }
 
+/* A TUN device accepts any MTU, and the packets that then come would be lost without a word. */
+static void limit_mtu(const struct link_state *link)
+{
+	if (!mtu || !link->is_up || link->mtu <= mtu)
+		return;
+	log_error("%s cannot have an MTU of %zu in datagram mode, and has %zu again", stack.name,
+		  link->mtu, mtu);
+	stack_bring_up(&stack, mtu);
+}
+
 /* The kernel takes the link-local address away when the interface goes down. */
 static void follow_stack(void)
 {
 	static bool was_up, has_warned;
 	struct ipoib_prefix addresses[IPOIB_MAX_ADDRESSES];
-	bool is_up;
+	struct link_state link;
 	size_t count;
 
 	stack_take_news(&stack);
-	is_up = stack_is_up(&stack);
-	if (is_up && !was_up)
+	link = stack_link_state(&stack);
+	limit_mtu(&link);
+	if (link.is_up && !was_up)
 		stack_add_address(&stack, &link_local);
-	was_up = is_up;
-	count = is_up ? stack_addresses(&stack, addresses) : 0;
+	was_up = link.is_up;
+	count = link.is_up ? stack_addresses(&stack, addresses) : 0;
 	warn_of_excess(count, ARRAY_SIZE(addresses), "addresses", &has_warned);
 	ipoib_set_addresses(&core, addresses, count, clock_now_ns());
 	follow_groups();

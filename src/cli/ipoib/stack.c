@@ -245,21 +245,29 @@ size_t stack_addresses(struct stack *stack, struct ipoib_prefix addresses[IPOIB_
 	return list.count;
 }
 
-static int take_flags(const struct nlmsghdr *message, void *is_up)
+static int take_link(const struct nlmsghdr *message, void *argument)
 {
-	*(bool *)is_up =
-		((const struct ifinfomsg *)mnl_nlmsg_get_payload(message))->ifi_flags & IFF_UP;
+	const struct ifinfomsg *fixed = mnl_nlmsg_get_payload(message);
+	struct link_state *state = argument;
+	const struct nlattr *attribute;
+
+	state->is_up = fixed->ifi_flags & IFF_UP;
+	mnl_attr_for_each(attribute, message, sizeof(*fixed)) {
+		if (mnl_attr_get_type(attribute) == IFLA_MTU)
+			state->mtu = mnl_attr_get_u32(attribute);
+	}
 	return MNL_CB_OK;
 }
 
-bool stack_is_up(struct stack *stack)
+struct link_state stack_link_state(struct stack *stack)
 {
+	struct link_state state = { 0 };
 	struct request request;
-	bool is_up = false;
 
 	begin_link(&request, RTM_GETLINK, stack->index);
-	call(stack, &request, take_flags, &is_up);
-	return is_up;
+	if (call(stack, &request, take_link, &state) == -ENODEV)
+		die("%s has been deleted, or moved to another network namespace", stack->name);
+	return state;
 }
 
 static int take_route(const struct nlmsghdr *message, void *hop)

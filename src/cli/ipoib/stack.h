@@ -35,7 +35,14 @@ void stack_take_news(struct stack *stack);
 /* Each returns how many there are, and stores as many as the core takes. */
 size_t stack_addresses(struct stack *stack, struct ipoib_prefix addresses[IPOIB_MAX_ADDRESSES]);
 size_t stack_groups(const struct stack *stack, struct in6_addr groups[IPOIB_MAX_MEMBERSHIPS]);
-bool stack_is_up(struct stack *stack);
+
+struct link_state {
+	bool is_up;
+	size_t mtu;
+};
+
+/* Ends the program if the interface is no longer there. */
+struct link_state stack_link_state(struct stack *stack);
 
 /* As struct ipoib_ops wants it: a TUN device is not told. */
 struct in6_addr stack_next_hop(struct stack *stack, const struct in6_addr *destination);
