@@ -60,11 +60,12 @@ start_opensm() {
 	await subnet_is_up
 }
 
-# Also checks that it has had nothing to complain about.
+# Also checks that it has had nothing to complain about. That comes first, because once it has been
+# signalled it logs an error for each MAD that it was about to send.
 stop_opensm() {
+	equals "$(grep -E 'ERR [0-9A-F]{4}|Errors during' opensm.log opensm.out || true)" ""
 	kill "$opensm"
 	wait "$opensm"
-	equals "$(grep -E 'ERR [0-9A-F]{4}|Errors during' opensm.log opensm.out || true)" ""
 }
 
 # managed_by built-in|opensm FUNCTION [ARGUMENT...]: with hosts a, b and c, whose LIDs are in $a, $b
