@@ -202,7 +202,8 @@ bool memory_copy_safely(void *to, const void *from, size_t length)
 	return memory_copy_through_pipe(to, from, length);
 }
 
-bool memory_is_writable(void *address, size_t length)
+/* @address is aligned, and the range lies within one page. */
+static bool is_writable(void *address, size_t length)
 {
 	uint32_t nobody = 0;
 
@@ -233,5 +234,5 @@ void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy)
 {
 	table->read_safely = may_use_kernel_copy ? memory_copy_safely : memory_copy_through_pipe;
 	table->write_safely = may_use_kernel_copy ? write_safely : write_through_pipe;
-	table->is_writable = memory_is_writable;
+	table->is_writable = is_writable;
 }

@@ -18,6 +18,3 @@ bool memory_copy_through_pipe(void *to, const void *from, size_t length);
 
 /* Gives @table its safe copies, which use the first of those two only if @may_use_kernel_copy. */
 void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy);
-
-/* @address is aligned, and the range lies within one page. */
-bool memory_is_writable(void *address, size_t length);

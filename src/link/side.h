@@ -42,9 +42,10 @@ void sides_unmap(struct link *main_link);
 /* The next open link to the same peer, or NULL. */
 struct link *side_next(const struct link *link);
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): @item is a declarator. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): @item is a declarator. */
 #define for_each_way(item, main_link) \
 	for (struct link *item = main_link; item; item = side_next(item))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /*
  * Sends a signpost to *@last unless that packet has been taken, and updates *@last. Returns false
