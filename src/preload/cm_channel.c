@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/clock.h"
 #include "preload/cm_client.h"
 
 struct cm_event {
@@ -269,6 +270,7 @@ static bool ends_connection(unsigned int input)
 
 int cm_channel_wait(struct cm_channel *channel)
 {
+	channel->taker = 0;
 	while (list_empty(&channel->events)) {
 		int error = wait_for_signal(channel);
 
@@ -281,6 +283,8 @@ int cm_channel_wait(struct cm_channel *channel)
 void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_delivery *delivery)
 {
 	deliver(list_first(&channel->events, struct cm_event, in_channel), new_owner, delivery);
+	channel->taker = gettid();
+	channel->taken_ns = clock_now_ns();
 	/* A signal wakes one thread. */
 	if (channel->waiters && channel->is_signalled)
 		signal_events(channel);

@@ -41,6 +41,8 @@ struct cm_channel {
 	bool is_signalled;
 	bool is_rdma_cm;
 	uint32_t waiters;
+	pid_t taker; /* The thread that took the last event, until one asks for the next. */
+	uint64_t taken_ns;
 	struct list events;
 	struct list ids;
 };

@@ -2,13 +2,18 @@
 #include <fcntl.h>
 #include <sys/sysmacros.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "base/task.h"
 #include "device/observer.h"
 #include "preload/descriptor.h"
 #include "preload/ucma.h"
 
 #define MISC_MAJOR 10
 #define UCMA_MINOR 58
+
+#define RETURN_NS (20 * NS_PER_MS)
+#define RETURN_NAP_NS (50 * NS_PER_US)
 
 static const struct descriptor_ops ops;
 
@@ -87,8 +92,27 @@ static bool write_command(int fd, const void *buffer, size_t size, long *result)
 	return channel;
 }
 
+/*
+ * Programs close a channel under their event thread, which sleeps on if it is back in its wait, and
+ * gets EBADF if not. On hardware, tearing down takes long enough for it to get there.
+ */
+static bool taker_is_returning(int fd)
+{
+	const struct cm_channel *channel;
+	pid_t taker = 0;
+
+	cm_lock();
+	channel = ucma_channel_of(fd);
+	if (channel && clock_now_ns() < channel->taken_ns + RETURN_NS)
+		taker = channel->taker;
+	cm_unlock();
+	return taker && taker != gettid() && task_inspect(taker, &(uint64_t){ 0 }) == 'R';
+}
+
 static void release(int fd)
 {
+	while (taker_is_returning(fd))
+		sys_sleep(RETURN_NAP_NS);
 	cm_lock();
 	drop_channel(fd);
 	cm_unlock();

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/epoll.h>
 
 #include "rdma.h"
@@ -102,6 +103,45 @@ static void a_blocked_thread_can_be_cancelled_even_after_the_close(void **state)
 	pthread_cancel(second);
 	thread_join(second);
 	end_id(route_to(new_id(RDMA_PS_TCP), ip("127.0.0.1", 1)));
+}
+
+struct dawdler {
+	struct rdma_event_channel channel;
+	atomic_bool has_acknowledged, is_closing;
+};
+
+static void *dawdle_between_events(void *argument)
+{
+	struct dawdler *dawdler = argument;
+
+	assert_null(get_event(&dawdler->channel));
+	dawdler->has_acknowledged = true;
+	while (!dawdler->is_closing)
+		;
+	for (uint64_t until_ns = clock_now_ns() + NS_PER_MS; clock_now_ns() < until_ns;)
+		;
+	return get_event(&dawdler->channel);
+}
+
+static bool dawdler_sleeps_on(void)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	struct dawdler dawdler = { .channel = *id->channel };
+	pthread_t thread = thread_start(dawdle_between_events, &dawdler);
+
+	resolve(id);
+	wait_until(dawdler.has_acknowledged);
+	dawdler.is_closing = true;
+	end_id(id);
+	sleep_ms(QUIET_MS);
+	pthread_cancel(thread);
+	return thread_join(thread) == PTHREAD_CANCELED;
+}
+
+/* As in rping. The close does not wait for ever, so a busy machine may need several tries. */
+static void an_event_thread_gets_back_to_its_wait_and_is_cancelled_there(void **state)
+{
+	wait_until(dawdler_sleeps_on());
 }
 
 static void *destroy(void *id)
@@ -226,6 +266,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(each_blocked_thread_gets_an_event),
 	CASE(a_signal_interrupts_the_wait_unless_it_restarts),
 	CASE(a_blocked_thread_can_be_cancelled_even_after_the_close),
+	CASE(an_event_thread_gets_back_to_its_wait_and_is_cancelled_there),
 	CASE(destroying_an_id_waits_for_its_events_to_be_acknowledged),
 	CASE(migration_takes_waiting_events_along),
 	CASE(closing_the_descriptor_ends_its_ids),
