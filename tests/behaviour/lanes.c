@@ -216,12 +216,13 @@ static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 	struct endpoint *stuck = connect_pair(open_local(), open_local());
 	struct endpoint *busy = connect_pair(open_local(), open_local());
 	pthread_t thread = thread_start(write_until_proven, busy);
+	struct sigaction usual;
 
 	trap.page = stuck->buf;
-	signal(SIGSEGV, linger_in_verb);
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = linger_in_verb }, &usual);
 	/* Until the library has seen both threads poll, they do take turns. */
 	wait_until((spring_trap(stuck), trap.is_proven));
-	signal(SIGSEGV, SIG_DFL);
+	sigaction(SIGSEGV, &usual, NULL);
 	thread_join(thread);
 }
 

@@ -359,7 +359,7 @@ static void a_fatal_device_can_only_be_closed(void **state)
 	assert_delivers(fresh, fresh->other);
 	fault("link down alpha");
 	expect_event_at_once(fresh->context, IBV_EVENT_PORT_ERR);
-	assert_quiet(a);
+	assert_int_equal(ibv_get_async_event(a->context, &(struct ibv_async_event){ 0 }), -1);
 	assert_verbs_fail(a);
 }
 

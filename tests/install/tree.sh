@@ -33,8 +33,8 @@ hide_test_libraries() {
 	local name
 
 	mkdir "$home/pkgconfig"
-	for name in inih jansson libdeflate libdw libelf libibverbs liblzma libnl-3.0 \
-		libnl-route-3.0 libzstd zlib; do
+	for name in inih jansson libdeflate libdw libelf libibumad libibverbs liblzma libmnl \
+		libnl-3.0 libnl-route-3.0 libzstd zlib; do
 		! pkg-config --exists "$name" || ln -s "$(pkg-config --path "$name")" "$home/pkgconfig"
 	done
 	user+=(PKG_CONFIG_LIBDIR="$home/pkgconfig")

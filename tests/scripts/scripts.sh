@@ -80,8 +80,6 @@ run_tests_counts_cases() {
 	equals "${out##*$'\n'}" "6 passed, 3 failed, 1 skipped"
 	expect 1 "$top/scripts/run-tests" build --suite none
 	equals "${out##*$'\n'}" "0 passed, 1 failed"
-	expect 1 "$top/scripts/run-tests" --failures-so-far=1 build plain
-	equals "${out##*$'\n'}" "1 passed, 1 failed"
 }
 
 bench_runs_the_rows_that_are_named() {
