@@ -212,7 +212,8 @@ static bool injects_losses(const struct process_view *view)
 /* For a failure that has no better explanation. The peer need not run the checker. */
 static bool blame_injection(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
 {
-	const struct link *link = route_peer_link(qp);
+	/* The directory forgets a peer that has exited before its last NAK is taken. */
+	const struct link *link = reasons_last_link(qp);
 	uint32_t peer = qp->transport.attr.dest_qp_num;
 
 	if (status == IBV_WC_RETRY_EXC_ERR &&
