@@ -12,7 +12,8 @@ PROCESSES = 64
 def figure(unit: str, *arguments: object) -> float:
     """The program prints a size and then a speed. It gets two cores, however many there are."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-    command = on_adapter(str(VERBENA.parent / "bench/scale"), *map(str, arguments))
+    # Other rows may have left an agent that is short of descriptors on purpose.
+    command = on_adapter(str(VERBENA.parent / "bench/scale"), *map(str, arguments), fabric="scale")
     size, speed = output_of(["taskset", "--cpu-list", cores, *command]).split()
     return float(size if unit == MEMORY else speed)
 
