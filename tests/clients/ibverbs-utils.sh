@@ -14,6 +14,12 @@ ibv_devices_lists_the_adapter() {
 	equals "$err" ""
 }
 
+# The newest one probes for a feature that we lack, which earns it a warning.
+ibv_devinfo_makes_no_mistake() {
+	expect 0 "$VERBENA" run -- ibv_devinfo -v
+	contains "$out" PORT_ACTIVE
+}
+
 ibv_devinfo_shows_an_active_port() {
 	start_agent
 	expect 0 "$VERBENA" run --host a -- ibv_devinfo -v
@@ -38,7 +44,8 @@ pingpong() {
 }
 
 check checked ibv_devices_lists_the_adapter
-check checked ibv_devinfo_shows_an_active_port
+check ibv_devinfo_shows_an_active_port
+check checked ibv_devinfo_makes_no_mistake
 for type in rc uc ud srq; do
 	check pingpong $type
 	check checked pingpong $type -e
