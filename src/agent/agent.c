@@ -1,12 +1,10 @@
 #include "agent/agent.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 
 #include "agent/capture.h"
 #include "agent/cm.h"
@@ -20,6 +18,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/shm.h"
+#include "base/stop_signals.h"
 
 /* Long enough for a script's next command to find the agent still there. */
 #define LINGER_NS NS_PER_S
@@ -65,17 +64,13 @@ static void stop_on_signal(struct watch *watch, uint32_t events)
 
 static int watch_signals(struct agent *agent)
 {
-	sigset_t signals;
+	int fd = stop_signals_open();
 
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	agent->signals.fd = signalfd(-1, &signals, SFD_CLOEXEC);
+	if (fd < 0)
+		return fd;
+	agent->signals.fd = fd;
 	agent->signals.ready = stop_on_signal;
-	return agent->signals.fd < 0 ? -errno : loop_watch(&agent->loop, &agent->signals, EPOLLIN);
+	return loop_watch(&agent->loop, &agent->signals, EPOLLIN);
 }
 
 static void raise_descriptor_limit(void)

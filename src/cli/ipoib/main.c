@@ -1,12 +1,11 @@
 /* The program behind `verbena ipoib`: it joins the core to the kernel and the adapter. */
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/signalfd.h>
 
 #include "base/log.h"
+#include "base/stop_signals.h"
 #include "cli/die.h"
 #include "cli/ipoib/adapter.h"
 #include "cli/ipoib/arguments.h"
@@ -268,22 +267,6 @@ static void serve(int signals)
 	}
 }
 
-static int watch_signals(void)
-{
-	sigset_t signals;
-	int fd;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	fd = signalfd(-1, &signals, SFD_CLOEXEC);
-	must(fd < 0 ? errno : 0, "signalfd");
-	return fd;
-}
-
 static void add_addresses(char **texts)
 {
 	for (; *texts; texts++) {
@@ -308,7 +291,8 @@ int main(int argc, char **argv)
 	if (argc < ARGUMENT_ADDRESSES || settings_from_environment(&settings))
 		die("run this as `verbena ipoib`");
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	signals = watch_signals();
+	signals = stop_signals_open();
+	must(signals < 0 ? -signals : 0, "signalfd");
 	ipoib_init(&core, &ops, (uint16_t)strtoul(argv[ARGUMENT_PKEY], NULL, 16));
 	stack_open(&stack, argv[ARGUMENT_NAME]);
 	add_addresses(argv + ARGUMENT_ADDRESSES);
