@@ -52,6 +52,7 @@ subdir('src/device')
 subdir('src/check')
 subdir('src/agent')
 subdir('src/preload')
+subdir('src/tools')
 subdir('src/cli')
 subdir('compat')
 subdir('profiles')
@@ -67,24 +68,25 @@ verbena_library = shared_library('verbena',
   kwargs: product,
 )
 verbena = executable('verbena', cli_sources,
-  dependencies: [agent, dependency('inih')],
+  dependencies: [agent, tools_common, dependency('inih')],
   kwargs: product,
 )
 verbena_demo = executable('verbena-demo', demo_sources,
-  dependencies: [base, libibverbs],
+  dependencies: [tools_common, libibverbs],
   kwargs: product,
 )
 verbena_reporter = executable('verbena-report', reporter_sources,
-  dependencies: [base, dependency('libdw'), dependency('jansson')],
+  dependencies: [tools_common, dependency('libdw'), dependency('jansson')],
   kwargs: product,
 )
 verbena_cmpost = executable('verbena-cmpost', cmpost_sources,
-  dependencies: [base, compat],
+  dependencies: [tools_common, compat],
   install_rpath: '$ORIGIN/compat',
   kwargs: product,
 )
 verbena_ipoib = executable('verbena-ipoib', ipoib_sources,
-  dependencies: [control, ipoib, libibverbs, dependency('libibumad'), dependency('libmnl')],
+  dependencies: [tools_common, control, ipoib, libibverbs,
+    dependency('libibumad'), dependency('libmnl')],
   kwargs: product,
 )
 

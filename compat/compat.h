@@ -3,7 +3,7 @@
 
 #include <infiniband/sa.h>
 
-#include "preload/cm_export.h"
+#include "preload/ucma/cm_export.h"
 
 /* The version scripts give these their versions. */
 #define EXPORT __attribute__((visibility("default")))

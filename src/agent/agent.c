@@ -6,14 +6,14 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
-#include "agent/capture.h"
-#include "agent/cm.h"
-#include "agent/connection.h"
-#include "agent/fault.h"
-#include "agent/host.h"
-#include "agent/member.h"
-#include "agent/subnet_service.h"
-#include "agent/umad.h"
+#include "agent/client.h"
+#include "agent/cm/service.h"
+#include "agent/fabric/capture.h"
+#include "agent/fabric/fault.h"
+#include "agent/fabric/host.h"
+#include "agent/fabric/process.h"
+#include "agent/mad/subnet_service.h"
+#include "agent/mad/umad.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -32,7 +32,7 @@
 /* A daemon may hold nothing but the umad descriptor that its parent opened. */
 static bool is_idle(const struct agent *agent)
 {
-	return list_empty(&agent->connections) && list_empty(&agent->members) &&
+	return list_empty(&agent->clients) && list_empty(&agent->processes) &&
 	       list_empty(&agent->umad_files);
 }
 
@@ -47,7 +47,7 @@ static void keep_house(struct timer *timer, uint64_t now_ns)
 {
 	struct agent *agent = container_of(timer, struct agent, housekeeping);
 
-	members_sweep(agent);
+	processes_sweep(agent);
 	faults_sweep(agent);
 	if (!is_idle(agent))
 		timer_start(&agent->loop, timer, now_ns + SWEEP_NS);
@@ -104,8 +104,8 @@ static int start(struct agent *agent)
 	agent->instance = hash_u64(clock_read_ns(CLOCK_REALTIME) + (uint64_t)getpid());
 	agent->directory_fd = agent->doorbells_fd = agent->signals.fd = agent->listener.fd = -1;
 	agent->spare_fd = sys_open("/", O_PATH);
-	list_init(&agent->connections);
-	list_init(&agent->members);
+	list_init(&agent->clients);
+	list_init(&agent->processes);
 	list_init(&agent->captures);
 	list_init(&agent->interfaces);
 	list_init(&agent->umad_files);
@@ -121,22 +121,23 @@ static int start(struct agent *agent)
 	if (!error)
 		error = watch_signals(agent);
 	if (!error)
-		error = connections_listen(agent);
+		error = clients_listen(agent);
 	if (error)
-		log_error("cannot start the agent in %s: %s", agent->home.path, strerror(-error));
+		log_error("cannot start the agent in %s: %s", agent->run_dir.path,
+			  strerror(-error));
 	return error;
 }
 
 static void finish(struct agent *agent)
 {
 	/* Whoever sees a connection close may count on the directory being gone. */
-	home_release(&agent->home);
+	run_dir_release(&agent->run_dir);
 	sys_close(agent->listener.fd);
-	connections_close(agent);
+	clients_close(agent);
 	cm_service_stop(agent);
 	umad_files_close(agent);
 	subnet_service_stop(agent);
-	members_forget(agent);
+	processes_forget(agent);
 	captures_close(agent);
 	hosts_forget(agent);
 	pages_free(agent->directory, sizeof(*agent->directory));
@@ -172,7 +173,7 @@ int agent_run(const struct settings *settings, const struct agent_options *optio
 		log_error("no memory for the agent");
 		return -ENOMEM;
 	}
-	error = home_claim(&agent->home, settings);
+	error = run_dir_claim(&agent->run_dir, settings);
 	if (!error)
 		error = serve(agent, options);
 	free(agent);

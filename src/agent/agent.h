@@ -4,22 +4,22 @@
  */
 #pragma once
 
-#include "agent/home.h"
 #include "agent/loop.h"
-#include "control/protocol.h"
+#include "agent/run_dir.h"
+#include "control/protocol/protocol.h"
 
 struct host;
-struct member;
+struct process;
 
 struct agent {
 	struct loop loop;
-	struct home home;
+	struct run_dir run_dir;
 	uint64_t instance;
 
 	struct watch listener;
 	struct watch signals;
 	struct timer housekeeping;
-	struct list connections;
+	struct list clients;
 	int spare_fd; /* Given up to accept, and so turn away, a client when descriptors run out. */
 	bool leaves_when_idle;
 	uint64_t last_busy_ns;
@@ -33,11 +33,11 @@ struct agent {
 	uint32_t host_count;
 	const struct port_hooks *port_hooks;
 
-	struct list members;
-	struct member *slots[MAX_PROCESSES];
+	struct list processes;
+	struct process *slots[MAX_PROCESSES];
 	uint32_t last_process;
 	uint32_t last_block;
-	uint64_t domains_made;
+	uint64_t xrcd_made;
 
 	struct cm_service *cm;
 	struct subnet_service *subnet;

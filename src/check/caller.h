@@ -6,7 +6,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 
-#include "check/stack.h"
+#include "check/report/stack.h"
 #include "device/observer.h"
 
 /* What a thread is blocked on. All zeroes if nothing. */

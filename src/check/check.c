@@ -4,14 +4,14 @@
 #include <stdlib.h>
 
 #include "base/append.h"
-#include "check/buffers.h"
 #include "check/caller.h"
-#include "check/faults.h"
-#include "check/guard.h"
-#include "check/hangs.h"
-#include "check/history.h"
-#include "check/watchdog.h"
-#include "device/cq.h"
+#include "check/report/watchdog.h"
+#include "check/rules/buffers.h"
+#include "check/rules/faults.h"
+#include "check/rules/guard.h"
+#include "check/rules/hangs.h"
+#include "check/rules/history.h"
+#include "device/queues/cq.h"
 
 /* Why the thread's call is going to fail. A thread needs no `struct caller` to be told. */
 static _Thread_local struct {

@@ -10,7 +10,7 @@
 
 #include "base/guest_thread.h"
 #include "base/sys.h"
-#include "device/memory.h"
+#include "device/memory/uaccess.h"
 
 #define MAX_POLLED 1024
 

@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "control/directory.h"
+#include "control/shared/directory.h"
 
 /* Whoever appends holds a lock on this byte. It is no origin. */
 #define APPENDER 0

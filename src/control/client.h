@@ -1,7 +1,7 @@
 /* A connection to a fabric's agent. One thread at a time may use it. */
 #pragma once
 
-#include "control/message.h"
+#include "control/protocol/message.h"
 
 /* How long a client waits for the agent to start or to answer. */
 #define AGENT_PATIENCE_S 30

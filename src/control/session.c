@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
-#include "control/ledger.h"
+#include "control/shared/status_table.h"
 
 /* A fabric keeps a port for less than this after its last process there has gone. */
 #define PORT_PATIENCE_NS NS_PER_S
@@ -39,7 +39,8 @@ static int request_membership(struct session *session, int view_fd)
 	return 0;
 }
 
-/* Under `ulimit -f` the file may have room for the view alone, and the ledger is then private. */
+/* Under `ulimit -f` the file may have room for the view alone, and the status table is then
+ * private. */
 static size_t shared_size(void)
 {
 	struct rlimit limit;
@@ -57,9 +58,9 @@ static bool map_own_memory(struct session *session, int fd, size_t size)
 		return false;
 	session->view = &memory->view;
 	session->view_size = size;
-	session->ledger =
-		size == sizeof(*memory) ? &memory->ledger : pages_alloc(sizeof(memory->ledger));
-	return session->ledger;
+	session->stats =
+		size == sizeof(*memory) ? &memory->stats : pages_alloc(sizeof(memory->stats));
+	return session->stats;
 }
 
 static int join_with_view(struct session *session)
@@ -145,7 +146,7 @@ void session_leave(struct session *session)
 	client_close(&session->client);
 	pages_free(session->view, session->view_size);
 	if (session->view_size < sizeof(struct process_memory))
-		pages_free(session->ledger, sizeof(*session->ledger));
+		pages_free(session->stats, sizeof(*session->stats));
 	pages_free(session->directory, sizeof(*session->directory));
 	pages_free(session->doorbells, sizeof(*session->doorbells));
 }

@@ -8,8 +8,8 @@ struct session {
 	struct client client;
 	struct membership self;
 	struct process_view *view;
-	size_t view_size; /* With the ledger, unless that is private. */
-	struct ledger *ledger;
+	size_t view_size; /* With the status table, unless that is private. */
+	struct status_table *stats;
 	const struct directory *directory;
 	struct doorbells *doorbells;
 };

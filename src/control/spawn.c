@@ -13,7 +13,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
-#include "control/protocol.h"
+#include "control/protocol/protocol.h"
 
 #define STACK_SIZE ((size_t)64 * 1024)
 

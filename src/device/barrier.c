@@ -1,7 +1,7 @@
 #include "device/barrier.h"
 
 #include "base/log.h"
-#include "device/qp.h"
+#include "device/queues/qp.h"
 
 /* Whether QP @number will fail as soon as its process reads its mail. */
 static bool is_doomed(const struct directory *directory, uint32_t process, uint32_t host,
@@ -32,7 +32,7 @@ static const char *find_order(const struct engine *engine, uint32_t qpn, struct 
 	return NULL;
 }
 
-static const char *explain(const struct engine *engine, unsigned int barriers, uint32_t host)
+static const char *explain(const struct engine *engine, unsigned int path_breaks, uint32_t host)
 {
 	const struct directory_host *own = session_host(&engine->session);
 	unsigned int outages =
@@ -44,9 +44,9 @@ static const char *explain(const struct engine *engine, unsigned int barriers, u
 		return "`verbena fault` has cut the power of the peer's host";
 	if (outages & OUTAGE_CABLE)
 		return "`verbena fault` has taken the peer's link down";
-	if (barriers & BARRIER_PARTITION)
+	if (path_breaks & PATH_BREAK_PARTITION)
 		return "`verbena fault` has partitioned the two hosts";
-	if (barriers & (BARRIER_SOURCE_DOWN | BARRIER_TARGET_DOWN))
+	if (path_breaks & (PATH_BREAK_SOURCE_DOWN | PATH_BREAK_TARGET_DOWN))
 		return own->state == IBV_PORT_ACTIVE ? "the peer's port is not active" :
 						       "this host's port is not active";
 	return "the subnet's switches have no route between the two hosts";
@@ -60,46 +60,47 @@ static struct block_owner locate(const struct engine *engine, struct block_owner
 	return owner;
 }
 
-static const char *find(const struct qp *qp, unsigned int barriers, struct block_owner owner,
+static const char *find(const struct qp *qp, unsigned int path_breaks, struct block_owner owner,
 			uint32_t number)
 {
-	if (barriers & ~BARRIER_ORDERS)
-		return explain(qp->engine, barriers, owner.host);
-	return barriers ? find_order(qp->engine, qp->numbered.number, owner, number) : NULL;
+	if (path_breaks & ~PATH_BREAK_ORDERS)
+		return explain(qp->engine, path_breaks, owner.host);
+	return path_breaks ? find_order(qp->engine, qp->numbered.number, owner, number) : NULL;
 }
 
-static unsigned int barriers_to(const struct engine *engine, uint32_t host)
+static unsigned int path_breaks_to(const struct engine *engine, uint32_t host)
 {
-	return directory_barriers(engine->session.directory, engine->session.self.host, host);
+	return directory_path_breaks(engine->session.directory, engine->session.self.host, host);
 }
 
-bool barrier_stops(const struct qp *qp, struct block_owner owner, uint32_t number)
+bool path_break_stops(const struct qp *qp, struct block_owner owner, uint32_t number)
 {
 	const char *reason;
 
 	owner = locate(qp->engine, owner);
-	reason = find(qp, barriers_to(qp->engine, owner.host), owner, number);
+	reason = find(qp, path_breaks_to(qp->engine, owner.host), owner, number);
 	if (reason)
 		log_fault(RULE_PATH_DOWN, qp->numbered.number, "lost a packet for qp 0x%x: %s",
 			  number, reason);
 	return reason;
 }
 
-bool barrier_stops_multicast(const struct qp *qp, const struct link *link)
+bool path_break_stops_multicast(const struct qp *qp, const struct link *link)
 {
 	const struct block_owner member = { .process = link->peer, .host = link->host };
 
-	return find(qp, barriers_to(qp->engine, link->host), member, MULTICAST_QPN);
+	return find(qp, path_breaks_to(qp->engine, link->host), member, MULTICAST_QPN);
 }
 
-const char *barrier_find_to_peer(const struct qp *qp)
+const char *path_break_find_to_peer(const struct qp *qp)
 {
 	const struct session *session = &qp->engine->session;
 	uint32_t number = qp->transport.attr.dest_qp_num;
 	struct block_owner owner =
 		locate(qp->engine,
 		       qp->remote ? OWNER_OUTSIDE : directory_owner(session->directory, number));
-	unsigned int back = directory_barriers(session->directory, owner.host, session->self.host);
+	unsigned int back =
+		directory_path_breaks(session->directory, owner.host, session->self.host);
 
-	return find(qp, barriers_to(qp->engine, owner.host) | back, owner, number);
+	return find(qp, path_breaks_to(qp->engine, owner.host) | back, owner, number);
 }

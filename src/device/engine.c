@@ -4,13 +4,13 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/shm.h"
-#include "device/inject.h"
-#include "device/memory.h"
-#include "device/qp.h"
+#include "device/fault/inject.h"
+#include "device/memory/uaccess.h"
+#include "device/progress/thread.h"
+#include "device/queues/qp.h"
+#include "device/queues/xrc.h"
 #include "device/tap.h"
-#include "device/thread.h"
-#include "device/xrc.h"
-#include "link/exposure.h"
+#include "link/direct/export.h"
 
 static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct engine *current;
@@ -59,7 +59,7 @@ static void init(struct engine *engine)
 	engine->doorbell = session_doorbell(session, session->self.process);
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
-	ledger_handles_init(&engine->handles);
+	status_handles_init(&engine->handles);
 	list_init(&engine->xrc_qps);
 	list_init(&engine->groups);
 	engine->pds.limit = MAX_PD;
@@ -68,9 +68,9 @@ static void init(struct engine *engine)
 		.salt = hash_u64(session->self.process),
 	};
 	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
-	news_init(engine);
+	port_events_init(engine);
 	port_init(&engine->port, session);
-	exposure_start(session);
+	direct_export_start(session);
 }
 
 /* Whoever can reach the port may try keys. */
@@ -112,7 +112,7 @@ static void destroy(struct engine *engine)
 	idtable_clear(&engine->pds);
 	idtable_clear(&engine->keys.ids);
 	numbers_destroy(&engine->numbers);
-	ledger_handles_destroy(&engine->handles);
+	status_handles_destroy(&engine->handles);
 	session_leave(&engine->session);
 	pages_free(engine, sizeof(*engine));
 }
@@ -204,7 +204,7 @@ void engine_visit(void (*visit)(struct engine *engine))
 static void wake_thread(struct engine *engine)
 {
 	if (!engine_enter(engine)) {
-		engine->attention.to_wake |= 1U << SLEEPER_THREAD;
+		engine->wakeup.to_wake |= 1U << SLEEPER_THREAD;
 		engine_leave(engine);
 	}
 }
@@ -240,14 +240,14 @@ void engine_leave(struct engine *engine)
 	for_each_lane(lane, engine) {
 		links_announce(lane->links);
 		if (unlikely(progress_has_backlog(&lane->progress)))
-			attention_request(engine);
+			wakeup_request(engine);
 	}
 	if (unlikely(engine->split.is_wanted))
-		split_resume(engine);
+		lane_balance_resume(engine);
 
 	/* Woken under the lock, our own threads would only run into it. */
-	sleepers = engine->attention.to_wake;
-	engine->attention.to_wake = 0;
+	sleepers = engine->wakeup.to_wake;
+	engine->wakeup.to_wake = 0;
 	lock_release(&engine->lock);
 	for (; unlikely(sleepers); sleepers &= sleepers - 1)
 		doorbell_ring(doorbell, (enum sleeper)__builtin_ctz(sleepers));

@@ -9,18 +9,18 @@
 #include <pthread.h>
 
 #include "base/lock.h"
-#include "device/attention.h"
-#include "device/capacity.h"
-#include "device/lane.h"
-#include "device/ledger.h"
-#include "device/numbers.h"
-#include "device/port.h"
+#include "device/objects/capacity.h"
+#include "device/objects/port.h"
+#include "device/objects/qpn_table.h"
+#include "device/progress/lane.h"
+#include "device/progress/lane_balance.h"
+#include "device/progress/wakeup.h"
 #include "device/roce.h"
-#include "device/split.h"
+#include "device/stats/status_export.h"
 
 struct engine {
 	struct lock lock;
-	atomic_bool is_split;
+	atomic_bool is_parallel;
 	bool is_inherited; /* This is a forked child, and the engine is its parent's. */
 	bool is_tapped; /* See tap.h. */
 	atomic_bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
@@ -29,7 +29,7 @@ struct engine {
 	struct injector *injector; /* NULL unless --fault concerns QPs; see inject.h. */
 	struct port port;
 
-	struct attention attention;
+	struct wakeup wakeup;
 	struct doorbell *doorbell; /* This process's. */
 	struct split split;
 	struct lock event_lock; /* For raising an event, which lanes may do at once. */
@@ -41,9 +41,9 @@ struct engine {
 	struct session session;
 	struct lane lanes[MAX_LANES];
 
-	struct list subscriptions; /* See news.h. */
+	struct list subscriptions; /* See port_events.h. */
 	struct idtable pds;
-	struct ledger_handles handles;
+	struct status_handles handles;
 	struct list xrc_qps; /* Targets, guests and aliases. */
 	struct list groups;
 	uint32_t group_count;
@@ -88,9 +88,9 @@ int engine_wait_for_lock(struct engine *engine);
 
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static inline bool engine_is_split(const struct engine *engine)
+static inline bool engine_is_parallel(const struct engine *engine)
 {
-	return unlikely(atomic_load_explicit(&engine->is_split, memory_order_acquire));
+	return unlikely(atomic_load_explicit(&engine->is_parallel, memory_order_acquire));
 }
 
 /* True only in a signal handler that has interrupted a verb, or in the holder itself. */
@@ -102,7 +102,7 @@ static inline bool engine_is_mine(const struct engine *engine)
 /* Follows any way of taking engine->lock. */
 static inline void engine_take_lanes(struct engine *engine)
 {
-	if (engine_is_split(engine))
+	if (engine_is_parallel(engine))
 		lanes_close(engine);
 }
 
@@ -121,7 +121,7 @@ static inline int engine_enter(struct engine *engine)
 {
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
-	if (engine_is_split(engine) || unlikely(!lock_grab(&engine->lock)))
+	if (engine_is_parallel(engine) || unlikely(!lock_grab(&engine->lock)))
 		return engine_wait_for_lock(engine);
 	engine_take_lanes(engine);
 	return 0;
@@ -130,7 +130,7 @@ static inline int engine_enter(struct engine *engine)
 /* Called with the lock. Releases it if the engine has split meanwhile, and a lane will do. */
 static inline bool engine_stay_whole(struct engine *engine)
 {
-	if (!engine_is_split(engine))
+	if (!engine_is_parallel(engine))
 		return true;
 	lock_release(&engine->lock);
 	return false;
@@ -141,7 +141,7 @@ static inline int engine_enter_lane(struct engine *engine, struct lane *_Atomic 
 {
 	if (unlikely(engine->is_inherited))
 		return engine_refuse_child();
-	if (!engine_is_split(engine) && likely(lock_grab(&engine->lock)) &&
+	if (!engine_is_parallel(engine) && likely(lock_grab(&engine->lock)) &&
 	    engine_stay_whole(engine))
 		return 0;
 	return lane_enter(engine, home);
@@ -150,7 +150,7 @@ static inline int engine_enter_lane(struct engine *engine, struct lane *_Atomic 
 /* The same for a poller, which gives way to every other thread. */
 static inline bool engine_try_lane(struct engine *engine, struct lane *_Atomic *home)
 {
-	if (engine_is_split(engine))
+	if (engine_is_parallel(engine))
 		return lane_try(engine, home);
 	return lock_try(&engine->lock) && engine_stay_whole(engine);
 }

@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "device/cq.h"
-#include "device/progress_internal.h"
+#include "device/progress/internal.h"
+#include "device/queues/cq.h"
 #include "device/route_internal.h"
-#include "device/traffic.h"
+#include "device/stats/port_counters.h"
 #include "transport/express.h"
 
 /* Capture and faults put their own ops in between, and the checker watches every packet. */
@@ -59,7 +59,7 @@ static inline bool express_receive(struct qp *qp, const struct link *link,
 	key_copy_in_order(target, arrival->payload, arrival->packet.length);
 	entry = cq_append(cq, &transport->rq->freed, 1);
 	express_received(transport, arrival, &entry->wc);
-	transport->rq->ledger->taken = (uint16_t)transport->rq->taken;
+	transport->rq->stats->taken = (uint16_t)transport->rq->taken;
 	traffic_count_received(
 		engine_counters(qp->engine),
 		frame_tally_single(&arrival->packet, transport->attr.ah_attr.is_global));

@@ -8,10 +8,10 @@
 #include "base/shm.h"
 #include "device/barrier.h"
 #include "device/lookout.h"
-#include "device/qp.h"
+#include "device/queues/qp.h"
+#include "device/stats/port_counters.h"
 #include "device/tap.h"
-#include "device/traffic.h"
-#include "link/udp.h"
+#include "link/udp/udp.h"
 
 /*
  * Checking before each packet that the descriptor is still ours would cost a system call. Up here,
@@ -108,8 +108,7 @@ static bool coalesce(struct roce *roce, const struct qp *qp, const struct packet
 	    aeth_syndrome(packet->aeth) != SYNDROME_ACK)
 		return false;
 	roce->acknowledger = qp;
-	if (roce->prompt_answers < PROMPT_ANSWERS ||
-	    engine->attention.thread_state != THREAD_NAPPING)
+	if (roce->prompt_answers < PROMPT_ANSWERS || engine->wakeup.thread_state != THREAD_NAPPING)
 		return false;
 	ack->destination = *address;
 	ack->dest_qpn = packet->dest_qpn;
@@ -170,7 +169,7 @@ static void repeat_last_ack(struct roce *roce, const struct transport *transport
 	};
 
 	if (!transport->pacer.path || !responder->established ||
-	    barrier_may_stand(roce->engine, OUTSIDE_FABRIC) ||
+	    path_break_may_stand(roce->engine, OUTSIDE_FABRIC) ||
 	    !view_counter(roce->engine->session.view, COUNTER_RECEIVE_DROPS))
 		return;
 	memcpy(&ack.destination, transport->attr.ah_attr.grh.dgid.raw, GID_SIZE);
@@ -269,7 +268,7 @@ static void deliver(struct udp *udp, struct udp_arrival *in)
 	const char *reason = mismatch(qp, in);
 	struct in6_addr source;
 
-	if (unlikely(!barrier_admits_outside(engine))) {
+	if (unlikely(!path_break_admits_outside(engine))) {
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
@@ -343,8 +342,8 @@ static bool program_is_streaming(const struct roce *roce)
 {
 	const struct engine *engine = roce->engine;
 
-	return (udp_has_output(&roce->udp) || !list_empty(&roce->busy)) &&
-	       !engine->attention.leader && !pthread_equal(pthread_self(), engine->thread);
+	return (udp_has_output(&roce->udp) || !list_empty(&roce->busy)) && !engine->wakeup.leader &&
+	       !pthread_equal(pthread_self(), engine->thread);
 }
 
 void roce_leave(struct engine *engine)
@@ -353,9 +352,9 @@ void roce_leave(struct engine *engine)
 	bool is_full;
 
 	if (program_is_streaming(roce))
-		engine->attention.polls += POLLS_PER_STREAMING_CALL;
+		engine->wakeup.polls += POLLS_PER_STREAMING_CALL;
 	serve_waiting(roce);
-	if (engine->attention.thread_state != THREAD_NAPPING)
+	if (engine->wakeup.thread_state != THREAD_NAPPING)
 		release_ack(roce);
 	is_full = udp_has_output(&roce->udp) && !udp_flush(&roce->udp);
 	if (!is_full)

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "device/barrier.h"
 #include "device/route_internal.h"
-#include "device/traffic.h"
+#include "device/stats/port_counters.h"
 
 static bool goes_by_udp(const struct qp *qp, uint32_t number, const struct ibv_ah_attr *destination)
 {
@@ -67,7 +67,8 @@ static int unicast_link(struct qp *qp, uint32_t number, const struct ibv_ah_attr
 	struct block_owner owner = directory_owner(directory, number);
 	const char *reason = obstacle(qp->engine, owner, destination);
 
-	if (unlikely(barrier_may_stand(qp->engine, owner.host)) && barrier_stops(qp, owner, number))
+	if (unlikely(path_break_may_stand(qp->engine, owner.host)) &&
+	    path_break_stops(qp, owner, number))
 		return -ENETDOWN;
 	if (unlikely(reason)) {
 		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH,
@@ -120,8 +121,8 @@ static void *begin_udp(struct qp *qp, const struct packet *packet,
 
 	outgoing->link = outgoing->full_link = NULL;
 	qp->transport.keys.copy_to_link = NULL;
-	if (unlikely(barrier_may_stand(qp->engine, OUTSIDE_FABRIC)) &&
-	    barrier_stops(qp, OWNER_OUTSIDE, packet->dest_qpn)) {
+	if (unlikely(path_break_may_stand(qp->engine, OUTSIDE_FABRIC)) &&
+	    path_break_stops(qp, OWNER_OUTSIDE, packet->dest_qpn)) {
 		outgoing->is_udp = false;
 		outgoing->packet = *packet;
 		return outgoing->scratch;

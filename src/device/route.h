@@ -1,8 +1,8 @@
 /* Takes a QP's outgoing packets to the process that has their destination. */
 #pragma once
 
-#include "control/view.h"
-#include "link/link.h"
+#include "control/shared/view.h"
+#include "link/ring/ring_pair.h"
 #include "transport/transport.h"
 #include "wire/tally.h"
 

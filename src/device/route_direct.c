@@ -1,8 +1,8 @@
-/* Decides whether a request may go by direct copy, and describes it to link/direct.c. */
+/* Decides whether a request may go by direct copy, and describes it to link/direct/copy.c. */
 #include "device/barrier.h"
 #include "device/route_internal.h"
-#include "device/traffic.h"
-#include "link/direct.h"
+#include "device/stats/port_counters.h"
+#include "link/direct/copy.h"
 
 /* Returns how many iovecs describe the request's own memory, or 0 if that is at all unusual. */
 static size_t local_iovecs(const struct transport *transport, const struct send_wqe *wqe,
@@ -40,7 +40,7 @@ static bool path_is_intact(const struct qp *qp, const struct link *link)
 	       !obstacle(engine, directory_owner(directory, attr->dest_qp_num), &attr->ah_attr) &&
 	       pkeys_match(session_host(&engine->session)->pkeys[attr->pkey_index],
 			   directory->hosts[link->host].pkeys[peer_index]) &&
-	       !barrier_find_to_peer(qp);
+	       !path_break_find_to_peer(qp);
 }
 
 bool route_directly(struct transport *transport, const struct send_wqe *wqe)

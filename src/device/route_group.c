@@ -2,7 +2,7 @@
 #include "base/bitmap.h"
 #include "device/barrier.h"
 #include "device/route_internal.h"
-#include "device/traffic.h"
+#include "device/stats/port_counters.h"
 
 /* Steps *@slot past the next process that belongs to the group, and returns the link to it. */
 static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slot)
@@ -24,7 +24,7 @@ static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slo
 		peer = directory->processes[(*slot)++];
 		if (peer && !obtain_main_link(engine, peer, &link) &&
 		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet &&
-		    !barrier_stops_multicast(qp, link))
+		    !path_break_stops_multicast(qp, link))
 			return link;
 	}
 	return NULL;

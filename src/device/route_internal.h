@@ -2,8 +2,8 @@
 #pragma once
 
 #include "device/barrier.h"
-#include "device/qp.h"
-#include "link/side.h"
+#include "device/queues/qp.h"
+#include "link/ring/lane_rings.h"
 #include "wire/roce.h"
 
 /* Returns NULL, or why no switch or port would pass the packet on to @owner. */
@@ -71,7 +71,7 @@ static inline bool track_holds(const struct qp *qp)
 	       atomic_load_explicit(track->their_lane, memory_order_relaxed) == link->way.theirs &&
 	       qp->transport.attr.ah_attr.dlid ==
 		       directory_lid(engine->session.directory, link->host) &&
-	       !barrier_may_stand(engine, link->host);
+	       !path_break_may_stand(engine, link->host);
 }
 
 static inline void commit(struct lane *lane, struct link *link, uint32_t length)

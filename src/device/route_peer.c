@@ -118,7 +118,7 @@ bool route_answer_may_come(const struct qp *qp)
 {
 	const struct link *link = side_at(&qp->engine->links, qp->trail.request);
 
-	if (!link || barrier_find_to_peer(qp))
+	if (!link || path_break_find_to_peer(qp))
 		return false;
 	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
 	if (ring_holds(link->out.ring, qp->trail.request.position))

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "control/capture.h"
-#include "device/qp.h"
+#include "device/queues/qp.h"
 
 /* A process has one engine at a time. This outlives it, for the sake of finish_at_exit(). */
 static struct {

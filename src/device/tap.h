@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "link/udp.h"
+#include "link/udp/udp.h"
 #include "transport/transport.h"
 
 struct engine;

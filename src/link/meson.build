@@ -1,7 +1,9 @@
+link_sources = []
+subdir('direct')
+subdir('ring')
+subdir('udp')
+
 link = declare_dependency(
-  link_with: static_library('link',
-    'direct.c', 'exposure.c', 'link.c', 'side.c', 'stream.c', 'udp.c', 'udp_receive.c',
-    dependencies: [control, transport],
-  ),
+  link_with: static_library('link', link_sources, dependencies: [control, transport]),
   dependencies: [control, transport],
 )

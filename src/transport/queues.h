@@ -84,7 +84,7 @@ struct recv_queue {
 	uint32_t freed; /* How many completions have been polled. */
 	uint32_t taken;
 	uint32_t posted;
-	struct ledger_receives *ledger; /* The caller's. */
+	struct receive_status *stats; /* The caller's. */
 };
 
 /* Both leave the queue empty and without storage. */

@@ -23,7 +23,7 @@ struct stream {
 
 struct crew {
 	struct stream streams[THREADS];
-	pthread_barrier_t barrier;
+	pthread_barrier_t path_break;
 	atomic_int next_worker, finished;
 };
 
@@ -84,7 +84,7 @@ static void *work(void *argument)
 		if (round == ROUNDS)
 			wait_until((step(stream, goal),
 				    stream->completed == goal && stream->received == goal));
-		pthread_barrier_wait(&crew->barrier);
+		pthread_barrier_wait(&crew->path_break);
 	}
 	crew->finished++;
 	return NULL;
@@ -123,7 +123,7 @@ static void run_crew(struct peer *other, void *argument)
 		crew.streams[i].e = e;
 	}
 	peer_meet(other);
-	pthread_barrier_init(&crew.barrier, NULL, THREADS);
+	pthread_barrier_init(&crew.path_break, NULL, THREADS);
 	for (int i = 0; i < THREADS; i++)
 		threads[i] = thread_start(work, &crew);
 	for (unsigned int count = 0; crew.finished < THREADS; count++)

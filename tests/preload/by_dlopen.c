@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/demo/side.h"
+#include "tools/demo/side.h"
 
 #undef ibv_query_port
 #undef ibv_reg_mr

@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "preload/libc.h"
+#include "preload/libc/libc.h"
 #include "unit/unit.h"
 
 #define DEVICE "/sys/class/infiniband/verbena0"

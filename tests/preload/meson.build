@@ -1,5 +1,5 @@
 demo_by_dlopen = executable('demo-by-dlopen', 'by_dlopen.c', demo_sources,
-  dependencies: [base, verbs_headers],
+  dependencies: [tools_common, verbs_headers],
 )
 
 foreach name : ['exports', 'loader', 'sysfs', 'counters']

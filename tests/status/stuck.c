@@ -1,7 +1,7 @@
 /* Programs that are stuck in each way, and what `verbena status` and the counters say of them. */
 #include <stdio.h>
 
-#include "control/ledger.h"
+#include "control/shared/status_table.h"
 #undef REMOTE_ACCESS
 #include "rdma.h"
 
@@ -311,11 +311,11 @@ static void many_qps_are_folded(void **state)
 	peer_kill(e->peer);
 }
 
-static struct ledger *own_ledger(void)
+static struct status_table *own_status_table(void)
 {
 	const char *start = output_of("grep ' rw-s .*verbena-view' /proc/%d/maps", getpid());
 
-	return &((struct process_memory *)u64_to_ptr(strtoull(start, NULL, 16)))->ledger;
+	return &((struct process_memory *)u64_to_ptr(strtoull(start, NULL, 16)))->stats;
 }
 
 /* Small values get further than others, so each byte is one as often as not. */
@@ -328,18 +328,18 @@ static void scribble_over(void *memory, size_t size, uint64_t *seed)
 
 static void scribble(struct endpoint *e, void *argument)
 {
-	struct ledger *ledger = own_ledger();
+	struct status_table *stats = own_status_table();
 	uint64_t seed = harness_options.seed;
 
-	ledger->extent = (struct ledger_extent){ 2000, 200, UINT32_MAX };
-	scribble_over(ledger->qps, 2000 * sizeof(*ledger->qps), &seed);
-	scribble_over(ledger->cqs, 200 * sizeof(*ledger->cqs), &seed);
-	scribble_over(ledger->srqs, 200 * sizeof(*ledger->srqs), &seed);
+	stats->extent = (struct status_extent){ 2000, 200, UINT32_MAX };
+	scribble_over(stats->qps, 2000 * sizeof(*stats->qps), &seed);
+	scribble_over(stats->cqs, 200 * sizeof(*stats->cqs), &seed);
+	scribble_over(stats->srqs, 200 * sizeof(*stats->srqs), &seed);
 	for (int i = 0; i < 2000; i += 2)
-		ledger->qps[i].peer_qpn = e->self.qpn + random_next(&seed) % 2000;
+		stats->qps[i].peer_qpn = e->self.qpn + random_next(&seed) % 2000;
 }
 
-static void garbage_in_a_ledger_does_no_harm(void **state)
+static void garbage_in_a_status_table_does_no_harm(void **state)
 {
 	struct endpoint *a = open_pair(), *b = a->other;
 
@@ -368,7 +368,7 @@ int main(int argc, char **argv)
 		CASE(an_overrun_is_found),
 		CASE(a_lost_datagram_is_found),
 		CASE(many_qps_are_folded),
-		CASE(garbage_in_a_ledger_does_no_harm),
+		CASE(garbage_in_a_status_table_does_no_harm),
 		CASE(each_step_of_a_connection_is_named),
 	};
 

@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/shm.h"
-#include "control/fault_protocol.h"
+#include "control/protocol/fault.h"
 #include "garbage.h"
 
 #define REQUESTS_OF_EACH_TYPE 200

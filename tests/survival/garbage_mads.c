@@ -2,8 +2,8 @@
 #include <sys/socket.h>
 
 #include "base/bytes.h"
-#include "control/cm_protocol.h"
-#include "control/umad_protocol.h"
+#include "control/protocol/cm.h"
+#include "control/protocol/umad.h"
 #include "garbage.h"
 #include "wire/cm_ip.h"
 

@@ -4,10 +4,10 @@
  */
 #include <limits.h>
 
-#include "control/ledger.h"
+#include "control/shared/status_table.h"
 #undef REMOTE_ACCESS /* The harness has its own. */
 #include "fabric.h"
-#include "link/ring.h"
+#include "link/ring/ring.h"
 
 #define ROUNDS 30
 #define LONG_LENGTH (100 * KIB)
@@ -123,15 +123,16 @@ static void scribble_over_view(struct endpoint *e, void *argument)
 	scribble(view->keys, 256, 8, &mischief->random);
 }
 
-static void scribble_over_ledger(struct endpoint *e, void *argument)
+static void scribble_over_status_table(struct endpoint *e, void *argument)
 {
 	struct mischief *mischief = argument;
-	struct ledger *ledger = &((struct process_memory *)find_mapping("verbena-view"))->ledger;
+	struct status_table *stats =
+		&((struct process_memory *)find_mapping("verbena-view"))->stats;
 
-	scribble(&ledger->extent, sizeof(ledger->extent), 2, &mischief->random);
-	scribble(ledger->qps, 4 * sizeof(ledger->qps[0]), 100, &mischief->random);
-	scribble(ledger->cqs, 4 * sizeof(ledger->cqs[0]), 100, &mischief->random);
-	scribble(ledger->srqs, sizeof(ledger->srqs[0]), 10, &mischief->random);
+	scribble(&stats->extent, sizeof(stats->extent), 2, &mischief->random);
+	scribble(stats->qps, 4 * sizeof(stats->qps[0]), 100, &mischief->random);
+	scribble(stats->cqs, 4 * sizeof(stats->cqs[0]), 100, &mischief->random);
+	scribble(stats->srqs, sizeof(stats->srqs[0]), 10, &mischief->random);
 }
 
 static void show_status(struct peer *test, void *option)
@@ -239,13 +240,13 @@ static void garbage_harms_only_its_own_connection(void **state)
 	assert_unharmed(&scene);
 }
 
-static void status_survives_a_spoilt_ledger(void **state)
+static void status_survives_a_spoilt_status_table(void **state)
 {
 	struct scene scene = set_scene();
 	struct mischief mischief = { .random = harness_options.seed };
 
 	for (int round = 0; round < ROUNDS / 3; round++) {
-		run_in(scene.vandal, scribble_over_ledger, &mischief, sizeof(mischief));
+		run_in(scene.vandal, scribble_over_status_table, &mischief, sizeof(mischief));
 		peer_join(peer_start(show_status, (void *)(round % 2 ? "--json" : "")));
 	}
 	remove_vandal(&scene);
@@ -313,7 +314,7 @@ int main(int argc, char **argv)
 		GARBAGE(scribble_over_rings),
 		GARBAGE(forge_packets),
 		GARBAGE(scribble_over_view),
-		CASE(status_survives_a_spoilt_ledger),
+		CASE(status_survives_a_spoilt_status_table),
 		CASE(a_direct_copy_goes_to_no_other_process),
 		CASE(a_copy_that_never_ends_does_not_hold_up_deregistration),
 		CASE(wiped_doorbells_lose_no_news),

@@ -1,4 +1,4 @@
-#include "link/ring.h"
+#include "link/ring/ring.h"
 
 #include "base/shm.h"
 #include "unit.h"

@@ -1,4 +1,4 @@
-#include "link/stream.h"
+#include "link/ring/nontemporal.h"
 
 #include <string.h>
 

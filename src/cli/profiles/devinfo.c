@@ -8,7 +8,7 @@
 #include "base/append.h"
 #include "base/number.h"
 #include "cli/profiles/load.h"
-#include "cli/text.h"
+#include "tools/common/text.h"
 
 /* Fewer could be a sentence that mentions a limit. */
 #define FEWEST_FIELDS 3

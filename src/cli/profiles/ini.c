@@ -7,7 +7,7 @@
 
 #include "base/append.h"
 #include "cli/profiles/load.h"
-#include "cli/text.h"
+#include "tools/common/text.h"
 
 #define FORMAT_VERSION "1"
 #define MAX_LINE_LENGTH 1000

@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/append.h"
-#include "cli/launch.h"
-#include "cli/text.h"
+#include "cli/run/launch.h"
 #include "control/spawn.h"
+#include "tools/common/text.h"
 
 #define MAX_FILE_SIZE (1 << 20)
 #define BUILT_IN_DIRECTORY "profiles"

@@ -1,0 +1,62 @@
+/* What the connection manager forgets when a host fails. Its peers are told nothing. */
+#include "agent/cm/internal.h"
+
+static bool is_on_device(const struct endpoint *endpoint)
+{
+	return endpoint->conn || endpoint->group || endpoint->has_route ||
+	       !IN6_IS_ADDR_UNSPECIFIED(&endpoint->binding.address);
+}
+
+static void remove_endpoint(struct endpoint *endpoint)
+{
+	if (!endpoint->group && !endpoint->held)
+		session_post(endpoint->session, &(struct cm_notice){ .key = endpoint_key(endpoint),
+								     .input = CM_NOTICE_REMOVAL });
+	endpoint->conn = NULL;
+	endpoint_close(endpoint);
+}
+
+/*
+ * Closing an offered request would offer a held one, and closing a listener closes its requests.
+ * Hence the order. As on Linux, a listener on the wildcard address stays.
+ */
+static void remove_endpoints(struct cm_session *session)
+{
+	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
+		if (endpoint->held)
+			remove_endpoint(endpoint);
+	}
+	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
+		if (!endpoint->listener && is_on_device(endpoint))
+			remove_endpoint(endpoint);
+	}
+	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
+		if (is_on_device(endpoint))
+			remove_endpoint(endpoint);
+	}
+}
+
+static void forget_connections(struct cm_service *service, const struct host *host)
+{
+	cm_forget_port(&service->cm, cm_service_port(service, host));
+	service->now_ns = clock_now_ns();
+	cm_service_settle(service);
+}
+
+void cm_service_lose_device(struct agent *agent, const struct host *host)
+{
+	list_for_each(process, &agent->processes, struct process, node) {
+		if (process->host == host && process->cm_session)
+			remove_endpoints(process->cm_session);
+	}
+	forget_connections(agent->cm, host);
+}
+
+void cm_service_lose_host(struct agent *agent, const struct host *host)
+{
+	list_for_each(process, &agent->processes, struct process, node) {
+		if (process->host == host)
+			cm_service_dismiss(process);
+	}
+	forget_connections(agent->cm, host);
+}

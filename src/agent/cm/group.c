@@ -1,0 +1,77 @@
+/* rdma_cm's multicast groups. On InfiniBand they are the subnet administrator's. */
+#include <stdlib.h>
+
+#include "agent/cm/internal.h"
+#include "agent/mad/subnet_service.h"
+#include "base/bytes.h"
+#include "mgmt/joiner.h"
+
+struct group {
+	struct endpoint *endpoint;
+	struct join join;
+};
+
+static void report(struct join *join, int error, const struct member_record *record)
+{
+	struct endpoint *endpoint = container_of(join, struct group, join)->endpoint;
+	struct cm_notice notice = { .key = endpoint_key(endpoint),
+				    .input = CM_NOTICE_GROUP,
+				    .group.status = error };
+	struct path_record *path = &notice.group.path;
+
+	if (!error) {
+		*path = route_path(
+			endpoint_host(endpoint),
+			&(struct cm_address){ .gid = record->mgid, .lid = record->mlid });
+		path->pkey = record->pkey;
+		path->sl = record->sl;
+	}
+	session_post(endpoint->session, &notice);
+	session_flush(endpoint->session);
+}
+
+/* Ethernet has nobody to ask. */
+static void join_on_ethernet(struct endpoint *endpoint, struct member_record *record)
+{
+	if (IN6_IS_ADDR_UNSPECIFIED(&record->mgid)) {
+		store_be64(record->mgid.s6_addr, ASSIGNED_MGID_PREFIX);
+		store_be64(record->mgid.s6_addr + 8, ++endpoint_service(endpoint)->last_group);
+	}
+	report(&endpoint->group->join, 0, record);
+}
+
+int group_join(struct endpoint *endpoint, const struct cm_join *request)
+{
+	struct agent *agent = endpoint_service(endpoint)->agent;
+	struct subnet_node *host = subnet_service_node(agent, endpoint_host(endpoint));
+	struct member_record wanted = { .mgid = request->mgid,
+					.qkey = request->qkey,
+					.pkey = request->pkey };
+	int error;
+
+	if (endpoint->group ||
+	    (!IN6_IS_ADDR_MULTICAST(&wanted.mgid) && !IN6_IS_ADDR_UNSPECIFIED(&wanted.mgid)))
+		return -EINVAL;
+	endpoint->group = malloc(sizeof(*endpoint->group));
+	if (!endpoint->group)
+		return -ENOMEM;
+	*endpoint->group = (struct group){ endpoint, { .report = report } };
+	if (!host) {
+		join_on_ethernet(endpoint, &wanted);
+		return 0;
+	}
+	subnet_service_enter(agent);
+	error = join_start(&endpoint->group->join, host, &wanted);
+	subnet_service_settle(agent);
+	return error;
+}
+
+void group_leave(struct endpoint *endpoint)
+{
+	struct agent *agent = endpoint_service(endpoint)->agent;
+
+	subnet_service_enter(agent);
+	join_end(&endpoint->group->join);
+	free(endpoint->group);
+	subnet_service_settle(agent);
+}

@@ -1,0 +1,176 @@
+/* What the files of the agent's connection manager share. */
+#pragma once
+
+#include "agent/cm/service.h"
+#include "agent/fabric/host.h"
+#include "agent/fifo.h"
+#include "control/protocol/cm.h"
+
+#define PORT_SPACES 4
+#define PORT_RANGES 2
+
+struct port_range_use {
+	uint32_t cursor;
+	uint32_t ports_in_use;
+};
+
+struct host_cm {
+	struct cm_port port;
+	struct port_range_use ranges[PORT_SPACES][PORT_RANGES];
+};
+
+struct cm_service {
+	struct agent *agent;
+	struct cm cm;
+	struct timer timer;
+	uint64_t now_ns;
+	struct fifo mads; /* On their way from one host to another. */
+	const struct mad_in_flight *delivering;
+	struct fifo postponed;
+	struct timer redelivery;
+	struct deadlines held_mads; /* By --fault. */
+	uint32_t held_count;
+	uint64_t last_held_ns;
+	struct timer release;
+	struct list unflushed; /* Sessions with new notices. */
+
+	struct hashmap bindings;
+	struct hashmap exact_listeners;
+	struct hashmap former_ports;
+	struct list masked_listeners;
+	struct list listeners;
+	uint32_t listener_count;
+	uint32_t last_service;
+
+	uint64_t last_group; /* In the MGIDs that were made up for Ethernet. */
+
+	struct host_cm hosts[MAX_HOSTS];
+};
+
+/* One process's use of the manager. */
+struct cm_session {
+	struct cm_service *service;
+	struct process *process;
+	struct watch commands;
+	struct watch notices;
+	struct cm_command partial;
+	size_t partial_size;
+	struct fifo outbox;
+	bool awaits_room;
+	struct list unflushed_node;
+
+	struct list endpoints;
+	struct hashmap endpoints_by_key;
+	uint64_t last_key;
+	struct hashmap_node by_former_port; /* The port on which it last stopped listening. */
+};
+
+/* What stands behind an rdma_cm id, an ib_cm_id or a multicast membership. */
+struct endpoint {
+	struct cm_session *session;
+	struct list node;
+	struct hashmap_node by_key;
+	struct cm_conn *conn;
+	struct listener *listener;
+	struct group *group;
+	bool has_route;
+
+	struct list held_mads;
+	uint16_t attempts[CM_TYPE_COUNT]; /* Under --fault, how many of each it has sent. */
+	bool answer_is_lost;
+
+	struct cm_bind binding;
+	struct hashmap_node by_port;
+
+	/* For a request that the program has not taken yet. */
+	struct listener *parent;
+	struct list sibling;
+	struct cm_notice *held; /* While the backlog is full. */
+};
+
+static inline uint64_t endpoint_key(const struct endpoint *endpoint)
+{
+	return endpoint->by_key.key.low;
+}
+
+static inline struct host *endpoint_host(const struct endpoint *endpoint)
+{
+	return endpoint->session->process->host;
+}
+
+static inline struct cm_service *endpoint_service(const struct endpoint *endpoint)
+{
+	return endpoint->session->service;
+}
+
+/* cm_service.c */
+
+void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
+			 const struct cm_address *to, const struct mad *mad, bool is_corrupt);
+/* Delivers the MADs that wait. */
+void cm_service_deliver(struct cm_service *service);
+/*
+ * Has the MAD that is being delivered come again soon. Returns false once that has gone on too
+ * long.
+ */
+bool cm_service_postpone(struct cm_service *service);
+/* Ends a turn of the loop: delivers, writes notices and sets the timer. */
+void cm_service_settle(struct cm_service *service);
+const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host);
+
+/* cm_inject.c */
+
+/* One of struct cm_ops, and the function of the timer `release`. */
+bool cm_inject_intercept(struct cm *cm, const struct cm_conn *conn, const struct mad *mad);
+void cm_inject_release(struct timer *timer, uint64_t now_ns);
+/* Sends what is held or lost for an endpoint that is closing, so that its farewell comes after. */
+void cm_inject_hurry(struct endpoint *endpoint);
+
+/* cm_session.c */
+
+void session_post(struct cm_session *session, const struct cm_notice *notice);
+void session_flush(struct cm_session *session);
+
+/* cm_endpoint.c */
+
+/* Returns NULL if memory is short. */
+struct endpoint *endpoint_create(struct cm_session *session, uint64_t key);
+void endpoint_close(struct endpoint *endpoint);
+int endpoint_execute(struct cm_session *session, const struct cm_command *command,
+		     struct cm_reply *reply);
+void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
+		     const struct mad *mad);
+
+/* cm_ports.c: rdma_cm's port spaces. */
+
+int port_bind(struct endpoint *endpoint, const struct cm_bind *request);
+/* A listener shares its port with no endpoint whose address overlaps its own. */
+int port_make_exclusive(struct endpoint *endpoint);
+void port_unbind(struct endpoint *endpoint);
+
+/* cm_listener.c */
+
+int listener_open(struct endpoint *endpoint, const struct cm_listen *request);
+void listener_close(struct listener *listener);
+void listener_query(const struct listener *listener, struct cm_reply *reply);
+/* With a @service_id of 0, whether anything at all listens. */
+bool listener_exists(struct cm_service *service, const struct host *host, uint64_t service_id);
+int listener_take_request(struct cm *cm, struct cm_conn *conn, const struct cm_message *message);
+/* Takes a request out of its listener's backlog, if it is in one. */
+void listener_forget_request(struct endpoint *request);
+
+/* cm_route.c */
+
+struct in6_addr host_gid(const struct host *host);
+/* The host in the fabric that MADs from @from for @address reach, or NULL. */
+struct host *route_find_host(const struct agent *agent, const struct host *from,
+			     const struct cm_address *address);
+struct path_record route_path(const struct host *from, const struct cm_address *to);
+int route_resolve(struct cm_session *session, const struct cm_resolve *request,
+		  struct cm_reply *reply);
+
+/* cm_group.c */
+
+/* Unless this fails, a CM_NOTICE_GROUP follows. */
+int group_join(struct endpoint *endpoint, const struct cm_join *request);
+void group_leave(struct endpoint *endpoint);

@@ -1,0 +1,176 @@
+/* Address and route resolution: from an IP address to a host, and from there to a path. */
+#include <infiniband/verbs.h>
+#include <string.h>
+
+#include "agent/cm/internal.h"
+#include "agent/mad/ipoib.h"
+#include "base/bytes.h"
+#include "mgmt/subnet.h"
+#include "wire/cm_ip.h"
+#include "wire/roce.h"
+
+struct in6_addr host_gid(const struct host *host)
+{
+	struct in6_addr gid;
+
+	if (host->spec.is_ethernet)
+		return host->spec.address;
+	store_be64(gid.s6_addr, host->port.subnet_prefix);
+	store_be64(gid.s6_addr + 8, host->guid);
+	return gid;
+}
+
+/* A host that has closed its UDP port may have left its address to another fabric. */
+static struct host *host_by_gid(const struct agent *agent, const struct host *from,
+				const struct in6_addr *gid)
+{
+	uint64_t prefix = load_be64(gid->s6_addr);
+	struct host *host = NULL;
+
+	if (from->spec.is_ethernet)
+		host = host_by_address(agent, gid, true);
+	else if (prefix == SUBNET_PREFIX || prefix == from->port.subnet_prefix)
+		host = host_by_guid(agent, load_be64(gid->s6_addr + 8));
+	if (!host || host->spec.is_ethernet != from->spec.is_ethernet)
+		return NULL;
+	return host->spec.uses_udp && !host->roce ? NULL : host;
+}
+
+struct host *route_find_host(const struct agent *agent, const struct host *from,
+			     const struct cm_address *address)
+{
+	if (!from->spec.is_ethernet && address->lid && address->lid != CM_PERMISSIVE_LID)
+		return host_by_lid(agent, address->lid);
+	return host_by_gid(agent, from, &address->gid);
+}
+
+struct path_record route_path(const struct host *from, const struct cm_address *to)
+{
+	struct path_record path = {
+		.dgid = to->gid,
+		.sgid = host_gid(from),
+		.dlid = to->lid,
+		.slid = from->port.lid,
+		.pkey = pkey_preferred(from->port.pkeys, MAX_PKEYS),
+		.mtu = (uint8_t)from->spec.netdev.mtu,
+		.rate = IBV_RATE_100_GBPS,
+		.packet_life = PACKET_LIFE,
+	};
+
+	if (from->spec.is_ethernet) {
+		path.dlid = 0;
+		path.hop_limit = ROCE_HOP_LIMIT;
+	}
+	path_record_make_exact(&path);
+	return path;
+}
+
+/*
+ * Every host shares the machine's addresses, and they are also how the default host is known. So
+ * they mean the caller's own host, unless it is the default host that listens and not this one.
+ */
+static const struct host *machine_host(struct cm_session *session, uint64_t service_id)
+{
+	struct cm_service *service = session->service;
+	const struct host *own = session->process->host;
+	const struct host *usual =
+		host_by_guid(service->agent, host_guid(default_host_name(own->spec.is_ethernet)));
+
+	if (usual && usual != own && usual->spec.is_ethernet == own->spec.is_ethernet &&
+	    !listener_exists(service, own, service_id) &&
+	    listener_exists(service, usual, service_id))
+		return usual;
+	return own;
+}
+
+static bool is_loopback(const struct in6_addr *address)
+{
+	return IN6_IS_ADDR_LOOPBACK(address) ||
+	       (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+/*
+ * With --roce, "localhost" is this host, unless it may be another fabric's on the same interface.
+ */
+static bool means_own_host(struct cm_session *session, const struct cm_resolve *request)
+{
+	const struct host *own = session->process->host;
+	const struct in6_addr *target = &request->target;
+
+	if (!is_loopback(target) ||
+	    (IN6_IS_ADDR_V4MAPPED(target) && load_be32(target->s6_addr + 12) != INADDR_LOOPBACK))
+		return false;
+	return !is_loopback(&own->spec.address) ||
+	       listener_exists(session->service, own, request->service_id);
+}
+
+static const struct host *find_target(struct cm_session *session, const struct cm_resolve *request)
+{
+	const struct agent *agent = session->service->agent;
+	const struct host *own = session->process->host;
+	const struct host *host = host_by_gid(agent, own, &request->target);
+
+	if (own->spec.uses_udp)
+		return !host && means_own_host(session, request) ? own : host;
+	if (request->kind == CM_TARGET_GID || (host && !own->spec.is_ethernet))
+		return host;
+	host = host_by_address(agent, &request->target, own->spec.is_ethernet);
+	if (request->kind == CM_TARGET_MACHINE &&
+	    (!host || !strcmp(host->spec.name, default_host_name(own->spec.is_ethernet))))
+		return machine_host(session, request->service_id);
+	return host;
+}
+
+static const struct interface *find_interface(struct cm_session *session,
+					      const struct cm_resolve *request)
+{
+	const struct host *own = session->process->host;
+
+	if (own->spec.is_ethernet || request->kind == CM_TARGET_GID)
+		return NULL;
+	return interface_by_address(session->service->agent, own, &request->target);
+}
+
+/* Returns 0 if the two share no partition, or not the one that is @wanted. */
+static uint16_t choose_pkey(const struct host *from, const struct host *to, uint16_t wanted)
+{
+	int index = port_find_pkey(from, wanted);
+
+	if (!pkey_partition(wanted))
+		return port_shared_pkey(from, to);
+	return index >= 0 && port_admits_pkey(to, from->port.pkeys[index]) ?
+		       from->port.pkeys[index] :
+		       0;
+}
+
+int route_resolve(struct cm_session *session, const struct cm_resolve *request,
+		  struct cm_reply *reply)
+{
+	const struct host *own = session->process->host;
+	const struct interface *interface = find_interface(session, request);
+	const struct host *host = interface ? interface->host : find_target(session, request);
+	const struct in6_addr any_ipv4 = ipv4_mapped(0);
+	struct cm_address to = { .gid = request->target };
+
+	if (host)
+		to = (struct cm_address){ .gid = host_gid(host), .lid = host->port.lid };
+	else if (!own->spec.uses_udp ||
+		 IN6_IS_ADDR_V4MAPPED(&to.gid) != IN6_IS_ADDR_V4MAPPED(&own->spec.address))
+		return -EHOSTUNREACH;
+	if (!port_converses(session->service->agent, own, host))
+		return own->port.state == IBV_PORT_ACTIVE ? -ENETUNREACH : -ENETDOWN;
+	reply->address = host ? host->spec.address : to.gid;
+	reply->path = route_path(own, &to);
+	if (host)
+		reply->path.pkey =
+			choose_pkey(own, host, interface ? interface->pkey : request->pkey);
+	if (host)
+		reply->ipoib_address =
+			interface_address(session->service->agent, host, 0, &any_ipv4);
+	if (interface)
+		reply->source = interface_address(session->service->agent, own, interface->pkey,
+						  &request->target);
+	if (host && host->spec.netdev.mtu < reply->path.mtu)
+		reply->path.mtu = (uint8_t)host->spec.netdev.mtu;
+	return 0;
+}

@@ -1,0 +1,15 @@
+/* The agent's side of `verbena fault`. */
+#pragma once
+
+#include "agent/fabric/process.h"
+
+int serve_fault(struct call *call);
+int serve_fault_list(struct call *call);
+
+/* Whether a link, a host's power or a partition waits to be restored. */
+bool faults_are_in_force(const struct agent *agent);
+
+/* Lifts PATH_BREAK_ORDERS from each host whose processes have all read their mail. */
+void faults_sweep(struct agent *agent);
+/* For a process that is leaving its slot. */
+void faults_dismiss(struct agent *agent, const struct process *process);

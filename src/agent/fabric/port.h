@@ -1,0 +1,71 @@
+/*
+ * Each host's port, and which hosts can reach which. To read a port, look at host->port. Change it
+ * only through these calls: when one returns, the directory and sysfs show the change, packets
+ * obey it, and the host's processes have been sent their events.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "agent/agent.h"
+#include "wire/pkey.h"
+
+/* An Ethernet port has no LIDs and one P_Key. */
+struct port_attr {
+	enum ibv_port_state state; /* It sends when ACTIVE, and receives when ARMED too. */
+	enum physical_state physical_state;
+	uint16_t lid;
+	uint16_t sm_lid;
+	uint8_t sm_sl;
+	uint8_t subnet_timeout;
+	uint32_t capabilities;
+	uint64_t subnet_prefix;
+	uint16_t pkeys[MAX_PKEYS]; /* The table has host->spec.pkey_count. The rest read as 0. */
+};
+
+/* For agent->port_hooks, which may be NULL. They concern InfiniBand ports, and may call in here. */
+struct port_hooks {
+	/*
+	 * The link has gone down, and left the port DOWN; or it has come up, as a new host's does,
+	 * and left it in INIT for a subnet manager to activate. Either way the port keeps its LID
+	 * and P_Keys. Without hooks, a link that comes up is ACTIVE at once.
+	 */
+	void (*link_changed)(struct agent *agent, struct host *host);
+};
+
+/* Gives a new host, which is in agent->hosts, its port, and brings up the link. */
+void port_attach(struct agent *agent, struct host *host, uint16_t lid);
+
+/*
+ * Takes a changed copy of host->port. The physical state is not the caller's to set, and the port
+ * is DOWN exactly while its link is. Other transitions, and clashes of LIDs, are not checked.
+ */
+void port_change(struct agent *agent, struct host *host, const struct port_attr *attr);
+
+/* Raises an event that no change of attributes stands behind. */
+void port_announce(struct agent *agent, const struct host *host, enum port_event event);
+/* Raises CLIENT_REREGISTER. */
+void port_ask_reregistration(struct agent *agent, struct host *host);
+
+void port_set_outage(struct agent *agent, struct host *host, enum outage outage, bool holds);
+
+/*
+ * Raises or lifts PATH_BREAK_PARTITION or PATH_BREAK_TOPOLOGY, in one direction. A new host starts
+ * with no PATH_BREAK_TOPOLOGY. This costs one store, so it may be called for every pair.
+ */
+void port_set_path_break(struct agent *agent, const struct host *from, const struct host *to,
+			 enum path_break path_break, bool stands);
+
+/* Every enum path_break that stops packets from @from to @to. NULL is what lies outside the fabric.
+ */
+unsigned int port_path_breaks(const struct agent *agent, const struct host *from,
+			      const struct host *to);
+/* Whether there is none in either direction. */
+bool port_converses(const struct agent *agent, const struct host *a, const struct host *b);
+
+/* The index of the entry that @host sends with in the partition of @pkey, or -ENOENT. */
+int port_find_pkey(const struct host *host, uint16_t pkey);
+/* Whether QP 1 of @host takes a packet that carries @pkey. */
+bool port_admits_pkey(const struct host *host, uint16_t pkey);
+/* The first of the P_Keys of @from with which it can talk to @to, or 0. */
+uint16_t port_shared_pkey(const struct host *from, const struct host *to);

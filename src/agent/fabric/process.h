@@ -1,0 +1,45 @@
+/*
+ * The processes in the fabric, and what each holds there. A process lives until its view says that
+ * it has died: a closed socket alone proves nothing, since its host may have closed that.
+ */
+#pragma once
+
+#include "agent/client.h"
+
+struct process {
+	struct list node;
+	uint32_t id;
+	pid_t pid;
+	char command[COMMAND_SIZE];
+	struct host *host;
+	struct agent_client *client; /* May be NULL. */
+	struct cm_session *cm_session; /* So may this. */
+	struct capture *capture; /* And this. */
+
+	const struct process_view *view;
+	int view_fd;
+
+	struct list ring_setups;
+	struct list xrcds;
+	uint64_t linked_slots[MAX_PROCESSES / 64];
+	uint64_t groups[(MULTICAST_LIDS + 63) / 64];
+	uint16_t blocks[PROCESS_BLOCKS];
+	uint16_t block_count;
+};
+
+/* NULL if there is no such process. */
+struct process *process_by_id(const struct agent *agent, uint32_t id);
+
+/* Tells the process that it has a new link, or has lost a peer. */
+void process_send_mail(struct agent *agent, const struct process *process);
+
+/* Frees all that a dead process held, as the kernel would. */
+void process_reap_if_dead(struct agent *agent, struct process *process);
+void processes_sweep(struct agent *agent);
+/* For the agent's exit: leaves the directory as it is, so that established traffic goes on. */
+void processes_forget(struct agent *agent);
+
+int serve_join(struct call *call);
+int serve_rejoin(struct call *call);
+int serve_block(struct call *call);
+int serve_multicast(struct call *call);

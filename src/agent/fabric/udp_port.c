@@ -1,0 +1,301 @@
+#include "agent/fabric/udp_port.h"
+
+#include <linux/filter.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "agent/cm/service.h"
+#include "agent/fabric/capture.h"
+#include "agent/fabric/counters.h"
+#include "agent/fabric/host.h"
+#include "base/clock.h"
+#include "base/shm.h"
+#include "control/capture.h"
+#include "link/udp/udp.h"
+
+/* After the last process has gone, its peers get this many more chances to hear of that. */
+#define FAREWELLS 3
+#define FAREWELL_NS (200 * NS_PER_MS)
+
+/*
+ * The filter names a socket by its place in the group, and closing one would move another. So a
+ * socket stays for the next process, and meanwhile the agent reads it, as it does the first.
+ */
+struct port_socket {
+	struct watch watch;
+	struct udp_socket socket;
+	struct roce_port *port;
+	const struct process *process;
+};
+
+struct roce_port {
+	struct agent *agent;
+	struct host *host;
+	struct timer closing;
+	unsigned int farewells;
+	uint32_t psn;
+	uint32_t socket_count;
+	struct port_socket sockets[1 + MAX_PROCESSES];
+	uint16_t socket_of_slot[MAX_PROCESSES];
+	struct udp udp;
+};
+
+static struct roce_port *port_of(struct udp *udp)
+{
+	return container_of(udp, struct roce_port, udp);
+}
+
+/* Returns 0, the agent's own socket, if no process of this host has the number. */
+static uint32_t socket_for(const struct roce_port *port, uint32_t qpn)
+{
+	struct block_owner owner = directory_owner(port->agent->directory, qpn);
+
+	return owner.process ? port->socket_of_slot[process_slot(owner.process)] : 0;
+}
+
+static bool is_for_another(struct udp *udp, uint32_t qpn)
+{
+	return socket_for(port_of(udp), qpn);
+}
+
+static void count(struct udp *udp, enum counter counter, uint64_t amount)
+{
+	port_of(udp)->host->counters[counter] += amount;
+}
+
+static void deliver(struct udp *udp, struct udp_arrival *arrival)
+{
+	const struct roce_port *port = port_of(udp);
+	const struct packet *packet = &arrival->packet;
+	struct in6_addr source;
+	struct mad mad;
+
+	if (packet->dest_qpn != GSI_QPN || packet->opcode != (SERVICE_UD | OP_SEND_ONLY) ||
+	    packet->qkey != GSI_QKEY || (packet->pkey | 0x8000) != DEFAULT_PKEY ||
+	    packet->length != MAD_SIZE || port_path_breaks(port->agent, NULL, port->host)) {
+		count(udp, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
+	port_counters_add_mad(NULL, port->host);
+	capture_udp(port->agent, port->host, &arrival->envelope, udp_arrival_bytes(arrival),
+		    arrival->size, capture_origin(arrival->envelope.ip.sgid, GSI_QPN));
+	memcpy(&source, arrival->envelope.ip.sgid, GID_SIZE);
+	memcpy(&mad, arrival->payload, MAD_SIZE);
+	if (!cm_service_receive(port->agent, port->host, &source, &mad))
+		count(udp, COUNTER_RECEIVE_DROPS, 1);
+}
+
+static void tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
+		size_t size)
+{
+	capture_udp(port_of(udp)->agent, port_of(udp)->host, envelope, packet, size, 0);
+}
+
+void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad,
+		    bool is_corrupt)
+{
+	struct roce_port *port = host->roce;
+	struct packet packet;
+	uint8_t *payload;
+
+	if (!port || port_path_breaks(port->agent, host, NULL))
+		return;
+	packet = mad_packet(port->psn++);
+	packet.flags |= is_corrupt ? PACKET_IS_CORRUPT : 0;
+	payload = udp_begin(&port->udp, &packet, address, 0);
+	if (!payload) {
+		count(&port->udp, COUNTER_SEND_DROPS, 1);
+		return;
+	}
+	memcpy(payload, mad, MAD_SIZE);
+	udp_end(&port->udp);
+	udp_flush(&port->udp);
+}
+
+static void read_socket(struct watch *watch, uint32_t events)
+{
+	struct port_socket *slot = container_of(watch, struct port_socket, watch);
+
+	udp_receive(&slot->port->udp, &slot->socket);
+}
+
+/*
+ * The filter tries ranges of blocks in rising order. If it does not fit, or the kernel takes none,
+ * packets reach other sockets, and are forwarded from there.
+ */
+void roce_port_steer(const struct host *host)
+{
+	struct sock_filter code[BPF_MAXINSNS] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, BTH_DEST_QPN_OFFSET),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
+		BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, BLOCK_NUMBERS),
+		BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, 0, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+	};
+	struct sock_fprog program = { .len = 5, .filter = code };
+	const struct roce_port *port = host->roce;
+
+	if (!port)
+		return;
+	for (uint32_t block = 1; block < FABRIC_BLOCKS && program.len < BPF_MAXINSNS - 2; block++) {
+		uint32_t slot = socket_for(port, block * BLOCK_NUMBERS);
+
+		if (!slot)
+			continue;
+		if (code[program.len - 1].k == slot)
+			program.len -= 2;
+		code[program.len++] =
+			(struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, block, 1, 0);
+		code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, slot);
+	}
+	code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
+	setsockopt(port->sockets[0].watch.fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+		   sizeof(program));
+}
+
+static int share_port(int fd)
+{
+	return setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) ? -errno : 0;
+}
+
+/* Binds the socket that came with @call, and keeps it. */
+static int add_socket(struct roce_port *port, struct call *call)
+{
+	const struct host_spec *spec = &port->host->spec;
+	struct port_socket *slot = &port->sockets[port->socket_count];
+	int fd = call->request.fds[0];
+	/* The first is bound alone, or it would join the group of another fabric of this user's. */
+	int error = port->socket_count ? share_port(fd) : 0;
+
+	if (!error)
+		error = udp_bind(fd, &spec->address, spec->netdev.index);
+	if (!error)
+		error = share_port(fd);
+	if (error == -EADDRINUSE)
+		return refuse(call, error,
+			      "UDP port %d is taken, by another fabric, another program or the "
+			      "kernel's Soft-RoCE; `ss -uap 'sport = %d'` shows which",
+			      ROCE_PORT, ROCE_PORT);
+	if (error)
+		return refuse(call, error, "cannot bind UDP port %d: %s", ROCE_PORT,
+			      strerror(-error));
+	*slot = (struct port_socket){ .watch = { .fd = fd, .ready = read_socket }, .port = port };
+	udp_socket_adopt(&slot->socket, fd);
+	if (loop_watch(&port->agent->loop, &slot->watch, EPOLLIN))
+		return refuse(call, -ENOMEM, "the agent cannot watch another socket");
+	call->request.fds[0] = -1;
+	port->socket_count++;
+	return 0;
+}
+
+static bool has_processes(const struct roce_port *port)
+{
+	list_for_each(process, &port->agent->processes, struct process, node) {
+		if (process->host == port->host)
+			return true;
+	}
+	return false;
+}
+
+static void close_if_unused(struct timer *timer, uint64_t now_ns)
+{
+	struct roce_port *port = container_of(timer, struct roce_port, closing);
+
+	if (has_processes(port))
+		return;
+	if (port->farewells++ < FAREWELLS && cm_service_repeat_farewells(port->agent, port->host))
+		timer_start(&port->agent->loop, timer, now_ns + FAREWELL_NS);
+	else
+		roce_port_close(port->host);
+}
+
+int serve_roce_port(struct call *call)
+{
+	static const struct udp_ops ops = { is_for_another, deliver, count };
+	struct host *host = call->client->process->host;
+	struct roce_port *port;
+	int error;
+
+	if (!host->spec.uses_udp)
+		return refuse(call, -EINVAL, "host '%s' has no RoCE address", host->spec.name);
+	if (host->roce)
+		return 0;
+	port = pages_alloc(sizeof(*port));
+	if (!port)
+		return refuse(call, -ENOMEM, "the agent has run out of memory");
+	port->agent = call->agent;
+	port->host = host;
+	timer_init(&port->closing, close_if_unused);
+	error = add_socket(port, call);
+	if (error) {
+		pages_free(port, sizeof(*port));
+		return error;
+	}
+	udp_init(&port->udp, &ops, port->sockets[0].watch.fd, &host->spec.address,
+		 host->spec.netdev.index);
+	port->udp.tap = tap;
+	host->roce = port;
+	/* Packets for an earlier run's QPs then find none, and a stranger has more to guess. */
+	sys_call(getrandom, &call->agent->last_block, sizeof(uint16_t), GRND_NONBLOCK);
+	return 0;
+}
+
+int serve_roce_socket(struct call *call)
+{
+	const struct process *process = call->client->process;
+	struct roce_port *port = process->host->roce;
+	uint32_t place = 1;
+	int error;
+
+	if (!port || port->socket_of_slot[process_slot(process->id)])
+		return refuse(call, -EINVAL, "this process can have no RoCE socket, or no other");
+	while (place < port->socket_count && port->sockets[place].process)
+		place++;
+	error = place == port->socket_count ? add_socket(port, call) : 0;
+	if (error)
+		return error;
+	loop_unwatch(&port->agent->loop, &port->sockets[place].watch);
+	port->sockets[place].process = process;
+	port->socket_of_slot[process_slot(process->id)] = (uint16_t)place;
+	roce_port_steer(process->host);
+	message_add_fd(&call->reply, port->sockets[place].watch.fd);
+	return 0;
+}
+
+void roce_port_dismiss(const struct process *process)
+{
+	struct roce_port *port = process->host->roce;
+	struct port_socket *slot;
+
+	if (!port)
+		return;
+	port->farewells = 0;
+	timer_start(&port->agent->loop, &port->closing, clock_now_ns() + FAREWELL_NS);
+	slot = &port->sockets[port->socket_of_slot[process_slot(process->id)]];
+	if (slot->process != process)
+		return;
+	if (!port_path_breaks(port->agent, port->host, NULL))
+		udp_add_held_ack(&port->udp, &process->view->held_ack);
+	udp_flush(&port->udp);
+	slot->process = NULL;
+	port->socket_of_slot[process_slot(process->id)] = 0;
+	udp_socket_adopt(&slot->socket, slot->watch.fd);
+	loop_watch(&port->agent->loop, &slot->watch, EPOLLIN);
+	roce_port_steer(process->host);
+}
+
+void roce_port_close(struct host *host)
+{
+	struct roce_port *port = host->roce;
+
+	if (!port)
+		return;
+	timer_stop(&port->closing);
+	while (port->socket_count--) {
+		loop_unwatch(&port->agent->loop, &port->sockets[port->socket_count].watch);
+		sys_close(port->sockets[port->socket_count].watch.fd);
+	}
+	pages_free(port, sizeof(*port));
+	host->roce = NULL;
+}

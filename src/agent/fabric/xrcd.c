@@ -1,0 +1,105 @@
+#include "agent/fabric/xrcd.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* One opening of a domain by one process. */
+struct holding {
+	struct list node;
+	uint32_t xrcd;
+	struct xrcd_request file;
+};
+
+/* Returns 0 if no process of @host has that file's domain open. */
+static uint32_t xrcd_of_file(const struct agent *agent, const struct host *host,
+			     const struct xrcd_request *file)
+{
+	list_for_each(process, &agent->processes, struct process, node) {
+		list_for_each(holding, &process->xrcds, struct holding, node) {
+			if (process->host == host && holding->file.has_file &&
+			    holding->file.device == file->device &&
+			    holding->file.inode == file->inode)
+				return holding->xrcd;
+		}
+	}
+	return 0;
+}
+
+static bool is_open(const struct agent *agent, uint32_t xrcd)
+{
+	list_for_each(process, &agent->processes, struct process, node) {
+		list_for_each(holding, &process->xrcds, struct holding, node) {
+			if (holding->xrcd == xrcd)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Returns 0 if all are in use. */
+static uint32_t choose_xrcd(struct agent *agent)
+{
+	for (uint32_t tried = 0; tried < MAX_DOMAIN; tried++) {
+		bool is_first_round = agent->xrcd_made < MAX_DOMAIN;
+		uint32_t xrcd = 1 + agent->xrcd_made++ % MAX_DOMAIN;
+
+		if (is_first_round || !is_open(agent, xrcd))
+			return xrcd;
+	}
+	return 0;
+}
+
+int serve_xrcd_open(struct call *call)
+{
+	struct process *process = call->client->process;
+	struct xrcd_request request;
+	struct holding *holding;
+	uint32_t xrcd = 0;
+
+	memcpy(&request, call->request.body, sizeof(request));
+	if (request.has_file) {
+		xrcd = xrcd_of_file(call->agent, process->host, &request);
+		if (xrcd && request.flags & O_EXCL)
+			return refuse(call, -EINVAL,
+				      "O_EXCL was given, but that file has an XRC domain");
+		if (!xrcd && !(request.flags & O_CREAT))
+			return refuse(call, -EAGAIN,
+				      "that file has no XRC domain; O_CREAT makes one");
+	}
+	if (!xrcd)
+		xrcd = choose_xrcd(call->agent);
+	holding = xrcd ? malloc(sizeof(*holding)) : NULL;
+	if (!holding)
+		return refuse(call, -ENOMEM, "the agent has no room for another XRC domain");
+	*holding = (struct holding){ .xrcd = xrcd, .file = request };
+	list_append(&process->xrcds, &holding->node);
+	message_set_body(&call->reply, &xrcd, sizeof(xrcd));
+	return 0;
+}
+
+static void release(struct holding *holding)
+{
+	list_remove(&holding->node);
+	free(holding);
+}
+
+int serve_xrcd_close(struct call *call)
+{
+	uint32_t xrcd;
+
+	memcpy(&xrcd, call->request.body, sizeof(xrcd));
+	list_for_each(holding, &call->client->process->xrcds, struct holding, node) {
+		if (holding->xrcd == xrcd) {
+			release(holding);
+			return 0;
+		}
+	}
+	return refuse(call, -EINVAL, "this process does not have XRC domain %u open", xrcd);
+}
+
+void xrcd_release(struct process *process)
+{
+	list_for_each_safe(holding, &process->xrcds, struct holding, node)
+		release(holding);
+}

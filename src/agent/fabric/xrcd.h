@@ -1,0 +1,9 @@
+/* XRC domains: which file stands for which, on each host, while some process has it open. */
+#pragma once
+
+#include "agent/fabric/process.h"
+
+int serve_xrcd_open(struct call *call);
+int serve_xrcd_close(struct call *call);
+
+void xrcd_release(struct process *process);

@@ -1,0 +1,5 @@
+agent_sources += files(
+  'ipoib.c',
+  'subnet_service.c',
+  'umad.c',
+)

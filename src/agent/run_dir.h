@@ -1,0 +1,19 @@
+/* A fabric's directory, which one agent at a time holds by a lock on it. */
+#pragma once
+
+#include "control/settings.h"
+
+struct run_dir {
+	char path[PATH_MAX];
+	int fd;
+	bool owns_root; /* Its parent is ours too, and goes with the last fabric. */
+};
+
+/*
+ * Makes the directory, or empties what a killed agent left. Returns -EBUSY, in silence, if another
+ * agent holds it. Prints the cause of any other failure.
+ */
+int run_dir_claim(struct run_dir *run_dir, const struct settings *settings);
+
+/* Removes the directory with all that it holds. */
+void run_dir_release(struct run_dir *run_dir);

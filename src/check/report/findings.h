@@ -1,0 +1,32 @@
+/*
+ * The process's findings. Each is kept, so that its repeats can be folded into a count. Finding
+ * files and lines takes a library and a heap, so a separate program does the printing.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/rule.h"
+#include "check/report/stack.h"
+
+/* A futex that changes with each new finding. */
+extern _Atomic uint32_t findings_news;
+
+void findings_start(bool is_pedantic);
+bool findings_are_pedantic(void);
+
+/* Fills in a report with no stacks, at the level of its rule. */
+void finding_begin(struct report *report, enum rule rule, const char *call, const char *format, ...)
+	PRINTF_LIKE(4, 5);
+
+/* One of the same rule and @site, which is a stack, is a repeat. Safe under any lock. */
+void finding_submit(const struct report *report, uint16_t site);
+
+/* These return when all that has been submitted is printed. Never under the engine's lock. */
+void findings_flush(void);
+/* Does nothing unless a finding may be the program's reason to die in the next instant. */
+void findings_flush_urgent(void);
+/* Also says how often each finding was repeated or suppressed. */
+void findings_conclude(void);
+
+void findings_reset_in_child(void);

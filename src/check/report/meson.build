@@ -1,0 +1,6 @@
+check_sources += files(
+  'findings.c',
+  'reasons.c',
+  'stack.c',
+  'watchdog.c',
+)

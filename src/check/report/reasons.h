@@ -1,0 +1,28 @@
+/*
+ * A reason is logged where it is known, which is often in the peer and before any completion. So
+ * each process publishes its latest reasons in its view. All under the engine's lock.
+ */
+#pragma once
+
+#include "base/rule.h"
+#include "device/queues/qp.h"
+
+/* A reason of ours or the peer's, copied out of a view. */
+struct reason {
+	uint32_t value;
+	struct report report;
+};
+
+enum reason_kind reasons_kind(enum rule rule);
+void reasons_publish(struct engine *engine, const struct report *report, uint32_t value);
+void reasons_forget_drop(const struct qp *qp);
+
+/* The link that the QP's last request took, or NULL. */
+const struct link *reasons_last_link(const struct qp *qp);
+
+/* The latest about @qp, or about its peer at the end of that link. False if there is none. */
+bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason);
+bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason);
+
+/* Marks the QP's latest failure as reported. Returns false if it already was. */
+bool reasons_spend(const struct qp *qp);

@@ -1,0 +1,290 @@
+#include "check/rules/faults.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/append.h"
+#include "check/report/reasons.h"
+#include "check/rules/buffers.h"
+#include "check/rules/history.h"
+#include "check/rules/silence.h"
+
+static bool is_about_key(enum rule rule)
+{
+	return rule == RULE_MR_STALE_LKEY || rule == RULE_MR_STALE_RKEY ||
+	       rule == RULE_MR_WRONG_PD || rule == RULE_MR_ACCESS || rule == RULE_MR_BOUNDS ||
+	       rule == RULE_MR_UNMAPPED;
+}
+
+static void set_rule(struct report *report, enum rule rule)
+{
+	report->rule = rule;
+	report->is_error = rule_level(rule) == LEVEL_ERROR;
+}
+
+/* Reports @cause, with its stacks, against a send request. */
+static void submit_for_send(const struct qp *qp, uint32_t index, const struct report *cause,
+			    enum ibv_wc_status status)
+{
+	struct report report;
+
+	finding_begin(&report, cause->rule, "ibv_post_send", "%s", cause->message);
+	buffers_describe(&report, qp, index);
+	if (status)
+		append_text(report.request, sizeof(report.request), ": %s",
+			    ibv_wc_status_str(status));
+	for (uint32_t i = 0; i < cause->stack_count; i++)
+		stack_copy(&report, cause, i);
+	finding_submit(&report, buffers_origin(qp, index));
+}
+
+/* On UD and UC no completion follows, so the drop itself is the finding. */
+static void report_unreliable(const struct qp *qp, struct report *report)
+{
+	const struct send_queue *sq = &qp->transport.sq;
+	bool is_outgoing = sq->next != sq->posted &&
+			   (report->rule == RULE_ADDRESS_MISMATCH ||
+			    report->rule == RULE_QPN_MISMATCH || report->rule == RULE_PATH_DOWN);
+
+	if (report->rule == RULE_PEER_GONE)
+		return;
+	/* A connection that has worked has lost its key to the subnet manager. */
+	if (report->rule == RULE_PKEY_MISMATCH && qp->transport.service == SERVICE_UC &&
+	    qp->transport.responder.established)
+		set_rule(report, RULE_PATH_DOWN);
+	if (report->rule == RULE_QPN_MISMATCH || report->rule == RULE_PEER_NOT_READY)
+		set_rule(report, RULE_MESSAGE_DROPPED);
+	if (is_outgoing)
+		submit_for_send(qp, sq->next, report, IBV_WC_SUCCESS);
+	else
+		finding_submit(report, qp->object.history.created);
+}
+
+static void add_history(struct report *report, struct engine *engine, const struct qp *qp,
+			uint32_t key)
+{
+	if (is_about_key(report->rule)) {
+		if (history_of_key(report, engine, key))
+			snprintf(report->message, sizeof(report->message),
+				 "qp 0x%x: %s 0x%x belongs to a deregistered region", report->qpn,
+				 report->rule == RULE_MR_STALE_RKEY ? "rkey" : "lkey", key);
+	} else if (qp) {
+		history_of_qp(report, qp);
+	} else if (reasons_kind(report->rule) == REASON_FOR_DROP &&
+		   history_of_lost_qp(report, report->qpn)) {
+		set_rule(report, RULE_PEER_GONE);
+		snprintf(report->message, sizeof(report->message), "qp 0x%x has been destroyed",
+			 report->qpn);
+	}
+}
+
+void faults_note(struct engine *engine, struct breach breach, const char *text)
+{
+	const struct qp *qp = qp_find(engine, breach.qpn);
+	struct report report;
+
+	finding_begin(&report, breach.rule, "", "%s", text);
+	report.qpn = breach.qpn;
+	add_history(&report, engine, qp, breach.value);
+	if (qp && !transport_is_reliable(&qp->transport) &&
+	    reasons_kind(report.rule) == REASON_FOR_DROP)
+		report_unreliable(qp, &report);
+	else if (report.rule == RULE_MESSAGE_DROPPED)
+		finding_submit(&report, 0);
+	else
+		reasons_publish(engine, &report, breach.value);
+}
+
+static _Atomic uint8_t *shown_depth(const struct qp *qp)
+{
+	return &qp->engine->session.view->responder_depths[qp->numbered.index];
+}
+
+void faults_qp_changed(struct qp *qp)
+{
+	*shown_depth(qp) = qp->transport.attr.max_dest_rd_atomic;
+	if (transport_state(&qp->transport) < IBV_QPS_RTR)
+		reasons_forget_drop(qp);
+}
+
+void faults_send_posted(struct qp *qp)
+{
+	const struct transport *transport = &qp->transport;
+	uint32_t index = transport->sq.posted - 1, peer = transport->attr.dest_qp_num;
+	enum ibv_wr_opcode opcode = send_queue_at(&transport->sq, index)->opcode;
+	struct block_owner owner = directory_owner(qp->engine->session.directory, peer);
+	const struct link *link = links_find(&qp->engine->links, owner.process);
+	struct report cause;
+	uint8_t depth;
+
+	if (!link || owner.process != history_peer_process(qp) || opcode < IBV_WR_RDMA_READ ||
+	    opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return;
+	depth = link->view->responder_depths[number_index(owner, peer) % PROCESS_NUMBERS];
+	if (!depth || depth >= transport->attr.max_rd_atomic)
+		return;
+	finding_begin(&cause, RULE_RD_ATOMIC_MISMATCH, "",
+		      "max_rd_atomic is %u, but the peer's max_dest_rd_atomic is %u",
+		      transport->attr.max_rd_atomic, depth);
+	history_of_qp(&cause, qp);
+	submit_for_send(qp, index, &cause, IBV_WC_SUCCESS);
+}
+
+void faults_report_silence(struct qp *qp)
+{
+	struct reason reason;
+
+	if (!silence_diagnose(qp, &reason))
+		return;
+	append_text(reason.report.message, sizeof(reason.report.message),
+		    "; with timeout 0, the request waits for ever");
+	submit_for_send(qp, qp->transport.sq.done, &reason.report, IBV_WC_SUCCESS);
+}
+
+static void explain_lack_of_receives(const struct qp *qp, enum rule rule, struct reason *reason)
+{
+	struct report *report = &reason->report;
+
+	if (!reasons_fetch_peers(qp, REASON_FOR_DROP, reason) || report->rule != RULE_RNR_STALL)
+		finding_begin(report, rule, "", "the peer's qp 0x%x has no receive posted",
+			      qp->transport.attr.dest_qp_num);
+	set_rule(report, rule);
+	append_text(report->message, sizeof(report->message), ", and this side's rnr_retry is %u",
+		    qp->transport.attr.rnr_retry);
+}
+
+void faults_report_stall(struct qp *qp)
+{
+	struct reason reason;
+
+	explain_lack_of_receives(qp, RULE_RNR_STALL, &reason);
+	submit_for_send(qp, qp->transport.sq.done, &reason.report, IBV_WC_SUCCESS);
+}
+
+/* Passing one's own key as the rkey is a common slip, and only this side can see it. */
+static void hint_at_own_key(const struct qp *qp, struct reason *reason)
+{
+	const struct memory_key *own = keys_find(&qp->engine->keys, reason->value);
+	struct report *report = &reason->report;
+
+	if (report->rule == RULE_MR_STALE_RKEY && !report->stack_count && own &&
+	    own->key == reason->value && report->pid != getpid())
+		append_text(report->message, sizeof(report->message),
+			    "; it is a key of this side's own");
+}
+
+static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	switch (status) {
+	case IBV_WC_RETRY_EXC_ERR:
+		return silence_diagnose(qp, reason);
+	case IBV_WC_RNR_RETRY_EXC_ERR:
+		explain_lack_of_receives(qp, RULE_RNR_RETRY_EXCEEDED, reason);
+		return true;
+	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+		if (!reasons_fetch_peers(qp, REASON_FOR_FAILURE, reason))
+			return false;
+		hint_at_own_key(qp, reason);
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void explain_locally(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	if (!reasons_fetch_own(qp, REASON_FOR_FAILURE, reason))
+		finding_begin(&reason->report,
+			      status == IBV_WC_RETRY_EXC_ERR ? RULE_RETRY_EXCEEDED :
+							       RULE_COMPLETION_FAILED,
+			      "", "qp 0x%x: a request has failed", qp->numbered.number);
+}
+
+static bool injects_losses(const struct process_view *view)
+{
+	return view_counter(view, COUNTER_INJECTED_DROPS) ||
+	       view_counter(view, COUNTER_INJECTED_CORRUPTIONS) ||
+	       view_counter(view, COUNTER_INJECTED_REORDERS);
+}
+
+/* For a failure that has no better explanation. The peer need not run the checker. */
+static bool blame_injection(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
+{
+	/* The directory forgets a peer that has exited before its last NAK is taken. */
+	const struct link *link = reasons_last_link(qp);
+	uint32_t peer = qp->transport.attr.dest_qp_num;
+
+	if (status == IBV_WC_RETRY_EXC_ERR &&
+	    (injects_losses(qp->engine->session.view) || (link && injects_losses(link->view))))
+		finding_begin(&reason->report, RULE_INJECTED, "",
+			      "qp 0x%x has run out of retries while --fault was losing packets",
+			      qp->numbered.number);
+	else if ((status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR) && link &&
+		 link->view->spoilt_qpn == peer)
+		finding_begin(&reason->report, RULE_INJECTED, "",
+			      "the peer's qp 0x%x: --fault has made a receive fail", peer);
+	else
+		return false;
+	return true;
+}
+
+void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index)
+{
+	bool is_doomed = send_queue_at(&qp->transport.sq, index)->flags & WQE_IS_DOOMED;
+	struct reason reason;
+
+	if (is_doomed || (!ask_peer(qp, status, &reason) && !blame_injection(qp, status, &reason)))
+		explain_locally(qp, status, &reason);
+	reasons_spend(qp);
+	submit_for_send(qp, index, &reason.report, status);
+}
+
+void faults_receive_failed(struct qp *qp, const struct ibv_wc *wc)
+{
+	uint16_t origin = qp->transport.responder.origin;
+	struct report report;
+	struct reason reason;
+
+	explain_locally(qp, wc->status, &reason);
+	reasons_spend(qp);
+	finding_begin(&report, reason.report.rule,
+		      qp->transport.rq == &qp->rq ? "ibv_post_recv" : "ibv_post_srq_recv", "%s",
+		      reason.report.message);
+	report.qpn = wc->qp_num;
+	snprintf(report.request, sizeof(report.request),
+		 "receive of %u bytes on qp 0x%x, wr_id 0x%" PRIx64 ": %s",
+		 qp->transport.responder.capacity, wc->qp_num, wc->wr_id,
+		 ibv_wc_status_str(wc->status));
+	stack_describe(&report, "posted", origin);
+	for (uint32_t i = 0; is_about_key(report.rule) && i < reason.report.stack_count; i++)
+		stack_copy(&report, &reason.report, i);
+	finding_submit(&report, origin);
+}
+
+/* For a peer's request that no requester is going to report. */
+static void report_as_responder(const struct qp *qp)
+{
+	struct reason reason;
+
+	if (reasons_fetch_own(qp, REASON_FOR_FAILURE, &reason) && reasons_spend(qp)) {
+		snprintf(reason.report.request, sizeof(reason.report.request),
+			 "one from the peer's qp 0x%x", qp->transport.attr.dest_qp_num);
+		finding_submit(&reason.report, qp->object.history.created);
+	}
+}
+
+void faults_packet_dropped(struct qp *qp)
+{
+	if (qp->transport.service == SERVICE_UC)
+		report_as_responder(qp);
+}
+
+void faults_request_refused(struct qp *qp)
+{
+	const struct link *link = route_peer_link(qp);
+
+	if (!qp->transport.responder.source && !(link && link->view->is_checked))
+		report_as_responder(qp);
+}

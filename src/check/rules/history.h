@@ -1,0 +1,31 @@
+/*
+ * Where objects were made and destroyed, and the hazards that show then. All under the engine's
+ * lock.
+ */
+#pragma once
+
+#include "check/report/findings.h"
+#include "device/queues/qp.h"
+
+void history_object_created(struct object *object);
+void history_object_destroyed(struct object *object);
+void history_object_changed(struct object *object);
+void history_context_closing(struct context *context);
+
+/* An object of @context that depends on @object, or NULL if it cannot tell. */
+const struct object *history_find_user(const struct context *context, struct object *object);
+
+const char *history_creation_label(enum object_kind kind);
+
+/* These add stacks to @report. The first two return whether their object has been destroyed. */
+bool history_of_key(struct report *report, const struct engine *engine, uint32_t key);
+bool history_of_lost_qp(struct report *report, uint32_t qpn);
+void history_of_qp(struct report *report, const struct qp *qp);
+
+/* The process that had a QP's peer when the QP was given its number, or 0. */
+static inline uint32_t history_peer_process(const struct qp *qp)
+{
+	return (uint32_t)qp->object.history.amount;
+}
+
+void history_reset_in_child(void);

@@ -1,0 +1,8 @@
+check_sources += files(
+  'buffers.c',
+  'faults.c',
+  'guard.c',
+  'hangs.c',
+  'history.c',
+  'silence.c',
+)

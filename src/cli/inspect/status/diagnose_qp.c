@@ -1,0 +1,192 @@
+/* What may keep a QP from moving. */
+#include <string.h>
+
+#include "cli/inspect/status/diagnose.h"
+#include "cli/inspect/status/format.h"
+
+static bool qp_is_still(const struct exam *exam, const struct process_snapshot *process,
+			const struct qp_status *qp)
+{
+	const struct process_snapshot *past = past_of(exam, process);
+	size_t index = (size_t)(qp - process->qps);
+
+	return past && index < past->extent.qps &&
+	       !memcmp(&past->qps[index], qp, offsetof(struct qp_status, marks));
+}
+
+static bool check_own_state(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp;
+
+	if (qp->state != IBV_QPS_ERR && qp->state != IBV_QPS_SQE)
+		return false;
+	if (qp->failure)
+		return report(exam, PROBLEM_QP_FAILED,
+			      "qp 0x%x is in %s, since a request completed with %s", qp->number,
+			      qp_state_name(qp->state), wc_status_name(qp->failure));
+	return report(exam, PROBLEM_QP_FAILED,
+		      "qp 0x%x is in %s, after a disconnect, a request that it refused, or "
+		      "ibv_modify_qp()",
+		      qp->number, qp_state_name(qp->state));
+}
+
+static bool check_way(struct exam *exam)
+{
+	const struct process_snapshot *peer = exam->peer.process;
+	const struct directory *directory = exam->snapshot->directory;
+	uint32_t here = exam->process->status->host, there = peer->status->host;
+	unsigned int path_breaks = directory_path_breaks(directory, here, there) |
+				   directory_path_breaks(directory, there, here);
+	const char *reason = "the switches have no way there";
+
+	if (!path_breaks)
+		return false;
+	if (host_of(exam, exam->process)->state != IBV_PORT_ACTIVE)
+		return true; /* That has been said. */
+	if (path_breaks & (PATH_BREAK_SOURCE_DOWN | PATH_BREAK_TARGET_DOWN))
+		reason = "that host's port is not active";
+	else if (path_breaks & PATH_BREAK_PARTITION)
+		reason = "`verbena fault` has partitioned the two hosts";
+	return report(exam, PROBLEM_PEER_UNREACHABLE, "qp 0x%x cannot reach %s: %s",
+		      exam->qp->number, peer->label, reason);
+}
+
+static bool check_peer_qp(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp, *other = exam->peer.qp;
+	const struct host_status *host = host_of(exam, exam->peer.process);
+	const char *label = exam->peer.process->label;
+
+	if (qp->peer_lid != host->lid && !host->spec.is_ethernet)
+		return report(exam, PROBLEM_PEER_MISMATCH,
+			      "qp 0x%x sends to LID %u, but qp 0x%x of %s is at LID %u", qp->number,
+			      qp->peer_lid, other->number, label, host->lid);
+	if (!qp_is_still(exam, exam->peer.process, other))
+		return false;
+	if (other->state < IBV_QPS_RTR)
+		return report(exam, PROBLEM_PEER_NOT_READY,
+			      "qp 0x%x is connected to qp 0x%x of %s, which is still in %s and "
+			      "takes nothing before RTR",
+			      qp->number, other->number, label, qp_state_name(other->state));
+	if (other->state == IBV_QPS_ERR)
+		return report(exam, PROBLEM_PEER_FAILED,
+			      "qp 0x%x is connected to qp 0x%x of %s, which is in ERR", qp->number,
+			      other->number, label);
+	if (other->peer_qpn != qp->number)
+		return report(exam, PROBLEM_PEER_MISMATCH,
+			      "qp 0x%x is connected to qp 0x%x of %s, but that one is %s 0x%x",
+			      qp->number, other->number, label,
+			      other->type == IBV_QPT_UD ? "a UD QP, and cannot answer qp" :
+							  "connected to qp",
+			      other->type == IBV_QPT_UD ? qp->number : other->peer_qpn);
+	return false;
+}
+
+static bool check_peer(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp;
+	const struct peer *peer = &exam->peer;
+
+	if (peer->is_inside && !peer->has_owner)
+		return report(exam, PROBLEM_PEER_GONE,
+			      "qp 0x%x is connected to qp 0x%x, which no process has: the peer has "
+			      "ended, or the number is wrong",
+			      qp->number, qp->peer_qpn);
+	if (!peer->process)
+		return false;
+	if (check_way(exam))
+		return true;
+	if (peer->process->detail.is_stopped && !exam->process->detail.is_stopped)
+		return report(exam, PROBLEM_PEER_STOPPED,
+			      "qp 0x%x is connected to %s, which is stopped", qp->number,
+			      peer->process->label);
+	/* A process that shows no QP at all keeps its status table private. */
+	if (!peer->qp && peer->process->extent.qps)
+		return report(
+			exam, PROBLEM_PEER_GONE,
+			"qp 0x%x is connected to qp 0x%x, which %s has destroyed or never had",
+			qp->number, qp->peer_qpn, peer->process->label);
+	return peer->qp && check_peer_qp(exam);
+}
+
+static bool check_outstanding(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp;
+	uint32_t count = qp_outstanding(qp);
+
+	if (!count || exam->process->detail.is_stopped)
+		return false;
+	if (qp->marks & MARK_DEFERRED && qp->deferred_at == (uint16_t)(qp->posted - count))
+		return report(exam, PROBLEM_PEER_NO_RECEIVE,
+			      "qp 0x%x cannot finish %u request%s: qp 0x%x of %s has no receive "
+			      "posted",
+			      qp->number, count, plural(count), qp->peer_qpn,
+			      exam->peer.process ? exam->peer.process->label : "its peer");
+	if (qp->state == IBV_QPS_SQD)
+		return report(exam, PROBLEM_SQ_DRAINED,
+			      "qp 0x%x holds %u request%s, but starts none while it is in SQD",
+			      qp->number, count, plural(count));
+	if (qp->type == IBV_QPT_UD || qp->type == IBV_QPT_UC)
+		return report(exam, PROBLEM_NO_ANSWER,
+			      "qp 0x%x waits for room to send %u request%s: the receiver is not "
+			      "taking packets",
+			      qp->number, count, plural(count));
+	return report(exam, PROBLEM_NO_ANSWER,
+		      "qp 0x%x has had no answer to %u request%s from qp 0x%x%s%s; do the PSNs and "
+		      "P_Keys agree?",
+		      qp->number, count, plural(count), qp->peer_qpn, qp->is_remote ? " at " : "",
+		      qp->is_remote ? address_text(&qp->peer_gid).bytes : "");
+}
+
+static void check_room(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp;
+	const struct cq_status *cq = qp->send_cq - 1 < exam->process->extent.cqs ?
+					     &exam->process->cqs[qp->send_cq - 1] :
+					     NULL;
+
+	if (qp->send_depth && qp_unsignaled(qp) == qp->send_depth)
+		report(exam, PROBLEM_SQ_UNSIGNALED,
+		       "qp 0x%x has filled its send queue with %u unsignaled request%s, which no "
+		       "completion will ever free",
+		       qp->number, qp->send_depth, plural(qp->send_depth));
+	else if (qp->marks & MARK_REFUSED && qp->refused_at == qp->posted && cq && cq->count)
+		report(exam, PROBLEM_SQ_FULL,
+		       "qp 0x%x refused its last request as the send queue was full; polling CQ %u "
+		       "frees it",
+		       qp->number, qp->send_cq - 1);
+}
+
+/* The sender of a reliable message within the fabric has the story already. */
+static void check_losses(struct exam *exam)
+{
+	const struct qp_status *qp = exam->qp;
+	const struct receive_status *receives = snapshot_receives(exam->process, qp);
+
+	if (!receives || qp->missed_at != receives->taken)
+		return;
+	if (qp->marks & MARK_WRONG_QKEY)
+		report(exam, PROBLEM_WRONG_QKEY,
+		       "qp 0x%x dropped the last datagram that came: it had another Q_Key",
+		       qp->number);
+	else if (qp->marks & MARK_NO_RECEIVE && (qp->type != IBV_QPT_RC || qp->is_remote))
+		report(exam, PROBLEM_NO_RECEIVE,
+		       "qp 0x%x %s the last message that came: no receive was posted", qp->number,
+		       qp->type == IBV_QPT_RC ? "put off" : "dropped");
+}
+
+void examine_qp(struct exam *exam, const struct qp_status *qp)
+{
+	if (!qp->number || !qp_is_still(exam, exam->process, qp))
+		return;
+	exam->qp = qp;
+	exam->peer = snapshot_peer(exam->snapshot, qp);
+	if (!check_own_state(exam)) {
+		if (!check_peer(exam))
+			check_outstanding(exam);
+		check_room(exam);
+		check_losses(exam);
+	}
+	exam->qp = NULL;
+	exam->peer = (struct peer){ 0 };
+}

@@ -1,0 +1,26 @@
+/* How `verbena status` and `verbena top` write values. All are safe in a terminal and in JSON. */
+#pragma once
+
+#include "control/protocol/protocol.h"
+
+struct text {
+	char bytes[INET6_ADDRSTRLEN];
+};
+
+struct text gid_text(const struct host_status *host);
+struct text command_text(const struct process_status *process);
+struct address_text listener_address_text(const struct listener_status *listener);
+
+/* These take any value. */
+const char *port_space_name(const struct listener_status *listener);
+const char *port_state_name(unsigned int state);
+const char *physical_state_name(unsigned int state);
+const char *qp_type_name(unsigned int type);
+const char *wc_status_name(unsigned int status);
+
+extern const char *const counter_names[NAMED_COUNTERS];
+
+void sum_counters(const struct fabric_status *status, uint64_t totals[COUNTER_COUNT]);
+
+/* Of a column with the heading HOST. */
+int host_name_width(const struct fabric_status *status);

@@ -1,0 +1,129 @@
+/*
+ * How a process uses the agent's connection manager. REQUEST_CM gives it two stream sockets. On the
+ * first it writes commands, and waits only for those that want a reply. On the second the agent
+ * writes notices. Both are about endpoints, which the agent makes when a command first names them.
+ */
+#pragma once
+
+#include "cm/cm.h"
+#include "control/protocol/protocol.h"
+#include "wire/mad_path.h"
+#include "wire/pkey.h"
+
+/* The agent names the endpoints of incoming requests, and sets this bit in their keys. */
+#define CM_KEY_OF_AGENT (UINT64_C(1) << 63)
+
+/* The reply to REQUEST_CM. */
+struct cm_host {
+	uint64_t guid;
+	struct in6_addr gid;
+	struct in6_addr address;
+};
+
+enum cm_command_type {
+	CM_COMMAND_SEND,
+	CM_COMMAND_DATA_ARRIVED,
+	CM_COMMAND_TAKEN, /* The program has the request, so its place in the backlog is free. */
+	CM_COMMAND_CLOSE,
+	CM_COMMAND_BIND,
+	CM_COMMAND_RESOLVE,
+	CM_COMMAND_LISTEN,
+	CM_COMMAND_JOIN,
+	CM_COMMAND_QUERY,
+	CM_COMMAND_COUNT,
+};
+
+struct cm_send {
+	struct mad mad;
+	/* These count in a connection's first message, and the last two only in a SIDR_REQ. */
+	struct cm_address peer;
+	uint8_t is_rdma_cm;
+	uint8_t retries;
+	uint32_t retry_ms;
+};
+
+struct cm_bind {
+	struct in6_addr address; /* IPv4 is mapped. All zeroes is the wildcard. */
+	uint16_t family;
+	uint16_t port_space;
+	uint16_t port; /* 0 lets the agent choose. */
+	uint8_t family_only;
+	uint8_t shares_port;
+};
+
+enum cm_target {
+	CM_TARGET_ADDRESS,
+	CM_TARGET_MACHINE, /* An address that the caller's own kernel has, such as 127.0.0.1. */
+	CM_TARGET_GID,
+};
+
+struct cm_resolve {
+	struct in6_addr target;
+	uint32_t kind; /* enum cm_target */
+	uint16_t pkey; /* The partition that it must be in, or 0 for any. */
+	uint64_t service_id; /* What the caller means to reach there, or 0. */
+	struct cm_bind bind; /* Done first, unless its family is 0. */
+};
+
+/* A bound endpoint listens on its port, for requests to its address. */
+struct cm_listen {
+	uint64_t service_id;
+	uint64_t service_mask;
+	uint32_t backlog;
+	uint8_t assigns_service_id;
+	uint8_t qp_type; /* The only one to take, or 0 for all. */
+	uint8_t family_only;
+};
+
+struct cm_join {
+	struct in6_addr mgid; /* All zeroes asks for a new group. */
+	uint32_t qkey;
+	uint16_t pkey;
+};
+
+struct cm_command {
+	uint64_t key;
+	uint32_t type;
+	uint32_t wants_reply;
+	union {
+		struct cm_send send;
+		struct cm_bind bind;
+		struct cm_resolve resolve;
+		struct cm_listen listen;
+		struct cm_join join;
+	};
+};
+
+struct cm_reply {
+	int32_t status;
+	uint16_t port; /* After a bind, even if the rest then failed. */
+	struct path_record path; /* To the host. Its P_Key is 0 if none is shared. */
+	struct in6_addr address; /* Of that host. */
+	struct in6_addr ipoib_address; /* Its first of IPv4 on an IPoIB interface, or all zeroes. */
+	struct in6_addr
+		source; /* The caller's own IPoIB address before the target, or all zeroes. */
+	uint64_t service_id;
+	uint64_t service_mask;
+	uint32_t local_id;
+	uint32_t remote_id;
+};
+
+/* In place of an input: the endpoint has gone with its device. */
+#define CM_NOTICE_REMOVAL UINT32_MAX
+/* Likewise: the endpoint has joined its group, could not, or has lost it. */
+#define CM_NOTICE_GROUP (UINT32_MAX - 1)
+
+/* What the manager reports, as in struct cm_ops. */
+struct cm_notice {
+	uint64_t key;
+	uint64_t listener; /* Its key, if this is a request that makes the endpoint. */
+	uint32_t input;
+	struct cm_address peer;
+	union {
+		struct mad mad;
+		struct {
+			int32_t status;
+			struct path_record path;
+		} group;
+	};
+};

@@ -1,0 +1,197 @@
+/*
+ * The agent's protocol. On a SOCK_SEQPACKET socket, a client sends one request and reads one reply.
+ * Each is a header and a body, with up to MESSAGE_MAX_FDS descriptors. The body of a failed reply
+ * is the reason, as text.
+ */
+#pragma once
+
+#include "control/settings.h"
+#include "control/shared/view.h"
+
+/* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
+#define PROTOCOL_VERSION 3
+
+#define AGENT_SOCKET "agent.sock"
+#define SYSFS_DIRECTORY "hosts"
+#define AGENT_PROGRAM "verbena-agent"
+
+#define MESSAGE_MAX_BODY 1024
+#define MESSAGE_MAX_FDS 2
+
+/* The same in every version, so that two versions can tell each other so. */
+struct message_header {
+	uint32_t version;
+	uint16_t type;
+	int16_t status; /* In a reply, 0 or a negative errno. */
+};
+
+enum request_type {
+	/* From anyone. */
+	REQUEST_HELLO,
+	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
+	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
+	REQUEST_STATUS_TABLE, /* a process -> status_table_reply, its memory, the directory */
+	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
+	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
+	REQUEST_FAULT, /* fault_request -> fault_reply, of control/protocol/fault.h */
+	REQUEST_FAULT_LIST, /* -> a descriptor of a struct fault_list */
+	REQUEST_IPOIB, /* ipoib_request, of control/protocol/ipoib.h */
+	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
+	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
+	/* From a process that has joined. */
+	REQUEST_BLOCK, /* -> the block's first number, as a uint32_t */
+	REQUEST_LINK, /* a peer's id, or 0 for any link on offer -> ring_setup, rings, its view */
+	REQUEST_LINK_TAKEN, /* the peer's id. Until this, the agent keeps the link on offer. */
+	REQUEST_MULTICAST, /* multicast_request */
+	REQUEST_XRCD_OPEN, /* xrcd_request -> the XRC domain, as a uint32_t */
+	REQUEST_XRCD_CLOSE, /* the XRC domain */
+	REQUEST_CM, /* the sockets of control/protocol/cm.h -> cm_host */
+	REQUEST_UMAD_OPEN, /* umad_open, the socket of control/protocol/umad.h -> its uint64_t id */
+	REQUEST_UMAD_REGISTER, /* umad_registration -> the MAD agent's number, as a uint32_t */
+	REQUEST_UMAD_UNREGISTER, /* umad_registration */
+	REQUEST_UMAD_SEND, /* umad_message */
+	REQUEST_UMAD_SEND_LONG, /* umad_message, its file */
+	REQUEST_ROCE_PORT, /* a new UDP socket, for the agent if the host's port is not open yet */
+	REQUEST_ROCE_SOCKET, /* a new UDP socket -> that or another, bound to the host's port */
+	REQUEST_CAPTURE, /* the file -> its uint64_t id, the socket of control/capture.h */
+	REQUEST_CAPTURE_FLUSH, /* that id, from anyone. The file then has all that was recorded. */
+	REQUEST_TYPE_COUNT,
+};
+
+#define COMMAND_SIZE 16
+
+struct join_request {
+	struct host_spec host;
+	char command[COMMAND_SIZE];
+};
+
+struct sysfs_request {
+	struct host_spec host;
+	struct profile profile;
+};
+
+/* A host has a tree for each profile that its processes use. */
+struct sysfs_reply {
+	char tree[sizeof(SYSFS_DIRECTORY "/@0123456789abcdef") + NAME_SIZE]; /* In the fabric's. */
+};
+
+struct membership {
+	uint64_t agent; /* Tells this agent from a later one on the same socket. */
+	uint32_t process;
+	uint32_t host;
+};
+
+/* What two processes map together; link/ring/ring.h lays it out, and touches far less. */
+#define LINK_MEMORY_SIZE (5 * 1024 * 1024)
+/* Their file has that much for each pair of lanes. Under `ulimit -f` it may have only a start. */
+#define LINK_FILE_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
+#define LINK_SPROUT_SIZE (64 * 1024)
+
+struct ring_setup {
+	uint32_t peer;
+	uint32_t host;
+};
+
+struct multicast_request {
+	uint16_t lid;
+	uint16_t member; /* 1 to receive what is sent to the LID, 0 to stop. */
+};
+
+struct xrcd_request {
+	uint64_t device;
+	uint64_t inode;
+	uint32_t has_file;
+	uint32_t flags; /* O_CREAT and O_EXCL. */
+};
+
+struct down_reply {
+	uint32_t processes; /* How many were still in the fabric. */
+};
+
+/*
+ * As on a cable, with headers. A process's lacks the direct copies that others make to or from it.
+ */
+struct traffic {
+	uint64_t bytes_sent;
+	uint64_t bytes_received;
+	uint64_t packets_sent;
+	uint64_t packets_received;
+};
+
+struct host_status {
+	struct host_spec spec;
+	uint64_t guid;
+	uint32_t lid;
+	uint64_t subnet_prefix;
+	uint8_t state;
+	uint8_t physical_state;
+	uint64_t counters[COUNTER_COUNT]; /* Of all its processes since the agent started. */
+	struct traffic traffic;
+};
+
+struct process_status {
+	uint32_t id;
+	int32_t pid; /* 0 if it is in a PID namespace that the agent cannot see. */
+	uint32_t host; /* An index into `hosts`. */
+	char command[COMMAND_SIZE];
+	uint64_t counters[COUNTER_COUNT];
+	struct traffic traffic;
+};
+
+/* The steps at which a connection waits for a program. */
+enum cm_wait {
+	CM_WAITS_FOR_PEER, /* It has sent a request or a reply. */
+	CM_WAITS_FOR_ACCEPT, /* It has taken a request. */
+	CM_WAITS_FOR_ESTABLISH, /* A reply has come. */
+	CM_WAITS_FOR_DISCONNECT, /* The peer has disconnected. */
+	CM_WAIT_COUNT,
+};
+
+struct cm_waiters {
+	uint32_t count;
+	uint32_t digest; /* Changes when they do. */
+};
+
+/* What only the agent knows about a process. */
+struct status_table_reply {
+	uint32_t is_stopped; /* By a signal or a debugger. */
+	struct cm_waiters connections[CM_WAIT_COUNT];
+};
+
+#define MAX_LISTENERS 65536
+
+struct listener_status {
+	uint64_t service_id;
+	uint64_t service_mask;
+	struct in6_addr address; /* IPv4 is mapped. All zeroes is the wildcard. */
+	uint16_t family; /* 0 for a listener of libibcm, which has no address or port. */
+	uint16_t port_space;
+	uint16_t port;
+	int32_t pid;
+	uint32_t host;
+	uint32_t backlog;
+	uint32_t waiting; /* Requests that the program has not taken yet. */
+	uint32_t process;
+	uint64_t oldest_waiting; /* Tells that request from others. */
+};
+
+/* One address of an IPoIB interface. */
+struct ipoib_status {
+	struct in6_addr address;
+	uint32_t prefix;
+	uint16_t pkey;
+	int32_t pid;
+	uint32_t host;
+};
+
+struct fabric_status {
+	int32_t agent_pid;
+	uint32_t host_count;
+	uint32_t process_count;
+	uint32_t listener_count;
+	uint32_t ipoib_count;
+	struct host_status hosts[MAX_HOSTS];
+	struct process_status processes[MAX_PROCESSES];
+	struct listener_status listeners[MAX_LISTENERS];
+	struct ipoib_status ipoib[16 * MAX_HOSTS];
+};

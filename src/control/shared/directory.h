@@ -1,0 +1,170 @@
+/*
+ * The memory that a whole fabric shares. The directory tells a sender where a packet goes without
+ * a call to the agent, which alone can write to it. The doorbells wake sleeping processes.
+ */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdatomic.h>
+
+#include "base/sys.h"
+#include "base/util.h"
+#include "control/identity.h"
+#include "wire/pkey.h"
+#include "wire/port.h"
+
+#define MAX_HOSTS 1024
+#define MAX_PROCESSES 4096
+
+/* QP and XRC SRQ numbers are unique in the fabric. A process takes them a block at a time. */
+#define BLOCK_NUMBERS 1024
+#define FABRIC_BLOCKS ((1 << 24) / BLOCK_NUMBERS)
+#define PROCESS_BLOCKS 320
+#define PROCESS_NUMBERS (PROCESS_BLOCKS * BLOCK_NUMBERS)
+
+/* A process id is never 0, and names one stay in the fabric. Its slot is reused by later ones. */
+static inline uint32_t process_slot(uint32_t id)
+{
+	return id % MAX_PROCESSES;
+}
+
+/* Who has a block of numbers. */
+struct block_owner {
+	_Alignas(8) uint32_t process; /* 0 for nobody. */
+	uint16_t host;
+	uint16_t ordinal; /* Which of that process's blocks this is. */
+};
+
+/* Why a physical link is down. Each holds until whoever set it takes it back. */
+enum outage {
+	OUTAGE_CABLE = 1 << 0, /* `verbena fault link down` */
+	OUTAGE_POWER = 1 << 1, /* `verbena fault power off` */
+	OUTAGE_SWITCH = 1 << 2, /* The switch's end is disabled. */
+	OUTAGE_DISABLED = 1 << 3, /* The host's own end is. */
+};
+
+/* In the order in which a program hears of changes that come together. */
+enum port_event {
+	PORT_EVENT_ERR,
+	PORT_EVENT_LID,
+	PORT_EVENT_GID,
+	PORT_EVENT_PKEY,
+	PORT_EVENT_SM,
+	PORT_EVENT_REREGISTER,
+	PORT_EVENT_ACTIVE,
+	PORT_EVENT_FATAL, /* Of the whole device. */
+	PORT_EVENT_COUNT,
+};
+
+/* The atomic fields follow struct port_attr in agent/fabric/port.h. */
+struct directory_host {
+	_Alignas(CACHE_LINE) uint64_t guid;
+	_Atomic uint16_t lid; /* 0 on Ethernet. */
+	bool is_ethernet;
+	struct in6_addr address;
+
+	_Atomic uint8_t state;
+	_Atomic uint8_t physical_state;
+	_Atomic uint8_t outages;
+	_Atomic uint8_t sm_sl;
+	_Atomic uint8_t subnet_timeout;
+	_Atomic uint16_t sm_lid;
+	_Atomic uint32_t capabilities;
+	_Atomic uint64_t subnet_prefix;
+	_Atomic uint16_t pkeys[MAX_PKEYS];
+	/* How many there have ever been, so that a process misses none, however late it looks. */
+	_Atomic uint32_t events[PORT_EVENT_COUNT];
+};
+
+/* Why packets from one host do not reach another. */
+enum path_break {
+	PATH_BREAK_SOURCE_DOWN = 1 << 0,
+	PATH_BREAK_TARGET_DOWN = 1 << 1,
+	PATH_BREAK_PARTITION = 1 << 2, /* `verbena fault partition` */
+	PATH_BREAK_TOPOLOGY = 1 << 3, /* The subnet's switches have no way there. */
+	/* For a moment: a QP at either end may be one that is to fail, and has not heard yet. */
+	PATH_BREAK_ORDERS = 1 << 4,
+};
+
+/* In place of a host's index: whatever is reached by UDP. */
+#define OUTSIDE_FABRIC MAX_HOSTS
+
+#define MAX_ORDERS 256
+
+/* The QPs that a process is to fail. Its view says how far it has come. */
+struct qp_orders {
+	_Atomic uint32_t issued;
+	_Atomic uint32_t numbers[MAX_ORDERS];
+};
+
+struct directory {
+	struct directory_host hosts[MAX_HOSTS];
+	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
+	/* How much mail each slot has had. Unlike the flag in its doorbell, no peer can wipe it. */
+	_Atomic uint32_t letters[MAX_PROCESSES];
+	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
+	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
+	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
+	_Atomic uint8_t path_breaks[OUTSIDE_FABRIC + 1][OUTSIDE_FABRIC + 1]; /* From, to. */
+	struct qp_orders orders[MAX_PROCESSES];
+};
+
+static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)
+{
+	/* Pairs with the release in member_take_block(), which follows the host's entry. */
+	return atomic_load_explicit(&directory->blocks[number / BLOCK_NUMBERS % FABRIC_BLOCKS],
+				    memory_order_acquire);
+}
+
+/* Where @number stands among its owner's numbers. */
+static inline uint32_t number_index(struct block_owner owner, uint32_t number)
+{
+	return (uint32_t)owner.ordinal * BLOCK_NUMBERS + number % BLOCK_NUMBERS;
+}
+
+static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)
+{
+	return atomic_load_explicit(&directory->hosts[host].lid, memory_order_relaxed);
+}
+
+/* Returns a bit for each enum path_break, and so 0 if the way is free. */
+static inline unsigned int directory_path_breaks(const struct directory *directory, uint32_t from,
+						 uint32_t to)
+{
+	return atomic_load_explicit(&directory->path_breaks[from][to], memory_order_relaxed);
+}
+
+static inline bool directory_has_process(const struct directory *directory, uint32_t id)
+{
+	return atomic_load_explicit(&directory->processes[process_slot(id)],
+				    memory_order_acquire) == id;
+}
+
+enum sleeper {
+	SLEEPER_THREAD, /* The library's background thread. */
+	SLEEPER_CALLER, /* A thread of the program that runs the engine while it awaits an event. */
+	SLEEPER_COUNT,
+};
+
+/* Anyone may write here, so nothing here can do more than cause a needless look. */
+struct doorbell {
+	_Alignas(CACHE_LINE) _Atomic uint32_t rings[SLEEPER_COUNT]; /* Futexes. */
+	_Atomic uint32_t mail; /* The agent has a new link or other news, or a peer has gone. */
+};
+
+struct doorbells {
+	struct doorbell slots[MAX_PROCESSES];
+	_Atomic uint32_t bad_pkeys[MAX_HOSTS]; /* Only a count, of the packets that each dropped. */
+};
+
+/* The counter of a port, which has 16 bits and does not wrap. */
+static inline uint16_t doorbells_bad_pkeys(const struct doorbells *doorbells, uint32_t host)
+{
+	return (uint16_t)min_u32(doorbells->bad_pkeys[host], UINT16_MAX);
+}
+
+static inline void doorbell_ring(struct doorbell *doorbell, enum sleeper sleeper)
+{
+	atomic_fetch_add(&doorbell->rings[sleeper], 1);
+	futex_wake(&doorbell->rings[sleeper], 1);
+}

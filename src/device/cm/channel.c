@@ -1,0 +1,294 @@
+/* Channels and their queues of events. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "base/clock.h"
+#include "device/cm/client.h"
+
+struct cm_event {
+	struct list in_channel;
+	struct list in_id;
+	struct cm_id *id;
+	struct cm_notice notice;
+	struct cm_local_event local;
+};
+
+/*
+ * A datagram socket that is connected to itself, so that nobody else can send to it. Unlike with an
+ * eventfd, a thread can wait on it without consuming anything.
+ */
+static int open_signal_socket(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	socklen_t size = sizeof(address);
+	int fd = (int)sys_call(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int error;
+
+	if (fd < 0)
+		return fd;
+	error = (int)sys_call(bind, fd, &address, sizeof(address.sun_family));
+	if (!error)
+		error = (int)sys_call(getsockname, fd, &address, &size);
+	if (!error)
+		error = (int)sys_call(connect, fd, &address, size);
+	if (error)
+		sys_close(fd);
+	return error ? error : fd;
+}
+
+static void take_signal(const struct cm_channel *channel)
+{
+	char byte;
+
+	sys_call(recvfrom, guarded_fd_get(&channel->fd), &byte, 1, MSG_DONTWAIT, NULL, NULL);
+}
+
+/*
+ * Wakes a thread and an edge-triggered epoll, even if there were events before. The new signal goes
+ * in before the old one comes out, so the descriptor stays readable.
+ */
+static void signal_events(struct cm_channel *channel)
+{
+	sys_call(sendto, guarded_fd_get(&channel->fd), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
+	if (channel->is_signalled)
+		take_signal(channel);
+	channel->is_signalled = true;
+}
+
+static void clear_signal_if_empty(struct cm_channel *channel)
+{
+	if (channel->is_signalled && list_empty(&channel->events)) {
+		channel->is_signalled = false;
+		take_signal(channel);
+	}
+}
+
+int cm_channel_open(bool is_rdma_cm, struct cm_channel **opened)
+{
+	struct cm_channel *channel = calloc(1, sizeof(*channel));
+	int error = channel ? cm_client_get(&channel->client) : -ENOMEM;
+	int fd = error ? error : open_signal_socket();
+
+	if (fd < 0) {
+		if (!error)
+			cm_client_put(channel->client);
+		free(channel);
+		return fd;
+	}
+	guarded_fd_adopt(&channel->fd, fd);
+	channel->is_rdma_cm = is_rdma_cm;
+	list_init(&channel->events);
+	list_init(&channel->ids);
+	list_append(&channel->client->channels, &channel->node);
+	*opened = channel;
+	return 0;
+}
+
+void cm_channel_close(struct cm_channel *channel)
+{
+	struct cm_client *client = channel->client;
+
+	/* A request that was not taken goes with its listener. */
+	list_for_each_safe(id, &channel->ids, struct cm_id, node) {
+		if (id->listener)
+			list_remove(&id->node);
+	}
+	list_for_each_safe(id, &channel->ids, struct cm_id, node)
+		cm_id_destroy(id);
+	list_remove(&channel->node);
+	channel->client = NULL;
+	if (!channel->waiters)
+		free(channel);
+	cm_client_put(client);
+}
+
+static struct cm_event *append_event(struct cm_id *id)
+{
+	struct cm_event *event = calloc(1, sizeof(*event));
+
+	if (!event)
+		return NULL;
+	event->id = id;
+	list_append(&id->events, &event->in_id);
+	list_append(&id->channel->events, &event->in_channel);
+	signal_events(id->channel);
+	return event;
+}
+
+bool cm_id_post(struct cm_id *id, const struct cm_notice *notice)
+{
+	struct cm_event *event = append_event(id);
+
+	if (event)
+		event->notice = *notice;
+	return event;
+}
+
+bool cm_id_raise(struct cm_id *id, struct cm_local_event local)
+{
+	struct cm_event *event = append_event(id);
+
+	if (event) {
+		event->notice.input = CM_INPUT_LOCAL;
+		event->local = local;
+	}
+	return event;
+}
+
+static void remove_event(struct cm_event *event)
+{
+	struct cm_channel *channel = event->id->channel;
+
+	list_remove(&event->in_channel);
+	list_remove(&event->in_id);
+	free(event);
+	clear_signal_if_empty(channel);
+}
+
+void cm_id_drop_events(struct cm_id *id)
+{
+	list_for_each_safe(event, &id->events, struct cm_event, in_id)
+		remove_event(event);
+}
+
+static void move_id(struct cm_id *id, struct cm_channel *channel)
+{
+	list_for_each(event, &id->events, struct cm_event, in_id) {
+		list_remove(&event->in_channel);
+		list_append(&channel->events, &event->in_channel);
+	}
+	list_remove(&id->node);
+	list_append(&channel->ids, &id->node);
+	id->channel = channel;
+}
+
+void cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
+{
+	struct cm_channel *old = id->channel;
+
+	move_id(id, channel);
+	list_for_each(request, &id->requests, struct cm_id, sibling)
+		move_id(request, channel);
+	clear_signal_if_empty(old);
+	if (!list_empty(&channel->events))
+		signal_events(channel);
+}
+
+/* Returns with the lock held, and whether the channel is still open. */
+static bool stop_waiting(struct cm_channel *channel)
+{
+	bool is_open;
+
+	cm_lock();
+	is_open = channel->client;
+	if (!--channel->waiters && !is_open)
+		free(channel);
+	return is_open;
+}
+
+static void on_cancel(void *channel)
+{
+	stop_waiting(channel);
+	cm_unlock();
+}
+
+/* Through libc, to be a cancellation point. */
+static int peek(struct cm_channel *channel, int fd)
+{
+	volatile int error = 0;
+	char byte;
+
+	pthread_cleanup_push(on_cancel, channel);
+	if (recv(fd, &byte, 1, MSG_PEEK) < 0)
+		error = -errno;
+	pthread_cleanup_pop(false);
+	return error;
+}
+
+static int wait_for_signal(struct cm_channel *channel)
+{
+	int fd = guarded_fd_get(&channel->fd);
+	int flags = (int)sys_call(fcntl, fd, F_GETFL, 0);
+	int saved_errno = errno;
+	int error;
+
+	if (flags < 0 || flags & O_NONBLOCK)
+		return flags < 0 ? flags : -EAGAIN;
+	channel->waiters++;
+	cm_unlock();
+	error = peek(channel, fd);
+	if (!stop_waiting(channel)) {
+		/* On Linux the thread sleeps on, and programs that exit leave it so. */
+		cm_unlock();
+		pause();
+		cm_lock();
+		error = -EINTR;
+	}
+	errno = saved_errno;
+	return error;
+}
+
+static void hand_out_request(struct cm_id *id, void *owner)
+{
+	struct cm_command taken = { .type = CM_COMMAND_TAKEN };
+
+	id->owner = owner;
+	id->listener = NULL;
+	list_remove(&id->sibling);
+	cm_id_command(id, &taken, NULL);
+}
+
+static void deliver(struct cm_event *event, void *new_owner, struct cm_delivery *delivery)
+{
+	struct cm_id *id = event->id;
+	unsigned int input = event->notice.input;
+
+	*delivery = (struct cm_delivery){
+		.id = id,
+		.owner = id->listener ? new_owner : id->owner,
+		.listener_owner = id->listener ? id->listener->owner : NULL,
+		.input = input,
+		.earlier = id->view,
+		.peer = event->notice.peer,
+		.local = event->local,
+	};
+	cm_message_decode(&delivery->message, &event->notice.mad);
+	remove_event(event);
+	(id->listener ? id->listener : id)->events_reported++;
+	if (id->listener)
+		hand_out_request(id, new_owner);
+	else if (input < CM_INPUT_COUNT)
+		cm_view_told(&id->view, input, &delivery->message);
+}
+
+static bool ends_connection(unsigned int input)
+{
+	return input == CM_GOT(CM_DREQ) || input == CM_GOT(CM_DREP) || input == CM_GOT(CM_REJ);
+}
+
+int cm_channel_wait(struct cm_channel *channel)
+{
+	channel->taker = 0;
+	while (list_empty(&channel->events)) {
+		int error = wait_for_signal(channel);
+
+		if (error)
+			return error;
+	}
+	return list_first(&channel->events, struct cm_event, in_channel)->id->listener != NULL;
+}
+
+void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_delivery *delivery)
+{
+	deliver(list_first(&channel->events, struct cm_event, in_channel), new_owner, delivery);
+	channel->taker = gettid();
+	channel->taken_ns = clock_now_ns();
+	/* A signal wakes one thread. */
+	if (channel->waiters && channel->is_signalled)
+		signal_events(channel);
+	/* On a real fabric, what the peer sent earlier would have arrived first. */
+	if (ends_connection(delivery->input))
+		cm_client_drain(channel->client);
+}

@@ -1,0 +1,260 @@
+/* Ids: what they send to the agent, and how its notices find them. */
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "device/cm/client.h"
+
+static void set_key(struct cm_id *id, uint64_t key)
+{
+	struct hashmap *ids = &id->channel->client->ids;
+
+	hashmap_remove(ids, &id->by_key);
+	hashmap_add(ids, &id->by_key, (struct hashmap_key){ .low = key });
+}
+
+static struct cm_id *find_id(struct cm_client *client, uint64_t key)
+{
+	return hashmap_find(&client->ids, (struct hashmap_key){ .low = key }, struct cm_id, by_key);
+}
+
+static struct cm_id *add_id(struct cm_channel *channel, uint64_t key, void *owner)
+{
+	struct cm_id *id = calloc(1, sizeof(*id));
+
+	if (!id)
+		return NULL;
+	id->channel = channel;
+	id->owner = owner;
+	list_init(&id->events);
+	list_init(&id->requests);
+	list_init(&id->sibling);
+	list_append(&channel->ids, &id->node);
+	set_key(id, key);
+	return id;
+}
+
+struct cm_id *cm_id_create(struct cm_channel *channel, void *owner)
+{
+	return add_id(channel, ++channel->client->last_key, owner);
+}
+
+static void free_id(struct cm_id *id)
+{
+	cm_id_drop_events(id);
+	hashmap_remove(&id->channel->client->ids, &id->by_key);
+	list_remove(&id->sibling);
+	list_remove(&id->node);
+	free(id);
+}
+
+int cm_id_command(struct cm_id *id, struct cm_command *command, struct cm_reply *reply)
+{
+	id->is_known = true;
+	command->key = id->by_key.key.low;
+	return cm_client_command(id->channel->client, command, reply);
+}
+
+static void close_endpoint(struct cm_id *id)
+{
+	struct cm_command command = { .type = CM_COMMAND_CLOSE };
+	struct cm_reply reply;
+
+	if (id->is_known && !id->channel->client->is_lost)
+		cm_id_command(id, &command, id->holds_name ? &reply : NULL);
+}
+
+void cm_id_destroy(struct cm_id *id)
+{
+	close_endpoint(id);
+	/* The agent rejects these itself. */
+	list_for_each_safe(request, &id->requests, struct cm_id, sibling)
+		free_id(request);
+	free_id(id);
+}
+
+static void tell_view(struct cm_id *id, const struct cm_notice *notice)
+{
+	struct cm_message message = { 0 };
+
+	cm_message_decode(&message, &notice->mad);
+	cm_view_told(&id->view, notice->input, &message);
+}
+
+static bool add_request(struct cm_id *listener, const struct cm_notice *notice)
+{
+	struct cm_id *id = add_id(listener->channel, notice->key, NULL);
+
+	if (!id)
+		return false;
+	if (!cm_id_post(id, notice)) {
+		free_id(id);
+		return false;
+	}
+	tell_view(id, notice);
+	id->is_known = true;
+	/* librdmacm cannot take another event for the id until the program has accepted it. */
+	id->is_muted = listener->channel->is_rdma_cm;
+	id->listener = listener;
+	list_append(&listener->requests, &id->sibling);
+	return true;
+}
+
+bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice)
+{
+	struct cm_id *id = find_id(client, notice->listener ? notice->listener : notice->key);
+
+	if (id && notice->input == CM_NOTICE_REMOVAL) {
+		id->is_removed = true;
+		return id->is_muted ||
+		       cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
+	}
+	if (id && notice->input == CM_NOTICE_GROUP) {
+		if (!notice->group.status)
+			id->group = notice->group.path;
+		return cm_id_raise(id, (struct cm_local_event){ .status = notice->group.status });
+	}
+	if (!id || notice->input >= CM_INPUT_COUNT)
+		return true;
+	if (notice->listener)
+		return add_request(id, notice);
+	if (!id->is_muted)
+		return cm_id_post(id, notice);
+	tell_view(id, notice);
+	return true;
+}
+
+static void time_out(struct cm_id *id)
+{
+	struct cm_notice notice = { .input = CM_TIMED_OUT };
+
+	cm_message_encode(&(struct cm_message){ .type = id->view.last_request }, &notice.mad);
+	cm_id_post(id, &notice);
+}
+
+void cm_id_orphan(struct cm_id *id)
+{
+	if (id->is_listening)
+		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
+	else if (cm_state_awaits_answer(id->view.state) && list_empty(&id->events))
+		time_out(id);
+}
+
+/* An id whose connection is over may start afresh, under a key that no old notice has. */
+static void renew_if_closed(struct cm_id *id)
+{
+	if (id->view.state != CM_CLOSED)
+		return;
+	close_endpoint(id);
+	cm_id_drop_events(id);
+	set_key(id, ++id->channel->client->last_key);
+	id->view = (struct cm_view){ 0 };
+	id->is_known = false;
+}
+
+int cm_id_listen(struct cm_id *id, const struct cm_listen *request)
+{
+	struct cm_command command = { .type = CM_COMMAND_LISTEN, .listen = *request };
+	struct cm_reply reply;
+	int error;
+
+	renew_if_closed(id);
+	if (id->is_listening || id->view.state != CM_NEW)
+		return log_fail(-EINVAL, "cannot listen on an id that is in use");
+	error = cm_id_command(id, &command, &reply);
+	if (error == -ENOSPC)
+		return log_fail(error, "a fabric holds at most %d listeners", MAX_LISTENERS);
+	if (error)
+		return log_fail(error, "cannot listen: the port or the service ID is taken");
+	id->is_listening = id->holds_name = true;
+	return 0;
+}
+
+int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct cm_send *first)
+{
+	struct cm_command command = { .type = CM_COMMAND_SEND };
+	int error;
+
+	if (id->is_listening)
+		return log_fail(-EINVAL, "a listener cannot send a %s",
+				cm_type_name(message->type));
+	if (id->is_removed)
+		return log_fail(-ENXIO, "the id has gone with its device");
+	if (first && cm_client_pkey_index(id->channel->client, message->pkey) < 0)
+		return -EINVAL;
+	if (first) {
+		renew_if_closed(id);
+		command.send = *first;
+	}
+	error = cm_view_check(&id->view, message);
+	if (error)
+		return error;
+	command.send.is_rdma_cm = id->channel->is_rdma_cm;
+	cm_message_encode(message, &command.send.mad);
+	error = cm_id_command(id, &command, NULL);
+	/* Without an agent, a program can still take its connections down. */
+	if (error && message->type != CM_DREQ && message->type != CM_DREP)
+		return error;
+	cm_view_sent(&id->view, message);
+	if (error)
+		cm_id_orphan(id);
+	return 0;
+}
+
+int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
+{
+	struct cm_command command = { .type = CM_COMMAND_DATA_ARRIVED };
+	enum cm_state state = id->view.state;
+	bool is_established = state >= CM_ESTABLISHED && state <= CM_LAP_CROSSED;
+
+	if (event == IBV_EVENT_COMM_EST && is_established)
+		return log_fail(-EISCONN, "the connection is already established");
+	if (event == IBV_EVENT_COMM_EST && cm_step(state, CM_DATA_ARRIVED).effect != CM_INVALID)
+		return cm_id_command(id, &command, NULL);
+	if (event == IBV_EVENT_PATH_MIG && is_established &&
+	    cm_path_is_present(&id->view.alternate)) {
+		id->view.primary = id->view.alternate;
+		return 0;
+	}
+	return log_fail(-EINVAL, "event %d means nothing in the connection's state, %s", event,
+			cm_state_name(state));
+}
+
+int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attr)
+{
+	int result = cm_view_qp_attr(&id->view, state, attr);
+
+	if (result || !(attr->qp_attr_mask & IBV_QP_PKEY_INDEX))
+		return result;
+	result = cm_client_pkey_index(id->channel->client, id->view.pkey);
+	if (result < 0)
+		return result;
+	attr->pkey_index = (uint16_t)result;
+	return 0;
+}
+
+static bool can_bind(const void *address, size_t size)
+{
+	int family = ((const struct sockaddr *)address)->sa_family;
+	int fd = (int)sys_call(socket, family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool result = !sys_call(bind, fd, address, size);
+
+	sys_close(fd);
+	return result;
+}
+
+bool address_is_local(const struct in6_addr *address)
+{
+	const struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6, .sin6_addr = *address };
+	const struct sockaddr_in ipv4 = { .sin_family = AF_INET,
+					  .sin_addr.s_addr = address->s6_addr32[3] };
+	uint32_t number = ntohl(address->s6_addr32[3]);
+
+	if (!IN6_IS_ADDR_V4MAPPED(address))
+		return IN6_IS_ADDR_LOOPBACK(address) ||
+		       (!IN6_IS_ADDR_MULTICAST(address) && can_bind(&ipv6, sizeof(ipv6)));
+	/* The kernel has all of 127/8, but from 127.1.0.0 up those are the hosts' addresses. */
+	if (number >> 24 == IN_LOOPBACKNET)
+		return !(number >> 16 & 0xff);
+	return !IN_MULTICAST(number) && number != INADDR_BROADCAST && can_bind(&ipv4, sizeof(ipv4));
+}

@@ -1,0 +1,5 @@
+device_sources += files(
+  'channel.c',
+  'client.c',
+  'id.c',
+)

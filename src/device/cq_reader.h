@@ -1,6 +1,0 @@
-/* The extended interface to a CQ: ibv_start_poll() and its kin. */
-#pragma once
-
-#include "device/cq.h"
-
-void cq_reader_install(struct cq *cq);

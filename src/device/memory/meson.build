@@ -1,0 +1,6 @@
+device_sources += files(
+  'dm.c',
+  'mr.c',
+  'mw.c',
+  'uaccess.c',
+)

@@ -1,0 +1,289 @@
+#include "device/memory/mr.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "device/memory/uaccess.h"
+#include "device/objects/profile_limits.h"
+#include "link/direct/export.h"
+
+#define KNOWN_ACCESS                                                                           \
+	(IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | \
+	 IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE)
+
+static int check_access(unsigned int access)
+{
+	if (access & ~(unsigned int)KNOWN_ACCESS)
+		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "access flags 0x%x have unknown bits",
+				   access);
+	if (access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) &&
+	    !(access & IBV_ACCESS_LOCAL_WRITE))
+		return log_refusal(-EINVAL, RULE_MR_ACCESS_FLAGS,
+				   "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE");
+	return 0;
+}
+
+/* Checks the program's memory, and describes it in @key. */
+static int describe(struct ibv_context *context, struct memory_key *key, uint64_t address,
+		    uint64_t length, uint64_t iova, unsigned int access)
+{
+	bool on_demand = access & IBV_ACCESS_ON_DEMAND;
+	int error = check_access(access);
+
+	if (error)
+		return error;
+	if (on_demand && feature_check(context, "on-demand paging", KEY_odp))
+		return -EOPNOTSUPP;
+	/* An implicit region has the length of the whole address space. */
+	if (!(on_demand && length == SIZE_MAX) &&
+	    limit_check(context, "the region's length", length, KEY_max_mr_size))
+		return -EINVAL;
+	if (address + length < address || iova + length < iova)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "%" PRIu64 " bytes at 0x%" PRIx64 " wrap around", length,
+				   address);
+	if ((address ^ iova) % (uint64_t)getpagesize())
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "address 0x%" PRIx64 " and iova 0x%" PRIx64
+				   " differ within a page",
+				   address, iova);
+	*key = (struct memory_key){
+		.access = access,
+		.valid = true,
+		/* The checker must survive a program that unmaps what it has registered. */
+		.backing = on_demand || observer ? BACKING_ON_DEMAND : BACKING_MAPPED,
+		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
+		.length = length,
+		.address = address,
+	};
+	/* Linux pins for writing under IBV_ACCESS_MW_BIND too, but no window here could write. */
+	return on_demand ? 0 : memory_check(address, length, access & IBV_ACCESS_LOCAL_WRITE);
+}
+
+/* Called with the lock, once the key has its number. */
+static void activate(struct mr *mr, struct ibv_pd *pd)
+{
+	mr->key.pd = pd->handle;
+	mr->ibv = (struct ibv_mr){
+		.context = pd->context,
+		.pd = pd,
+		.addr = mr->dm ? NULL : u64_to_ptr(mr->key.address),
+		.length = mr->key.length,
+		.handle = key_index(mr->key.key),
+		.lkey = mr->key.key,
+		.rkey = mr->key.key,
+	};
+	to_pd(pd)->object.users++;
+	direct_export_show_key(&engine_of(pd->context)->links, &mr->key);
+}
+
+static void deactivate(struct mr *mr)
+{
+	direct_export_hide_key(&engine_of(mr->ibv.context)->links, &mr->key);
+	to_pd(mr->ibv.pd)->object.users--;
+}
+
+static int destroy_object(struct object *object)
+{
+	return mr_deregister(&container_of(object, struct mr, object)->ibv);
+}
+
+static int add(struct mr *mr, struct ibv_pd *pd)
+{
+	struct engine *engine = engine_of(pd->context);
+	int error = object_enter_new(pd->context, &mr->object, OBJECT_MR, destroy_object);
+
+	if (error)
+		return error;
+	error = keys_add(&engine->keys, &mr->key);
+	if (error) {
+		object_abandon(pd->context, &mr->object);
+		return error;
+	}
+	activate(mr, pd);
+	if (mr->dm)
+		mr->dm->users++;
+	engine_leave(engine);
+	return 0;
+}
+
+static int create(struct ibv_pd *pd, const struct memory_key *key, struct object *dm,
+		  struct ibv_mr **created)
+{
+	struct mr *mr = malloc(sizeof(*mr));
+	int error;
+
+	if (!mr)
+		return -ENOMEM;
+	*mr = (struct mr){ .key = *key, .dm = dm };
+	error = add(mr, pd);
+	if (error)
+		free(mr);
+	else
+		*created = &mr->ibv;
+	return error;
+}
+
+int mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, unsigned int access,
+		struct ibv_mr **mr)
+{
+	struct memory_key key;
+	int error = describe(pd->context, &key, (uintptr_t)address, length, iova, access);
+
+	context_claim(pd->context);
+	return error ? error : create(pd, &key, NULL, mr);
+}
+
+int mr_register_null(struct ibv_pd *pd, struct ibv_mr **mr)
+{
+	const struct memory_key key = {
+		.access = IBV_ACCESS_LOCAL_WRITE,
+		.valid = true,
+		.backing = BACKING_NONE,
+		.length = SIZE_MAX,
+	};
+
+	context_claim(pd->context);
+	return create(pd, &key, NULL, mr);
+}
+
+int mr_register_within(struct ibv_pd *pd, struct object *dm, void *memory, size_t length,
+		       unsigned int access, struct ibv_mr **mr)
+{
+	const struct memory_key key = {
+		.access = access,
+		.valid = true,
+		.length = length,
+		.address = (uintptr_t)memory,
+	};
+	int error = check_access(access);
+
+	if (!error && (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND))
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "a region of device memory is zero-based and not on demand");
+	return error ? error : create(pd, &key, dm, mr);
+}
+
+static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, bool is_moved)
+{
+	struct engine *engine = engine_of(mr->ibv.context);
+	int error;
+
+	OBSERVE(call_begins);
+	error = context_enter(mr->ibv.context);
+	if (error)
+		return error;
+	progress_run(engine);
+	if (mr->object.users) {
+		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY,
+				    "cannot change a region that has windows bound to it");
+	} else {
+		if (is_moved)
+			OBSERVE(object_destroyed, &mr->object);
+		deactivate(mr);
+		key->key = mr->key.key;
+		mr->key = *key;
+		if (is_moved)
+			keys_renew(&engine->keys, &mr->key);
+		activate(mr, pd);
+		if (is_moved)
+			OBSERVE(object_created, &mr->object);
+	}
+	engine_leave(engine);
+	return error;
+}
+
+int mr_change(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address, size_t length,
+	      unsigned int access)
+{
+	struct mr *mr = to_mr(ibv);
+	bool is_moved = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
+	struct memory_key key = mr->key;
+	int error;
+
+	if (!(flags & IBV_REREG_MR_CHANGE_PD))
+		pd = ibv->pd;
+	if (!(flags & IBV_REREG_MR_CHANGE_ACCESS))
+		access = key.access;
+	if (!pd || pd->context != ibv->context)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "a region can move only to a domain of the same context");
+	if (mr->dm || key.backing == BACKING_NONE)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "only a region of the program's memory can be changed");
+	if (is_moved)
+		error = describe(pd->context, &key, (uintptr_t)address, length, (uintptr_t)address,
+				 access);
+	else
+		error = describe(pd->context, &key, key.address, key.length,
+				 key.access & IBV_ACCESS_ZERO_BASED ? key.address : key.iova,
+				 access);
+	return error ? error : replace(mr, pd, &key, is_moved);
+}
+
+int mr_deregister(struct ibv_mr *ibv)
+{
+	struct engine *engine = engine_of(ibv->context);
+	struct mr *mr = to_mr(ibv);
+	int error = object_enter_last(ibv->context, &mr->object);
+
+	if (error)
+		return error;
+	deactivate(mr);
+	keys_remove(&engine->keys, &mr->key);
+	if (mr->dm)
+		mr->dm->users--;
+	engine_leave(engine);
+	free(mr);
+	return 0;
+}
+
+/* Finds where the memory of @sge is. */
+static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32_t access,
+			    uint64_t *address)
+{
+	struct engine *engine = engine_of(pd->context);
+	const struct key_user user = { .table = &engine->keys, .pd = pd->handle };
+	const struct memory_key *key;
+	int error = context_enter(pd->context);
+
+	if (error)
+		return error;
+	key = key_check(&user, sge->lkey, sge->addr, sge->length, access);
+	if (!key)
+		error = -EFAULT;
+	else if (!(key->access & IBV_ACCESS_ON_DEMAND))
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "lkey 0x%x is not an on-demand region's", sge->lkey);
+	else
+		*address = (uintptr_t)key_pointer(key, sge->addr);
+	engine_leave(engine);
+	return error;
+}
+
+int mr_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+	      const struct ibv_sge *sges, uint32_t count)
+{
+	bool for_writing = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+
+	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "there is no advice %d", advice);
+	if (flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH)
+		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "advice flags 0x%x have unknown bits",
+				   flags);
+	for (uint32_t i = 0; i < count; i++) {
+		uint64_t address = 0;
+		int error = locate_on_demand(pd, &sges[i], for_writing ? IBV_ACCESS_LOCAL_WRITE : 0,
+					     &address);
+
+		if (error)
+			return error;
+		if (advice != IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+			error = memory_prefetch(address, sges[i].length, for_writing);
+		/* Without the flag this is a hint, whose failure hardware does not report. */
+		if (error && flags & IBV_ADVISE_MR_FLAG_FLUSH)
+			return error;
+	}
+	return 0;
+}

@@ -1,0 +1,117 @@
+#include "device/objects/ah.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "device/objects/query.h"
+#include "wire/roce.h"
+
+#define MAX_SERVICE_LEVEL 15
+
+static int resolve_on_ethernet(const struct port *port, struct ibv_ah_attr *attr)
+{
+	const union ibv_gid *dgid = &attr->grh.dgid;
+	bool is_group = gid_is_multicast(dgid->raw);
+
+	if (!attr->is_global)
+		return log_refusal(-EINVAL, RULE_ROCE_GRH,
+				   "is_global is 0, but an Ethernet port needs a GID to send to%s",
+				   profile_blame(port->profile, KEY_link_layer).bytes);
+	if (!is_group &&
+	    gid_is_ipv4(dgid->raw) != gid_is_ipv4(port->gids[attr->grh.sgid_index].raw))
+		return log_refusal(-EINVAL, RULE_ROCE_GRH,
+				   "dgid and the GID at sgid_index %u differ in IP version",
+				   attr->grh.sgid_index);
+	attr->dlid = is_group ? ethernet_group_lid(dgid) : 0;
+	return 0;
+}
+
+int address_resolve(const struct port *port, struct ibv_ah_attr *attr)
+{
+	int error;
+
+	if (attr->sl > MAX_SERVICE_LEVEL)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "sl is %u, but at most %d", attr->sl,
+				   MAX_SERVICE_LEVEL);
+	error = attr->is_global ? port_check_index(attr->port_num, attr->grh.sgid_index,
+						   port->gid_count, "GID") :
+				  port_check(attr->port_num);
+	return error || !port->is_ethernet ? error : resolve_on_ethernet(port, attr);
+}
+
+int address_of_sender(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc,
+		      const struct ibv_grh *bytes, struct ibv_ah_attr *attr)
+{
+	const struct port *own = &engine_of(context)->port;
+	struct grh grh;
+	int index;
+
+	*attr = (struct ibv_ah_attr){
+		.dlid = wc->slid,
+		.sl = wc->sl,
+		.src_path_bits = wc->dlid_path_bits,
+		.port_num = port,
+	};
+	if (!(wc->wc_flags & IBV_WC_GRH))
+		return 0;
+	if (!(own->is_ethernet ? roce_decode_grh : grh_decode)(&grh, (const uint8_t *)bytes))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "these 40 bytes are no global route header");
+	/*
+	 * A group's GID is not ours, and the answer comes from the one that is like the sender's.
+	 */
+	index = gid_is_multicast(grh.dgid) ? own->is_ethernet && grh.sgid[0] != 0xfe :
+					     port_find_gid(own, grh.dgid);
+	if (index < 0)
+		return log_refusal(-ENOENT, RULE_BAD_ARGUMENT,
+				   "that datagram was not sent to this port's GID");
+	attr->is_global = 1;
+	attr->grh.sgid_index = (uint8_t)index;
+	attr->grh.flow_label = grh.flow_label;
+	attr->grh.hop_limit = grh.hop_limit;
+	attr->grh.traffic_class = grh.traffic_class;
+	memcpy(attr->grh.dgid.raw, grh.sgid, GID_SIZE);
+	return 0;
+}
+
+static int destroy_object(struct object *object)
+{
+	return ah_destroy(&container_of(object, struct ah, object)->ibv);
+}
+
+int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **created)
+{
+	struct ibv_ah_attr resolved = *attr;
+	struct ah *ah;
+	int error;
+
+	context_claim(pd->context);
+	error = address_resolve(&engine_of(pd->context)->port, &resolved);
+	if (error)
+		return error;
+	ah = malloc(sizeof(*ah));
+	error = ah ? object_enter_new(pd->context, &ah->object, OBJECT_AH, destroy_object) :
+		     -ENOMEM;
+	if (error) {
+		free(ah);
+		return error;
+	}
+	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	ah->attr = resolved;
+	to_pd(pd)->object.users++;
+	engine_leave(engine_of(pd->context));
+	*created = &ah->ibv;
+	return 0;
+}
+
+int ah_destroy(struct ibv_ah *ah)
+{
+	int error = object_enter_last(ah->context, &to_ah(ah)->object);
+
+	if (error)
+		return error;
+	to_pd(ah->pd)->object.users--;
+	engine_leave(engine_of(ah->context));
+	free(to_ah(ah));
+	return 0;
+}

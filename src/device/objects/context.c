@@ -1,0 +1,194 @@
+#include "device/objects/context.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/shm.h"
+#include "device/objects/profile_limits.h"
+
+static const struct {
+	const char *name;
+	enum profile_key_index limit;
+} kinds[OBJECT_KIND_COUNT] = {
+	[OBJECT_AH] = { "address handle", KEY_max_ah },
+	[OBJECT_QP] = { "QP", KEY_max_qp },
+	[OBJECT_SRQ] = { "SRQ", KEY_max_srq },
+	[OBJECT_MW] = { "memory window", KEY_max_mw },
+	[OBJECT_MR] = { "memory region", KEY_max_mr },
+	[OBJECT_DM] = { "device memory buffer", KEY_max_dm_size },
+	[OBJECT_CQ] = { "CQ", KEY_max_cq },
+	[OBJECT_CHANNEL] = { "completion channel", KEY_max_cq },
+	[OBJECT_XRCD] = { "XRC domain", KEY_max_pd },
+	[OBJECT_PD] = { "protection domain", KEY_max_pd },
+	[OBJECT_TD] = { "thread domain", KEY_max_pd },
+};
+
+const struct observer *observer;
+
+const char *object_kind_name(enum object_kind kind)
+{
+	return kinds[kind].name;
+}
+
+static int attach(struct context *context)
+{
+	int fd = shm_create("verbena-context", 0);
+	int error;
+
+	if (fd < 0)
+		return log_fail(fd, "no descriptor for a context");
+	guarded_fd_adopt(&context->command_fd, fd);
+	error = engine_get(&context->engine);
+	if (!error) {
+		/* The queue's reference keeps the engine from here on. */
+		error = event_queue_create(context->engine, &context->async_events);
+		engine_put(context->engine);
+	}
+	if (error)
+		guarded_fd_close(&context->command_fd);
+	return error;
+}
+
+static void release(struct context *context)
+{
+	event_queue_destroy(context->async_events);
+	guarded_fd_close(&context->command_fd);
+	free(context);
+}
+
+int context_open(struct ibv_device *device, struct context **opened)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int error = context ? attach(context) : -ENOMEM;
+
+	if (error) {
+		free(context);
+		return error;
+	}
+	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+		list_init(&context->objects[kind]);
+	context->verbs.sz = sizeof(context->verbs);
+	context->verbs.context = (struct ibv_context){
+		.device = device,
+		.cmd_fd = context->command_fd.fd,
+		.async_fd = context->async_events->fd.fd,
+		.num_comp_vectors = (int)engine_profile(context->engine)->num_comp_vectors,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
+	};
+	error = port_events_subscribe(context);
+	if (error) {
+		release(context);
+		return error;
+	}
+	OBSERVE(context_opened, context);
+	*opened = context;
+	return 0;
+}
+
+void context_close(struct context *context)
+{
+	/* In a signal handler that is cleaning up before it exits, which will free everything. */
+	if (!context->engine->is_inherited && engine_is_mine(context->engine))
+		return;
+	OBSERVE(context_closing, context);
+	context->is_closing = true;
+	for (int kind = 0; kind < OBJECT_KIND_COUNT && !context->engine->is_inherited; kind++) {
+		struct list *objects = &context->objects[kind];
+
+		/* The newest first: a parent domain depends on an older object of its own kind. */
+		for (struct list *node = objects->prev, *older; node != objects; node = older) {
+			struct object *object = container_of(node, struct object, node);
+
+			older = node->prev;
+			object->destroy(object);
+		}
+	}
+	OBSERVE(context_closed, context);
+	port_events_unsubscribe(context);
+	release(context);
+}
+
+int context_enter(struct ibv_context *context)
+{
+	int error = engine_enter(engine_of(context));
+
+	if (!error && (error = context_check_device(context)))
+		engine_leave(engine_of(context));
+	return error;
+}
+
+static int enter(struct engine *engine)
+{
+	OBSERVE(call_begins);
+	return engine_enter(engine);
+}
+
+int object_enter_new(struct ibv_context *ibv, struct object *object, enum object_kind kind,
+		     int (*destroy)(struct object *object))
+{
+	struct context *context = to_context(ibv);
+	struct engine *engine = context->engine;
+	int error = enter(engine);
+
+	if (error)
+		return error;
+	error = context_check_device(ibv);
+	if (!error)
+		error = limit_check_room(engine, kinds[kind].name, engine->object_counts[kind],
+					 kinds[kind].limit);
+	if (error) {
+		engine_leave(engine);
+		return error;
+	}
+	*object = (struct object){ .kind = kind, .destroy = destroy };
+	list_append(&context->objects[kind], &object->node);
+	engine->object_counts[kind]++;
+	OBSERVE(object_created, object);
+	return 0;
+}
+
+static void forget(struct engine *engine, struct object *object)
+{
+	OBSERVE(object_destroyed, object);
+	list_remove(&object->node);
+	engine->object_counts[object->kind]--;
+}
+
+int object_enter_last(struct ibv_context *context, struct object *object)
+{
+	struct engine *engine = engine_of(context);
+	int error = enter(engine);
+
+	if (error)
+		return error;
+	/* On hardware, what peers have sent by now would have arrived before this call. */
+	progress_run(engine);
+	if (object->users) {
+		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY, "this %s still has %u %s",
+				    kinds[object->kind].name, object->users,
+				    object->kind == OBJECT_QP ? "multicast attachment(s)" :
+								"user(s)");
+		OBSERVE(object_busy, to_context(context), object);
+		engine_leave(engine);
+		return error;
+	}
+	forget(engine, object);
+	return 0;
+}
+
+void object_abandon(struct ibv_context *context, struct object *object)
+{
+	forget(engine_of(context), object);
+	engine_leave(engine_of(context));
+}
+
+void context_await_acknowledgements(struct ibv_context *context, const struct object *object,
+				    struct acknowledgements acknowledgements, uint32_t delivered)
+{
+	if (to_context(context)->is_closing)
+		return;
+	OBSERVE(awaits_acknowledgements, object, &acknowledgements, delivered);
+	acknowledgements_await(acknowledgements, delivered);
+	OBSERVE(wait_ends);
+}

@@ -1,0 +1,117 @@
+/* How a forked child takes over a context of its parent's: see context_claim(). */
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "device/memory/dm.h"
+#include "device/memory/mr.h"
+#include "device/memory/mw.h"
+#include "device/objects/ah.h"
+#include "device/objects/comp_channel.h"
+#include "device/objects/pd.h"
+#include "device/objects/xrcd.h"
+#include "device/queues/cq.h"
+#include "device/queues/qp.h"
+#include "device/queues/srq.h"
+
+/* Every public structure begins with its context. */
+#define CONTEXT_BEFORE(type) (offsetof(type, object) - offsetof(type, ibv))
+
+static void repoint(struct object *object, struct context *context)
+{
+	static const size_t distances[OBJECT_KIND_COUNT] = {
+		[OBJECT_AH] = CONTEXT_BEFORE(struct ah),
+		[OBJECT_QP] = CONTEXT_BEFORE(struct qp),
+		[OBJECT_SRQ] = CONTEXT_BEFORE(struct srq),
+		[OBJECT_MW] = CONTEXT_BEFORE(struct mw),
+		[OBJECT_MR] = CONTEXT_BEFORE(struct mr),
+		[OBJECT_DM] = CONTEXT_BEFORE(struct dm),
+		[OBJECT_CQ] = CONTEXT_BEFORE(struct cq),
+		[OBJECT_CHANNEL] = CONTEXT_BEFORE(struct channel),
+		[OBJECT_XRCD] = CONTEXT_BEFORE(struct xrcd),
+		[OBJECT_PD] = CONTEXT_BEFORE(struct pd),
+		[OBJECT_TD] = CONTEXT_BEFORE(struct td),
+	};
+
+	*(struct ibv_context **)((char *)object - distances[object->kind]) =
+		&context->verbs.context;
+}
+
+/* Leaves the parent's objects to @relic, whose engine goes on refusing them. */
+static void set_aside(struct context *context, struct context *relic)
+{
+	*relic = *context;
+	relic->is_relic = true;
+	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
+		list_init(&relic->objects[kind]);
+		list_for_each_safe(object, &context->objects[kind], struct object, node) {
+			list_append(&relic->objects[kind], &object->node);
+			repoint(object, relic);
+		}
+		list_init(&context->objects[kind]);
+	}
+}
+
+/* A plain domain is only a number, and librdmacm keeps one for all its ids. */
+static void renew_domains(struct context *context, struct context *relic)
+{
+	list_for_each_safe(pd, &relic->objects[OBJECT_PD], struct pd, object.node) {
+		if (pd->parent.pd)
+			continue;
+		list_remove(&pd->object.node);
+		repoint(&pd->object, context);
+		if (pd_add(pd))
+			repoint(&pd->object, relic);
+	}
+}
+
+static void use_events(struct context *context, struct event_queue *events)
+{
+	long flags = sys_call(fcntl, guarded_fd_get(&context->async_events->fd), F_GETFL, 0);
+
+	if (flags > 0 && flags & O_NONBLOCK)
+		sys_call(fcntl, events->fd.fd, F_SETFL, O_NONBLOCK);
+	context->async_events = events;
+	context->verbs.context.async_fd = events->fd.fd;
+}
+
+static void take_over(struct context *context, struct engine *engine)
+{
+	struct context *relic = malloc(sizeof(*relic));
+	struct event_queue *events;
+
+	if (!relic || event_queue_create(engine, &events)) {
+		free(relic);
+		return;
+	}
+	set_aside(context, relic);
+	use_events(context, events);
+	context->is_changing_hands = true;
+	__atomic_store_n(&context->engine, engine, __ATOMIC_RELEASE); /* See is_unclaimed(). */
+	port_events_subscribe(context);
+	OBSERVE(context_opened, context);
+	renew_domains(context, relic);
+	context->is_changing_hands = false;
+}
+
+static bool is_unclaimed(struct context *context)
+{
+	/* Pairs with the store in take_over(). */
+	const struct engine *engine = __atomic_load_n(&context->engine, __ATOMIC_ACQUIRE);
+
+	return engine->is_inherited ? !context->is_relic : context->is_changing_hands;
+}
+
+void context_claim(struct ibv_context *ibv)
+{
+	struct context *context = to_context(ibv);
+	struct engine *engine;
+
+	if (likely(!is_unclaimed(context)))
+		return;
+	pthread_mutex_lock(&ibv->mutex);
+	if (is_unclaimed(context) && !engine_get(&engine)) {
+		take_over(context, engine);
+		engine_put(engine);
+	}
+	pthread_mutex_unlock(&ibv->mutex);
+}

@@ -1,0 +1,315 @@
+#include "device/objects/event_queue.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device/engine.h"
+
+/*
+ * A signal interrupts the wait only while the thread sleeps. So when this many packets have brought
+ * no event, a leader leaves them to the background thread.
+ */
+#define LEADER_PACKETS 16
+
+int event_queue_create(struct engine *engine, struct event_queue **created)
+{
+	int fd = (int)sys_call(eventfd2, 0, O_CLOEXEC);
+	struct event_queue *queue;
+
+	if (fd < 0)
+		return log_fail(fd, "cannot create a descriptor for events: %s", strerror(-fd));
+	queue = malloc(sizeof(*queue));
+	if (!queue) {
+		sys_close(fd);
+		return -ENOMEM;
+	}
+	*queue = (struct event_queue){ .engine = engine, .users = 1 };
+	list_init(&queue->sources);
+	guarded_fd_adopt(&queue->fd, fd);
+	engine_hold(engine);
+	*created = queue;
+	return 0;
+}
+
+static void put_queue(struct event_queue *queue)
+{
+	if (atomic_fetch_sub(&queue->users, 1) == 1) {
+		engine_put(queue->engine);
+		free(queue);
+	}
+}
+
+void event_queue_destroy(struct event_queue *queue)
+{
+	bool is_locked = !queue->engine->is_inherited && !engine_enter(queue->engine);
+
+	guarded_fd_close(&queue->fd);
+	if (is_locked)
+		engine_leave(queue->engine);
+	put_queue(queue);
+}
+
+void event_source_init(struct event_source *source, struct ibv_async_event event)
+{
+	*source = (struct event_source){ .event = event };
+	list_init(&source->node);
+}
+
+static void wake_followers(struct event_queue *queue)
+{
+	if (queue->followers) {
+		atomic_fetch_add(&queue->arrivals, 1);
+		futex_wake(&queue->arrivals, INT_MAX);
+	}
+}
+
+static void signal_descriptor(struct event_queue *queue)
+{
+	const uint64_t one = 1;
+
+	sys_write(guarded_fd_get(&queue->fd), &one, sizeof(one));
+	queue->is_signalled = true;
+	wake_followers(queue);
+}
+
+/* Makes the descriptor agree with the queue. */
+static void settle_descriptor(struct event_queue *queue)
+{
+	if (!list_empty(&queue->sources) || queue->has_ended) {
+		if (!queue->is_signalled)
+			signal_descriptor(queue);
+	} else if (queue->is_signalled) {
+		int fd = guarded_fd_get(&queue->fd);
+		uint64_t count;
+
+		/* The program may have read it itself, and we must not block. */
+		if (sys_wait_fd(fd, POLLIN, 0) > 0)
+			sys_read(fd, &count, sizeof(count));
+		queue->is_signalled = false;
+	}
+}
+
+void event_raise(struct event_queue *queue, struct event_source *source)
+{
+	struct wakeup *wakeup = &queue->engine->wakeup;
+
+	lock_acquire(&queue->engine->event_lock);
+	if (!source->pending++)
+		list_append(&queue->sources, &source->node);
+	/* The leader takes its event without a detour, and settles the descriptor as it goes. */
+	if (wakeup->leader != queue)
+		signal_descriptor(queue);
+	else if (wakeup->leader_sleeps)
+		wakeup->to_wake |= 1U << SLEEPER_CALLER;
+	lock_release(&queue->engine->event_lock);
+}
+
+void event_withdraw(struct event_queue *queue, struct event_source *source)
+{
+	source->pending = 0;
+	list_remove(&source->node);
+	settle_descriptor(queue);
+}
+
+void event_queue_end(struct event_queue *queue)
+{
+	queue->has_ended = true;
+	settle_descriptor(queue);
+	wake_followers(queue);
+	if (queue->engine->wakeup.leader == queue)
+		queue->engine->wakeup.to_wake |= 1U << SLEEPER_CALLER;
+}
+
+static bool pop(struct event_queue *queue, struct ibv_async_event *event)
+{
+	struct event_source *source = list_first(&queue->sources, struct event_source, node);
+
+	if (!source)
+		return false;
+	list_remove(&source->node);
+	if (--source->pending)
+		list_append(&queue->sources, &source->node);
+	source->delivered++;
+	*event = source->event;
+	return true;
+}
+
+/* A thread that waits for an event. */
+struct waiter {
+	struct event_queue *queue;
+	bool leads;
+	int cancel_type;
+};
+
+static void stop_leading(struct waiter *waiter)
+{
+	struct engine *engine = waiter->queue->engine;
+
+	waiter->leads = false;
+	waiter->queue->followers++;
+	engine->wakeup.leader = NULL;
+	engine->wakeup.leader_sleeps = false;
+	wakeup_set_draining(engine, false);
+	wakeup_hand_over(engine);
+}
+
+/* Called with the lock, which it releases. */
+static void stop_waiting(struct waiter *waiter)
+{
+	struct event_queue *queue = waiter->queue;
+
+	if (waiter->leads)
+		stop_leading(waiter);
+	queue->followers--;
+	settle_descriptor(queue);
+	engine_leave(queue->engine);
+	put_queue(queue);
+}
+
+static void clean_up_abandoned(void *argument)
+{
+	struct waiter *waiter = argument;
+
+	pthread_setcanceltype(waiter->cancel_type, NULL);
+	engine_lock(waiter->queue->engine);
+	stop_waiting(waiter);
+}
+
+/* glibc's older form of clean-up handler, the only one that longjmp() runs too. */
+void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *),
+			   void *argument);
+void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
+
+/* Sleeps without the lock. As from a read(), a thread may be cancelled or jump out of a handler. */
+static int sleep_cancellably(struct waiter *waiter, _Atomic uint32_t *word, uint32_t seen)
+{
+	struct engine *engine = waiter->queue->engine;
+	struct _pthread_cleanup_buffer cleanup;
+	int result;
+
+	engine_leave(engine);
+	_pthread_cleanup_push(&cleanup, clean_up_abandoned, waiter);
+	/* NOLINTNEXTLINE(cert-pos47-c): it covers one system call, as in glibc's own wrappers. */
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &waiter->cancel_type);
+	result = futex_wait(word, seen, NEVER);
+	pthread_setcanceltype(waiter->cancel_type, NULL);
+	_pthread_cleanup_pop(&cleanup, 0);
+	engine_lock(engine);
+	return result == -EINTR ? -EINTR : 0;
+}
+
+static uint64_t packets_received(const struct engine *engine)
+{
+	return atomic_load_explicit(
+		&engine->session.view->lanes[0].counters[COUNTER_PACKETS_RECEIVED],
+		memory_order_relaxed);
+}
+
+static bool leader_is_done(const struct engine *engine)
+{
+	const struct wakeup *wakeup = &engine->wakeup;
+
+	return !list_empty(&wakeup->leader->sources) || wakeup->leader->has_ended ||
+	       packets_received(engine) >= wakeup->leader_quits_at;
+}
+
+static int lead(struct waiter *waiter)
+{
+	struct engine *engine = waiter->queue->engine;
+	struct wakeup *wakeup = &engine->wakeup;
+	_Atomic uint32_t *rings = &engine->doorbell->rings[SLEEPER_CALLER];
+	uint32_t seen;
+	int error;
+
+	wakeup_silence_bell(engine);
+	progress_run(engine);
+	if (!leader_is_done(engine))
+		wakeup_spin(engine, &wakeup->leader_spins, leader_is_done);
+	if (leader_is_done(engine))
+		return 0;
+
+	seen = atomic_load(rings);
+	if (!wakeup_set_bell(engine, SLEEPER_CALLER) || leader_is_done(engine)) {
+		engine_leave(engine);
+		lock_acquire_last(&engine->lock);
+		return 0;
+	}
+	wakeup->leader_sleeps = true;
+	error = sleep_cancellably(waiter, rings, seen);
+	wakeup->leader_sleeps = false;
+	return error;
+}
+
+/* Called with the lock, which it releases. */
+static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_async_event *event)
+{
+	struct wakeup *wakeup = &queue->engine->wakeup;
+	struct waiter waiter = { .queue = queue, .leads = may_lead && !wakeup->leader };
+	int error = 0;
+
+	atomic_fetch_add(&queue->users, 1);
+	if (waiter.leads) {
+		queue->engine->split.is_wanted = false;
+		wakeup->leader = queue;
+		wakeup->leader_quits_at = packets_received(queue->engine) + LEADER_PACKETS;
+	} else {
+		queue->followers++;
+	}
+	while (!error && !pop(queue, event)) {
+		if (queue->has_ended)
+			error = -EIO;
+		else if (!waiter.leads)
+			error = sleep_cancellably(&waiter, &queue->arrivals, queue->arrivals);
+		else if (leader_is_done(queue->engine))
+			stop_leading(&waiter);
+		else
+			error = lead(&waiter);
+	}
+	stop_waiting(&waiter);
+	return error;
+}
+
+int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event *event)
+{
+	struct engine *engine = queue->engine;
+	int error;
+
+	pthread_testcancel();
+	error = engine_enter(engine);
+	if (error)
+		return error;
+	if (list_empty(&queue->sources)) {
+		long flags = sys_call(fcntl, queue->fd.fd, F_GETFL, 0);
+
+		if (flags < 0 || !(flags & O_NONBLOCK))
+			return wait_for_event(queue, may_lead, event);
+		progress_run(engine);
+	}
+	error = pop(queue, event) ? 0 : queue->has_ended ? -EIO : -EAGAIN;
+	settle_descriptor(queue);
+	engine_leave(engine);
+	return error;
+}
+
+void acknowledgements_add(struct acknowledgements acknowledgements, uint32_t count)
+{
+	pthread_mutex_lock(acknowledgements.mutex);
+	*acknowledgements.count += count;
+	pthread_cond_broadcast(acknowledgements.cond);
+	pthread_mutex_unlock(acknowledgements.mutex);
+}
+
+void acknowledgements_await(struct acknowledgements acknowledgements, uint32_t delivered)
+{
+	pthread_mutex_lock(acknowledgements.mutex);
+	if ((int32_t)(delivered - *acknowledgements.count) > 0)
+		log_reason("a destroy call is waiting for %u events to be acknowledged",
+			   delivered - *acknowledgements.count);
+	while ((int32_t)(delivered - *acknowledgements.count) > 0)
+		pthread_cond_wait(acknowledgements.cond, acknowledgements.mutex);
+	pthread_mutex_unlock(acknowledgements.mutex);
+}

@@ -1,0 +1,172 @@
+#include "device/objects/port_events.h"
+
+#include <signal.h>
+
+#include "base/log.h"
+#include "device/objects/comp_channel.h"
+#include "device/queues/qp.h"
+
+static const enum ibv_event_type event_types[PORT_EVENT_COUNT] = {
+	[PORT_EVENT_ERR] = IBV_EVENT_PORT_ERR,
+	[PORT_EVENT_LID] = IBV_EVENT_LID_CHANGE,
+	[PORT_EVENT_GID] = IBV_EVENT_GID_CHANGE,
+	[PORT_EVENT_PKEY] = IBV_EVENT_PKEY_CHANGE,
+	[PORT_EVENT_SM] = IBV_EVENT_SM_CHANGE,
+	[PORT_EVENT_REREGISTER] = IBV_EVENT_CLIENT_REREGISTER,
+	[PORT_EVENT_ACTIVE] = IBV_EVENT_PORT_ACTIVE,
+	[PORT_EVENT_FATAL] = IBV_EVENT_DEVICE_FATAL,
+};
+
+void port_events_init(struct engine *engine)
+{
+	const struct session *session = &engine->session;
+
+	list_init(&engine->subscriptions);
+	for (int event = 0; event < PORT_EVENT_COUNT; event++)
+		session->view->events_seen[event] = session_host(session)->events[event];
+	session->view->reads_news = true;
+}
+
+static void fail_qp(struct qp *qp)
+{
+	transport_fail(&qp->transport);
+	progress_send(qp);
+}
+
+static void lose_device(struct context *context)
+{
+	context->subscription.is_fatal = true;
+	list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node) {
+		if (transport_state(&qp->transport) != IBV_QPS_RESET)
+			fail_qp(qp);
+	}
+	list_for_each(channel, &context->objects[OBJECT_CHANNEL], struct channel, object.node)
+		event_queue_end(channel->events);
+	event_queue_end(context->async_events);
+}
+
+static void use_new_tables(struct engine *engine)
+{
+	port_copy_tables(&engine->port, session_host(&engine->session));
+	list_for_each(context, &engine->subscriptions, struct context, subscription.node) {
+		list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node)
+			transport_take_pkey(&qp->transport);
+	}
+}
+
+static void tell(struct engine *engine, enum port_event event)
+{
+	if (event == PORT_EVENT_GID || event == PORT_EVENT_PKEY)
+		use_new_tables(engine);
+	list_for_each(context, &engine->subscriptions, struct context, subscription.node) {
+		if (context->subscription.is_fatal)
+			continue;
+		event_raise(context->async_events, &context->subscription.events[event]);
+		if (event == PORT_EVENT_FATAL)
+			lose_device(context);
+	}
+}
+
+/* PORT_ACTIVE and PORT_ERR take turns, and a port's first is PORT_ACTIVE. */
+static bool is_due(const struct session *session, enum port_event event)
+{
+	const _Atomic uint32_t *seen = session->view->events_seen;
+	bool seems_active = (int32_t)(seen[PORT_EVENT_ACTIVE] - seen[PORT_EVENT_ERR]) > 0;
+
+	return seen[event] != session_host(session)->events[event] &&
+	       event != (seems_active ? PORT_EVENT_ACTIVE : PORT_EVENT_ERR);
+}
+
+/* Tells one event of each kind that is due. Returns false if there was none. */
+static bool tell_round(struct engine *engine)
+{
+	bool has_told = false;
+
+	for (int event = 0; event < PORT_EVENT_COUNT; event++) {
+		if (is_due(&engine->session, event)) {
+			tell(engine, event);
+			engine->session.view->events_seen[event]++;
+			has_told = true;
+		}
+	}
+	return has_told;
+}
+
+static void obey_orders(struct engine *engine)
+{
+	const struct session *session = &engine->session;
+	const struct qp_orders *orders =
+		&session->directory->orders[process_slot(session->self.process)];
+	_Atomic uint32_t *obeyed = &session->view->orders_obeyed;
+
+	for (; *obeyed != orders->issued; ++*obeyed) {
+		struct qp *qp = qp_find(engine, orders->numbers[*obeyed % MAX_ORDERS]);
+
+		if (qp && transport_state(&qp->transport) != IBV_QPS_ERR) {
+			log_reason("qp 0x%x: `verbena fault` has forced it into error",
+				   qp->numbered.number);
+			qp_raise(qp, IBV_EVENT_QP_FATAL);
+			fail_qp(qp);
+		}
+	}
+}
+
+void port_events_read(struct engine *engine)
+{
+	/* The agent cannot kill a process in a PID namespace that it does not see. */
+	if (session_host(&engine->session)->outages & OUTAGE_POWER) {
+		sys_call(kill, getpid(), SIGKILL);
+		_exit(128 + SIGKILL); /* The first process of a namespace ignores its own signal. */
+	}
+	while (tell_round(engine))
+		continue;
+	obey_orders(engine);
+}
+
+int port_events_subscribe(struct context *context)
+{
+	struct subscription *subscription = &context->subscription;
+	struct engine *engine = context->engine;
+	int error = engine_enter(engine);
+
+	list_init(&subscription->node);
+	for (int event = 0; event < PORT_EVENT_COUNT; event++)
+		event_source_init(
+			&subscription->events[event],
+			(struct ibv_async_event){
+				.element.port_num = event == PORT_EVENT_FATAL ? 0 : PORT_NUMBER,
+				.event_type = event_types[event],
+			});
+	if (error)
+		return error;
+	port_events_read(engine);
+	subscription->earlier_fatals = engine->session.view->events_seen[PORT_EVENT_FATAL];
+	list_append(&engine->subscriptions, &subscription->node);
+	engine_leave(engine);
+	return 0;
+}
+
+void port_events_unsubscribe(struct context *context)
+{
+	if (context->engine->is_inherited || engine_enter(context->engine))
+		return;
+	list_remove(&context->subscription.node);
+	for (int event = 0; event < PORT_EVENT_COUNT; event++)
+		event_withdraw(context->async_events, &context->subscription.events[event]);
+	engine_leave(context->engine);
+}
+
+int context_check_device(struct ibv_context *ibv)
+{
+	const struct subscription *subscription = &to_context(ibv)->subscription;
+	const struct engine *engine = engine_of(ibv);
+
+	/* The directory says so before the mail has been read. */
+	if (subscription->is_fatal ||
+	    (!engine->is_inherited &&
+	     subscription->earlier_fatals !=
+		     session_host(&engine->session)->events[PORT_EVENT_FATAL]))
+		return log_fail(-EIO, "`verbena fault` has given the device a fatal error; close "
+				      "it, and open it again");
+	return 0;
+}

@@ -1,0 +1,98 @@
+#include "device/objects/profile_limits.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "device/queues/qp.h"
+
+static const struct {
+	enum profile_key_index key;
+	uint32_t opcodes;
+} optional_opcodes[] = {
+	{ KEY_atomics, 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD },
+	{ KEY_atomic_write, 1U << IBV_WR_ATOMIC_WRITE },
+	{ KEY_invalidation, 1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_SEND_WITH_INV },
+	{ KEY_max_mw, 1U << IBV_WR_BIND_MW },
+};
+
+static uint64_t value_of(const struct profile *profile, enum profile_key_index key)
+{
+	return profile_get(profile, &profile_keys[key]);
+}
+
+int limit_check(struct ibv_context *context, const char *name, uint64_t value,
+		enum profile_key_index key)
+{
+	const struct profile *profile = profile_of(context);
+
+	if (value <= value_of(profile, key))
+		return 0;
+	return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+			   "%s is %" PRIu64 ", but the device's limit is %" PRIu64 "%s", name,
+			   value, value_of(profile, key), profile_blame(profile, key).bytes);
+}
+
+int limit_check_room(const struct engine *engine, const char *things, uint32_t count,
+		     enum profile_key_index key)
+{
+	const struct profile *profile = engine_profile(engine);
+
+	if (count < value_of(profile, key))
+		return 0;
+	return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
+			   "cannot create another %s: the device's limit is %u%s", things, count,
+			   profile_blame(profile, key).bytes);
+}
+
+int feature_check(struct ibv_context *context, const char *feature, enum profile_key_index key)
+{
+	const struct profile *profile = profile_of(context);
+
+	if (value_of(profile, key))
+		return 0;
+	return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "the device has no %s%s", feature,
+			   profile_blame(profile, key).bytes);
+}
+
+uint32_t limit_missing_opcodes(const struct profile *profile)
+{
+	uint32_t missing = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(optional_opcodes); i++) {
+		if (!value_of(profile, optional_opcodes[i].key))
+			missing |= optional_opcodes[i].opcodes;
+	}
+	return missing;
+}
+
+struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t opcodes)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(optional_opcodes); i++) {
+		if (optional_opcodes[i].opcodes & opcodes &&
+		    !value_of(profile, optional_opcodes[i].key))
+			return profile_blame(profile, optional_opcodes[i].key);
+	}
+	return (struct profile_text){ "" };
+}
+
+void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
+{
+	const struct profile *profile = engine_profile(qp->engine);
+	uint32_t qpn = qp->numbered.number;
+
+	if (wqe->status)
+		return;
+	if (wqe->length > profile->max_msg_sz) {
+		log_fault(RULE_WR_LENGTH, qpn, "the request has %u bytes, which is too many%s",
+			  wqe->length, profile_blame(profile, KEY_max_msg_sz).bytes);
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	} else if (wqe->opcode == IBV_WR_RDMA_READ && wqe->sge_count > profile->max_sge_rd) {
+		log_fault(RULE_WR_SGE_COUNT, qpn, "an RDMA READ has %u SGEs, which is too many%s",
+			  wqe->sge_count, profile_blame(profile, KEY_max_sge_rd).bytes);
+		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	} else if (wqe->opcode == IBV_WR_RDMA_WRITE && !wqe->length && profile->empty_write_fails) {
+		log_fault(RULE_WR_LENGTH, qpn, "an RDMA WRITE of no bytes fails%s",
+			  profile_blame(profile, KEY_empty_write_fails).bytes);
+		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	}
+}

@@ -1,0 +1,44 @@
+/* Enforcing the profile. Each refusal says whether the profile is its cause. */
+#pragma once
+
+#include "device/objects/context.h"
+
+struct qp;
+
+static inline const struct profile *engine_profile(const struct engine *engine)
+{
+	return &engine->session.settings.profile;
+}
+
+/* Programs such as perftest give their QP as many READs as the peer takes: 128, on Soft-RoCE. */
+static inline uint32_t engine_max_rd_atomic(const struct engine *engine)
+{
+	const struct profile *profile = engine_profile(engine);
+
+	return engine->roce && profile_is_default(profile) ? 128 :
+							     (uint32_t)profile->max_qp_init_rd_atom;
+}
+
+static inline const struct profile *profile_of(struct ibv_context *context)
+{
+	return engine_profile(engine_of(context));
+}
+
+/* Returns -EINVAL if @value, which the program calls @name, is above the limit @key. */
+int limit_check(struct ibv_context *context, const char *name, uint64_t value,
+		enum profile_key_index key);
+
+/* Returns -ENOMEM if @count, the number of @things that exist, has reached the limit @key. */
+int limit_check_room(const struct engine *engine, const char *things, uint32_t count,
+		     enum profile_key_index key);
+
+/* Returns -EOPNOTSUPP if @key is 0, which means that the device has no @feature. */
+int feature_check(struct ibv_context *context, const char *feature, enum profile_key_index key);
+
+/* A bit for each enum ibv_wr_opcode that the profile leaves out. */
+uint32_t limit_missing_opcodes(const struct profile *profile);
+/* As profile_blame(), for the refusal of any of these opcodes. */
+struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t opcodes);
+
+/* Gives @wqe an error status if the profile's adapter would fail it when executing it. */
+void limit_check_request(const struct qp *qp, struct send_wqe *wqe);

@@ -1,0 +1,88 @@
+#include "device/progress/lane.h"
+
+#include "base/clock.h"
+#include "device/engine.h"
+
+_Thread_local struct lane *held_lane __attribute__((tls_model("initial-exec")));
+
+void lanes_init(struct engine *engine)
+{
+	for (uint8_t index = 0; index < MAX_LANES; index++) {
+		struct lane *lane = &engine->lanes[index];
+
+		lane->index = index;
+		lane->links = &engine->links.lanes[index];
+		lane->shown = &engine->session.view->lanes[index];
+		progress_init(&lane->progress);
+	}
+}
+
+void lanes_close(struct engine *engine)
+{
+	/* Whoever takes a lane's lock after us sees this, and lets go again. */
+	atomic_store_explicit(&engine->is_parallel, false, memory_order_relaxed);
+	for_each_lane(lane, engine) {
+		lock_acquire(&lane->lock);
+		lock_release(&lane->lock);
+	}
+}
+
+bool lanes_are_mine(const struct engine *engine)
+{
+	for (int index = 0; index < MAX_LANES; index++) {
+		if (lock_is_mine(&engine->lanes[index].lock))
+			return true;
+	}
+	return false;
+}
+
+/* Called with the lock of @lane. Releases it if the engine has joined up, or the object moved. */
+static bool stay(struct engine *engine, struct lane *lane, struct lane *_Atomic *home)
+{
+	if (engine_is_parallel(engine) && *home == lane) {
+		held_lane = lane;
+		return true;
+	}
+	lock_release(&lane->lock);
+	return false;
+}
+
+int lane_enter(struct engine *engine, struct lane *_Atomic *home)
+{
+	for (;;) {
+		struct lane *lane = *home;
+		bool is_parallel = engine_is_parallel(engine);
+		struct lock *lock = is_parallel ? &lane->lock : &engine->lock;
+
+		if (unlikely(held_lane || !lock_grab(lock))) {
+			if (engine_is_mine(engine))
+				return -EDEADLK;
+			lock_wait(lock);
+		}
+		if (is_parallel ? stay(engine, lane, home) : engine_stay_whole(engine))
+			return 0;
+	}
+}
+
+bool lane_try(struct engine *engine, struct lane *_Atomic *home)
+{
+	struct lane *lane = *home;
+
+	return !held_lane && lock_try(&lane->lock) && stay(engine, lane, home);
+}
+
+void lane_leave(struct engine *engine)
+{
+	struct lane *lane = held_lane;
+	bool needs_engine = lane->needs_engine;
+
+	lane->needs_engine = false;
+	links_announce(lane->links);
+	held_lane = NULL;
+	lock_release(&lane->lock);
+	if (unlikely(needs_engine) && !engine_enter(engine)) {
+		progress_run(engine);
+		progress_tick(engine, clock_now_ns());
+		engine_leave(engine);
+	}
+}

@@ -1,0 +1,49 @@
+/*
+ * Lanes let threads that poll different CQs run in parallel. Every QP, CQ and SRQ is in one lane,
+ * which has its own lists, rings and lock.
+ *
+ * Usually all is in the first lane, and the engine's lock covers every lane. While the engine is
+ * split, a post or a poll takes only the lock of its lane. It may then change what is in that lane,
+ * and read the rest of the engine; for anything more it sets `needs_engine`. Taking the engine's
+ * lock first waits for all lanes to be left, and so still covers everything.
+ */
+#pragma once
+
+#include "base/lock.h"
+#include "device/progress/progress.h"
+#include "device/route.h"
+#include "link/ring/ring_pair.h"
+
+struct lane {
+	_Alignas(2 * CACHE_LINE) struct lock lock;
+	_Atomic uint32_t polls; /* Passes made by threads that held only this lane. */
+	bool needs_engine; /* Its holder makes a pass with the whole engine as it leaves. */
+	uint8_t index;
+	struct lane_links *links;
+	struct view_lane *shown;
+	struct progress progress;
+	struct outgoing outgoing;
+};
+
+/* The lane that a CQ or an SRQ is in, and the notes from which split.c chooses that. */
+struct lane_binding {
+	struct lane *_Atomic lane;
+	uint32_t poller; /* The lock tag of the thread that last polled it, or 0. */
+	struct lane_binding *parent;
+};
+
+/* NULL unless this thread holds a lane of a split engine. */
+extern _Thread_local struct lane *held_lane __attribute__((tls_model("initial-exec")));
+
+void lanes_init(struct engine *engine);
+
+/* Called with the engine's lock, which covers the lanes once this returns. */
+void lanes_close(struct engine *engine);
+
+/* Whether a signal handler has interrupted the holder of a lane. */
+bool lanes_are_mine(const struct engine *engine);
+
+/* The slow paths of the functions with these names in engine.h. */
+int lane_enter(struct engine *engine, struct lane *_Atomic *home);
+bool lane_try(struct engine *engine, struct lane *_Atomic *home);
+void lane_leave(struct engine *engine);

@@ -1,0 +1,221 @@
+#include "device/progress/lane_balance.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device/queues/cq.h"
+#include "device/queues/qp.h"
+#include "device/queues/srq.h"
+
+/* Threads that merely share a core take turns far less often than this between reviews. */
+#define BUSY_TURNS 16
+
+/* Each lane must be polled in this time. */
+#define ROLL_CALL_NS (NS_PER_MS / 2)
+
+/* Sorting takes time in proportion to the QPs, and may take this part of the whole. */
+#define SORT_SHARE 64
+#define MAX_PAUSE_NS (256 * NS_PER_MS)
+
+/* The rest need the whole engine for each packet. */
+static bool has_only_plain_parts(const struct engine *engine)
+{
+	return !engine->roce && !engine->is_tapped && !engine->injector && !observer &&
+	       !engine->split.is_forbidden && !engine->object_counts[OBJECT_MW] &&
+	       !engine->object_counts[OBJECT_XRCD] && list_empty(&engine->xrc_qps);
+}
+
+/* The bindings that QPs tie together form a tree, whose root stands for them all. */
+static struct lane_binding *root_of(struct lane_binding *binding)
+{
+	for (; binding->parent != binding; binding = binding->parent)
+		binding->parent = binding->parent->parent;
+	return binding;
+}
+
+static void tie(struct lane_binding *first, struct lane_binding *second)
+{
+	first = root_of(first);
+	second = root_of(second);
+	if (first->poller)
+		second->parent = first;
+	else
+		first->parent = second;
+}
+
+struct bindings {
+	struct lane_binding *of[3];
+};
+
+static struct bindings bindings_of(const struct qp *qp)
+{
+	const struct ibv_qp *ibv = &qp->ibv.qp_base;
+	struct lane_binding *send = &to_cq(ibv->send_cq)->binding;
+
+	return (struct bindings){ { send, ibv->recv_cq ? &to_cq(ibv->recv_cq)->binding : send,
+				    ibv->srq ? &to_srq(ibv->srq)->binding : send } };
+}
+
+static struct lane_binding *group_of(const struct qp *qp)
+{
+	return root_of(bindings_of(qp).of[0]);
+}
+
+static void form_groups(struct engine *engine)
+{
+	for_each_qp(qp, engine) {
+		struct bindings bindings = bindings_of(qp);
+
+		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
+			bindings.of[i]->parent = bindings.of[i];
+	}
+	for_each_qp(qp, engine) {
+		struct bindings bindings = bindings_of(qp);
+
+		for (size_t i = 1; i < ARRAY_SIZE(bindings.of); i++)
+			tie(bindings.of[0], bindings.of[i]);
+	}
+	/* A target that nobody polls is best served by the thread that sends to it. */
+	for_each_qp(qp, engine) {
+		const struct qp *peer = qp_find(engine, qp->transport.attr.dest_qp_num);
+
+		if (peer && !group_of(qp)->poller)
+			tie(group_of(peer), group_of(qp));
+	}
+}
+
+/* Returns MAX_LANES if @poller has none. A @poller of 0 finds a free lane. */
+static uint32_t lane_of(const struct split *split, uint32_t poller)
+{
+	uint32_t index = 0;
+
+	while (index < MAX_LANES && split->pollers[index] != poller)
+		index++;
+	return index;
+}
+
+/* Returns how many lanes are in use. Each thread keeps the one that it has, if it can. */
+static uint32_t give_out_lanes(struct engine *engine)
+{
+	struct split *split = &engine->split;
+	uint32_t count = 0;
+
+	memset(split->pollers, 0, sizeof(split->pollers));
+	for (int round = 0; round < 2; round++) {
+		for_each_qp(qp, engine) {
+			uint32_t poller = group_of(qp)->poller;
+			uint32_t lane = round ? lane_of(split, 0) : qp->lane->index;
+
+			if (poller && lane_of(split, poller) == MAX_LANES && lane < MAX_LANES &&
+			    !split->pollers[lane]) {
+				split->pollers[lane] = poller;
+				count++;
+			}
+		}
+	}
+	return count;
+}
+
+/* A group whose thread has no lane of its own stays put, as long as somebody polls there. */
+static struct lane *choose_lane(struct engine *engine, const struct lane_binding *group)
+{
+	const struct split *split = &engine->split;
+	uint32_t index = group->poller ? lane_of(split, group->poller) : MAX_LANES;
+
+	if (index == MAX_LANES)
+		index = group->lane->index;
+	while (!split->pollers[index])
+		index = (index + 1) % MAX_LANES;
+	return &engine->lanes[index];
+}
+
+static void move_groups(struct engine *engine)
+{
+	for_each_qp(qp, engine) {
+		struct bindings bindings = bindings_of(qp);
+		struct lane *lane = choose_lane(engine, group_of(qp));
+
+		group_of(qp)->lane = lane;
+		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
+			bindings.of[i]->lane = lane;
+		progress_move(qp, lane);
+		links_use_lane(&engine->links, lane->index);
+	}
+}
+
+static void forget_pollers(struct engine *engine)
+{
+	for_each_qp(qp, engine) {
+		struct bindings bindings = bindings_of(qp);
+
+		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
+			bindings.of[i]->poller = 0;
+	}
+}
+
+/* Returns whether there is more than one lane. */
+static bool sort(struct engine *engine)
+{
+	uint32_t count;
+
+	form_groups(engine);
+	count = give_out_lanes(engine);
+	if (count > 1) {
+		move_groups(engine);
+		log_reason("%u threads poll separate CQs, and now run in parallel", count);
+	}
+	forget_pollers(engine);
+	return count > 1;
+}
+
+static void start_roll_call(struct engine *engine, uint64_t now_ns)
+{
+	for (int index = 0; index < MAX_LANES; index++)
+		engine->split.seen_polls[index] = engine->lanes[index].polls;
+	engine->split.next_roll_call_ns = now_ns + ROLL_CALL_NS;
+}
+
+void lane_balance_review(struct engine *engine, uint64_t now_ns)
+{
+	struct split *split = &engine->split;
+	bool is_contended = split->turns >= BUSY_TURNS;
+
+	split->turns = 0;
+	if (split->is_wanted || !is_contended || now_ns < split->next_try_ns ||
+	    !has_only_plain_parts(engine))
+		return;
+	split->is_wanted = sort(engine);
+	start_roll_call(engine, now_ns);
+	split->pause_ns = split->is_wanted ? 0 : min_u64(split->pause_ns * 2 + 1, MAX_PAUSE_NS);
+	split->pause_ns = max_u64(split->pause_ns, (clock_now_ns() - now_ns) * SORT_SHARE);
+	split->next_try_ns = now_ns + split->pause_ns;
+}
+
+bool lane_balance_is_attended(struct engine *engine, uint64_t now_ns)
+{
+	struct split *split = &engine->split;
+
+	if (now_ns < split->next_roll_call_ns)
+		return true;
+	for (int index = 0; index < MAX_LANES; index++) {
+		const struct lane *lane = &engine->lanes[index];
+
+		/* A thread that has lost its core in a lane would keep us out of it anyway. */
+		if (split->pollers[index] && lane->polls == split->seen_polls[index] &&
+		    !lock_is_held(&lane->lock))
+			return false;
+	}
+	start_roll_call(engine, now_ns);
+	return true;
+}
+
+bool lane_balance_has_vacant_lane(const struct engine *engine)
+{
+	return lane_of(&engine->split, 0) < engine->links.lane_count;
+}
+
+void lane_balance_resume(struct engine *engine)
+{
+	engine->split.is_wanted = has_only_plain_parts(engine);
+	/* Pairs with the acquire in engine_is_parallel(). */
+	atomic_store_explicit(&engine->is_parallel, engine->split.is_wanted, memory_order_release);
+}

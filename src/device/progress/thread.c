@@ -1,0 +1,147 @@
+#include "device/progress/thread.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/guest_thread.h"
+#include "base/log.h"
+#include "device/engine.h"
+#include "device/progress/thread_exit.h"
+
+#define NAP_NS NS_PER_MS
+
+struct start {
+	struct engine *engine;
+	_Atomic uint32_t is_running;
+};
+
+/* This thread takes no robust mutex of glibc's, and so can have a list of its own. */
+static void hold_life(struct process_view *view)
+{
+	static _Thread_local struct robust_list_head head;
+	static _Thread_local struct robust_list entry;
+
+	entry.next = &head.list;
+	head = (struct robust_list_head){ .list.next = &entry,
+					  .futex_offset = (char *)&view->life - (char *)&entry };
+	if (!sys_call(set_robust_list, &head, sizeof(head)))
+		atomic_store(&view->life, (uint32_t)gettid());
+}
+
+static bool program_is_polling(const struct engine *engine)
+{
+	return engine->wakeup.polls >= BUSY_POLLS || engine->split.is_wanted;
+}
+
+static bool program_is_looking(const struct engine *engine)
+{
+	const struct wakeup *wakeup = &engine->wakeup;
+
+	return program_is_polling(engine) || wakeup->leader || wakeup->thread_must_exit;
+}
+
+/* Taking the lock would hold up every lane, so the nap goes on for as long as all are polled. */
+static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
+{
+	_Atomic uint32_t *doorbell = &engine->doorbell->rings[SLEEPER_THREAD];
+
+	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT && engine_is_parallel(engine)) {
+		uint64_t now_ns = clock_now_ns();
+
+		if (!lane_balance_is_attended(engine, now_ns))
+			break;
+		until_ns = now_ns + NAP_NS;
+	}
+}
+
+static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t until_ns)
+{
+	struct wakeup *wakeup = &engine->wakeup;
+	bool may_nap_on = state == THREAD_NAPPING && !lane_balance_has_vacant_lane(engine);
+
+	if (main_thread_has_left())
+		until_ns = min_u64(until_ns, clock_now_ns() + LAST_THREAD_CHECK_NS);
+	wakeup->thread_state = state;
+	wakeup->thread_wakes_ns = until_ns;
+	wakeup->polls = 0;
+	engine_leave(engine);
+	if (may_nap_on)
+		nap(engine, rings, until_ns);
+	else
+		futex_wait(&engine->doorbell->rings[SLEEPER_THREAD], rings, until_ns);
+	if (main_thread_has_left() && state == THREAD_SLEEPING)
+		exit_if_only_guests_remain();
+	engine_lock(engine);
+	wakeup->thread_state = THREAD_RUNNING;
+}
+
+static void take_a_look(struct engine *engine, struct spin_history *spins)
+{
+	struct wakeup *wakeup = &engine->wakeup;
+	bool has_moved;
+	uint64_t now_ns;
+	uint32_t rings;
+
+	if (!wakeup->leader)
+		wakeup_silence_bell(engine);
+	has_moved = progress_run(engine);
+	if (has_moved && !program_is_looking(engine))
+		wakeup_spin(engine, spins, program_is_looking);
+	now_ns = clock_now_ns();
+	progress_tick(engine, now_ns);
+	engine->split.is_wanted =
+		engine->split.is_wanted && lane_balance_is_attended(engine, now_ns);
+
+	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
+	rings = atomic_load(&engine->doorbell->rings[SLEEPER_THREAD]);
+	if (wakeup->thread_must_exit || progress_check_mail(engine))
+		return;
+	if (!wakeup->leader && program_is_polling(engine)) {
+		lane_balance_review(engine, now_ns);
+		wakeup_silence_bell(engine);
+		rest(engine, THREAD_NAPPING, rings, now_ns + NAP_NS);
+	} else if (wakeup->leader || wakeup_set_bell(engine, SLEEPER_THREAD)) {
+		rest(engine, THREAD_SLEEPING, rings, progress_next_tick_ns(engine));
+	} else {
+		wakeup_silence_bell(engine);
+		engine_leave(engine);
+		lock_acquire_last(&engine->lock);
+	}
+}
+
+static void *run(void *argument)
+{
+	struct start *start = argument;
+	struct engine *engine = start->engine;
+	struct spin_history spins = { 0 };
+
+	hold_life(engine->session.view);
+	engine_lock(engine);
+	atomic_store(&start->is_running, 1);
+	futex_wake(&start->is_running, 1);
+	while (!engine->wakeup.thread_must_exit)
+		take_a_look(engine, &spins);
+	engine_leave(engine);
+	return NULL;
+}
+
+int thread_start(struct engine *engine)
+{
+	struct start start = { .engine = engine };
+	int error = guest_thread_create(&engine->thread, run, &start);
+
+	if (error)
+		return log_fail(-ENOMEM, "cannot start the adapter's thread: %s", strerror(error));
+	while (!atomic_load(&start.is_running))
+		futex_wait(&start.is_running, 0, NEVER);
+	return 0;
+}
+
+void thread_stop(struct engine *engine)
+{
+	engine_lock(engine);
+	engine->wakeup.thread_must_exit = true;
+	engine->wakeup.to_wake |= 1U << SLEEPER_THREAD;
+	engine_leave(engine);
+	pthread_join(engine->thread, NULL);
+}

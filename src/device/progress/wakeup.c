@@ -1,0 +1,211 @@
+#include "device/progress/wakeup.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "device/engine.h"
+
+/* A few wake-ups' worth. */
+#define SPIN_NS (60 * NS_PER_US)
+#define PASSES_PER_CLOCK 16
+#define POLLS_PER_CLOCK 32
+#define MAX_SPIN_MISSES 7
+
+/* How many fruitless polls, of some 15 ns each, go before a yield. */
+#define MIN_PATIENCE 16
+#define USUAL_PATIENCE 1024
+#define MAX_PATIENCE 4096
+
+static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
+{
+	/* Peers keep these lines in their caches, and a needless store would take them away. */
+	if (atomic_load_explicit(word, memory_order_relaxed) != value)
+		atomic_store_explicit(word, value, memory_order_release);
+}
+
+static uint32_t own_bell(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->session.view->bell, memory_order_relaxed);
+}
+
+void wakeup_set_draining(struct engine *engine, bool draining)
+{
+	for_each_held_lane(lane, engine)
+		store_if_changed(&lane->shown->draining, draining);
+}
+
+void wakeup_silence_bell(struct engine *engine)
+{
+	store_if_changed(&engine->session.view->bell, BELL_SILENT);
+}
+
+bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper)
+{
+	engine->split.is_wanted = false;
+	wakeup_set_draining(engine, false);
+	store_if_changed(&engine->session.view->bell,
+			 bell_value(++engine->wakeup.bell_generation, sleeper));
+	/* Pairs with the fence in links_announce(). */
+	atomic_thread_fence(memory_order_seq_cst);
+	return !progress_run(engine);
+}
+
+void wakeup_request(struct engine *engine)
+{
+	uint32_t bell = own_bell(engine);
+
+	if (bell != BELL_SILENT) {
+		engine->wakeup.to_wake |= 1U << bell_sleeper(bell);
+		wakeup_silence_bell(engine);
+	}
+}
+
+void wakeup_by(struct engine *engine, uint64_t deadline_ns)
+{
+	struct wakeup *wakeup = &engine->wakeup;
+
+	/* While the thread naps, the program's polls look at the timers. */
+	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_wakes_ns) {
+		wakeup->thread_wakes_ns = deadline_ns;
+		wakeup->to_wake |= 1U << SLEEPER_THREAD;
+	}
+}
+
+void wakeup_hand_over(struct engine *engine)
+{
+	struct wakeup *wakeup = &engine->wakeup;
+
+	wakeup->polls = 0;
+	engine->split.is_wanted = false;
+	if (wakeup->leader || wakeup->thread_state == THREAD_RUNNING)
+		return;
+	/* A pass is bounded, so one that found work may have left some. */
+	if (!wakeup_set_bell(engine, SLEEPER_THREAD) && progress_run(engine))
+		wakeup_request(engine);
+}
+
+/* Lets every thread that waits for the lock have it first. */
+static void give_way(struct engine *engine)
+{
+	engine_leave(engine);
+	for (int tries = 0; tries < PASSES_PER_CLOCK; tries++) {
+		cpu_relax();
+		if (lock_try(&engine->lock))
+			return;
+	}
+	lock_acquire_last(&engine->lock);
+}
+
+bool wakeup_spin(struct engine *engine, struct spin_history *history,
+		 bool (*is_done)(const struct engine *engine))
+{
+	uint64_t deadline_ns = NEVER;
+	bool has_moved = false;
+
+	if (history->skips) {
+		history->skips--;
+		return false;
+	}
+	for (unsigned int pass = 1; !is_done(engine); pass++) {
+		wakeup_set_draining(engine, true);
+		give_way(engine);
+		if (progress_run(engine)) {
+			has_moved = true;
+			deadline_ns = NEVER;
+		}
+		if (pass % PASSES_PER_CLOCK == 0) {
+			uint64_t now_ns = clock_now_ns();
+
+			if (now_ns >= deadline_ns)
+				break;
+			if (deadline_ns == NEVER) {
+				deadline_ns = now_ns + SPIN_NS;
+				progress_tick(engine, now_ns);
+			} else {
+				progress_chase(engine, now_ns);
+			}
+		}
+	}
+	if (has_moved || is_done(engine)) {
+		history->misses = 0;
+	} else {
+		history->skips = (1U << history->misses) - 1;
+		history->misses += history->misses < MAX_SPIN_MISSES;
+	}
+	return has_moved;
+}
+
+static _Thread_local struct {
+	unsigned int fruitless;
+	unsigned int patience;
+	long switches;
+} poller __attribute__((tls_model("initial-exec")));
+
+/* The background thread stays out of lanes, so their pollers run the timers even when busy. */
+static void count_lane_poll(struct engine *engine, struct lane *lane)
+{
+	uint32_t polls = atomic_load_explicit(&lane->polls, memory_order_relaxed) + 1;
+
+	atomic_store_explicit(&lane->polls, polls, memory_order_relaxed);
+	if (polls % POLLS_PER_CLOCK == 0)
+		progress_tick(engine, clock_now_ns());
+}
+
+void wakeup_poll(struct engine *engine)
+{
+	if (unlikely(held_lane)) {
+		count_lane_poll(engine, held_lane);
+	} else {
+		/*
+		 * Our thread then naps and silences the bell, which spares the next sender a call.
+		 */
+		if (unlikely(++engine->wakeup.polls == BUSY_POLLS) && !engine->wakeup.leader)
+			wakeup_request(engine);
+		lane_balance_note_poller(&engine->split, lock_tag());
+	}
+	if (progress_run(engine))
+		wakeup_poll_succeeded();
+}
+
+void wakeup_poll_succeeded(void)
+{
+	poller.fruitless = 0;
+}
+
+/*
+ * Alone on its core, a poller loses little by yielding now and then. Beside another poller, which
+ * may be the very peer that it waits for, it should yield at once. Beside a thread that computes,
+ * each yield costs a whole time slice, and so is worth putting off by a small part of one.
+ */
+static void yield_core(uint64_t now_ns)
+{
+	struct rusage usage = { 0 };
+	uint64_t patience = USUAL_PATIENCE;
+
+	sys_call(sched_yield, 0);
+	sys_call(getrusage, RUSAGE_THREAD, &usage);
+	if (usage.ru_nivcsw != poller.switches)
+		patience = max_u64((clock_now_ns() - now_ns) / NS_PER_US, poller.patience / 2);
+	poller.switches = usage.ru_nivcsw;
+	poller.patience = (unsigned int)min_u64(patience, MAX_PATIENCE);
+}
+
+void wakeup_poll_failed(void)
+{
+	poller.fruitless++;
+}
+
+void wakeup_before_poll(struct engine *engine, struct lane *_Atomic *home)
+{
+	uint64_t now_ns;
+
+	if (poller.fruitless < max_u32(poller.patience, MIN_PATIENCE))
+		return;
+	poller.fruitless = 0;
+	now_ns = clock_now_ns();
+	if (engine_try_lane(engine, home)) {
+		progress_chase(engine, now_ns);
+		engine_leave(engine);
+	}
+	yield_core(now_ns);
+}

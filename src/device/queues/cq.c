@@ -1,0 +1,349 @@
+#include "device/queues/cq.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "device/objects/comp_channel.h"
+#include "device/objects/profile_limits.h"
+
+#define TIMESTAMP_FLAGS \
+	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
+
+/* The entry stays readable until the lock is released. */
+static inline const struct completion *pop(struct cq *cq)
+{
+	const struct completion *entry = cq_entry(cq, 0);
+
+	*entry->freed += entry->slots;
+	cq->stats->polled = ++cq->head;
+	cq_set_count(cq, cq_count(cq) - 1);
+	return entry;
+}
+
+static void overrun(struct cq *cq)
+{
+	log_reason("a CQ of %u entries has overrun; it and its QPs are dead", cq->capacity);
+	OBSERVE(cq_overran, &cq->object);
+	cq->has_overrun = true;
+	cq->stats->has_overrun = true;
+	cq->engine->has_overrun = true;
+	engine_defer();
+	event_raise(to_context(cq->ibv.context)->async_events, &cq->error_event);
+}
+
+void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
+	     bool solicited)
+{
+	struct completion *entry;
+
+	if (unlikely(cq_count(cq) == cq->capacity) && cq->ignores_overrun)
+		pop(cq);
+	if (unlikely(cq_count(cq) == cq->capacity || cq->has_overrun)) {
+		if (!cq->has_overrun)
+			overrun(cq);
+		*freed += slots;
+		return;
+	}
+	entry = cq_append(cq, freed, slots);
+	entry->wc = *wc;
+	if (unlikely(cq->has_timestamps))
+		entry->time_ns = clock_now_ns();
+	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
+		engine_count(cq->engine, COUNTER_FAILED_COMPLETIONS, 1);
+
+	if (cq->arming == ARMED_FOR_ANY ||
+	    (cq->arming == ARMED_FOR_SOLICITED && (solicited || wc->status))) {
+		cq->arming = ARMED_NOT;
+		cq->stats->is_armed = false;
+		cq->stats->events_raised++;
+		if (cq->ibv.channel)
+			event_raise(to_channel(cq->ibv.channel)->events, &cq->completion_event);
+	}
+}
+
+void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < cq_count(cq); i++) {
+		const struct completion *entry = cq_entry(cq, i);
+
+		if (entry->freed == freed && (!qpn || entry->wc.qp_num == qpn))
+			*entry->freed += entry->slots;
+		else
+			*cq_entry(cq, kept++) = *entry;
+	}
+	cq_set_count(cq, kept);
+}
+
+/* Returns 1 with the lock held, 0 if there is nothing to poll, or an errno. */
+static inline int begin_poll(struct cq *cq, uint32_t wanted)
+{
+	struct engine *engine = cq->engine;
+
+	if (unlikely(engine->is_inherited))
+		return engine_refuse_child();
+	wakeup_before_poll(engine, &cq->binding.lane);
+	/* Whoever has the lock is running the engine for us. */
+	if (!engine_try_lane(engine, &cq->binding.lane)) {
+		if (!cq_count(cq) && !cq->has_overrun) {
+			wakeup_poll_failed();
+			return 0;
+		}
+		if (lane_enter(engine, &cq->binding.lane))
+			return -EDEADLK;
+	}
+	cq->binding.poller = lock_tag();
+	/* Taking packets no faster than the program takes completions spares it RNR NAKs. */
+	if (cq_count(cq) < wanted)
+		wakeup_poll(engine);
+	if (unlikely(observer) && cq_count(cq))
+		observer->completions_ready();
+	return 1;
+}
+
+static inline int end_poll(struct cq *cq, int polled)
+{
+	struct engine *engine = cq->engine;
+	bool is_dead = cq->has_overrun;
+
+	/* A program that got nothing will probably poll again. */
+	wakeup_set_draining(engine, !polled);
+	engine_leave(engine);
+	if (polled) {
+		wakeup_poll_succeeded();
+		OBSERVE(call_ends);
+		return polled;
+	}
+	wakeup_poll_failed();
+	return unlikely(is_dead) ? -EOVERFLOW : 0;
+}
+
+int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+{
+	struct cq *cq = to_cq(ibv);
+	int state = begin_poll(cq, (uint32_t)count);
+	int polled = 0;
+
+	if (state <= 0)
+		return state;
+	while (polled < count && cq_count(cq))
+		wcs[polled++] = pop(cq)->wc;
+	return end_poll(cq, polled);
+}
+
+int cq_poll_current(struct cq *cq)
+{
+	int state = begin_poll(cq, 1);
+
+	if (state <= 0)
+		return state;
+	if (!cq_count(cq))
+		return end_poll(cq, 0);
+	cq->current = *pop(cq);
+	return end_poll(cq, 1);
+}
+
+int cq_arm(struct ibv_cq *ibv, bool solicited_only)
+{
+	struct cq *cq = to_cq(ibv);
+	int error;
+
+	OBSERVE(call_begins);
+	error = engine_enter(cq->engine);
+	if (error)
+		return error;
+	OBSERVE(object_changed, &cq->object);
+	if (cq->arming != ARMED_FOR_ANY)
+		cq->arming = solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY;
+	cq->stats->is_armed = true;
+	cq->stats->is_solicited_only = cq->arming == ARMED_FOR_SOLICITED;
+	wakeup_hand_over(cq->engine);
+	engine_leave(cq->engine);
+	return 0;
+}
+
+static int check_capacity(struct ibv_context *context, uint32_t capacity)
+{
+	if ((int)capacity < 1)
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "cqe is %d, but a CQ holds at least 1", (int)capacity);
+	return limit_check(context, "cqe", capacity, KEY_max_cqe);
+}
+
+static int alloc_entries(struct buffer *buffer, struct ibv_pd *pd, uint32_t capacity)
+{
+	return buffer_alloc(buffer, pd, round_up_pow2(capacity) * sizeof(struct completion),
+			    BUFFER_CQ);
+}
+
+static void use_entries(struct cq *cq, const struct buffer *buffer, uint32_t capacity)
+{
+	cq->buffer = *buffer;
+	cq->entries = buffer->memory;
+	cq->mask = round_up_pow2(capacity) - 1;
+	cq->head = 0;
+	cq->capacity = cq->stats->depth = capacity;
+	cq->ibv.cqe = (int)capacity;
+}
+
+static int check_attributes(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->comp_vector >= (uint32_t)context->num_comp_vectors)
+		return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				   "comp_vector is %d, but there are %d%s", (int)attr->comp_vector,
+				   context->num_comp_vectors,
+				   profile_blame(profile_of(context), KEY_num_comp_vectors).bytes);
+	if (attr->wc_flags & TIMESTAMP_FLAGS &&
+	    feature_check(context, "completion timestamps", KEY_timestamps))
+		return -EOPNOTSUPP;
+	if (attr->channel && attr->channel->context != context)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "the completion channel belongs to another context");
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
+	    (!attr->parent_domain || attr->parent_domain->context != context ||
+	     !to_pd(attr->parent_domain)->parent.pd))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "parent_domain is not a parent domain of this context");
+	if (attr->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
+	    attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMESTAMP_FLAGS) ||
+	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
+	     attr->flags & ~(uint32_t)(IBV_CREATE_CQ_ATTR_SINGLE_THREADED |
+				       IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)))
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "a CQ's comp_mask, flags or wc_flags ask for too much");
+	return check_capacity(context, attr->cqe);
+}
+
+static void count_uses(struct cq *cq, int change)
+{
+	if (cq->ibv.channel) {
+		to_channel(cq->ibv.channel)->object.users += change;
+		cq->ibv.channel->refcnt += change;
+	}
+	if (cq->parent_domain)
+		to_pd(cq->parent_domain)->object.users += change;
+}
+
+static int destroy_cq_object(struct object *object)
+{
+	return cq_destroy(&container_of(object, struct cq, object)->ibv);
+}
+
+static void init(struct cq *cq, struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
+{
+	const struct ibv_async_event event = { .element.cq = &cq->ibv,
+					       .event_type = IBV_EVENT_CQ_ERR };
+
+	cq->ibv.context = context;
+	cq->ibv.channel = attr->channel;
+	cq->ibv.cq_context = attr->cq_context;
+	pthread_mutex_init(&cq->ibv.mutex, NULL);
+	pthread_cond_init(&cq->ibv.cond, NULL);
+	cq->engine = engine_of(context);
+	cq->binding.lane = cq->engine->lanes;
+	cq->has_timestamps = attr->wc_flags & TIMESTAMP_FLAGS;
+	cq->ignores_overrun = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
+			      attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+		cq->parent_domain = attr->parent_domain;
+	event_source_init(&cq->completion_event, event);
+	event_source_init(&cq->error_event, event);
+}
+
+int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
+	      struct ibv_cq **created)
+{
+	struct buffer buffer;
+	struct cq *cq;
+	int error;
+
+	context_claim(context);
+	error = check_attributes(context, attr);
+	if (error)
+		return error;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -ENOMEM;
+	init(cq, context, attr);
+	error = alloc_entries(&buffer, cq->parent_domain, attr->cqe);
+	if (!error)
+		error = object_enter_new(context, &cq->object, OBJECT_CQ, destroy_cq_object);
+	if (!error && (error = status_add_cq(cq)))
+		object_abandon(context, &cq->object);
+	if (error) {
+		buffer_free(&buffer);
+		free(cq);
+		return error;
+	}
+	use_entries(cq, &buffer, attr->cqe);
+	count_uses(cq, 1);
+	engine_leave(cq->engine);
+	*created = &cq->ibv;
+	return 0;
+}
+
+/* Exchanges the CQ's buffer for *@buffer. */
+static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
+{
+	struct completion *entries = buffer->memory;
+	int error = context_enter(cq->ibv.context);
+	struct buffer old;
+
+	if (error)
+		return error;
+	if (cq_count(cq) > capacity) {
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "a CQ that holds %u completions cannot shrink to %u",
+				    cq_count(cq), capacity);
+	} else {
+		for (uint32_t i = 0; i < cq_count(cq); i++)
+			entries[i] = *cq_entry(cq, i);
+		old = cq->buffer;
+		use_entries(cq, buffer, capacity);
+		*buffer = old;
+	}
+	engine_leave(cq->engine);
+	return error;
+}
+
+int cq_resize(struct ibv_cq *ibv, int capacity)
+{
+	struct cq *cq = to_cq(ibv);
+	int error = check_capacity(ibv->context, (uint32_t)capacity);
+	struct buffer buffer;
+
+	if (error)
+		return error;
+	error = alloc_entries(&buffer, cq->parent_domain, (uint32_t)capacity);
+	if (!error)
+		error = move_entries(cq, &buffer, (uint32_t)capacity);
+	buffer_free(&buffer);
+	return error;
+}
+
+int cq_destroy(struct ibv_cq *ibv)
+{
+	struct cq *cq = to_cq(ibv);
+	int error = object_enter_last(ibv->context, &cq->object);
+
+	if (error)
+		return error;
+	if (ibv->channel)
+		event_withdraw(to_channel(ibv->channel)->events, &cq->completion_event);
+	event_withdraw(to_context(ibv->context)->async_events, &cq->error_event);
+	count_uses(cq, -1);
+	status_remove_cq(cq);
+	engine_leave(cq->engine);
+
+	context_await_acknowledgements(ibv->context, &cq->object,
+				       ACKNOWLEDGEMENTS(ibv, comp_events_completed),
+				       cq->completion_event.delivered);
+	context_await_acknowledgements(ibv->context, &cq->object,
+				       ACKNOWLEDGEMENTS(ibv, async_events_completed),
+				       cq->error_event.delivered);
+	buffer_free(&cq->buffer);
+	free(cq);
+	return 0;
+}

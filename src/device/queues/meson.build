@@ -1,0 +1,12 @@
+device_sources += files(
+  'cq.c',
+  'cq_ex.c',
+  'multicast.c',
+  'post.c',
+  'post_send_ex.c',
+  'qp.c',
+  'qp_hooks.c',
+  'qp_modify.c',
+  'srq.c',
+  'xrc.c',
+)

@@ -1,0 +1,193 @@
+#include "device/queues/multicast.h"
+
+#include "base/log.h"
+#include "base/shm.h"
+#include "device/objects/profile_limits.h"
+#include "wire/roce.h"
+
+struct group {
+	struct list node;
+	union ibv_gid gid;
+	uint16_t lid;
+	uint32_t count;
+	struct qp *qps[MAX_QPS_PER_GROUP];
+};
+
+/* A NULL @gid matches any. */
+static struct group *find_group(const struct engine *engine, const uint8_t *gid, uint16_t lid)
+{
+	list_for_each(group, &engine->groups, struct group, node) {
+		if (group->lid == lid && (!gid || !memcmp(group->gid.raw, gid, GID_SIZE)))
+			return group;
+	}
+	return NULL;
+}
+
+/* Returns the QP's place in the group, or the group's count. */
+static uint32_t find_qp(const struct group *group, const struct qp *qp)
+{
+	uint32_t place = 0;
+
+	while (place < group->count && group->qps[place] != qp)
+		place++;
+	return place;
+}
+
+static int tell_agent(struct engine *engine, uint16_t lid, bool is_member)
+{
+	const struct multicast_request request = { lid, is_member };
+	struct message message;
+
+	message_init(&message, REQUEST_MULTICAST, &request, sizeof(request));
+	return session_call(&engine->session, &message, 0, 0);
+}
+
+static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t lid,
+		     struct group **added)
+{
+	struct group *group;
+	int error;
+
+	if (limit_check_room(engine, "multicast group", engine->group_count, KEY_max_mcast_grp))
+		return -ENOMEM;
+	group = pages_alloc(sizeof(*group));
+	error = group ? tell_agent(engine, lid, true) : -ENOMEM;
+	if (error) {
+		pages_free(group, sizeof(*group));
+		return error;
+	}
+	group->gid = *gid;
+	group->lid = lid;
+	list_append(&engine->groups, &group->node);
+	engine->group_count++;
+	*added = group;
+	return 0;
+}
+
+static int attach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	struct group *group = find_group(qp->engine, gid->raw, lid);
+	int error = group ? 0 : add_group(qp->engine, gid, lid, &group);
+
+	if (error || find_qp(group, qp) < group->count)
+		return error;
+	if (limit_check_room(qp->engine, "attachment to this multicast group", group->count,
+			     KEY_max_mcast_qp_attach))
+		return -ENOMEM;
+	group->qps[group->count++] = qp;
+	qp->object.users++;
+	return 0;
+}
+
+/* Returns false if the QP is not in the group. */
+static bool detach(struct qp *qp, struct group *group)
+{
+	struct engine *engine = qp->engine;
+	uint32_t place = find_qp(group, qp);
+
+	if (place == group->count)
+		return false;
+	group->qps[place] = group->qps[--group->count];
+	qp->object.users--;
+	if (group->count)
+		return true;
+	list_remove(&group->node);
+	engine->group_count--;
+	/* If this fails, packets go on coming, and are dropped. */
+	if (!find_group(engine, NULL, group->lid))
+		tell_agent(engine, group->lid, false);
+	pages_free(group, sizeof(*group));
+	return true;
+}
+
+/* On Ethernet, replaces *@lid with the one that the group goes by. */
+static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
+{
+	bool is_ethernet = to_qp(qp)->engine->port.is_ethernet;
+	int error;
+
+	if (to_qp(qp)->engine->roce)
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "there is no multicast with --roce");
+	if (feature_check(qp->context, "multicast", KEY_max_mcast_grp) ||
+	    feature_check(qp->context, "multicast", KEY_max_mcast_qp_attach))
+		return -EOPNOTSUPP;
+	if (is_ethernet)
+		*lid = ethernet_group_lid(gid);
+	if (qp->qp_type != IBV_QPT_UD)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "only a UD QP can belong to a multicast group");
+	if ((is_ethernet ? !gid_is_multicast(gid->raw) : gid->raw[0] != 0xff) ||
+	    !lid_is_multicast(*lid))
+		return log_refusal(
+			-EINVAL, RULE_BAD_ARGUMENT,
+			"a multicast GID starts with ff, and its LID is 0xc000 to 0xfffe");
+	error = engine_enter(to_qp(qp)->engine);
+	/* What was sent before this call meets the group as it was. */
+	if (!error)
+		progress_run(to_qp(qp)->engine);
+	return error;
+}
+
+int multicast_attach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	int error = enter(qp, gid, &lid);
+
+	if (error)
+		return error;
+	error = context_check_device(qp->context);
+	if (!error)
+		error = attach(to_qp(qp), gid, lid);
+	engine_leave(to_qp(qp)->engine);
+	return error;
+}
+
+int multicast_detach(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
+{
+	struct qp *qp = to_qp(ibv);
+	int error = enter(ibv, gid, &lid);
+	struct group *group;
+
+	if (error)
+		return error;
+	group = find_group(qp->engine, gid->raw, lid);
+	if (!group || !detach(qp, group))
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				    "qp 0x%x is not attached to that group", ibv->qp_num);
+	engine_leave(qp->engine);
+	return error;
+}
+
+void multicast_detach_all(struct ibv_qp *ibv)
+{
+	struct qp *qp = to_qp(ibv);
+
+	if (engine_enter(qp->engine))
+		return;
+	list_for_each_safe(group, &qp->engine->groups, struct group, node)
+		detach(qp, group);
+	engine_leave(qp->engine);
+}
+
+void multicast_deliver(struct engine *engine, const struct arrival *arrival)
+{
+	const struct packet *packet = &arrival->packet;
+	const struct group *group = NULL;
+	struct grh grh;
+
+	if (packet->flags & PACKET_HAS_GRH && packet->length >= GRH_SIZE &&
+	    (engine->port.is_ethernet ? roce_decode_grh : grh_decode)(&grh, arrival->payload))
+		group = find_group(engine, grh.dgid, packet->dlid);
+	if (!group) {
+		log_reason("dropped a packet for LID 0x%x: it has no GRH with a group's GID",
+			   packet->dlid);
+		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+		return;
+	}
+	for (uint32_t i = 0; i < group->count; i++) {
+		struct qp *qp = group->qps[i];
+
+		if (!qp->blocks_own_multicast || packet->src_qpn != qp->numbered.number)
+			transport_receive(&qp->transport, arrival);
+	}
+}

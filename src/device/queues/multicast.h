@@ -1,0 +1,15 @@
+/*
+ * UD multicast. As a switch would, a sender copies a packet to each process that wants its LID; as
+ * an adapter would, that process hands it to the QPs attached to its GID.
+ */
+#pragma once
+
+#include "device/queues/qp.h"
+
+int multicast_attach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid);
+int multicast_detach(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid);
+/* For a context that closes with the QP still attached. */
+void multicast_detach_all(struct ibv_qp *qp);
+
+/* Called with the engine's lock. */
+void multicast_deliver(struct engine *engine, const struct arrival *arrival);

@@ -1,0 +1,369 @@
+#include "device/queues/post.h"
+
+#include <endian.h>
+
+#include "base/log.h"
+#include "device/express.h"
+#include "device/fault/inject.h"
+#include "device/memory/mw.h"
+#include "device/objects/ah.h"
+#include "device/objects/profile_limits.h"
+#include "device/queues/srq.h"
+
+#define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
+
+__attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
+							 enum ibv_wr_opcode opcode)
+{
+	uint32_t bit = (unsigned int)opcode < 32 ? 1U << opcode : 0;
+
+	return log_refusal(-EINVAL, RULE_WR_OPCODE, "qp 0x%x: this QP type has no opcode %d%s",
+			   qp->numbered.number, opcode,
+			   limit_blame_opcodes(engine_profile(qp->engine), bit).bytes);
+}
+
+int wqe_start(const struct qp *qp, struct send_wqe *wqe, enum ibv_wr_opcode opcode, uint64_t wr_id,
+	      unsigned int flags)
+{
+	if (unlikely((unsigned int)opcode >= 32 || !(qp->opcodes >> opcode & 1)))
+		return refuse_opcode(qp, opcode);
+	if (unlikely(flags & IBV_SEND_IP_CSUM))
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no checksum offload");
+	*wqe = (struct send_wqe){
+		.wr_id = wr_id,
+		.opcode = (uint8_t)opcode,
+		.flags = (flags & KNOWN_FLAGS) | (qp->signals_all ? IBV_SEND_SIGNALED : 0),
+	};
+	return 0;
+}
+
+static int check_sge_count(const struct qp *qp, size_t count)
+{
+	if (unlikely(count > qp->cap.max_send_sge))
+		return log_refusal(
+			-EINVAL, RULE_WR_SGE_COUNT,
+			"qp 0x%x: num_sge is %d, but the QP was created with max_send_sge %u",
+			qp->numbered.number, (int)count, qp->cap.max_send_sge);
+	return 0;
+}
+
+int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sges,
+		 size_t count)
+{
+	uint64_t length = 0;
+
+	if (check_sge_count(qp, count))
+		return -EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		wqe->sges[i] = sges[i];
+		length += sges[i].length;
+	}
+	wqe->sge_count = (uint8_t)count;
+	wqe->length = (uint32_t)min_u64(length, UINT32_MAX);
+	return 0;
+}
+
+static bool brings_data_back(const struct send_wqe *wqe)
+{
+	return wqe->opcode >= IBV_WR_RDMA_READ && wqe->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length)
+{
+	uint32_t limit = wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : qp->cap.max_inline_data;
+
+	if (unlikely(brings_data_back(wqe)))
+		return log_refusal(-EINVAL, RULE_WR_INLINE,
+				   "qp 0x%x: a READ or an atomic cannot be inline",
+				   qp->numbered.number);
+	if (unlikely(!range_within(wqe->length, length, 0, limit)))
+		return log_refusal(-EINVAL, RULE_WR_INLINE,
+				   "qp 0x%x: %zu inline bytes exceed max_inline_data, %u",
+				   qp->numbered.number, wqe->length + length, limit);
+	if (length)
+		memcpy((uint8_t *)wqe->sges + wqe->length, data, length);
+	wqe->length += (uint32_t)length;
+	wqe->flags |= IBV_SEND_INLINE;
+	return 0;
+}
+
+int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+			uint32_t qkey)
+{
+	if (unlikely(!ah))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "qp 0x%x: a datagram needs an address handle",
+				   qp->numbered.number);
+	wqe->datagram.address = to_ah(ah)->attr;
+	wqe->datagram.qpn = qpn;
+	wqe->datagram.qkey = qkey;
+	return 0;
+}
+
+int post_check_state(const struct qp *qp)
+{
+	if (unlikely(transport_state(&qp->transport) < IBV_QPS_RTS))
+		return log_refusal(-EINVAL, RULE_QP_NOT_READY,
+				   "qp 0x%x cannot send before it is in RTS", qp->numbered.number);
+	return 0;
+}
+
+static bool will_free_a_slot(const struct qp *qp)
+{
+	const struct send_queue *sq = &qp->transport.sq;
+
+	for (uint32_t i = sq->posted; i != sq->freed; i--) {
+		if (send_queue_at(sq, i - 1)->flags & IBV_SEND_SIGNALED)
+			return true;
+	}
+	return qp->reported != sq->freed;
+}
+
+__attribute__((cold, noinline)) int post_refuse_full(const struct qp *qp)
+{
+	const struct send_queue *sq = &qp->transport.sq;
+
+	status_mark_qp(qp, MARK_REFUSED);
+	if (sq->depth && !send_queue_room(sq) && !will_free_a_slot(qp))
+		return log_refusal(
+			-ENOMEM, RULE_SQ_UNSIGNALED,
+			"qp 0x%x: all %u requests in the send queue are unsignaled, so it stays full",
+			qp->numbered.number, sq->depth);
+
+	return log_refusal(-ENOMEM, RULE_SQ_FULL,
+			   "qp 0x%x: the send queue of depth %u is full; %u of its requests have "
+			   "finished, but are freed only when they or later ones are polled",
+			   qp->numbered.number, sq->depth, sq->done - sq->freed);
+}
+
+/* Hardware finds a wrong length when it executes the request, so this gives a completion. */
+static inline void check_length(const struct qp *qp, struct send_wqe *wqe)
+{
+	const struct transport *transport = &qp->transport;
+	uint32_t limit =
+		transport->service == SERVICE_UD ? 1U << transport->mtu_shift : MAX_MESSAGE_SIZE;
+	bool is_atomic = wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+			 wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+			 wqe->opcode == IBV_WR_ATOMIC_WRITE;
+
+	if (unlikely(is_atomic ? wqe->length != ATOMIC_SIZE : wqe->length > limit)) {
+		log_fault(RULE_WR_LENGTH, qp->numbered.number,
+			  "the request has %u bytes, not %s %u", wqe->length,
+			  is_atomic ? "exactly" : "at most", is_atomic ? ATOMIC_SIZE : limit);
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	}
+}
+
+void post_publish(struct qp *qp)
+{
+	struct send_queue *sq = &qp->transport.sq;
+	struct send_wqe *wqe = send_queue_at(sq, sq->posted++);
+
+	check_length(qp, wqe);
+	if (unlikely(qp->is_unusual)) {
+		limit_check_request(qp, wqe);
+		if (qp->transport.service == SERVICE_XRC)
+			wqe->responder = route_srq_owner(qp, wqe->srqn);
+		if (qp->engine->injector)
+			inject_judge_request(qp, wqe);
+	}
+	OBSERVE(send_posted, qp);
+}
+
+void post_ring(struct qp *qp)
+{
+	qp->stats->posted = (uint16_t)qp->transport.sq.posted;
+	if (express_send(qp))
+		return;
+	progress_send(qp);
+	/* The ring may only look full: slots are taken back in a pass. */
+	if (unlikely(list_linked(&qp->schedule.turn)))
+		progress_run(qp->engine);
+}
+
+static int take_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr)
+{
+	int error;
+
+	if (!(wr->send_flags & IBV_SEND_INLINE))
+		return wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
+	error = check_sge_count(qp, (size_t)wr->num_sge);
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = wqe_append_inline(qp, wqe, u64_to_ptr(wr->sg_list[i].addr),
+					  wr->sg_list[i].length);
+	return error;
+}
+
+/* A request's unions hold whatever the program left there, so only its opcode's fields are read. */
+static int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
+		 enum ibv_mw_type window_type)
+{
+	int error = wqe_start(qp, wqe, wr->opcode, wr->wr_id, wr->send_flags);
+
+	if (unlikely(error))
+		return error;
+	if (wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		wqe->immediate = be32toh(wr->imm_data);
+	switch (wr->opcode) {
+	case IBV_WR_RDMA_WRITE:
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+	case IBV_WR_RDMA_READ:
+	case IBV_WR_ATOMIC_WRITE:
+		wqe->remote.va = wr->wr.rdma.remote_addr;
+		wqe->remote.rkey = wr->wr.rdma.rkey;
+		break;
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		wqe->remote.va = wr->wr.atomic.remote_addr;
+		wqe->remote.rkey = wr->wr.atomic.rkey;
+		wqe->remote.swap_or_add = wr->wr.atomic.compare_add;
+		if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+			wqe->remote.swap_or_add = wr->wr.atomic.swap;
+			wqe->remote.compare = wr->wr.atomic.compare_add;
+		}
+		break;
+	case IBV_WR_SEND_WITH_INV:
+		wqe->immediate = wr->invalidate_rkey;
+		break;
+	case IBV_WR_LOCAL_INV:
+		wqe->immediate = wr->invalidate_rkey;
+		return 0;
+	case IBV_WR_BIND_MW:
+		return mw_describe_binding(&wqe->bind, wr->bind_mw.mw, window_type,
+					   wr->bind_mw.rkey, &wr->bind_mw.bind_info);
+	default:
+		break;
+	}
+	if (qp->transport.service == SERVICE_UD)
+		error = wqe_set_destination(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					    wr->wr.ud.remote_qkey);
+	else if (qp->transport.service == SERVICE_XRC)
+		wqe->srqn = wr->qp_type.xrc.remote_srqn;
+	return error ? error : take_data(qp, wqe, wr);
+}
+
+/* Steps *@list past the requests that it posts. */
+static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_mw_type window_type)
+{
+	struct send_queue *sq = &qp->transport.sq;
+	int error = engine_enter_lane(qp->engine, &qp->lane);
+
+	if (unlikely(error))
+		return error;
+	for (error = *list ? post_check_state(qp) : 0; *list && !error;) {
+		error = send_queue_room(sq) ?
+				build(qp, send_queue_at(sq, sq->posted), *list, window_type) :
+				post_refuse_full(qp);
+		if (likely(!error)) {
+			post_publish(qp);
+			*list = (*list)->next;
+		}
+	}
+	post_ring(qp);
+	engine_leave(qp->engine);
+	return error;
+}
+
+__attribute__((flatten)) static int post(struct qp *qp, struct ibv_send_wr *wr,
+					 struct ibv_send_wr **bad_wr, enum ibv_mw_type window_type)
+{
+	bool has_batches = qp->is_extended && !qp->engine->is_inherited;
+	int error;
+
+	OBSERVE(call_begins);
+	if (has_batches)
+		lock_acquire(&qp->batch.lock);
+	error = post_list(qp, &wr, window_type);
+	if (has_batches)
+		lock_release(&qp->batch.lock);
+	OBSERVE(call_ends);
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &qp->object);
+	if (bad_wr)
+		*bad_wr = wr;
+	return error;
+}
+
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	return post(to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+}
+
+int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_mw_bind *bind)
+{
+	struct ibv_send_wr wr = {
+		.wr_id = bind->wr_id,
+		.opcode = IBV_WR_BIND_MW,
+		.send_flags = bind->send_flags,
+		.bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info },
+	};
+	int error = post(to_qp(qp), &wr, NULL, IBV_MW_TYPE_1);
+
+	if (!error)
+		mw->rkey = wr.bind_mw.rkey;
+	return error;
+}
+
+/* Steps *@list past the requests that it posts. */
+static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
+{
+	for (; *list; *list = (*list)->next) {
+		int error = recv_queue_post(queue, *list);
+
+		if (unlikely(error))
+			return error;
+		queue->stats->posted = (uint16_t)queue->posted;
+		OBSERVE(receive_posted, recv_queue_at(queue, queue->posted - 1));
+	}
+	return 0;
+}
+
+__attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
+					  struct ibv_recv_wr **bad_wr)
+{
+	struct qp *qp = to_qp(ibv);
+	int error;
+
+	OBSERVE(call_begins);
+	error = engine_enter_lane(qp->engine, &qp->lane);
+	if (likely(!error)) {
+		if (unlikely(qp->transport.rq != &qp->rq))
+			error = log_refusal(-EINVAL, RULE_WR_OPCODE,
+					    "qp 0x%x has no receive queue of its own", ibv->qp_num);
+		else if (unlikely(transport_state(&qp->transport) == IBV_QPS_RESET))
+			error = log_refusal(-EINVAL, RULE_QP_NOT_READY,
+					    "qp 0x%x cannot take receives in RESET", ibv->qp_num);
+		else
+			error = post_receives(&qp->rq, &wr);
+		if (unlikely(transport_state(&qp->transport) == IBV_QPS_ERR))
+			transport_fail(&qp->transport);
+		engine_leave(qp->engine);
+	}
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &qp->object);
+	if (bad_wr)
+		*bad_wr = wr;
+	return error;
+}
+
+int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct engine *engine = engine_of(srq->context);
+	int error;
+
+	OBSERVE(call_begins);
+	error = engine_enter_lane(engine, &to_srq(srq)->binding.lane);
+	if (likely(!error)) {
+		error = post_receives(&to_srq(srq)->queue, &wr);
+		engine_leave(engine);
+	}
+	if (likely(!error))
+		return 0;
+	OBSERVE(call_concerns, &to_srq(srq)->object);
+	if (bad_wr)
+		*bad_wr = wr;
+	return error;
+}

@@ -1,0 +1,345 @@
+/* Which changes of state and attributes a QP accepts. The table is the one that Linux enforces. */
+
+#include "base/log.h"
+#include "device/fault/inject.h"
+#include "device/objects/ah.h"
+#include "device/objects/profile_limits.h"
+#include "device/objects/query.h"
+#include "device/queues/qp.h"
+#include "device/queues/xrc.h"
+
+enum column {
+	UD,
+	UC,
+	RC,
+	XRC_SEND,
+	XRC_RECV,
+	COLUMNS
+};
+
+#define DATAGRAM_KEYS (IBV_QP_PKEY_INDEX | IBV_QP_QKEY)
+#define PORT_AND_ACCESS (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define PEER (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define RESPONDER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define REQUESTER (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+#define BEFORE_RTR (IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX)
+#define IN_RTS (IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE)
+#define IN_SQD (BEFORE_RTR | IBV_QP_AV | IBV_QP_PATH_MIG_STATE)
+
+/* clang-format off */
+#define CONNECTED(mask) mask, mask, mask, mask
+#define TO_INIT { DATAGRAM_KEYS | IBV_QP_PORT, CONNECTED(PORT_AND_ACCESS) }
+#define TO_RTS { IBV_QP_CUR_STATE | IBV_QP_QKEY, IN_RTS, IN_RTS | IBV_QP_MIN_RNR_TIMER, IN_RTS, \
+		 IN_RTS | IBV_QP_MIN_RNR_TIMER }
+
+/* Every state also leads to RESET, and every state but RESET to ERR, with no attribute. */
+static const struct transition {
+	enum ibv_qp_state from, to;
+	int required[COLUMNS];
+	int optional[COLUMNS];
+} transitions[] = {
+	{ IBV_QPS_RESET, IBV_QPS_INIT, .required = TO_INIT },
+	{ IBV_QPS_INIT, IBV_QPS_INIT, .optional = TO_INIT },
+	{ IBV_QPS_INIT, IBV_QPS_RTR,
+	  .required = { 0, PEER, PEER | RESPONDER, PEER, PEER | RESPONDER },
+	  .optional = { DATAGRAM_KEYS, CONNECTED(BEFORE_RTR) } },
+	{ IBV_QPS_RTR, IBV_QPS_RTS,
+	  .required = { IBV_QP_SQ_PSN, IBV_QP_SQ_PSN, IBV_QP_SQ_PSN | REQUESTER,
+			IBV_QP_SQ_PSN | REQUESTER, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT },
+	  .optional = TO_RTS },
+	{ IBV_QPS_RTS, IBV_QPS_RTS, .optional = TO_RTS },
+	{ IBV_QPS_RTS, IBV_QPS_SQD,
+	  .optional = { IBV_QP_EN_SQD_ASYNC_NOTIFY, CONNECTED(IBV_QP_EN_SQD_ASYNC_NOTIFY) } },
+	{ IBV_QPS_SQD, IBV_QPS_RTS, .optional = TO_RTS },
+	{ IBV_QPS_SQD, IBV_QPS_SQD,
+	  .optional = { DATAGRAM_KEYS, IN_SQD, IN_SQD | IBV_QP_PORT | REQUESTER | RESPONDER,
+			IN_SQD | IBV_QP_PORT | REQUESTER,
+			IN_SQD | IBV_QP_PORT | IBV_QP_TIMEOUT | RESPONDER } },
+	{ IBV_QPS_SQE, IBV_QPS_RTS,
+	  .optional = { IBV_QP_CUR_STATE | IBV_QP_QKEY, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS } },
+};
+/* clang-format on */
+
+#define FIELD(bit, member, min, max)                                                \
+	{                                                                           \
+		IBV_QP_##bit, "IBV_QP_" #bit, offsetof(struct ibv_qp_attr, member), \
+			sizeof(((struct ibv_qp_attr *)0)->member), min, max         \
+	}
+
+/* A field of one, two or four bytes must lie within its range. */
+static const struct field {
+	int bit;
+	const char *name;
+	size_t offset, size;
+	uint32_t min, max;
+} fields[] = {
+	FIELD(CUR_STATE, cur_qp_state, 0, IBV_QPS_ERR),
+	FIELD(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, UINT8_MAX),
+	FIELD(ACCESS_FLAGS, qp_access_flags, 0, UINT32_MAX),
+	FIELD(PKEY_INDEX, pkey_index, 0, UINT16_MAX),
+	FIELD(PORT, port_num, PORT_NUMBER, PORT_NUMBER),
+	FIELD(QKEY, qkey, 0, UINT32_MAX),
+	FIELD(AV, ah_attr, 0, 0),
+	FIELD(PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
+	FIELD(TIMEOUT, timeout, 0, 31),
+	FIELD(RETRY_CNT, retry_cnt, 0, 7),
+	FIELD(RNR_RETRY, rnr_retry, 0, 7),
+	FIELD(RQ_PSN, rq_psn, 0, UINT32_MAX),
+	FIELD(MAX_QP_RD_ATOMIC, max_rd_atomic, 0, UINT8_MAX),
+	FIELD(ALT_PATH, alt_ah_attr, 0, 0),
+	FIELD(MIN_RNR_TIMER, min_rnr_timer, 0, 31),
+	FIELD(SQ_PSN, sq_psn, 0, UINT32_MAX),
+	FIELD(MAX_DEST_RD_ATOMIC, max_dest_rd_atomic, 0, UINT8_MAX),
+	FIELD(PATH_MIG_STATE, path_mig_state, 0, IBV_MIG_ARMED),
+	FIELD(CAP, cap, 0, 0),
+	FIELD(DEST_QPN, dest_qp_num, 0, QPN_MASK),
+};
+
+static const char *first_name(int mask)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+		if (mask & fields[i].bit)
+			return fields[i].name;
+	}
+	return "unknown bits";
+}
+
+static enum column column_of(enum ibv_qp_type type)
+{
+	static const enum column columns[] = {
+		[IBV_QPT_UD] = UD,
+		[IBV_QPT_UC] = UC,
+		[IBV_QPT_RC] = RC,
+		[IBV_QPT_XRC_SEND] = XRC_SEND,
+		[IBV_QPT_XRC_RECV] = XRC_RECV,
+	};
+
+	return columns[type];
+}
+
+static const struct transition *find_transition(enum ibv_qp_state from, enum ibv_qp_state to)
+{
+	static const struct transition bare;
+
+	if (to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET))
+		return &bare;
+	for (size_t i = 0; i < ARRAY_SIZE(transitions); i++) {
+		if (transitions[i].from == from && transitions[i].to == to)
+			return &transitions[i];
+	}
+	return NULL;
+}
+
+static int check_mask(const struct qp *qp, enum ibv_qp_state to, int mask)
+{
+	enum ibv_qp_state from = transport_state(&qp->transport);
+	const struct transition *transition = find_transition(from, to);
+	enum column column = column_of(qp->ibv.qp_base.qp_type);
+	int missing, surplus;
+
+	if (!transition)
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x cannot go from %s to %s",
+				   qp->numbered.number, qp_state_name(from), qp_state_name(to));
+	missing = transition->required[column] & ~mask;
+	surplus = mask &
+		  ~(IBV_QP_STATE | transition->required[column] | transition->optional[column]);
+	if (missing || surplus)
+		return log_refusal(-EINVAL, RULE_QP_ATTR_MASK,
+				   "qp 0x%x: for this QP type, going from %s to %s %s %s",
+				   qp->numbered.number, qp_state_name(from), qp_state_name(to),
+				   missing ? "needs" : "does not take",
+				   first_name(missing ? missing : surplus));
+	return 0;
+}
+
+static uint32_t field_value(const struct field *field, const uint8_t *bytes)
+{
+	uint16_t half;
+	uint32_t word;
+
+	switch (field->size) {
+	case sizeof(uint8_t):
+		return *bytes;
+	case sizeof(half):
+		memcpy(&half, bytes, sizeof(half));
+		return half;
+	case sizeof(word):
+		memcpy(&word, bytes, sizeof(word));
+		return word;
+	default:
+		return 0;
+	}
+}
+
+static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth,
+			    enum profile_key_index key)
+{
+	const struct profile *profile = engine_profile(qp->engine);
+	uint32_t most = key == KEY_max_qp_init_rd_atom ?
+				engine_max_rd_atomic(qp->engine) :
+				(uint32_t)profile_get(profile, &profile_keys[key]);
+
+	if (depth > most)
+		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
+				   "qp 0x%x: %s is %u, but its range is 0 to %u%s",
+				   qp->numbered.number, name, depth, most,
+				   profile_blame(profile, key).bytes);
+	return 0;
+}
+
+/* Checks the fields of @given that @mask names, and copies them to @merged. */
+static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
+			const struct ibv_qp_attr *given, int mask)
+{
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
+		const uint8_t *bytes = (const uint8_t *)given + field->offset;
+		uint32_t value;
+
+		if (!(mask & field->bit))
+			continue;
+		value = field_value(field, bytes);
+		if (value < field->min || value > field->max)
+			return log_refusal(
+				-EINVAL,
+				field->bit == IBV_QP_PORT ? RULE_PORT_INDEX : RULE_QP_ATTR_RANGE,
+				"qp 0x%x: %s is %u, but its range is %u to %u", qp->numbered.number,
+				field->name, value, field->min, field->max);
+		memcpy((uint8_t *)merged + field->offset, bytes, field->size);
+	}
+	if (port_check_index(PORT_NUMBER, merged->pkey_index, qp->engine->port.pkey_count,
+			     "P_Key") ||
+	    check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
+			     KEY_max_qp_init_rd_atom) ||
+	    check_read_depth(qp, "IBV_QP_MAX_DEST_RD_ATOMIC", merged->max_dest_rd_atomic,
+			     KEY_max_qp_rd_atom))
+		return -EINVAL;
+	/* Programs pass random numbers, and Linux keeps the low bits. */
+	merged->rq_psn &= PSN_MASK;
+	merged->sq_psn &= PSN_MASK;
+	if (mask & IBV_QP_PATH_MTU && merged->path_mtu > qp->engine->port.mtu)
+		return log_refusal(
+			-EINVAL, RULE_QP_ATTR_RANGE,
+			"qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u%s",
+			qp->numbered.number, 128U << merged->path_mtu, 128U << qp->engine->port.mtu,
+			profile_blame(engine_profile(qp->engine), KEY_active_mtu).bytes);
+	return mask & IBV_QP_AV ? address_resolve(&qp->engine->port, &merged->ah_attr) : 0;
+}
+
+static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct ibv_qp_attr *given,
+			int mask)
+{
+	int error = check_mask(qp, merged->qp_state, mask);
+
+	if (error)
+		return error;
+	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != transport_state(&qp->transport))
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x is in %s, not in %s",
+				   qp->numbered.number,
+				   qp_state_name(transport_state(&qp->transport)),
+				   qp_state_name(given->cur_qp_state));
+	if (mask & IBV_QP_ALT_PATH ||
+	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no automatic path migration");
+	error = merge_fields(qp, merged, given, mask);
+	if (!error && mask & IBV_QP_AV)
+		error = route_prepare(qp, merged);
+	return error;
+}
+
+/* Linux ignores what an XRC QP has no use for, so programs set up both halves as they would RC. */
+static int relevant_mask(const struct qp *qp, int mask)
+{
+	switch (qp->ibv.qp_base.qp_type) {
+	case IBV_QPT_XRC_SEND:
+		return mask & ~RESPONDER;
+	case IBV_QPT_XRC_RECV:
+		return mask & ~(REQUESTER & ~IBV_QP_TIMEOUT);
+	default:
+		return mask;
+	}
+}
+
+static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
+{
+	struct ibv_qp_attr merged = qp->transport.attr;
+	int error;
+
+	if (mask & IBV_QP_RATE_LIMIT)
+		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				   "the device has no packet pacing");
+	if (mask & IBV_QP_STATE)
+		merged.qp_state = given->qp_state;
+	error = check_change(qp, &merged, given, mask);
+	if (error)
+		return error;
+	qp_hide(qp);
+	if (merged.qp_state == IBV_QPS_RESET)
+		qp_reset(qp);
+	else
+		transport_modify(&qp->transport, &merged, mask);
+	qp_show(qp);
+	OBSERVE(object_changed, &qp->object);
+	progress_send(qp);
+	if (transport_state(&qp->transport) == IBV_QPS_RTS)
+		progress_expect(qp);
+	return 0;
+}
+
+int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+{
+	struct engine *engine = to_qp(ibv)->engine;
+	struct qp *qp;
+	int error;
+
+	OBSERVE(call_begins);
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+		inject_linger(to_qp(ibv));
+	error = context_enter(ibv->context);
+	if (error)
+		return error;
+	/* On hardware, what peers have sent by now would have arrived before this call. */
+	if (transport_is_receiving(&to_qp(ibv)->transport))
+		progress_run(engine);
+	qp = xrc_resolve(to_qp(ibv));
+	if (qp)
+		error = modify(qp, attr, relevant_mask(qp, mask));
+	else
+		error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
+				    "only the process that made an XRC receive QP can change it");
+	if (!error && mask & IBV_QP_STATE)
+		ibv->state = attr->qp_state;
+	engine_leave(engine);
+	if (error)
+		OBSERVE(call_concerns, &to_qp(ibv)->object);
+	return error;
+}
+
+int qp_query(struct ibv_qp *ibv, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
+{
+	struct qp *handle = to_qp(ibv);
+	int error = context_enter(ibv->context);
+	const struct qp *qp;
+
+	if (error)
+		return error;
+	progress_run(handle->engine);
+	qp = xrc_resolve(handle);
+	if (qp)
+		transport_query(&qp->transport, attr);
+	else
+		xrc_query_foreign(handle, attr);
+	attr->cap = handle->cap;
+	ibv->state = attr->qp_state;
+	engine_leave(handle->engine);
+	*init_attr = (struct ibv_qp_init_attr){
+		.qp_context = ibv->qp_context,
+		.send_cq = ibv->send_cq,
+		.recv_cq = ibv->recv_cq,
+		.srq = ibv->srq,
+		.cap = handle->cap,
+		.qp_type = ibv->qp_type,
+		.sq_sig_all = handle->signals_all,
+	};
+	return 0;
+}

@@ -1,0 +1,38 @@
+/*
+ * XRC targets whose SRQs are in other processes. All of this is called with the engine's lock.
+ *
+ * A request goes straight to the process that has its SRQ, where a guest stands in for the target
+ * QP, with the attributes that the target's owner publishes. The requester lets all that it has
+ * sent complete before it turns to another process, so only one responder is ever active, and order
+ * holds. A guest that fails reports that to the target.
+ */
+#pragma once
+
+#include "device/queues/qp.h"
+#include "device/queues/srq.h"
+
+/* Returns the QP that takes a packet addressed to @qp, an XRC QP or NULL; or returns NULL. */
+struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival *arrival);
+
+/* One of struct transport_ops. */
+struct recv_queue *xrc_find_srq(struct transport *transport, uint32_t srqn);
+
+/*
+ * Passes an event of a guest's on to its target. IBV_EVENT_QP_FATAL only says that it has failed.
+ */
+void xrc_report(struct qp *guest, enum ibv_event_type event);
+
+/* Frees the guests whose targets have gone. */
+void xrc_dismiss_guests(struct engine *engine);
+/* Frees them all, when nothing else is left in the engine. */
+void xrc_forget_guests(struct engine *engine);
+/* Fails what is in the middle of a message for @srq. */
+void xrc_lose_srq(struct engine *engine, const struct srq *srq);
+
+/* Returns -EINVAL unless the alias names a target in its domain. */
+int xrc_check_alias(const struct qp *alias);
+/* The QP that a handle stands for, or NULL if that is not in this process. */
+struct qp *xrc_resolve(struct qp *handle);
+void xrc_query_foreign(const struct qp *alias, struct ibv_qp_attr *attr);
+/* If this process has an alias of @qp, makes that the target instead, and returns true. */
+bool xrc_bequeath(struct qp *qp);

@@ -1,0 +1,4 @@
+device_sources += files(
+  'port_counters.c',
+  'status_export.c',
+)

@@ -1,0 +1,4 @@
+link_sources += files(
+  'copy.c',
+  'export.c',
+)

@@ -1,0 +1,4 @@
+link_sources += files(
+  'receive.c',
+  'udp.c',
+)

@@ -1,0 +1,121 @@
+/*
+ * The second link: RoCEv2 packets through a UDP socket. Packets wait in an outbox, so that one
+ * system call sends many. Nothing here blocks, and the owner supplies a lock.
+ *
+ * Several processes have a socket on the same address and port, and the kernel steers by the QP
+ * number. But it steers a batch that it has merged by the first packet alone. So a packet for
+ * another process is sent again, to our own port, with a trailer that says where it came from.
+ */
+#pragma once
+
+#include "control/netdev.h"
+#include "control/shared/view.h"
+#include "wire/bth.h"
+#include "wire/roce.h"
+
+#define UDP_OUTBOX_RUNS 64
+#define UDP_OUTBOX_BYTES (136 * 1024)
+#define UDP_INBOX_SLOTS 4
+#define UDP_MAX_DATAGRAM 65536
+
+/* Puts a BTH where the payload after it is aligned, and leaves room for a GRH in front of that. */
+#define UDP_HEADROOM (CACHE_LINE - BTH_SIZE)
+
+struct udp;
+
+struct udp_arrival {
+	struct envelope envelope;
+	struct packet packet;
+	uint8_t *payload; /* The GRH_SIZE bytes before it may be overwritten. */
+	size_t size; /* From the BTH to the ICRC. */
+};
+
+/* The whole packet, from its BTH on. */
+static inline const uint8_t *udp_arrival_bytes(const struct udp_arrival *arrival)
+{
+	return arrival->payload - bth_headers_size(arrival->packet.opcode);
+}
+
+/* Sees each packet once, with its ICRC, before it leaves. */
+typedef void udp_tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
+		     size_t size);
+
+struct udp_ops {
+	/* Whether another socket on this address is the one for @qpn. */
+	bool (*is_for_another)(struct udp *udp, uint32_t qpn);
+	/* Gets each packet that is well formed. It may send. */
+	void (*deliver)(struct udp *udp, struct udp_arrival *arrival);
+	void (*count)(struct udp *udp, enum counter counter, uint64_t amount);
+};
+
+/* Packets for one QP, all but the last of one size, which the kernel takes as one datagram. */
+struct udp_run {
+	struct in6_addr destination;
+	uint32_t dest_qpn;
+	uint32_t offset;
+	uint32_t size;
+	uint16_t packet_size;
+	uint8_t traffic_class;
+	bool is_corrupt; /* Such a packet is a run by itself. */
+};
+
+struct udp_outbox {
+	struct udp_run runs[UDP_OUTBOX_RUNS];
+	uint32_t count;
+	uint32_t sealed; /* Earlier runs have their ICRCs, and grow no more. */
+	uint32_t sent;
+	uint32_t used; /* Bytes. */
+	struct udp_run next; /* Between udp_begin() and udp_end(). */
+	_Alignas(CACHE_LINE) uint8_t bytes[UDP_HEADROOM + UDP_OUTBOX_BYTES];
+};
+
+/* A bound socket. */
+struct udp_socket {
+	int fd;
+	uint32_t overflows; /* The kernel's count of what had no room in it, when last seen. */
+	bool is_busy; /* The last look found something. */
+};
+
+struct udp {
+	const struct udp_ops *ops;
+	udp_tap *tap; /* The owner may set this. */
+	struct udp_socket socket;
+	struct in6_addr address;
+	uint32_t netdev_index;
+	bool can_segment;
+	struct udp_outbox outbox;
+	_Alignas(CACHE_LINE) uint8_t inbox[UDP_INBOX_SLOTS][CACHE_LINE + UDP_MAX_DATAGRAM];
+};
+
+/* Gives a new socket the options that RoCE needs, and binds it. */
+int udp_bind(int fd, const struct in6_addr *address, uint32_t netdev_index);
+void udp_socket_adopt(struct udp_socket *socket, int fd);
+
+/* Sets up a zeroed @udp. The bound socket @fd stays the caller's to close. */
+void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct in6_addr *address,
+	      uint32_t netdev_index);
+
+/*
+ * Returns where the payload goes, or NULL if both the outbox and the socket are full. The packet
+ * joins the outbox at udp_end(), and is abandoned if that does not follow.
+ */
+uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in6_addr *destination,
+		   uint8_t traffic_class);
+void udp_end(struct udp *udp);
+
+/* Puts @ack in the outbox, if it is held and there is room. */
+void udp_add_held_ack(struct udp *udp, const struct held_ack *ack);
+
+/* Returns false if the socket is full, and packets remain. */
+bool udp_flush(struct udp *udp);
+
+static inline bool udp_has_output(const struct udp *udp)
+{
+	return udp->outbox.count;
+}
+
+/*
+ * Delivers a bounded batch from @socket, which is on the same address and port as the link's own.
+ * Returns how many datagrams there were, or a negative errno.
+ */
+int udp_receive(struct udp *udp, struct udp_socket *socket);

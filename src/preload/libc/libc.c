@@ -1,0 +1,40 @@
+#include "preload/libc/libc.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+
+static struct libc functions;
+static atomic_bool bound;
+
+/*
+ * Binding at load spares a signal handler the call of dlsym(). Other libraries' constructors may
+ * reach a hook earlier; threads that race here store the same values.
+ */
+__attribute__((constructor)) static void bind_functions(void)
+{
+	int saved_errno = errno;
+
+	if (atomic_load_explicit(&bound, memory_order_acquire))
+		return;
+#define X(name) functions.name = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);
+	LIBC_FUNCTIONS(X)
+#undef X
+	/* Pairs with the acquire loads in this file. */
+	atomic_store_explicit(&bound, true, memory_order_release);
+	errno = saved_errno;
+}
+
+const struct libc *real_libc(void)
+{
+	if (unlikely(!atomic_load_explicit(&bound, memory_order_acquire)))
+		bind_functions();
+	return &functions;
+}
+
+long libc_result(long result)
+{
+	if (result >= 0)
+		return result;
+	errno = (int)-result;
+	return -1;
+}

@@ -1,0 +1,170 @@
+#include "preload/sysfs/counter_files.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/log.h"
+#include "control/client.h"
+#include "control/shared/port_counters.h"
+#include "preload/libc/libc.h"
+
+/* A private file is called this, and then what port_counter_file() says. */
+#define MEMFD_PREFIX "verbena/ports/1/"
+
+static atomic_bool has_opened_any;
+
+bool counter_file_is_named(const char *path)
+{
+	const char *name;
+
+	/* libc declares that no path is NULL, but programs probe the kernel with one. */
+	__asm__("" : "+r"(path));
+	if (!path)
+		return false;
+	name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	/* Most of the files that a program opens end here. */
+	if (strchr(name, '.') || !strchr(name, '_'))
+		return false;
+	for (int i = 0; i < PORT_COUNTER_COUNT; i++) {
+		if (!strcmp(name, strchr(port_counter_file(i), '/') + 1))
+			return true;
+	}
+	return false;
+}
+
+/* Returns the counter whose file @fd is, if @mark is in its path, or else -1. */
+static int identify(int fd, const char *mark, const char *suffix)
+{
+	char link[sizeof("/proc/thread-self/fd/2147483647")], path[PATH_MAX];
+	const char *file;
+	long length;
+
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
+	length = sys_call(readlinkat, AT_FDCWD, link, path, sizeof(path) - 1);
+	path[length < 0 ? 0 : length] = '\0';
+	file = strstr(path, mark);
+	file = file ? strstr(file, "/ports/1/") : NULL;
+	for (int i = 0; file && i < PORT_COUNTER_COUNT; i++) {
+		const char *rest = file + strlen("/ports/1/"), *name = port_counter_file(i);
+
+		if (!strncmp(rest, name, strlen(name)) && !strcmp(rest + strlen(name), suffix))
+			return i;
+	}
+	return -1;
+}
+
+/* Each call connects anew, so that threads and forked children share nothing. */
+static int fetch(struct port_counters *counters)
+{
+	struct settings settings;
+	struct message message;
+	struct client client;
+
+	if (settings_from_environment(&settings) || client_connect(&client, &settings))
+		return -ENODEV;
+	message_init(&message, REQUEST_PORT_COUNTERS, &settings.host, sizeof(settings.host));
+	if (client_call(&client, &message, sizeof(*counters), 0)) {
+		client_close(&client);
+		return log_fail(-EIO, "cannot read the port's counters: %s", message.body);
+	}
+	client_close(&client);
+	memcpy(counters, message.body, sizeof(*counters));
+	return 0;
+}
+
+static int fill(int fd, enum port_counter counter)
+{
+	char text[sizeof("18446744073709551615\n")];
+	struct port_counters counters;
+	int error = fetch(&counters);
+	long length;
+
+	if (error)
+		return error;
+	length = snprintf(text, sizeof(text), "%" PRIu64 "\n",
+			  port_counter_shown(&counters, counter));
+	length = sys_call(pwrite64, fd, text, length, 0L);
+	return (int)(length < 0 ? length : sys_call(ftruncate, fd, length));
+}
+
+static int replace(int fd, int flags, enum port_counter counter)
+{
+	char name[NAME_MAX];
+	int file, error;
+
+	snprintf(name, sizeof(name), MEMFD_PREFIX "%s", port_counter_file(counter));
+	file = (int)sys_call(memfd_create, name, MFD_CLOEXEC);
+	if (file < 0)
+		return file;
+	sys_call(fchmod, file, 0444);
+	error = fill(file, counter);
+	if (!error)
+		error = (int)sys_call(dup3, file, fd, flags & O_CLOEXEC);
+	sys_close(file);
+	atomic_store_explicit(&has_opened_any, true, memory_order_relaxed);
+	return error;
+}
+
+int counter_file_adopt(int fd, int flags)
+{
+	int counter, result;
+
+	if (fd < 0 || flags & O_PATH)
+		return fd;
+	counter = identify(fd, "/" SYSFS_DIRECTORY "/", "");
+	if (counter < 0)
+		return fd;
+	result = (flags & O_ACCMODE) == O_RDONLY ? replace(fd, flags, counter) : -EACCES;
+	if (result < 0)
+		sys_close(fd);
+	return (int)libc_result(result);
+}
+
+/* If the agent has gone, so has the port, and the last value stays. */
+__attribute__((noinline)) static void refresh(int fd)
+{
+	int saved_errno = errno;
+	int counter = identify(fd, "/memfd:" MEMFD_PREFIX, " (deleted)");
+
+	if (counter >= 0)
+		fill(fd, counter);
+	errno = saved_errno;
+}
+
+/* A process that reads no counter pays one load. */
+#define RESTART_HOOK(type, name, parameters, arguments, fd, is_at_start)                     \
+	HOOK type name parameters                                                            \
+	{                                                                                    \
+		if (unlikely(atomic_load_explicit(&has_opened_any, memory_order_relaxed)) && \
+		    (is_at_start))                                                           \
+			refresh(fd);                                                         \
+		return real_libc()->name arguments;                                          \
+	}
+
+#define PREAD_HOOK(name, offset_type)                                                        \
+	RESTART_HOOK(ssize_t, name, (int fd, void *buffer, size_t size, offset_type offset), \
+		     (fd, buffer, size, offset), fd, !offset)
+
+#define LSEEK_HOOK(name, offset_type)                                             \
+	RESTART_HOOK(offset_type, name, (int fd, offset_type offset, int whence), \
+		     (fd, offset, whence), fd, !offset && whence == SEEK_SET)
+
+#define FSEEK_HOOK(name, offset_type)                                            \
+	RESTART_HOOK(int, name, (FILE * stream, offset_type offset, int whence), \
+		     (stream, offset, whence), fileno(stream), !offset && whence == SEEK_SET)
+
+PREAD_HOOK(pread, off_t)
+PREAD_HOOK(pread64, off64_t)
+LSEEK_HOOK(lseek, off_t)
+LSEEK_HOOK(lseek64, off64_t)
+FSEEK_HOOK(fseek, long)
+FSEEK_HOOK(fseeko, off_t)
+FSEEK_HOOK(fseeko64, off64_t)
+
+HOOK void rewind(FILE *stream)
+{
+	if (unlikely(atomic_load_explicit(&has_opened_any, memory_order_relaxed)))
+		refresh(fileno(stream));
+	real_libc()->rewind(stream);
+}

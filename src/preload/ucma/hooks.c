@@ -1,0 +1,137 @@
+/* The descriptors of /dev/infiniband/rdma_cm, and the libc calls that librdmacm makes on them. */
+#include <fcntl.h>
+#include <sys/sysmacros.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/task.h"
+#include "device/observer.h"
+#include "preload/libc/fd_table.h"
+#include "preload/ucma/ucma.h"
+
+#define MISC_MAJOR 10
+#define UCMA_MINOR 58
+
+#define RETURN_NS (20 * NS_PER_MS)
+#define RETURN_NAP_NS (50 * NS_PER_US)
+
+static const struct descriptor_ops ops;
+
+static void drop_channel(int fd)
+{
+	struct cm_channel *channel = descriptor_object(fd, &ops);
+
+	/* After vfork(), the table is still the parent's. */
+	if (!channel || cm_client_is_inherited(channel->client))
+		return;
+	descriptor_remove(fd);
+	ucma_close_channel(channel);
+}
+
+/* The program may have closed @fd in a way that passes no hook, and reused the number. */
+struct cm_channel *ucma_channel_of(int fd)
+{
+	struct cm_channel *channel = descriptor_object(fd, &ops);
+
+	return channel && guarded_fd_get(&channel->fd) == fd ? channel : NULL;
+}
+
+static int open_channel(int flags)
+{
+	static bool watches_forks;
+	struct cm_channel *channel;
+	int error, fd;
+
+	if (!watches_forks)
+		watches_forks = !pthread_atfork(NULL, NULL, ucma_forget_ids);
+	error = watches_forks ? cm_channel_open(true, &channel) : -ENOMEM;
+	if (error)
+		return error;
+	fd = channel->fd.fd;
+	if (flags & O_NONBLOCK)
+		sys_call(fcntl, fd, F_SETFL, O_NONBLOCK);
+	drop_channel(fd);
+	error = descriptor_add(fd, &ops, channel);
+	if (error) {
+		cm_channel_close(channel);
+		sys_close(fd);
+	}
+	return error ? error : fd;
+}
+
+int ucma_open(int flags)
+{
+	int result;
+
+	cm_lock();
+	result = open_channel(flags);
+	cm_unlock();
+	return result;
+}
+
+static bool write_command(int fd, const void *buffer, size_t size, long *result)
+{
+	struct cm_channel *channel;
+	int error = 0;
+
+	OBSERVE(call_begins);
+	cm_lock();
+	channel = ucma_channel_of(fd);
+	if (!channel)
+		drop_channel(fd);
+	else if (cm_client_is_inherited(channel->client))
+		error = log_refusal(-EACCES, RULE_FORKED_CHILD,
+				    "rdma_cm: a child process cannot use its parent's channel");
+	else
+		error = ucma_execute(channel, buffer, size);
+	cm_unlock();
+	if (error)
+		OBSERVE(call_failed, "rdma_cm", error);
+	if (channel)
+		*result = error ? error : (long)size;
+	return channel;
+}
+
+/*
+ * Programs close a channel under their event thread, which sleeps on if it is back in its wait, and
+ * gets EBADF if not. On hardware, tearing down takes long enough for it to get there.
+ */
+static bool taker_is_returning(int fd)
+{
+	const struct cm_channel *channel;
+	pid_t taker = 0;
+
+	cm_lock();
+	channel = ucma_channel_of(fd);
+	if (channel && clock_now_ns() < channel->taken_ns + RETURN_NS)
+		taker = channel->taker;
+	cm_unlock();
+	return taker && taker != gettid() && task_inspect(taker, &(uint64_t){ 0 }) == 'R';
+}
+
+static void release(int fd)
+{
+	while (taker_is_returning(fd))
+		sys_sleep(RETURN_NAP_NS);
+	cm_lock();
+	drop_channel(fd);
+	cm_unlock();
+}
+
+static bool device_number(int fd, dev_t *number)
+{
+	bool is_channel;
+
+	cm_lock();
+	is_channel = ucma_channel_of(fd);
+	cm_unlock();
+	if (is_channel)
+		*number = makedev(MISC_MAJOR, UCMA_MINOR);
+	return is_channel;
+}
+
+static const struct descriptor_ops ops = {
+	.write = write_command,
+	.device_number = device_number,
+	.release = release,
+};

@@ -1,0 +1,288 @@
+/* The verbs that find, open and describe the device. */
+#include <endian.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "check/check.h"
+#include "control/identity.h"
+#include "device/objects/profile_limits.h"
+#include "device/objects/query.h"
+#include "preload/libc/libc.h"
+#include "preload/sysfs/sysfs.h"
+#include "preload/verbs/verbs.h"
+
+/* librdmacm relies on its address never changing. Vendor libraries read just past its end. */
+static struct {
+	struct ibv_device ibv;
+	char zeroes[256];
+} the_device = { .ibv = {
+			 .node_type = IBV_NODE_CA,
+			 .transport_type = IBV_TRANSPORT_IB,
+			 .dev_name = DEVICE_NODE,
+			 .dev_path = "/sys/class/infiniband_verbs/" DEVICE_NODE,
+		 } };
+
+/* The first call decides, as other threads may be reading the name from then on. */
+static void name_device(const char *name)
+{
+	static struct lock lock;
+	struct ibv_device *device = &the_device.ibv;
+
+	lock_acquire(&lock);
+	if (!device->name[0]) {
+		snprintf(device->name, sizeof(device->name), "%s", name);
+		snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
+			 name);
+	}
+	lock_release(&lock);
+}
+
+VERB struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct settings settings;
+	struct ibv_device **list;
+
+	check_start();
+	exact_start();
+	if (count)
+		*count = 0;
+	if (try_as_errno(ibv_get_device_list, settings_from_environment(&settings)))
+		return NULL;
+	list = calloc(2, sizeof(struct ibv_device *));
+	if (!list)
+		return NULL;
+	name_device(settings.profile.device);
+	list[0] = &the_device.ibv;
+	if (count)
+		*count = 1;
+	return list;
+}
+
+VERB void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+VERB const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+/* With an index, clients would ask the kernel about the device by netlink. */
+VERB int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}
+
+VERB __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	struct settings settings;
+
+	return settings_from_environment(&settings) ? 0 : htobe64(host_guid(settings.host.name));
+}
+
+VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct context *context;
+
+	if (try_as_errno(ibv_open_device,
+			 device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
+		return NULL;
+	verbs_install_ops(&context->verbs);
+	return &context->verbs.context;
+}
+
+VERB int ibv_close_device(struct ibv_context *context)
+{
+	if (inject_call_error(TARGET_ibv_close_device))
+		return -1;
+	context_close(to_context(context));
+	return 0;
+}
+
+VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	struct ibv_device_attr_ex all;
+	int error = unless_injected(ibv_query_device, query_device(context, &all));
+
+	if (!error)
+		*attr = all.orig_attr;
+	return as_errno(error);
+}
+
+/* Programs that call this symbol were built when the structure ended at `flags`. */
+VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
+			struct _compat_ibv_port_attr *attr)
+{
+	struct ibv_port_attr all;
+	int error = unless_injected(ibv_query_port, query_port(context, port, &all));
+
+	if (!error)
+		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
+	return as_errno(error);
+}
+
+VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
+{
+	int error = unless_injected(ibv_query_port_speed, port_check(port));
+
+	if (!error)
+		*speed = profile_rate(profile_of(context));
+	return as_errno(error);
+}
+
+VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+{
+	struct ibv_gid_entry entry;
+	int error =
+		unless_injected(ibv_query_gid, query_gid(context, port, (uint32_t)index, &entry));
+
+	if (!error)
+		*gid = entry.gid;
+	return as_minus_one(error);
+}
+
+static int query_gid_entry(struct ibv_context *context, uint32_t port, uint32_t index,
+			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	if (flags || entry_size < sizeof(*entry))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags");
+	memset(entry, 0, entry_size);
+	return query_gid(context, port, index, entry);
+}
+
+VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	return try_as_errno(ibv_query_gid,
+			    query_gid_entry(context, port, index, entry, flags, entry_size));
+}
+
+VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				  size_t room, uint32_t flags, size_t entry_size)
+{
+	uint32_t count = engine_of(context)->port.gid_count;
+	int error = exact_fail_call(TARGET_ibv_query_gid_table);
+
+	if (!error && room < count)
+		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+					     "there is room for %zu GIDs, but the port has %u",
+					     room, count));
+	for (uint32_t index = 0; index < count && !error; index++)
+		error = query_gid_entry(context, PORT_NUMBER, index,
+					(void *)((char *)entries + index * entry_size), flags,
+					entry_size);
+	return error ? -as_errno(error) : (ssize_t)count;
+}
+
+/* The private form, in which 0 is InfiniBand or RoCE v1, and 1 is RoCE v2. */
+VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index,
+			    unsigned int *type)
+{
+	struct ibv_gid_entry entry;
+	int error = unless_injected(ibv_query_gid_type, query_gid(context, port, index, &entry));
+
+	if (!error)
+		*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
+	return as_minus_one(error);
+}
+
+VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
+{
+	return try_as_minus_one(ibv_query_pkey, query_pkey(context, port, (uint32_t)index, pkey));
+}
+
+VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
+{
+	if (inject_call_error(TARGET_ibv_get_pkey_index))
+		return -1;
+	for (uint32_t index = 0; index < engine_of(context)->port.pkey_count; index++) {
+		__be16 entry;
+
+		if (as_errno(query_pkey(context, port, index, &entry)))
+			return -1;
+		if (entry == pkey)
+			return (int)index;
+	}
+	return as_minus_one(
+		log_refusal(-ENOENT, RULE_PORT_INDEX, "the port has no P_Key 0x%x", be16toh(pkey)));
+}
+
+VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	return try_as_minus_one(ibv_get_async_event,
+				event_take(to_context(context)->async_events, false, event));
+}
+
+VERB void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.cq, async_events_completed),
+				     1);
+		break;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.srq, events_completed), 1);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.qp, events_completed), 1);
+		break;
+	default:
+		break;
+	}
+}
+
+VERB const char *ibv_get_sysfs_path(void)
+{
+	return "/sys";
+}
+
+/* Returns the length of the text, without its last newline. */
+VERB int ibv_read_sysfs_file(const char *directory, const char *file, char *text, size_t size)
+{
+	char path[PATH_MAX];
+	ssize_t length;
+	int fd;
+
+	if (snprintf(path, sizeof(path), "%s/%s", directory, file) >= (int)sizeof(path))
+		return (int)libc_result(-ENAMETOOLONG);
+	fd = sys_open(SYSFS_PATH(path), O_RDONLY);
+	length = fd < 0 ? fd : sys_read(fd, text, size);
+	sys_close(fd);
+	if (length > 0 && text[length - 1] == '\n')
+		length--;
+	if (length < 0 || (size_t)length == size)
+		return (int)libc_result(length < 0 ? (int)length : -EOVERFLOW);
+	text[length] = '\0';
+	return (int)length;
+}
+
+/* No page is pinned, so a fork needs no preparation. */
+
+VERB int ibv_fork_init(void)
+{
+	exact_start();
+	return inject_call_error(TARGET_ibv_fork_init);
+}
+
+VERB enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
+VERB int ibv_dontfork_range(void *start, size_t size)
+{
+	return 0;
+}
+
+VERB int ibv_dofork_range(void *start, size_t size)
+{
+	return 0;
+}

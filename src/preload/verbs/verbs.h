@@ -1,0 +1,51 @@
+/* What the entry points of libibverbs share. Each converts an errno as its manual page says. */
+#pragma once
+
+#include <errno.h>
+#include <infiniband/verbs.h>
+
+#include "device/observer.h"
+#include "preload/verbs/inject.h"
+
+/* verbs.map gives each its symbol version. */
+#define VERB __attribute__((visibility("default")))
+
+/* The header wraps these in macros. */
+#undef ibv_query_port
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+static inline int end_verb(const char *function, int error)
+{
+	if (unlikely(error)) {
+		OBSERVE(call_failed, function, error);
+		errno = -error;
+	}
+	return -error;
+}
+
+/* For verbs that return 0 or an errno. Programs print errno too, so it is set as well. */
+#define as_errno(error) end_verb(__func__, error)
+
+/* For verbs that return 0, or -1 with errno. */
+#define as_minus_one(error) (as_errno(error) ? -1 : 0)
+
+/* Fills in the functions that the header's inline verbs call. */
+void verbs_install_ops(struct verbs_context *verbs);
+
+/* What the installed header does not declare: private symbols, and those of later versions. */
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index,
+		       unsigned int *type);
+const char *ibv_get_sysfs_path(void);
+int ibv_read_sysfs_file(const char *directory, const char *file, char *text, size_t size);
+int ibv_dofork_range(void *start, size_t size);
+int ibv_dontfork_range(void *start, size_t size);
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed);
+struct ibv_mr_init_attr;
+struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *attr);
+struct ibv_buf;
+void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer);
+void ibv_free_buf(struct ibv_buf *buffer);
+struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buffer, void *address,
+			      size_t length, int access);
+int ibv_export_buf_dmabuf_fd(struct ibv_buf *buffer);

@@ -1,0 +1,24 @@
+/* Turns return addresses into functions, files and lines. Nothing is freed before the exit. */
+#pragma once
+
+#include "control/shared/report.h"
+
+/* Inlining makes several places of one frame. */
+#define MAX_PLACES (3 * REPORT_FRAMES)
+
+struct place {
+	const char *module;
+	uint64_t address;
+	const char *function; /* NULL if it is not known, like the next. */
+	const char *file;
+	int line;
+};
+
+struct trace {
+	const struct report_stack *stack;
+	size_t count;
+	struct place places[MAX_PLACES];
+};
+
+/* @trace points into @report. It starts at the call of a verb, and leaves out libc at its end. */
+void symbols_resolve(struct trace *trace, const struct report *report, uint32_t index);
