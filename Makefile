@@ -5,6 +5,7 @@
 #   make install   install under PREFIX=/usr/local, or in DESTDIR; `make uninstall` undoes it
 #   make deb       build a Debian package in $(BUILD)
 #   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
+#   make test-clients  run the slow tests of large programs, which `make test` leaves out
 #   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run tests under ASan, UBSan and TSan; SANITIZE=all runs more of them
@@ -21,15 +22,15 @@ FUZZ_SECONDS ?= 0
 SANITIZE ?= broad
 SCHEDULES ?= 1000000
 
-.PHONY: all products demo install uninstall deb test newest simulate sanitize fuzz lint format
-.PHONY: clang arm64 bench clean configure
+.PHONY: products everything demo install uninstall deb test test-clients newest simulate sanitize
+.PHONY: fuzz lint format clang arm64 bench clean configure
 .NOTPARALLEL:
-
-all: configure
-	@meson compile -C '$(BUILD)'
 
 products: configure
 	@scripts/build-products '$(BUILD)'
+
+everything: need-test configure
+	@meson compile -C '$(BUILD)'
 
 demo: products
 	@'$(BUILD)/verbena' demo
@@ -43,13 +44,16 @@ uninstall:
 deb: need-deb products
 	@packaging/make-deb '$(BUILD)'
 
-test: need-test all
-	@scripts/run-tests '$(BUILD)' $(TESTS)
+test: everything
+	@scripts/run-tests '$(BUILD)' --no-suite slow $(TESTS)
 
-newest: need-test all
+test-clients: need-clients everything
+	@scripts/run-tests '$(BUILD)' --suite slow $(TESTS)
+
+newest: everything
 	@VERBENA='$(BUILD)/verbena' tests/middleware/newest '$(BUILD)/conda'
 
-simulate: all
+simulate: everything
 	@'$(BUILD)/tests/simulation/simulate' '$(SCHEDULES)'
 
 sanitize: need-build need-test
@@ -70,13 +74,13 @@ arm64: need-build need-arm64
 	@scripts/configure-arm64 '$(BUILD)/arm64' --werror
 	@meson test -C '$(BUILD)/arm64' --suite unit --suite arm64 --print-errorlogs
 
-lint: need-test need-lint all
+lint: need-lint everything
 	@scripts/lint '$(BUILD)' $(FILES)
 
 format: need-lint
 	@scripts/sources c | xargs clang-format -i
 
-bench: need-bench all
+bench: need-bench everything
 	@VERBENA='$(BUILD)/verbena' tests/with-fabric bench/run $(ROWS)
 
 clean:
