@@ -64,7 +64,7 @@ uint32_t frame_count(const struct packet *packet)
 	return psn_count(packet->length, packet->mtu_shift);
 }
 
-/* The BTH and the ICRC, and then the extended headers. tests/unit/frame.c checks each. */
+/* The BTH and the ICRC, and then the extended headers. A unit test checks each. */
 #define OVERHEAD(service, operation, words) [(service) | OP_##operation] = (4 + (words))
 /* clang-format off */
 #define OVERHEADS(service, base) \

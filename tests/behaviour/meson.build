@@ -1,6 +1,6 @@
 subdir('harness')
 
-# Each program, NAME.c, runs with direct copy on "auto" and "off", and in the further ways listed:
+# Each program, FOLDER/NAME.c, runs with direct copy on "auto" and "off", and in the further ways listed:
 #   loopback  both ends are in one process
 #   extended  sends are posted with ibv_wr_*()
 #   seccomp   the system calls of direct copy fail with EPERM
@@ -9,39 +9,39 @@ subdir('harness')
 #   check     under the checker, which must change no outcome
 #   clean     the same, and it must find no error
 behaviour_tests = {
-  'atomic': ['loopback', 'extended', 'clean', 'udp'],
-  'cq': ['loopback', 'check'],
-  'device': ['nobody'],
-  'domains': [],
-  'drain': ['udp'],
-  'errors': ['loopback', 'extended'],
-  'events': ['loopback'],
-  'extended_cq': [],
-  'extended_qp': [],
-  'footprint': [],
-  'guest': ['nobody', 'check'],
-  'hosts': [],
-  'lanes': ['extended'],
-  'limits': [],
-  'liveness': [],
-  'memory': ['loopback', 'seccomp', 'nobody', 'check', 'udp'],
-  'multicast': ['loopback'],
-  'ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
-  'paging': ['seccomp', 'check'],
-  'posting': ['loopback'],
-  'progress': ['seccomp'],
-  'regions': ['check'],
-  'retries': ['loopback'],
-  'revocation': ['nobody'],
-  'srq': ['loopback', 'udp'],
-  'states': ['check'],
-  'threads': ['clean'],
-  'transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
-  'unreliable': ['loopback', 'check', 'udp'],
-  'unsupported': [],
-  'volume': [],
-  'windows': ['extended', 'check', 'udp'],
-  'xrc': ['extended', 'check'],
+  'memory/memory': ['loopback', 'seccomp', 'nobody', 'check', 'udp'],
+  'memory/paging': ['seccomp', 'check'],
+  'memory/regions': ['check'],
+  'memory/revocation': ['nobody'],
+  'memory/windows': ['extended', 'check', 'udp'],
+  'objects/device': ['nobody'],
+  'objects/domains': [],
+  'objects/events': ['loopback'],
+  'objects/hosts': [],
+  'objects/limits': [],
+  'preload/footprint': [],
+  'preload/guest': ['nobody', 'check'],
+  'preload/unsupported': [],
+  'progress/lanes': ['extended'],
+  'progress/liveness': [],
+  'progress/progress': ['seccomp'],
+  'progress/threads': ['clean'],
+  'queues/cq': ['loopback', 'check'],
+  'queues/drain': ['udp'],
+  'queues/extended_cq': [],
+  'queues/extended_qp': [],
+  'queues/multicast': ['loopback'],
+  'queues/posting': ['loopback'],
+  'queues/srq': ['loopback', 'udp'],
+  'queues/states': ['check'],
+  'queues/xrc': ['extended', 'check'],
+  'transport/atomic': ['loopback', 'extended', 'clean', 'udp'],
+  'transport/errors': ['loopback', 'extended'],
+  'transport/ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
+  'transport/retries': ['loopback'],
+  'transport/transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
+  'transport/unreliable': ['loopback', 'check', 'udp'],
+  'transport/volume': [],
 }
 
 behaviour_options = {
@@ -54,8 +54,9 @@ behaviour_options = {
 on_adapter = [verbena, 'run', '--']
 
 behaviour_programs = {}
-foreach name, ways : behaviour_tests
-  program = executable(name, name + '.c', dependencies: harness)
+foreach path, ways : behaviour_tests
+  name = fs.name(path)
+  program = executable(name, path + '.c', dependencies: harness)
   behaviour_programs += {name: program}
   commands = {
     'auto': [verbena, 'run', '--direct-copy', 'auto', '--', program],
@@ -75,11 +76,11 @@ endforeach
 
 # The tools cannot run a program that is already built with a sanitizer.
 if get_option('b_sanitize') == 'none'
-  tour = executable('tour', 'tour.c', dependencies: harness)
+  tour = executable('tour', 'preload/tour.c', dependencies: harness)
   # With a high vm.mmap_rnd_bits, gcc 12's sanitizer can collide with a PIE.
-  tour_asan = executable('tour-asan', 'tour.c', harness_sources, dependencies: harness_base,
+  tour_asan = executable('tour-asan', 'preload/tour.c', harness_sources, dependencies: harness_base,
     c_args: '-fsanitize=address', link_args: ['-fsanitize=address', '-no-pie'])
-  tour_tsan = executable('tour-tsan', 'tour.c', harness_sources, dependencies: harness_base,
+  tour_tsan = executable('tour-tsan', 'preload/tour.c', harness_sources, dependencies: harness_base,
     c_args: '-fsanitize=thread', link_args: ['-fsanitize=thread', '-no-pie'])
   tools = {
     'asan': [tour_asan],

@@ -1,6 +1,6 @@
 /* The IPoIB core, under any order of packets, answers, waits and changes of its port. */
 #include "fuzz/fuzz.h"
-#include "unit/ipoib_rig.h"
+#include "unit/ipoib/ipoib_rig.h"
 
 static struct rig rig;
 

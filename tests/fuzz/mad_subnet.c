@@ -5,7 +5,7 @@
 #include "mad_subnet.h"
 
 #include "mgmt/joiner.h"
-#include "unit/subnet_sim.h"
+#include "unit/mgmt/subnet_sim.h"
 
 #define HOSTS 2
 #define CLASSES 3

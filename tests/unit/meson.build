@@ -1,27 +1,30 @@
 recording = meson.project_source_root() / 'tests/roce/rxe-roce.pcap'
 recorded_frames = declare_dependency(compile_args: '-DRECORDED_FRAMES="@0@"'.format(recording))
-transport_sim = declare_dependency(sources: 'transport_sim.c', include_directories: '..')
+transport_sim = declare_dependency(sources: 'transport/transport_sim.c')
 
-# Each entry is a cmocka program, NAME.c, and the layers that it links.
+# Each entry is a cmocka program, LAYER/NAME.c, and the layers that it links.
 unit_tests = {
-  'cm': [cm],
-  'cm_wire': [wire],
-  'deadlines': [base],
-  'frame': [wire],
-  'hashmap': [base],
-  'idtable': [base],
-  'injection': [control, verbs_headers],
-  'ipoib': [ipoib],
-  'ring': [wire],
-  'rmpp': [mgmt],
-  'roce_wire': [wire, recorded_frames],
-  'sa': [mgmt],
-  'stream': [link],
-  'subnet': [mgmt],
-  'transport': [transport, transport_sim],
+  'base/deadlines': [base],
+  'base/hashmap': [base],
+  'base/idtable': [base],
+  'cm/cm': [cm],
+  'control/injection': [control, verbs_headers],
+  'ipoib/ipoib': [ipoib],
+  'link/nontemporal': [link],
+  'link/ring': [wire],
+  'mgmt/rmpp': [mgmt],
+  'mgmt/sa': [mgmt],
+  'mgmt/subnet': [mgmt],
+  'transport/transport': [transport, transport_sim],
+  'wire/cm_wire': [wire],
+  'wire/frame': [wire],
+  'wire/roce_wire': [wire, recorded_frames],
 }
 
-foreach name, layers : unit_tests
-  test(name, executable('unit_' + name, name + '.c', dependencies: [cmocka, layers]),
+foreach path, layers : unit_tests
+  name = fs.name(path)
+  program = executable('unit_' + name, path + '.c',
+    include_directories: '..', dependencies: [cmocka, layers])
+  test(name, program,
     suite: 'unit', protocol: 'tap', env: {'CMOCKA_MESSAGE_OUTPUT': 'TAP'}, timeout: 120)
 endforeach

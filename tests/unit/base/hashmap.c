@@ -1,6 +1,6 @@
 #include "base/hashmap.h"
 
-#include "unit.h"
+#include "unit/unit.h"
 
 #define ITEMS 5000
 #define KEYS 1500

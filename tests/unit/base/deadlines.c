@@ -1,6 +1,6 @@
 #include "base/deadlines.h"
 
-#include "unit.h"
+#include "unit/unit.h"
 
 #define COUNT 300
 

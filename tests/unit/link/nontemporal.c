@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "unit.h"
+#include "unit/unit.h"
 
 #define LAP_BYTES 1000
 

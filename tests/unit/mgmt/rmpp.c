@@ -1,6 +1,6 @@
 /* Transactions and RMPP, with loss and in virtual time. */
 #include "subnet_sim.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 #define SERVER (SIM_FIRST_LID + 1)
 

@@ -1,7 +1,7 @@
 #include "link/ring/ring.h"
 
 #include "base/shm.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 struct fixture {
 	struct ring ring;

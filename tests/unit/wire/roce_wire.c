@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "unit.h"
+#include "unit/unit.h"
 #include "wire/bth.h"
 #include "wire/crc32.h"
 #include "wire/roce.h"

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#include "unit.h"
+#include "unit/unit.h"
 #include "wire/cm.h"
 
 static const char *const linux_mads[CM_TYPE_COUNT] = {

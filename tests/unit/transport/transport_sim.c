@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "lib/bare_qp.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 #define LID 1
 

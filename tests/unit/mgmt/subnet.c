@@ -1,6 +1,6 @@
 /* Switches, routes, and the agents of each node. */
 #include "subnet_sim.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 #define SECOND_HOST (SIM_FIRST_LID + 1)
 

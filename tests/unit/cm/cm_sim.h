@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cm/cm.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 #define SIM_SERVICE 0x1234
 #define SIM_LATENCY_NS NS_PER_US

@@ -1,7 +1,7 @@
 /* The built-in subnet administrator, and the joins that a host makes for rdma_cm. */
 #include "mgmt/joiner.h"
 #include "subnet_sim.h"
-#include "unit.h"
+#include "unit/unit.h"
 #include "wire/mad_path.h"
 
 #define HAS(member) COMPONENT(member_record, member)

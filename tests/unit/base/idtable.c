@@ -1,7 +1,7 @@
 #include <errno.h>
 
 #include "base/idtable.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 static int item;
 

@@ -1,5 +1,5 @@
 #include "ipoib_rig.h"
-#include "unit.h"
+#include "unit/unit.h"
 #include "wire/packet.h"
 
 #define PEER_LID 7

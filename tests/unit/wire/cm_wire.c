@@ -1,6 +1,6 @@
 #include <errno.h>
 
-#include "cm_linux.h"
+#include "unit/cm/cm_linux.h"
 #include "wire/cm_ip.h"
 #include "wire/mad_path.h"
 

@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <string.h>
 
-#include "unit.h"
+#include "unit/unit.h"
 #include "wire/bth.h"
 #include "wire/roce.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "transport_sim.h"
-#include "unit.h"
+#include "unit/unit.h"
 
 #define TIMEOUT_NS (UINT64_C(4096) << 10)
 #define LONG_NS (10 * NS_PER_S)

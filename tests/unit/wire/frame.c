@@ -1,6 +1,6 @@
 #include "wire/frame.h"
 
-#include "unit.h"
+#include "unit/unit.h"
 
 #define MTU_SHIFT 8
 #define MTU (1U << MTU_SHIFT)
