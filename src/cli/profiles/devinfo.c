@@ -282,6 +282,7 @@ static void draw_conclusions(struct dump *dump)
 	/* mlx4 has windows, but does not count them. Older drivers leave max_sge_rd at 0. */
 	if (dump->flags & IBV_DEVICE_MEM_WINDOW && !stated->max_mw)
 		give(dump, KEY_max_mw, default_profile.max_mw);
+	give(dump, KEY_memlock, true);
 	if (!stated->max_sge_rd)
 		give(dump, KEY_max_sge_rd, stated->max_sge);
 	if (!stated->max_srq)
