@@ -22,12 +22,12 @@ static const char *find_order(const struct engine *engine, uint32_t qpn, struct 
 			      uint32_t number)
 {
 	const struct session *session = &engine->session;
-	const struct link *link = links_find(&engine->links, owner.process);
+	const struct ring_pair *pair = rings_find(&engine->rings, owner.process);
 
 	if (is_doomed(session->directory, session->self.process, session->self.host, session->view,
 		      qpn))
 		return "`verbena fault` has failed this QP";
-	if (link && is_doomed(session->directory, link->peer, link->host, link->view, number))
+	if (pair && is_doomed(session->directory, pair->peer, pair->host, pair->view, number))
 		return "`verbena fault` has failed the peer's QP";
 	return NULL;
 }
@@ -85,11 +85,11 @@ bool path_break_stops(const struct qp *qp, struct block_owner owner, uint32_t nu
 	return reason;
 }
 
-bool path_break_stops_multicast(const struct qp *qp, const struct link *link)
+bool path_break_stops_multicast(const struct qp *qp, const struct ring_pair *pair)
 {
-	const struct block_owner member = { .process = link->peer, .host = link->host };
+	const struct block_owner member = { .process = pair->peer, .host = pair->host };
 
-	return find(qp, path_breaks_to(qp->engine, link->host), member, MULTICAST_QPN);
+	return find(qp, path_breaks_to(qp->engine, pair->host), member, MULTICAST_QPN);
 }
 
 const char *path_break_find_to_peer(const struct qp *qp)

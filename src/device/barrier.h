@@ -16,7 +16,7 @@ static inline bool path_break_may_stand(const struct engine *engine, uint32_t ho
 bool path_break_stops(const struct qp *qp, struct block_owner owner, uint32_t number)
 	__attribute__((cold));
 /* Whether one for a group does not reach the member at the far end of @link. */
-bool path_break_stops_multicast(const struct qp *qp, const struct link *link);
+bool path_break_stops_multicast(const struct qp *qp, const struct ring_pair *pair);
 
 /* Returns NULL, or what stands between a connected QP and its peer, in either direction. */
 const char *path_break_find_to_peer(const struct qp *qp);

@@ -55,7 +55,7 @@ static void init(struct engine *engine)
 {
 	struct session *session = &engine->session;
 
-	links_init(&engine->links, session);
+	rings_init(&engine->rings, session);
 	engine->doorbell = session_doorbell(session, session->self.process);
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
@@ -107,8 +107,8 @@ static void destroy(struct engine *engine)
 	xrc_forget_guests(engine);
 	if (engine->injector)
 		inject_stop(engine);
-	list_for_each_safe(link, &engine->links.all, struct link, node)
-		link_close(&engine->links, link);
+	list_for_each_safe(pair, &engine->rings.all, struct ring_pair, node)
+		pair_close(&engine->rings, pair);
 	idtable_clear(&engine->pds);
 	idtable_clear(&engine->keys.ids);
 	numbers_destroy(&engine->numbers);
@@ -238,7 +238,7 @@ void engine_leave(struct engine *engine)
 		qps_fail_after_overrun(engine);
 	}
 	for_each_lane(lane, engine) {
-		links_announce(lane->links);
+		rings_announce(lane->rings);
 		if (unlikely(progress_has_backlog(&lane->progress)))
 			wakeup_request(engine);
 	}

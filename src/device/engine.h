@@ -37,7 +37,7 @@ struct engine {
 	bool mail_is_stuck; /* A link could not be mapped, and each tick tries again. */
 	struct key_table keys;
 	struct numbers numbers;
-	struct links links;
+	struct rings rings;
 	struct session session;
 	struct lane lanes[MAX_LANES];
 
@@ -78,12 +78,12 @@ int engine_wait_for_lock(struct engine *engine);
 
 #define for_each_lane(lane, engine)               \
 	for (struct lane *lane = (engine)->lanes; \
-	     lane < (engine)->lanes + (engine)->links.lane_count; lane++)
+	     lane < (engine)->lanes + (engine)->rings.lane_count; lane++)
 
 /* The lanes that this thread holds: one, or all. */
 #define for_each_held_lane(lane, engine)                                                    \
 	for (struct lane *lane = held_lane ? held_lane : (engine)->lanes,                   \
-			 *lane##_end = lane + (held_lane ? 1 : (engine)->links.lane_count); \
+			 *lane##_end = lane + (held_lane ? 1 : (engine)->rings.lane_count); \
 	     lane < lane##_end; lane++)
 
 /* NOLINTEND(bugprone-macro-parentheses) */

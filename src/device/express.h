@@ -21,31 +21,31 @@ static inline bool express_send(struct qp *qp)
 	struct transport *transport = &qp->transport;
 	struct send_wqe *wqe = send_queue_at(&transport->sq, transport->sq.next);
 	const void *data = express_source(transport, wqe);
-	struct link *link = qp->trail.track.link;
+	struct ring_pair *pair = qp->trail.track.pair;
 	struct lane *lane = qp_lane(qp);
 	struct packet *packet;
 	void *payload;
 
 	if (unlikely(!data || is_watched(qp) || list_linked(&qp->schedule.turn) ||
-		     !track_holds(qp) || !list_empty(&link->waiting)))
+		     !track_holds(qp) || !list_empty(&pair->waiting)))
 		return false;
-	payload = ring_make_room(&link->out, wqe->length, false);
+	payload = ring_make_room(&pair->out, wqe->length, false);
 	if (unlikely(!payload))
 		return false;
-	packet = &ring_next_slot(&link->out)->packet;
+	packet = &ring_next_slot(&pair->out)->packet;
 	express_describe(packet, transport, wqe);
 	traffic_count_sent(lane->shown,
 			   frame_tally_single(packet, transport->attr.ah_attr.is_global));
-	link_note_place(link, &qp->trail.request);
-	link_note_place(link, &qp->trail.packet);
+	pair_note_place(pair, &qp->trail.request);
+	pair_note_place(pair, &qp->trail.packet);
 	memcpy(payload, data, wqe->length);
-	commit(lane, link, wqe->length);
+	commit(lane, pair, wqe->length);
 	express_sent(transport, wqe);
 	give_ticks(qp);
 	return true;
 }
 
-static inline bool express_receive(struct qp *qp, const struct link *link,
+static inline bool express_receive(struct qp *qp, const struct ring_pair *pair,
 				   const struct arrival *arrival)
 {
 	struct transport *transport = &qp->transport;
@@ -53,7 +53,7 @@ static inline bool express_receive(struct qp *qp, const struct link *link,
 	struct cq *cq = target ? to_cq(qp->ibv.qp_base.recv_cq) : NULL;
 	struct completion *entry;
 
-	if (unlikely(!target || is_watched(qp) || qp->admitted_peer != link->peer ||
+	if (unlikely(!target || is_watched(qp) || qp->admitted_peer != pair->peer ||
 		     !cq_is_plain(cq)))
 		return false;
 	key_copy_in_order(target, arrival->payload, arrival->packet.length);

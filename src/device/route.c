@@ -12,56 +12,57 @@ static bool goes_by_udp(const struct qp *qp, uint32_t number, const struct ibv_a
 }
 
 /* Replaces *@link, a main link, with the one that goes @way. */
-static int open_side(struct engine *engine, struct way way, struct link **link)
+static int open_side(struct engine *engine, struct ends ends, struct ring_pair **pair)
 {
-	struct link *side;
+	struct ring_pair *side;
 
 	if (engine_defer())
 		return -EAGAIN;
-	side = engine->split.is_forbidden ? NULL : side_open(&engine->links, *link, way);
+	side = engine->split.is_forbidden ? NULL : side_open(&engine->rings, *pair, ends);
 	if (side)
-		*link = side;
+		*pair = side;
 	else
 		engine->split.is_forbidden = true;
 	return 0;
 }
 
 /* Notes the way of a connection, which its next packets will most likely take too. */
-static void beat_track(struct qp *qp, struct link *link, const _Atomic uint8_t *their_lane)
+static void beat_track(struct qp *qp, struct ring_pair *pair, const _Atomic uint8_t *their_lane)
 {
 	const struct transport *transport = &qp->transport;
 
 	/* A subnet manager may change a GID, and that is not worth a look at each packet. */
 	if ((transport->service == SERVICE_RC || transport->service == SERVICE_UC) &&
 	    (!transport->attr.ah_attr.is_global || transport->is_ethernet))
-		qp->trail.track = (struct track){ link, their_lane, qp->engine->links.closings };
+		qp->trail.track = (struct track){ pair, their_lane, qp->engine->rings.closings };
 }
 
 /* Finds the link to what has @number. Returns -EAGAIN if that takes the whole engine. */
-static int obtain_link(struct qp *qp, struct block_owner owner, uint32_t number, struct link **link)
+static int obtain_link(struct qp *qp, struct block_owner owner, uint32_t number,
+		       struct ring_pair **pair)
 {
-	int error = obtain_main_link(qp->engine, owner.process, link);
+	int error = obtain_main_link(qp->engine, owner.process, pair);
 	const _Atomic uint8_t *their_lane;
-	struct link *side;
-	struct way way;
+	struct ring_pair *side;
+	struct ends ends;
 
 	if (unlikely(error))
 		return error;
-	their_lane = lane_shown(*link, number_index(owner, number));
-	way = way_to(qp, their_lane);
-	side = side_find(*link, way);
+	their_lane = lane_shown(*pair, number_index(owner, number));
+	ends = ends_to(qp, their_lane);
+	side = side_find(*pair, ends);
 	if (unlikely(!side))
-		return open_side(qp->engine, way, link);
-	*link = side;
+		return open_side(qp->engine, ends, pair);
+	*pair = side;
 	if (qp->trail.packet.peer == side->peer &&
-	    way_index(qp->trail.packet.way) == way_index(way))
+	    ends_index(qp->trail.packet.ends) == ends_index(ends))
 		beat_track(qp, side, their_lane);
 	return 0;
 }
 
 /* Any error but -EAGAIN means that the packet is lost. */
 static int unicast_link(struct qp *qp, uint32_t number, const struct ibv_ah_attr *destination,
-			struct link **link)
+			struct ring_pair **pair)
 {
 	const struct directory *directory = qp->engine->session.directory;
 	struct block_owner owner = directory_owner(directory, number);
@@ -76,35 +77,36 @@ static int unicast_link(struct qp *qp, uint32_t number, const struct ibv_ah_attr
 			  destination->dlid, reason);
 		return -EHOSTUNREACH;
 	}
-	return obtain_link(qp, owner, number, link);
+	return obtain_link(qp, owner, number, pair);
 }
 
 /* When either end of a connection has changed its lane, the packets must still arrive in order. */
-static inline bool keep_order(struct qp *qp, struct link *link, const struct packet *packet)
+static inline bool keep_order(struct qp *qp, struct ring_pair *pair, const struct packet *packet)
 {
 	struct place *last = &qp->trail.packet;
 
-	if (likely(way_index(last->way) == way_index(link->way)) || last->peer != link->peer ||
+	if (likely(ends_index(last->ends) == ends_index(pair->ends)) || last->peer != pair->peer ||
 	    qp->transport.service == SERVICE_UD)
 		return true;
-	return side_point_back(link, last, packet_is_ack(packet));
+	return side_point_back(pair, last, packet_is_ack(packet));
 }
 
-static inline bool may_pass(const struct qp *qp, const struct link *link,
+static inline bool may_pass(const struct qp *qp, const struct ring_pair *pair,
 			    const struct packet *packet)
 {
-	return likely(list_empty(&link->waiting)) || qp->schedule.has_turn || packet_is_ack(packet);
+	return likely(list_empty(&pair->waiting)) || qp->schedule.has_turn || packet_is_ack(packet);
 }
 
-void *route_reserve(struct qp *qp, struct link *link, const struct packet *packet, bool *is_dropped)
+void *route_reserve(struct qp *qp, struct ring_pair *pair, const struct packet *packet,
+		    bool *is_dropped)
 {
-	void *payload = may_pass(qp, link, packet) && keep_order(qp, link, packet) ?
-				ring_reserve(&link->out, packet) :
+	void *payload = may_pass(qp, pair, packet) && keep_order(qp, pair, packet) ?
+				ring_reserve(&pair->out, packet) :
 				NULL;
 
-	*is_dropped = !payload && link_is_stalled(link) && !transport_is_reliable(&qp->transport);
+	*is_dropped = !payload && pair_is_stalled(pair) && !transport_is_reliable(&qp->transport);
 	if (unlikely(!payload))
-		qp_lane(qp)->outgoing.full_link = link;
+		qp_lane(qp)->outgoing.full_pair = pair;
 	return payload;
 }
 
@@ -119,7 +121,7 @@ static void *begin_udp(struct qp *qp, const struct packet *packet,
 {
 	struct outgoing *outgoing = &qp_lane(qp)->outgoing;
 
-	outgoing->link = outgoing->full_link = NULL;
+	outgoing->pair = outgoing->full_pair = NULL;
 	qp->transport.keys.copy_to_link = NULL;
 	if (unlikely(path_break_may_stand(qp->engine, OUTSIDE_FABRIC)) &&
 	    path_break_stops(qp, OWNER_OUTSIDE, packet->dest_qpn)) {
@@ -143,9 +145,9 @@ __attribute__((noinline)) static void *begin_afresh(struct qp *qp, const struct 
 	bool to_guest = qp->transport.requester.responder;
 	bool is_dropped = true;
 	void *payload = NULL;
-	struct link *link = NULL;
+	struct ring_pair *pair = NULL;
 
-	qp->trail.track.link = NULL;
+	qp->trail.track.pair = NULL;
 	if (unlikely(qp->engine->roce)) {
 		outgoing->is_udp = goes_by_udp(qp, packet->dest_qpn, destination);
 		if (outgoing->is_udp)
@@ -155,24 +157,24 @@ __attribute__((noinline)) static void *begin_afresh(struct qp *qp, const struct 
 		if (!group_has_room(qp, packet))
 			return NULL;
 	} else if (unlikely(unicast_link(qp, to_guest ? packet->srqn : packet->dest_qpn,
-					 destination, &link) == -EAGAIN)) {
-		outgoing->full_link = NULL;
+					 destination, &pair) == -EAGAIN)) {
+		outgoing->full_pair = NULL;
 		return NULL;
 	}
-	if (likely(link))
-		payload = route_reserve(qp, link, packet, &is_dropped);
+	if (likely(pair))
+		payload = route_reserve(qp, pair, packet, &is_dropped);
 
-	outgoing->link = payload ? link : NULL;
+	outgoing->pair = payload ? pair : NULL;
 	qp->transport.keys.copy_to_link =
-		link && link_bypasses_cache(link, packet) ? stream_copy : NULL;
+		pair && pair_bypasses_cache(pair, packet) ? stream_copy : NULL;
 	if (unlikely(is_dropped)) {
 		outgoing->packet = *packet;
 		payload = outgoing->scratch;
 	}
 	if (payload && is_request(packet)) {
 		qp->trail.request.peer = 0;
-		if (link)
-			link_note_place(link, &qp->trail.request);
+		if (pair)
+			pair_note_place(pair, &qp->trail.request);
 		qp->trail.to_guest = to_guest;
 	}
 	return payload;
@@ -183,20 +185,20 @@ void *route_begin(struct transport *transport, const struct packet *packet,
 {
 	struct qp *qp = qp_of_transport(transport);
 	struct outgoing *outgoing = &qp_lane(qp)->outgoing;
-	struct link *link = qp->trail.track.link;
+	struct ring_pair *pair = qp->trail.track.pair;
 	void *payload = NULL;
 
 	outgoing->length = packet->length;
 	outgoing->tally = frame_tally(packet, destination->is_global);
-	if (likely(track_holds(qp) && may_pass(qp, link, packet)))
-		payload = ring_reserve(&link->out, packet);
+	if (likely(track_holds(qp) && may_pass(qp, pair, packet)))
+		payload = ring_reserve(&pair->out, packet);
 	if (unlikely(!payload))
 		return begin_afresh(qp, packet, destination);
-	outgoing->link = link;
+	outgoing->pair = pair;
 	outgoing->is_udp = false;
-	transport->keys.copy_to_link = link_bypasses_cache(link, packet) ? stream_copy : NULL;
+	transport->keys.copy_to_link = pair_bypasses_cache(pair, packet) ? stream_copy : NULL;
 	if (is_request(packet))
-		link_note_place(link, &qp->trail.request);
+		pair_note_place(pair, &qp->trail.request);
 	return payload;
 }
 
@@ -217,10 +219,10 @@ void route_end(struct transport *transport)
 	const struct outgoing *outgoing = &lane->outgoing;
 
 	traffic_count_sent(lane->shown, outgoing->tally);
-	if (unlikely(!outgoing->link)) {
+	if (unlikely(!outgoing->pair)) {
 		end_otherwise(qp, outgoing);
 		return;
 	}
-	link_note_place(outgoing->link, &qp->trail.packet);
-	commit(lane, outgoing->link, outgoing->length);
+	pair_note_place(outgoing->pair, &qp->trail.packet);
+	commit(lane, outgoing->pair, outgoing->length);
 }

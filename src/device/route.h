@@ -11,10 +11,10 @@ struct qp;
 
 /* The packet between route_begin() and route_end(). */
 struct outgoing {
-	struct link *link; /* NULL if it is in `scratch`, or goes by UDP. */
+	struct ring_pair *pair; /* NULL if it is in `scratch`, or goes by UDP. */
 	uint32_t length;
 	struct tally tally;
-	struct link *full_link; /* The one that made route_begin() return NULL, if any did. */
+	struct ring_pair *full_pair; /* The one that made route_begin() return NULL, if any did. */
 	bool is_udp;
 
 	/* A packet for a multicast group, or for nobody. */
@@ -24,9 +24,9 @@ struct outgoing {
 
 /* The link that a connection uses, and how to tell quickly that it still does. */
 struct track {
-	struct link *link; /* NULL if that is not known. */
+	struct ring_pair *pair; /* NULL if that is not known. */
 	const _Atomic uint8_t *their_lane;
-	uint32_t closings; /* As in struct links. */
+	uint32_t closings; /* As in struct rings. */
 };
 
 /* Where a QP's packets went. */
@@ -47,21 +47,21 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe);
 int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr);
 
 /* Whether @qp takes packets that come by @link. It logs why not, and remembers a yes. */
-bool route_admit(struct qp *qp, const struct link *link);
+bool route_admit(struct qp *qp, const struct ring_pair *pair);
 
 /* The process to which an XRC request for @srqn goes, or 0 if that is the target QP's own. */
 uint32_t route_srq_owner(const struct qp *qp, uint32_t srqn);
 
 /* The link to the process that has @number, which it opens if need be, or NULL. */
-struct link *route_link_to(struct engine *engine, uint32_t number);
+struct ring_pair *route_link_to(struct engine *engine, uint32_t number);
 /* What the process at the far end of @link publishes about its QP @number. */
-struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
+struct view_qp route_peer_view(const struct engine *engine, const struct ring_pair *pair,
 			       uint32_t number);
-uint16_t route_peer_pkey_index(const struct engine *engine, const struct link *link,
+uint16_t route_peer_pkey_index(const struct engine *engine, const struct ring_pair *pair,
 			       uint32_t number);
 
 /* The main link to a connected QP's peer, or NULL if none is open. */
-struct link *route_peer_link(const struct qp *qp);
+struct ring_pair *route_peer_pair(const struct qp *qp);
 
 /* Whether a live peer has yet to consume, or to answer, the QP's last request. */
 bool route_answer_may_come(const struct qp *qp);

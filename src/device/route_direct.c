@@ -29,17 +29,17 @@ static size_t local_iovecs(const struct transport *transport, const struct send_
 }
 
 /* Packets have gone to and fro on this connection. Returns whether they still would. */
-static bool path_is_intact(const struct qp *qp, const struct link *link)
+static bool path_is_intact(const struct qp *qp, const struct ring_pair *pair)
 {
 	const struct engine *engine = qp->engine;
 	const struct directory *directory = engine->session.directory;
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
-	uint16_t peer_index = route_peer_pkey_index(engine, link, attr->dest_qp_num);
+	uint16_t peer_index = route_peer_pkey_index(engine, pair, attr->dest_qp_num);
 
 	return qp->own_lid == session_lid(&engine->session) &&
 	       !obstacle(engine, directory_owner(directory, attr->dest_qp_num), &attr->ah_attr) &&
 	       pkeys_match(session_host(&engine->session)->pkeys[attr->pkey_index],
-			   directory->hosts[link->host].pkeys[peer_index]) &&
+			   directory->hosts[pair->host].pkeys[peer_index]) &&
 	       !path_break_find_to_peer(qp);
 }
 
@@ -48,17 +48,17 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 	struct qp *qp = qp_of_transport(transport);
 	struct engine *engine = qp->engine;
 	uint32_t dest_index = view_index(engine, transport->attr.dest_qp_num);
-	struct link *link = route_peer_link(qp);
+	struct ring_pair *pair = route_peer_pair(qp);
 	struct iovec local[MAX_SGE];
 	struct direct_request request;
 
-	if (link)
-		link = side_find(link, way_to(qp, lane_shown(link, dest_index)));
+	if (pair)
+		pair = side_find(pair, ends_to(qp, lane_shown(pair, dest_index)));
 	/* A peer revokes copies only on the links that it has opened. */
-	if (!link || (link != link->main && !ring_consumed(&link->out)))
+	if (!pair || (pair != pair->main && !ring_consumed(&pair->out)))
 		return false;
 	if (!wqe->length || wqe->length > DIRECT_MAX_LENGTH ||
-	    !direct_is_worthwhile(&engine->links, link) || !path_is_intact(qp, link))
+	    !direct_is_worthwhile(&engine->rings, pair) || !path_is_intact(qp, pair))
 		return false;
 	request = (struct direct_request){
 		.qpn = qp->numbered.number,
@@ -71,10 +71,10 @@ bool route_directly(struct transport *transport, const struct send_wqe *wqe)
 		.local = local,
 		.local_count = local_iovecs(transport, wqe, local),
 	};
-	if (!request.local_count || !direct_copy(&engine->links, link, &request))
+	if (!request.local_count || !direct_copy(&engine->rings, pair, &request))
 		return false;
 	engine_count(engine, COUNTER_DIRECT_COPIES, 1);
 	engine_count(engine, COUNTER_DIRECT_BYTES, wqe->length);
-	traffic_count_direct(engine, link->host, transport, wqe);
+	traffic_count_direct(engine, pair->host, transport, wqe);
 	return true;
 }

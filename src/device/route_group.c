@@ -5,7 +5,7 @@
 #include "device/stats/port_counters.h"
 
 /* Steps *@slot past the next process that belongs to the group, and returns the link to it. */
-static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slot)
+static struct ring_pair *next_member(const struct qp *qp, uint16_t lid, uint32_t *slot)
 {
 	struct engine *engine = qp->engine;
 	const struct directory *directory = engine->session.directory;
@@ -13,7 +13,7 @@ static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slo
 	while (*slot < MAX_PROCESSES) {
 		uint64_t rest =
 			directory->groups[lid - FIRST_MULTICAST_LID][*slot / 64] >> *slot % 64;
-		struct link *link;
+		struct ring_pair *pair;
 		uint32_t peer;
 
 		if (!rest) {
@@ -22,10 +22,10 @@ static struct link *next_member(const struct qp *qp, uint16_t lid, uint32_t *slo
 		}
 		*slot += (uint32_t)__builtin_ctzll(rest);
 		peer = directory->processes[(*slot)++];
-		if (peer && !obtain_main_link(engine, peer, &link) &&
-		    directory->hosts[link->host].is_ethernet == engine->port.is_ethernet &&
-		    !path_break_stops_multicast(qp, link))
-			return link;
+		if (peer && !obtain_main_link(engine, peer, &pair) &&
+		    directory->hosts[pair->host].is_ethernet == engine->port.is_ethernet &&
+		    !path_break_stops_multicast(qp, pair))
+			return pair;
 	}
 	return NULL;
 }
@@ -36,12 +36,12 @@ bool group_has_room(struct qp *qp, const struct packet *packet)
 	bool is_dropped;
 
 	/* Groups are served by the main links, whatever lane the QP is in. */
-	qp_lane(qp)->outgoing.full_link = NULL;
+	qp_lane(qp)->outgoing.full_pair = NULL;
 	if (engine_defer())
 		return false;
 	qp->engine->split.is_wanted = false;
-	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
-		if (!route_reserve(qp, link, packet, &is_dropped) && !is_dropped)
+	for (struct ring_pair *pair; (pair = next_member(qp, packet->dlid, &slot));) {
+		if (!route_reserve(qp, pair, packet, &is_dropped) && !is_dropped)
 			return false;
 	}
 	return true;
@@ -55,15 +55,15 @@ void send_to_group(const struct qp *qp, const struct outgoing *outgoing)
 	uint32_t slot = 0;
 
 	engine_count(engine, COUNTER_MULTICASTS_SENT, 1);
-	for (struct link *link; (link = next_member(qp, packet->dlid, &slot));) {
-		void *payload = ring_reserve(&link->out, packet);
+	for (struct ring_pair *pair; (pair = next_member(qp, packet->dlid, &slot));) {
+		void *payload = ring_reserve(&pair->out, packet);
 
-		if (!bitmap_test(reached, link->host))
-			traffic_count_multicast(engine, link->host, outgoing->tally);
-		bitmap_assign(reached, link->host, true);
+		if (!bitmap_test(reached, pair->host))
+			traffic_count_multicast(engine, pair->host, outgoing->tally);
+		bitmap_assign(reached, pair->host, true);
 		if (payload) {
 			memcpy(payload, outgoing->scratch, packet->length);
-			commit(qp_lane(qp), link, packet->length);
+			commit(qp_lane(qp), pair, packet->length);
 		} else {
 			engine_count(engine, COUNTER_SEND_DROPS, 1);
 		}

@@ -34,12 +34,12 @@ static inline bool leaves_fabric(const struct engine *engine, uint32_t number,
 	       obstacle(engine, directory_owner(engine->session.directory, number), destination);
 }
 
-static inline int obtain_main_link(struct engine *engine, uint32_t peer, struct link **link)
+static inline int obtain_main_link(struct engine *engine, uint32_t peer, struct ring_pair **pair)
 {
-	*link = links_find(&engine->links, peer);
-	if (likely(*link))
+	*pair = rings_find(&engine->rings, peer);
+	if (likely(*pair))
 		return 0;
-	return engine_defer() ? -EAGAIN : links_open(&engine->links, peer, link);
+	return engine_defer() ? -EAGAIN : rings_open(&engine->rings, peer, pair);
 }
 
 static inline uint32_t view_index(const struct engine *engine, uint32_t number)
@@ -49,15 +49,15 @@ static inline uint32_t view_index(const struct engine *engine, uint32_t number)
 }
 
 /* Where the peer publishes the lane of what has @index in its view. */
-static inline const _Atomic uint8_t *lane_shown(const struct link *link, uint32_t index)
+static inline const _Atomic uint8_t *lane_shown(const struct ring_pair *pair, uint32_t index)
 {
-	return &link->view->qp_lanes[index % PROCESS_NUMBERS];
+	return &pair->view->qp_lanes[index % PROCESS_NUMBERS];
 }
 
-static inline struct way way_to(const struct qp *qp, const _Atomic uint8_t *their_lane)
+static inline struct ends ends_to(const struct qp *qp, const _Atomic uint8_t *their_lane)
 {
-	return (struct way){ qp_lane(qp)->index,
-			     atomic_load_explicit(their_lane, memory_order_relaxed) % MAX_LANES };
+	return (struct ends){ qp_lane(qp)->index,
+			      atomic_load_explicit(their_lane, memory_order_relaxed) % MAX_LANES };
 }
 
 /* Whether a fresh look would choose the same link again. */
@@ -65,18 +65,18 @@ static inline bool track_holds(const struct qp *qp)
 {
 	const struct track *track = &qp->trail.track;
 	const struct engine *engine = qp->engine;
-	const struct link *link = track->link;
+	const struct ring_pair *pair = track->pair;
 
-	return link && track->closings == engine->links.closings &&
-	       atomic_load_explicit(track->their_lane, memory_order_relaxed) == link->way.theirs &&
+	return pair && track->closings == engine->rings.closings &&
+	       atomic_load_explicit(track->their_lane, memory_order_relaxed) == pair->ends.theirs &&
 	       qp->transport.attr.ah_attr.dlid ==
-		       directory_lid(engine->session.directory, link->host) &&
-	       !path_break_may_stand(engine, link->host);
+		       directory_lid(engine->session.directory, pair->host) &&
+	       !path_break_may_stand(engine, pair->host);
 }
 
-static inline void commit(struct lane *lane, struct link *link, uint32_t length)
+static inline void commit(struct lane *lane, struct ring_pair *pair, uint32_t length)
 {
-	link_commit(link);
+	pair_commit(pair);
 	view_count(lane->shown, COUNTER_PACKETS_SENT, 1);
 	view_count(lane->shown, COUNTER_BYTES_SENT, length);
 }
@@ -85,7 +85,7 @@ static inline void commit(struct lane *lane, struct link *link, uint32_t length)
  * route.c. Returns where the payload goes. Returns NULL if there is no room, and then sets
  * *@is_dropped if the packet is unreliable and has waited long enough.
  */
-void *route_reserve(struct qp *qp, struct link *link, const struct packet *packet,
+void *route_reserve(struct qp *qp, struct ring_pair *pair, const struct packet *packet,
 		    bool *is_dropped);
 
 /* route_group.c */

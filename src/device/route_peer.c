@@ -19,11 +19,11 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 {
 	struct engine *engine = qp->engine;
 	struct block_owner owner = directory_owner(engine->session.directory, attr->dest_qp_num);
-	struct link *link;
+	struct ring_pair *pair;
 	int error;
 
 	qp->admitted_peer = 0;
-	qp->trail.track.link = NULL;
+	qp->trail.track.pair = NULL;
 	qp->own_lid = session_lid(&engine->session);
 	if (engine->roce && leaves_fabric(engine, attr->dest_qp_num, &attr->ah_attr)) {
 		qp->trail = (struct trail){ 0 };
@@ -31,7 +31,7 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
 	}
 	error = obstacle(engine, owner, &attr->ah_attr) ?
 			0 :
-			obtain_main_link(engine, owner.process, &link);
+			obtain_main_link(engine, owner.process, &pair);
 	if (error && error != -ENOENT)
 		return error;
 	roce_disconnect(qp);
@@ -42,21 +42,21 @@ int route_prepare(struct qp *qp, const struct ibv_qp_attr *attr)
  * A connected packet does not name its source QP, but its ring does name the process. So one with a
  * spoilt header cannot reach another's connection. A UC QP that only receives may name any peer.
  */
-static bool is_intruder(const struct qp *qp, const struct link *link)
+static bool is_intruder(const struct qp *qp, const struct ring_pair *pair)
 {
 	const struct transport *transport = &qp->transport;
 	struct block_owner peer =
 		directory_owner(qp->engine->session.directory, transport->attr.dest_qp_num);
 
-	if (!peer.process || peer.process == link->peer || peer.host != link->host)
+	if (!peer.process || peer.process == pair->peer || peer.host != pair->host)
 		return false;
 	return transport->service == SERVICE_RC ||
 	       (transport->service == SERVICE_UC && qp->admitted_peer == peer.process);
 }
 
-bool route_admit(struct qp *qp, const struct link *link)
+bool route_admit(struct qp *qp, const struct ring_pair *pair)
 {
-	const struct directory_host *host = &qp->engine->session.directory->hosts[link->host];
+	const struct directory_host *host = &qp->engine->session.directory->hosts[pair->host];
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
 
 	if (qp->transport.service != SERVICE_UD) {
@@ -69,7 +69,7 @@ bool route_admit(struct qp *qp, const struct link *link)
 				  "dropped a packet: the QP is not connected to its sender's GID");
 			return false;
 		}
-		if (is_intruder(qp, link)) {
+		if (is_intruder(qp, pair)) {
 			log_fault(RULE_QPN_MISMATCH, qp->numbered.number,
 				  "dropped a packet: the QP is connected to qp 0x%x, which its "
 				  "sender does not have",
@@ -77,53 +77,53 @@ bool route_admit(struct qp *qp, const struct link *link)
 			return false;
 		}
 	}
-	qp->admitted_peer = link->peer;
+	qp->admitted_peer = pair->peer;
 	return true;
 }
 
-struct link *route_peer_link(const struct qp *qp)
+struct ring_pair *route_peer_pair(const struct qp *qp)
 {
 	const struct engine *engine = qp->engine;
 
 	if (unlikely(qp->remote))
 		return NULL;
-	return links_find(
-		&engine->links,
+	return rings_find(
+		&engine->rings,
 		directory_owner(engine->session.directory, qp->transport.attr.dest_qp_num).process);
 }
 
-struct link *route_link_to(struct engine *engine, uint32_t number)
+struct ring_pair *route_link_to(struct engine *engine, uint32_t number)
 {
 	uint32_t peer = directory_owner(engine->session.directory, number).process;
-	struct link *link = NULL;
+	struct ring_pair *pair = NULL;
 
 	if (peer)
-		obtain_main_link(engine, peer, &link);
-	return link;
+		obtain_main_link(engine, peer, &pair);
+	return pair;
 }
 
-struct view_qp route_peer_view(const struct engine *engine, const struct link *link,
+struct view_qp route_peer_view(const struct engine *engine, const struct ring_pair *pair,
 			       uint32_t number)
 {
-	return atomic_load(&link->view->qps[view_index(engine, number)]);
+	return atomic_load(&pair->view->qps[view_index(engine, number)]);
 }
 
-uint16_t route_peer_pkey_index(const struct engine *engine, const struct link *link,
+uint16_t route_peer_pkey_index(const struct engine *engine, const struct ring_pair *pair,
 			       uint32_t number)
 {
-	return link->view->pkey_indexes[view_index(engine, number)] % MAX_PKEYS;
+	return pair->view->pkey_indexes[view_index(engine, number)] % MAX_PKEYS;
 }
 
 bool route_answer_may_come(const struct qp *qp)
 {
-	const struct link *link = side_at(&qp->engine->links, qp->trail.request);
+	const struct ring_pair *pair = side_at(&qp->engine->rings, qp->trail.request);
 
-	if (!link || path_break_find_to_peer(qp))
+	if (!pair || path_break_find_to_peer(qp))
 		return false;
 	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
-	if (ring_holds(link->out.ring, qp->trail.request.position))
+	if (ring_holds(pair->out.ring, qp->trail.request.position))
 		return true;
 	if (qp->trail.to_guest)
-		return atomic_load(&link->view->guest_debts);
-	return route_peer_view(qp->engine, link, qp->transport.attr.dest_qp_num).owes_reply;
+		return atomic_load(&pair->view->guest_debts);
+	return route_peer_view(qp->engine, pair, qp->transport.attr.dest_qp_num).owes_reply;
 }

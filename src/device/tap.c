@@ -175,12 +175,12 @@ const struct transport_ops *tap_transport_ops(void)
 }
 
 /* The rings carry no GRH for a connection, so the QP's own address stands in for its peer's. */
-void tap_ring_arrival(const struct link *link, const struct arrival *arrival)
+void tap_ring_arrival(const struct ring_pair *pair, const struct arrival *arrival)
 {
 	struct ibv_ah_attr peer = { 0 };
 	const struct qp *qp;
 
-	if (link->view->capture_id == tap.id)
+	if (pair->view->capture_id == tap.id)
 		return;
 	qp = qp_find(tap.engine, arrival->packet.dest_qpn);
 	if (qp && qp->transport.service != SERVICE_UD)
@@ -189,7 +189,7 @@ void tap_ring_arrival(const struct link *link, const struct arrival *arrival)
 		peer.is_global = 1;
 		peer.grh.sgid_index = ADDRESS_GID_INDEX;
 		peer.grh.hop_limit = ROCE_HOP_LIMIT;
-		memcpy(&peer.grh.dgid, &tap.engine->session.directory->hosts[link->host].address,
+		memcpy(&peer.grh.dgid, &tap.engine->session.directory->hosts[pair->host].address,
 		       GID_SIZE);
 	}
 	record(route_of(&peer, false, arrival->slid), arrival->packet, arrival->payload);

@@ -9,7 +9,7 @@
 #include "transport/transport.h"
 
 struct engine;
-struct link;
+struct ring_pair;
 struct qp;
 
 /* Both are called without the lock, while no other thread uses the engine. */
@@ -21,7 +21,7 @@ void tap_disown(void);
 /* The ops for a tapped engine's QPs: the usual ones, which also record what goes to the rings. */
 const struct transport_ops *tap_transport_ops(void);
 
-void tap_ring_arrival(const struct link *link, const struct arrival *arrival);
+void tap_ring_arrival(const struct ring_pair *pair, const struct arrival *arrival);
 /* @qp is the packet's destination, or NULL. */
 void tap_udp_arrival(const struct qp *qp, const struct udp_arrival *arrival);
 udp_tap tap_udp_departure;

@@ -64,18 +64,18 @@ bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason
 	return fetch(qp->engine->session.view, kind, qp->numbered.number, reason);
 }
 
-const struct link *reasons_last_link(const struct qp *qp)
+const struct ring_pair *reasons_last_pair(const struct qp *qp)
 {
-	return links_find(&qp->engine->links, qp->trail.request.peer);
+	return rings_find(&qp->engine->rings, qp->trail.request.peer);
 }
 
 bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)
 {
-	const struct link *link = reasons_last_link(qp);
+	const struct ring_pair *pair = reasons_last_pair(qp);
 	struct report *report = &reason->report;
 	char text[sizeof(report->message)];
 
-	if (!link || !fetch(link->view, kind, qp->transport.attr.dest_qp_num, reason))
+	if (!pair || !fetch(pair->view, kind, qp->transport.attr.dest_qp_num, reason))
 		return false;
 	memcpy(text, report->message, sizeof(text));
 	snprintf(report->message, sizeof(report->message), "the peer's %.360s", text);

@@ -18,7 +18,7 @@ void reasons_publish(struct engine *engine, const struct report *report, uint32_
 void reasons_forget_drop(const struct qp *qp);
 
 /* The link that the QP's last request took, or NULL. */
-const struct link *reasons_last_link(const struct qp *qp);
+const struct ring_pair *reasons_last_pair(const struct qp *qp);
 
 /* The latest about @qp, or about its peer at the end of that link. False if there is none. */
 bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason);

@@ -193,9 +193,9 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 
 static bool is_under_faults(const struct qp *qp)
 {
-	const struct link *link = route_peer_link(qp);
+	const struct ring_pair *pair = route_peer_pair(qp);
 
-	return qp->engine->injector || (link && packet_faults_exist(&link->view->faults));
+	return qp->engine->injector || (pair && packet_faults_exist(&pair->view->faults));
 }
 
 /* Where packets are lost or late, the peer's answer can overtake its acknowledgement. */

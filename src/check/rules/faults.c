@@ -113,14 +113,14 @@ void faults_send_posted(struct qp *qp)
 	uint32_t index = transport->sq.posted - 1, peer = transport->attr.dest_qp_num;
 	enum ibv_wr_opcode opcode = send_queue_at(&transport->sq, index)->opcode;
 	struct block_owner owner = directory_owner(qp->engine->session.directory, peer);
-	const struct link *link = links_find(&qp->engine->links, owner.process);
+	const struct ring_pair *pair = rings_find(&qp->engine->rings, owner.process);
 	struct report cause;
 	uint8_t depth;
 
-	if (!link || owner.process != history_peer_process(qp) || opcode < IBV_WR_RDMA_READ ||
+	if (!pair || owner.process != history_peer_process(qp) || opcode < IBV_WR_RDMA_READ ||
 	    opcode > IBV_WR_ATOMIC_FETCH_AND_ADD)
 		return;
-	depth = link->view->responder_depths[number_index(owner, peer) % PROCESS_NUMBERS];
+	depth = pair->view->responder_depths[number_index(owner, peer) % PROCESS_NUMBERS];
 	if (!depth || depth >= transport->attr.max_rd_atomic)
 		return;
 	finding_begin(&cause, RULE_RD_ATOMIC_MISMATCH, "",
@@ -213,16 +213,16 @@ static bool injects_losses(const struct process_view *view)
 static bool blame_injection(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
 {
 	/* The directory forgets a peer that has exited before its last NAK is taken. */
-	const struct link *link = reasons_last_link(qp);
+	const struct ring_pair *pair = reasons_last_pair(qp);
 	uint32_t peer = qp->transport.attr.dest_qp_num;
 
 	if (status == IBV_WC_RETRY_EXC_ERR &&
-	    (injects_losses(qp->engine->session.view) || (link && injects_losses(link->view))))
+	    (injects_losses(qp->engine->session.view) || (pair && injects_losses(pair->view))))
 		finding_begin(&reason->report, RULE_INJECTED, "",
 			      "qp 0x%x has run out of retries while --fault was losing packets",
 			      qp->numbered.number);
-	else if ((status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR) && link &&
-		 link->view->spoilt_qpn == peer)
+	else if ((status == IBV_WC_REM_INV_REQ_ERR || status == IBV_WC_REM_OP_ERR) && pair &&
+		 pair->view->spoilt_qpn == peer)
 		finding_begin(&reason->report, RULE_INJECTED, "",
 			      "the peer's qp 0x%x: --fault has made a receive fail", peer);
 	else
@@ -283,8 +283,8 @@ void faults_packet_dropped(struct qp *qp)
 
 void faults_request_refused(struct qp *qp)
 {
-	const struct link *link = route_peer_link(qp);
+	const struct ring_pair *pair = route_peer_pair(qp);
 
-	if (!qp->transport.responder.source && !(link && link->view->is_checked))
+	if (!qp->transport.responder.source && !(pair && pair->view->is_checked))
 		report_as_responder(qp);
 }

@@ -298,9 +298,9 @@ void history_object_changed(struct object *object)
 	if (object->kind != OBJECT_QP)
 		return;
 	if (transport_state(&qp->transport) == IBV_QPS_RTR) {
-		const struct link *link = route_peer_link(qp);
+		const struct ring_pair *pair = route_peer_pair(qp);
 
-		object->history.amount = link ? link->peer : 0;
+		object->history.amount = pair ? pair->peer : 0;
 	}
 	faults_qp_changed(qp);
 }

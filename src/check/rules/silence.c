@@ -9,10 +9,10 @@
 static bool peer_has_ended(const struct qp *qp)
 {
 	uint32_t peer = history_peer_process(qp);
-	const struct link *link = links_find(&qp->engine->links, peer);
+	const struct ring_pair *pair = rings_find(&qp->engine->rings, peer);
 
 	return peer && (!directory_has_process(qp->engine->session.directory, peer) ||
-			(link && view_says_dead(link->view)));
+			(pair && view_says_dead(pair->view)));
 }
 
 /* Whether a reason for which packets were dropped once is why none has ever been acknowledged. */
@@ -42,11 +42,11 @@ static bool has_worked(const struct transport *transport)
 }
 
 /* Whether the QP's P_Key and that of its peer, at the far end of @link, keep the two apart. */
-static bool diagnose_pkeys(const struct qp *qp, const struct link *link, struct report *report)
+static bool diagnose_pkeys(const struct qp *qp, const struct ring_pair *pair, struct report *report)
 {
 	const struct transport *transport = &qp->transport;
-	uint16_t index = route_peer_pkey_index(qp->engine, link, transport->attr.dest_qp_num);
-	uint16_t pkey = qp->engine->session.directory->hosts[link->host].pkeys[index];
+	uint16_t index = route_peer_pkey_index(qp->engine, pair, transport->attr.dest_qp_num);
+	uint16_t pkey = qp->engine->session.directory->hosts[pair->host].pkeys[index];
 
 	if (pkeys_match(transport->pkey, pkey))
 		return false;
@@ -92,7 +92,7 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 {
 	uint32_t peer = qp->transport.attr.dest_qp_num;
 	bool was_connected = qp->transport.requester.acknowledged;
-	const struct link *link = reasons_last_link(qp);
+	const struct ring_pair *pair = reasons_last_pair(qp);
 	struct report *report = &reason->report;
 	struct view_qp shown;
 
@@ -103,13 +103,13 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 			      "the process that had qp 0x%x has ended, or closed the device", peer);
 		return true;
 	}
-	if (!link)
+	if (!pair)
 		return !qp->trail.request.peer && reasons_fetch_own(qp, REASON_FOR_DROP, reason) &&
 		       (report->rule == RULE_QPN_MISMATCH ||
 			report->rule == RULE_ADDRESS_MISMATCH) &&
 		       !was_connected;
-	shown = route_peer_view(qp->engine, link, peer);
-	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, link, report))
+	shown = route_peer_view(qp->engine, pair, peer);
+	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, pair, report))
 		return true;
 	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {
 		finding_begin(report, was_connected ? RULE_PEER_GONE : RULE_QPN_MISMATCH, "",

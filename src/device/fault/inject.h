@@ -9,7 +9,7 @@
 #include "transport/transport.h"
 
 struct engine;
-struct link;
+struct ring_pair;
 struct qp;
 
 /* Both are called without the lock, while no other thread uses the engine. */
@@ -36,7 +36,7 @@ void inject_linger(struct qp *qp);
 void inject_forget(struct qp *qp);
 
 /* For any engine, when the peer of @link has died: delivers the ACKs that its --fault kept back. */
-void inject_take_last_acks(struct engine *engine, const struct link *link);
+void inject_take_last_acks(struct engine *engine, const struct ring_pair *pair);
 
 /* inject_exact.c, which needs neither an engine nor a lock. */
 

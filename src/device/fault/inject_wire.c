@@ -88,12 +88,13 @@ static void withdraw_ack(const struct qp *qp)
 		shown_ack(qp)->owner = 0;
 }
 
-static void take_ack(struct engine *engine, const struct link *link, const struct view_ack *shown)
+static void take_ack(struct engine *engine, const struct ring_pair *pair,
+		     const struct view_ack *shown)
 {
 	struct qp *qp = qp_find(engine, shown->dest_qpn);
-	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
+	struct arrival arrival = { .slid = directory_lid(engine->session.directory, pair->host) };
 
-	if (!qp || qp->trail.request.peer != link->peer)
+	if (!qp || qp->trail.request.peer != pair->peer)
 		return;
 	arrival.packet = (struct packet){
 		.opcode = (uint8_t)qp->transport.service | OP_ACKNOWLEDGE,
@@ -105,13 +106,13 @@ static void take_ack(struct engine *engine, const struct link *link, const struc
 	progress_deliver(qp, &arrival);
 }
 
-void inject_take_last_acks(struct engine *engine, const struct link *link)
+void inject_take_last_acks(struct engine *engine, const struct ring_pair *pair)
 {
-	if (!packet_faults_exist(&link->view->faults))
+	if (!packet_faults_exist(&pair->view->faults))
 		return;
 	for (int i = 0; i < VIEW_LAST_ACKS; i++) {
-		if (link->view->last_acks[i].owner)
-			take_ack(engine, link, &link->view->last_acks[i]);
+		if (pair->view->last_acks[i].owner)
+			take_ack(engine, pair, &pair->view->last_acks[i]);
 	}
 	progress_follow_up(engine);
 }

@@ -75,12 +75,12 @@ static void activate(struct mr *mr, struct ibv_pd *pd)
 		.rkey = mr->key.key,
 	};
 	to_pd(pd)->object.users++;
-	direct_export_show_key(&engine_of(pd->context)->links, &mr->key);
+	direct_export_show_key(&engine_of(pd->context)->rings, &mr->key);
 }
 
 static void deactivate(struct mr *mr)
 {
-	direct_export_hide_key(&engine_of(mr->ibv.context)->links, &mr->key);
+	direct_export_hide_key(&engine_of(mr->ibv.context)->rings, &mr->key);
 	to_pd(mr->ibv.pd)->object.users--;
 }
 

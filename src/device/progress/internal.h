@@ -56,5 +56,5 @@ static inline void make_ready(struct qp *qp)
 }
 
 /* progress_turns.c. These two return whether anything moved. */
-bool serve_waiting(struct engine *engine, struct link *link);
+bool serve_waiting(struct engine *engine, struct ring_pair *pair);
 bool serve_ready(struct engine *engine, struct lane *lane);

@@ -11,7 +11,7 @@ void lanes_init(struct engine *engine)
 		struct lane *lane = &engine->lanes[index];
 
 		lane->index = index;
-		lane->links = &engine->links.lanes[index];
+		lane->rings = &engine->rings.lanes[index];
 		lane->shown = &engine->session.view->lanes[index];
 		progress_init(&lane->progress);
 	}
@@ -77,7 +77,7 @@ void lane_leave(struct engine *engine)
 	bool needs_engine = lane->needs_engine;
 
 	lane->needs_engine = false;
-	links_announce(lane->links);
+	rings_announce(lane->rings);
 	held_lane = NULL;
 	lock_release(&lane->lock);
 	if (unlikely(needs_engine) && !engine_enter(engine)) {

@@ -19,7 +19,7 @@ struct lane {
 	_Atomic uint32_t polls; /* Passes made by threads that held only this lane. */
 	bool needs_engine; /* Its holder makes a pass with the whole engine as it leaves. */
 	uint8_t index;
-	struct lane_links *links;
+	struct lane_rings *rings;
 	struct view_lane *shown;
 	struct progress progress;
 	struct outgoing outgoing;

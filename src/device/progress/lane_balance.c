@@ -138,7 +138,7 @@ static void move_groups(struct engine *engine)
 		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
 			bindings.of[i]->lane = lane;
 		progress_move(qp, lane);
-		links_use_lane(&engine->links, lane->index);
+		rings_use_lane(&engine->rings, lane->index);
 	}
 }
 
@@ -210,7 +210,7 @@ bool lane_balance_is_attended(struct engine *engine, uint64_t now_ns)
 
 bool lane_balance_has_vacant_lane(const struct engine *engine)
 {
-	return lane_of(&engine->split, 0) < engine->links.lane_count;
+	return lane_of(&engine->split, 0) < engine->rings.lane_count;
 }
 
 void lane_balance_resume(struct engine *engine)

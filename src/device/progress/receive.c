@@ -19,13 +19,13 @@
 #define MAX_ROUNDS 16
 
 /* @qp is what has the packet's destination number, or NULL. */
-static inline void deliver(struct engine *engine, struct link *link, struct qp *qp,
+static inline void deliver(struct engine *engine, struct ring_pair *pair, struct qp *qp,
 			   const struct arrival *arrival)
 {
 	const struct packet *packet = &arrival->packet;
 
 	if (unlikely(engine->is_tapped))
-		tap_ring_arrival(link, arrival);
+		tap_ring_arrival(pair, arrival);
 	if (unlikely(packet->dest_qpn == MULTICAST_QPN)) {
 		multicast_deliver(engine, arrival);
 		return;
@@ -44,7 +44,7 @@ static inline void deliver(struct engine *engine, struct link *link, struct qp *
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
-	if (unlikely(qp->admitted_peer != link->peer) && !route_admit(qp, link)) {
+	if (unlikely(qp->admitted_peer != pair->peer) && !route_admit(qp, pair)) {
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
@@ -52,17 +52,18 @@ static inline void deliver(struct engine *engine, struct link *link, struct qp *
 }
 
 /* Returns false if the packet has to stay in its ring, until another ring or lane is served. */
-static inline bool take(struct engine *engine, struct link *link, const struct arrival *arrival)
+static inline bool take(struct engine *engine, struct ring_pair *pair,
+			const struct arrival *arrival)
 {
 	struct qp *qp = qp_find(engine, arrival->packet.dest_qpn);
 
 	if (unlikely(arrival->packet.opcode == OPCODE_RING_SWITCH))
-		return side_may_pass(link, &arrival->packet);
+		return side_may_pass(pair, &arrival->packet);
 	if (unlikely(held_lane) && (!qp || qp_lane(qp) != held_lane))
 		return false;
 	if (likely(arrival->payload)) {
-		if (!qp || !express_receive(qp, link, arrival))
-			deliver(engine, link, qp, arrival);
+		if (!qp || !express_receive(qp, pair, arrival))
+			deliver(engine, pair, qp, arrival);
 	} else {
 		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
 		engine_count(engine, COUNTER_BAD_FRAMES, 1);
@@ -96,22 +97,22 @@ static inline bool spend_allowance(struct allowance *left, const struct packet *
 }
 
 /* Returns true if it stopped only because the batch was full. */
-static inline bool consume_batch(struct engine *engine, struct link *link, struct allowance *left,
-				 struct pass *pass)
+static inline bool consume_batch(struct engine *engine, struct ring_pair *pair,
+				 struct allowance *left, struct pass *pass)
 {
-	struct arrival arrival = { .slid = directory_lid(engine->session.directory, link->host) };
+	struct arrival arrival = { .slid = directory_lid(engine->session.directory, pair->host) };
 	uint32_t count = 0, bytes = 0, end;
 
-	while (count < BATCH_PACKETS && bytes < BATCH_BYTES && ring_has_packet(&link->in)) {
-		arrival.payload = ring_peek(&link->in, &arrival.packet, &end);
+	while (count < BATCH_PACKETS && bytes < BATCH_BYTES && ring_has_packet(&pair->in)) {
+		arrival.payload = ring_peek(&pair->in, &arrival.packet, &end);
 		if (!spend_allowance(left, &arrival.packet))
 			break;
-		if (unlikely(!take(engine, link, &arrival))) {
+		if (unlikely(!take(engine, pair, &arrival))) {
 			pass->is_held_up = true;
 			break;
 		}
 		bytes += arrival.payload ? arrival.packet.length : 0;
-		ring_pop(&link->in, &arrival.packet, end);
+		ring_pop(&pair->in, &arrival.packet, end);
 		count++;
 	}
 	engine_count(engine, COUNTER_PACKETS_RECEIVED, count);
@@ -120,39 +121,39 @@ static inline bool consume_batch(struct engine *engine, struct link *link, struc
 	return count == BATCH_PACKETS || bytes >= BATCH_BYTES;
 }
 
-static void drain(struct engine *engine, struct link *link, struct pass *pass)
+static void drain(struct engine *engine, struct ring_pair *pair, struct pass *pass)
 {
 	struct allowance left = { RING_SLOTS, RING_WINDOW, RING_BYTES };
 
 	for (;;) {
-		bool goes_on = consume_batch(engine, link, &left, pass);
+		bool goes_on = consume_batch(engine, pair, &left, pass);
 
 		progress_follow_up(engine);
-		ring_release(&link->in);
-		link_note_sent(link);
+		ring_release(&pair->in);
+		pair_note_sent(pair);
 		if (!goes_on)
 			return;
-		links_announce(link->lane);
+		rings_announce(pair->lane);
 	}
 }
 
 /* What a peer posted before it ended is still delivered. Its QPs here then time out. */
-static void close_dead_link(struct engine *engine, struct link *main_link)
+static void close_dead_link(struct engine *engine, struct ring_pair *main_pair)
 {
 	struct pass pass = { .is_held_up = true };
 
-	sides_accept(&engine->links, main_link);
+	sides_accept(&engine->rings, main_pair);
 	for (int round = 0; round < MAX_ROUNDS && pass.is_held_up; round++) {
 		pass.is_held_up = false;
-		for_each_way(link, main_link)
-			drain(engine, link, &pass);
+		for_each_pair(pair, main_pair)
+			drain(engine, pair, &pass);
 	}
-	inject_take_last_acks(engine, main_link);
-	for_each_way(link, main_link) {
-		list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn)
+	inject_take_last_acks(engine, main_pair);
+	for_each_pair(pair, main_pair) {
+		list_for_each_safe(qp, &pair->waiting, struct qp, schedule.turn)
 			make_ready(qp);
 	}
-	link_close(&engine->links, main_link);
+	pair_close(&engine->rings, main_pair);
 }
 
 static uint32_t letters_sent(const struct engine *engine)
@@ -169,12 +170,12 @@ static void read_mail(struct engine *engine)
 	atomic_store(&engine->doorbell->mail, 0);
 	engine->letters_read = letters_sent(engine);
 	port_events_read(engine);
-	error = links_accept(&engine->links);
+	error = rings_accept(&engine->rings);
 	engine->mail_is_stuck = error && error != -EIO;
-	list_for_each_safe(link, &engine->links.all, struct link, node) {
-		if (link_peer_is_dead(&engine->links, link))
-			close_dead_link(engine, link);
-		else if (sides_accept(&engine->links, link))
+	list_for_each_safe(pair, &engine->rings.all, struct ring_pair, node) {
+		if (pair_peer_is_dead(&engine->rings, pair))
+			close_dead_link(engine, pair);
+		else if (sides_accept(&engine->rings, pair))
 			engine->mail_is_stuck = true;
 	}
 	if (engine->mail_is_stuck)
@@ -200,12 +201,12 @@ static inline void make_pass(struct engine *engine, struct pass *pass)
 	if (unlikely(engine->injector))
 		pass->has_moved |= inject_run(engine);
 	for_each_held_lane(lane, engine) {
-		list_for_each(link, &lane->links->all, struct link, lane_node) {
-			ring_reclaim(&link->out);
-			if (ring_has_packet(&link->in))
-				drain(engine, link, pass);
-			if (unlikely(!list_empty(&link->waiting)))
-				pass->has_moved |= serve_waiting(engine, link);
+		list_for_each(pair, &lane->rings->all, struct ring_pair, lane_node) {
+			ring_reclaim(&pair->out);
+			if (ring_has_packet(&pair->in))
+				drain(engine, pair, pass);
+			if (unlikely(!list_empty(&pair->waiting)))
+				pass->has_moved |= serve_waiting(engine, pair);
 		}
 		if (unlikely(progress_has_backlog(&lane->progress)))
 			pass->has_moved |= serve_ready(engine, lane);

@@ -33,7 +33,7 @@ void progress_move(struct qp *qp, struct lane *lane)
 	_Atomic uint8_t *shown = &qp->engine->session.view->qp_lanes[qp->numbered.index];
 
 	qp->lane = lane;
-	qp->trail.track.link = NULL;
+	qp->trail.track.pair = NULL;
 	atomic_store_explicit(shown, lane->index, memory_order_relaxed);
 	if (list_linked(&qp->schedule.turn))
 		make_ready(qp);
@@ -43,12 +43,12 @@ void progress_move(struct qp *qp, struct lane *lane)
 	}
 }
 
-static void wait_for_room(struct engine *engine, struct qp *qp, struct link *link)
+static void wait_for_room(struct engine *engine, struct qp *qp, struct ring_pair *pair)
 {
-	list_append(&link->waiting, &qp->schedule.turn);
-	if (!link->wants_room) {
+	list_append(&pair->waiting, &qp->schedule.turn);
+	if (!pair->wants_room) {
 		/* Room may have come before the peer could see this, so a pass must look again. */
-		link_want_room(link, true);
+		pair_want_room(pair, true);
 		wakeup_request(engine);
 	}
 	keep_ticking(engine, progress_of(qp));
@@ -56,10 +56,10 @@ static void wait_for_room(struct engine *engine, struct qp *qp, struct link *lin
 
 static void wait_for_way(struct engine *engine, struct qp *qp)
 {
-	struct link *full_link = qp_lane(qp)->outgoing.full_link;
+	struct ring_pair *full_pair = qp_lane(qp)->outgoing.full_pair;
 
-	if (full_link)
-		wait_for_room(engine, qp, full_link);
+	if (full_pair)
+		wait_for_room(engine, qp, full_pair);
 	else if (engine_defer())
 		make_ready(qp); /* Its link has to be opened. */
 	else
@@ -102,13 +102,13 @@ void progress_send(struct qp *qp)
 }
 
 /* Gives each QP that waits for @link a turn, in order, for as long as there is room. */
-bool serve_waiting(struct engine *engine, struct link *link)
+bool serve_waiting(struct engine *engine, struct ring_pair *pair)
 {
 	bool moved = false;
 
 	for (int turns = 0; turns < PASS_TURNS; turns++) {
-		struct qp *qp = list_first(&link->waiting, struct qp, schedule.turn);
-		uint32_t position = link->out.position;
+		struct qp *qp = list_first(&pair->waiting, struct qp, schedule.turn);
+		uint32_t position = pair->out.position;
 		enum transmit_result result;
 
 		if (!qp)
@@ -117,17 +117,17 @@ bool serve_waiting(struct engine *engine, struct link *link)
 		qp->schedule.has_turn = true;
 		result = take_turn(engine, qp);
 		qp->schedule.has_turn = false;
-		if (result != TRANSMIT_BLOCKED || link->out.position != position) {
+		if (result != TRANSMIT_BLOCKED || pair->out.position != position) {
 			moved = true;
-		} else if (qp_lane(qp)->outgoing.full_link == link) {
+		} else if (qp_lane(qp)->outgoing.full_pair == pair) {
 			/* It got nothing, and so keeps its place. */
 			list_remove(&qp->schedule.turn);
-			list_append(link->waiting.next, &qp->schedule.turn);
+			list_append(pair->waiting.next, &qp->schedule.turn);
 			break;
 		}
 	}
-	if (list_empty(&link->waiting))
-		link_want_room(link, false);
+	if (list_empty(&pair->waiting))
+		pair_want_room(pair, false);
 	return moved;
 }
 

@@ -17,9 +17,9 @@ void progress_tick_by(const struct qp *qp, uint64_t deadline_ns)
 }
 
 /* Unreliable QPs may drop their packets now, and must not stay behind a reliable one that waits. */
-static void release_unreliable(struct link *link)
+static void release_unreliable(struct ring_pair *pair)
 {
-	list_for_each_safe(qp, &link->waiting, struct qp, schedule.turn) {
+	list_for_each_safe(qp, &pair->waiting, struct qp, schedule.turn) {
 		if (!transport_is_reliable(&qp->transport))
 			make_ready(qp);
 	}
@@ -30,11 +30,11 @@ static bool watch_links(struct engine *engine, struct lane *lane, uint64_t now_n
 {
 	bool has_waiters = false;
 
-	list_for_each(link, &lane->links->all, struct link, lane_node) {
-		link_watch(&engine->links, link, now_ns);
-		if (link_is_stalled(link))
-			release_unreliable(link);
-		has_waiters |= !list_empty(&link->waiting);
+	list_for_each(pair, &lane->rings->all, struct ring_pair, lane_node) {
+		pair_watch(&engine->rings, pair, now_ns);
+		if (pair_is_stalled(pair))
+			release_unreliable(pair);
+		has_waiters |= !list_empty(&pair->waiting);
 	}
 	return has_waiters;
 }
@@ -42,8 +42,8 @@ static bool watch_links(struct engine *engine, struct lane *lane, uint64_t now_n
 /* The agent tells of a peer's end, but may have ended itself. */
 static bool needs_mail(const struct engine *engine, const struct lane *lane)
 {
-	list_for_each(link, &lane->links->all, struct link, lane_node) {
-		if (link_peer_is_dead(&engine->links, link))
+	list_for_each(pair, &lane->rings->all, struct ring_pair, lane_node) {
+		if (pair_peer_is_dead(&engine->rings, pair))
 			return true;
 	}
 	return engine->mail_is_stuck;

@@ -45,7 +45,7 @@ bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper)
 	wakeup_set_draining(engine, false);
 	store_if_changed(&engine->session.view->bell,
 			 bell_value(++engine->wakeup.bell_generation, sleeper));
-	/* Pairs with the fence in links_announce(). */
+	/* Pairs with the fence in rings_announce(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	return !progress_run(engine);
 }

@@ -51,15 +51,15 @@ void qp_show(struct qp *qp)
 void qp_hide(struct qp *qp)
 {
 	struct view_qp shown = atomic_load(view_entry(qp));
-	struct link *link;
+	struct ring_pair *pair;
 
 	if (!shown.is_established)
 		return;
 	shown.is_established = false;
 	atomic_store(view_entry(qp), shown);
-	link = route_peer_link(qp);
-	if (link)
-		direct_export_revoke(link);
+	pair = route_peer_pair(qp);
+	if (pair)
+		direct_export_revoke(pair);
 }
 
 void qp_change_debt(struct qp *qp)

@@ -10,11 +10,11 @@
 /* What the owner of target @number publishes, or zeroes if there is none on this host. */
 static struct view_qp target_view(struct engine *engine, uint32_t number)
 {
-	const struct link *link = route_link_to(engine, number);
+	const struct ring_pair *pair = route_link_to(engine, number);
 	struct view_qp view = { 0 };
 
-	if (link && link->host == engine->session.self.host)
-		view = route_peer_view(engine, link, number);
+	if (pair && pair->host == engine->session.self.host)
+		view = route_peer_view(engine, pair, number);
 	return view.is_xrc_target ? view : (struct view_qp){ 0 };
 }
 
@@ -63,13 +63,13 @@ static struct qp *invite(struct engine *engine, uint32_t number)
 static void follow_target(struct qp *guest, struct view_qp view, uint16_t peer_lid)
 {
 	uint32_t number = guest->numbered.number;
-	const struct link *link = route_link_to(guest->engine, number);
+	const struct ring_pair *pair = route_link_to(guest->engine, number);
 	const struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
 		.path_mtu = view.mtu_shift - 7,
 		.dest_qp_num = view.peer_qpn,
 		.qp_access_flags = view.access,
-		.pkey_index = link ? route_peer_pkey_index(guest->engine, link, number) : 0,
+		.pkey_index = pair ? route_peer_pkey_index(guest->engine, pair, number) : 0,
 		.ah_attr.dlid = peer_lid,
 		.max_dest_rd_atomic = MAX_RD_ATOMIC,
 		.min_rnr_timer = view.min_rnr_timer,
@@ -140,12 +140,12 @@ void xrc_report(struct qp *guest, enum ibv_event_type event)
 		.dest_qpn = guest->numbered.number,
 		.immediate = event,
 	};
-	struct link *link = route_link_to(engine, packet.dest_qpn);
+	struct ring_pair *pair = route_link_to(engine, packet.dest_qpn);
 
-	if (!link)
+	if (!pair)
 		return;
-	if (ring_reserve(&link->out, &packet))
-		link_commit(link);
+	if (ring_reserve(&pair->out, &packet))
+		pair_commit(pair);
 	else
 		engine_count(engine, COUNTER_SEND_DROPS, 1);
 }

@@ -11,9 +11,9 @@
  * streak of direct copies, one request takes the ring. If the peer is still not draining after
  * that, the next streak is twice as long.
  */
-static bool streak_may_go_on(struct link *link)
+static bool streak_may_go_on(struct ring_pair *pair)
 {
-	struct direct_history *history = &link->direct;
+	struct direct_history *history = &pair->direct;
 	uint32_t known_sequence = history->peer_sequence;
 
 	if (++history->streak <= max_u32(history->patience, MIN_PATIENCE))
@@ -22,24 +22,24 @@ static bool streak_may_go_on(struct link *link)
 	history->patience = min_u32(max_u32(history->patience, MIN_PATIENCE) * 2, MAX_PATIENCE);
 	/* A peer that copies to us as well is taking turns, and has no core to spare. */
 	history->peer_sequence =
-		atomic_load_explicit(&link->in.ring->intent.sequence, memory_order_relaxed);
+		atomic_load_explicit(&pair->in.ring->intent.sequence, memory_order_relaxed);
 	return history->peer_sequence != known_sequence;
 }
 
-bool direct_is_worthwhile(const struct links *links, struct link *link)
+bool direct_is_worthwhile(const struct rings *rings, struct ring_pair *pair)
 {
-	const struct process_view *own = links->session->view;
+	const struct process_view *own = rings->session->view;
 
-	if (link->direct.forbidden || link->view == own || !own->pid_namespace ||
-	    link->view->pid_namespace != own->pid_namespace)
+	if (pair->direct.forbidden || pair->view == own || !own->pid_namespace ||
+	    pair->view->pid_namespace != own->pid_namespace)
 		return false;
-	if (atomic_load_explicit(&link->view->lanes[link->way.theirs].draining,
+	if (atomic_load_explicit(&pair->view->lanes[pair->ends.theirs].draining,
 				 memory_order_relaxed)) {
-		link->direct.streak = 0;
-		link->direct.patience -= link->direct.patience / 8;
+		pair->direct.streak = 0;
+		pair->direct.patience -= pair->direct.patience / 8;
 		return false;
 	}
-	return streak_may_go_on(link);
+	return streak_may_go_on(pair);
 }
 
 /* Returns the address in the peer, or 0 if its view does not plainly allow the request. */
@@ -112,21 +112,21 @@ static pid_t own_thread_id(const struct session *session)
  * way: see direct_export_revoke(). We announce the copy, fence, and check the view again. So either
  * we see the revocation, or the owner sees us, even if we stop just before the system call.
  */
-static long copy_under_intent(const struct links *links, struct link *link, uint64_t address,
+static long copy_under_intent(const struct rings *rings, struct ring_pair *pair, uint64_t address,
 			      const struct direct_request *request)
 {
-	struct direct_intent *intent = &link->out.ring->intent;
+	struct direct_intent *intent = &pair->out.ring->intent;
 	uint32_t sequence = atomic_load_explicit(&intent->sequence, memory_order_relaxed) | 1;
 	size_t count = describe(intent, address, request);
 	long copied = -EAGAIN;
 	uint32_t life;
 
-	atomic_store_explicit(&intent->thread, own_thread_id(links->session), memory_order_relaxed);
+	atomic_store_explicit(&intent->thread, own_thread_id(rings->session), memory_order_relaxed);
 	atomic_store(&intent->sequence, sequence);
-	life = atomic_load(&link->view->life);
+	life = atomic_load(&pair->view->life);
 	/* A spoilt view must not send us into some other process. */
-	if (life && life == link->main->life && !(life & FUTEX_OWNER_DIED) &&
-	    translate(link->view, request) == address) {
+	if (life && life == pair->main->life && !(life & FUTEX_OWNER_DIED) &&
+	    translate(pair->view, request) == address) {
 		/*
 		 * Naming the peer's thread, which an exec ends, keeps us out of its next program.
 		 */
@@ -144,16 +144,17 @@ static long copy_under_intent(const struct links *links, struct link *link, uint
 	return copied;
 }
 
-bool direct_copy(const struct links *links, struct link *link, const struct direct_request *request)
+bool direct_copy(const struct rings *rings, struct ring_pair *pair,
+		 const struct direct_request *request)
 {
-	uint64_t address = translate(link->view, request);
+	uint64_t address = translate(pair->view, request);
 	long copied;
 
 	if (!address)
 		return false;
-	copied = copy_under_intent(links, link, address, request);
+	copied = copy_under_intent(rings, pair, address, request);
 	if (copied == -EPERM || copied == -ENOSYS || copied == -EACCES) {
-		link->direct.forbidden = true;
+		pair->direct.forbidden = true;
 		log_reason(
 			"the system forbids direct copy to a peer, so it is served by ring alone");
 	}

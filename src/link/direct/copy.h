@@ -22,9 +22,9 @@ struct direct_request {
 	size_t local_count;
 };
 
-/* Whether the next lone request on @link should go directly. */
-bool direct_is_worthwhile(const struct links *links, struct link *link);
+/* Whether the next lone request on @pair should go directly. */
+bool direct_is_worthwhile(const struct rings *rings, struct ring_pair *pair);
 
 /* Returns false if the request has to take the ring, having perhaps moved some of its data. */
-bool direct_copy(const struct links *links, struct link *link,
+bool direct_copy(const struct rings *rings, struct ring_pair *pair,
 		 const struct direct_request *request);

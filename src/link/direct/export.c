@@ -38,18 +38,18 @@ void direct_export_start(struct session *session)
 	session->view->pid_namespace = own_pid_namespace();
 }
 
-static struct view_key *view_entry(const struct links *links, const struct memory_key *entry)
+static struct view_key *view_entry(const struct rings *rings, const struct memory_key *entry)
 {
-	uint32_t slot = key_slot(links->session->view->key_secret, entry->key);
+	uint32_t slot = key_slot(rings->session->view->key_secret, entry->key);
 
 	if (slot >= VIEW_KEYS || !(entry->access & REMOTE_ACCESS))
 		return NULL;
-	return &links->session->view->keys[slot];
+	return &rings->session->view->keys[slot];
 }
 
-void direct_export_show_key(struct links *links, const struct memory_key *entry)
+void direct_export_show_key(struct rings *rings, const struct memory_key *entry)
 {
-	struct view_key *shown = view_entry(links, entry);
+	struct view_key *shown = view_entry(rings, entry);
 
 	if (!shown)
 		return;
@@ -61,15 +61,15 @@ void direct_export_show_key(struct links *links, const struct memory_key *entry)
 	shown->key = entry->key;
 }
 
-void direct_export_hide_key(struct links *links, const struct memory_key *entry)
+void direct_export_hide_key(struct rings *rings, const struct memory_key *entry)
 {
-	struct view_key *shown = view_entry(links, entry);
+	struct view_key *shown = view_entry(rings, entry);
 
 	if (!shown)
 		return;
 	shown->key = 0;
-	list_for_each(link, &links->all, struct link, node)
-		direct_export_revoke(link);
+	list_for_each(pair, &rings->all, struct ring_pair, node)
+		direct_export_revoke(pair);
 }
 
 /* A thread that is stopped, asleep or gone is not in the middle of a copy. */
@@ -104,9 +104,9 @@ static bool wait_for_copy(const struct direct_intent *intent, uint32_t sequence)
 	return true;
 }
 
-static void spoil(struct link *link)
+static void spoil(struct ring_pair *pair)
 {
-	struct direct_intent *intent = &link->in.ring->intent;
+	struct direct_intent *intent = &pair->in.ring->intent;
 	uint32_t sequence;
 
 	/* Pairs with the store of the sequence in copy_under_intent(). */
@@ -120,12 +120,12 @@ static void spoil(struct link *link)
 	 */
 	for (size_t i = 0; i < ARRAY_SIZE(intent->remote); i++)
 		__atomic_store_n(&intent->remote[i].iov_base, NULL, __ATOMIC_SEQ_CST);
-	if (sequence != link->direct.false_sequence && !wait_for_copy(intent, sequence))
-		link->direct.false_sequence = sequence;
+	if (sequence != pair->direct.false_sequence && !wait_for_copy(intent, sequence))
+		pair->direct.false_sequence = sequence;
 }
 
-void direct_export_revoke(struct link *main_link)
+void direct_export_revoke(struct ring_pair *main_pair)
 {
-	for_each_way(link, main_link)
-		spoil(link);
+	for_each_pair(pair, main_pair)
+		spoil(pair);
 }

@@ -5,19 +5,19 @@
 #include "base/log.h"
 #include "base/shm.h"
 
-#define SIDES_SIZE (WAY_COUNT * sizeof(struct link))
+#define SIDES_SIZE (ENDS_COUNT * sizeof(struct ring_pair))
 #define SIDE_MEMORY_SIZE (LINK_FILE_SIZE - LINK_MEMORY_SIZE)
 
-_Static_assert(WAY_COUNT <= 64, "a word has a bit for each way");
+_Static_assert(ENDS_COUNT <= 64, "a word has a bit for each way");
 
-static struct way reverse(struct way way)
+static struct ends reverse(struct ends ends)
 {
-	return (struct way){ way.theirs, way.ours };
+	return (struct ends){ ends.theirs, ends.ours };
 }
 
-static struct way way_from_index(uint32_t index)
+static struct ends ends_from_index(uint32_t index)
 {
-	return (struct way){ index / MAX_LANES % MAX_LANES, index % MAX_LANES };
+	return (struct ends){ index / MAX_LANES % MAX_LANES, index % MAX_LANES };
 }
 
 void sides_declare_limit(struct process_view *view)
@@ -28,11 +28,11 @@ void sides_declare_limit(struct process_view *view)
 		!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY;
 }
 
-/* The main link's mapping ends with the start of the sides' memory, which can grow from there. */
-static int map_sides(struct link *main_link)
+/* The main pair's mapping ends with the start of the sides' memory, which can grow from there. */
+static int map_sides(struct ring_pair *main_pair)
 {
-	struct link *sides = main_link->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
-	char *sprout = (char *)main_link->memory + LINK_MEMORY_SIZE;
+	struct ring_pair *sides = main_pair->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
+	char *sprout = (char *)main_pair->memory + LINK_MEMORY_SIZE;
 	void *memory;
 
 	/* After mlockall(), growing it would fill it. */
@@ -42,96 +42,97 @@ static int map_sides(struct link *main_link)
 		pages_free(sides, SIDES_SIZE);
 		return log_fail(-ENOMEM, "no address space for the rings of parallel threads");
 	}
-	main_link->sides = sides;
-	main_link->side_memory = memory;
+	main_pair->sides = sides;
+	main_pair->side_memory = memory;
 	return 0;
 }
 
-static struct link *add_side(struct links *links, struct link *main_link, struct way way)
+static struct ring_pair *add_side(struct rings *rings, struct ring_pair *main_pair,
+				  struct ends ends)
 {
-	struct link *link;
+	struct ring_pair *pair;
 
-	if (!main_link->sides && map_sides(main_link))
+	if (!main_pair->sides && map_sides(main_pair))
 		return NULL;
-	link = &main_link->sides[way_index(way)];
-	link->main = main_link;
-	link->peer = main_link->peer;
-	link->host = main_link->host;
-	link->view = main_link->view;
-	link->way = way;
-	link->memory = (char *)main_link->side_memory +
-		       (way_index(link_goes_up(links, link) ? way : reverse(way)) - 1) *
+	pair = &main_pair->sides[ends_index(ends)];
+	pair->main = main_pair;
+	pair->peer = main_pair->peer;
+	pair->host = main_pair->host;
+	pair->view = main_pair->view;
+	pair->ends = ends;
+	pair->memory = (char *)main_pair->side_memory +
+		       (ends_index(pair_goes_up(rings, pair) ? ends : reverse(ends)) - 1) *
 			       (size_t)LINK_MEMORY_SIZE;
-	link_start(links, link);
-	return link;
+	pair_start(rings, pair);
+	return pair;
 }
 
-struct link *side_open(struct links *links, struct link *main_link, struct way way)
+struct ring_pair *side_open(struct rings *rings, struct ring_pair *main_pair, struct ends ends)
 {
-	struct link *link =
-		main_link->view->lacks_address_space ? NULL : add_side(links, main_link, way);
+	struct ring_pair *pair =
+		main_pair->view->lacks_address_space ? NULL : add_side(rings, main_pair, ends);
 
-	if (link) {
-		atomic_fetch_or(&main_link->out.ring->sides, UINT64_C(1) << way_index(way));
-		atomic_store(&link->doorbell->mail, 1);
+	if (pair) {
+		atomic_fetch_or(&main_pair->out.ring->sides, UINT64_C(1) << ends_index(ends));
+		atomic_store(&pair->doorbell->mail, 1);
 	}
-	return link;
+	return pair;
 }
 
-int sides_accept(struct links *links, struct link *main_link)
+int sides_accept(struct rings *rings, struct ring_pair *main_pair)
 {
-	uint64_t opened = main_link->may_have_sides ? atomic_load(&main_link->in.ring->sides) : 0;
+	uint64_t opened = main_pair->may_have_sides ? atomic_load(&main_pair->in.ring->sides) : 0;
 
 	for (; opened; opened &= opened - 1) {
-		struct way way = reverse(way_from_index((uint32_t)__builtin_ctzll(opened)));
+		struct ends ends = reverse(ends_from_index((uint32_t)__builtin_ctzll(opened)));
 
-		if (!side_find(main_link, way) && !add_side(links, main_link, way))
+		if (!side_find(main_pair, ends) && !add_side(rings, main_pair, ends))
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-void sides_unmap(struct link *main_link)
+void sides_unmap(struct ring_pair *main_pair)
 {
-	pages_free(main_link->side_memory, SIDE_MEMORY_SIZE);
-	pages_free(main_link->sides, SIDES_SIZE);
+	pages_free(main_pair->side_memory, SIDE_MEMORY_SIZE);
+	pages_free(main_pair->sides, SIDES_SIZE);
 }
 
-struct link *side_next(const struct link *link)
+struct ring_pair *side_next(const struct ring_pair *pair)
 {
-	struct link *sides = link->main->sides;
+	struct ring_pair *sides = pair->main->sides;
 
-	for (uint32_t index = way_index(link->way) + 1; sides && index < WAY_COUNT; index++) {
+	for (uint32_t index = ends_index(pair->ends) + 1; sides && index < ENDS_COUNT; index++) {
 		if (sides[index].lane)
 			return &sides[index];
 	}
 	return NULL;
 }
 
-bool side_point_back(struct link *link, struct place *last, bool is_for_ack)
+bool side_point_back(struct ring_pair *pair, struct place *last, bool is_for_ack)
 {
-	const struct link *earlier = side_find(link->main, last->way);
+	const struct ring_pair *earlier = side_find(pair->main, last->ends);
 	const struct packet ring_switch = {
 		.opcode = OPCODE_RING_SWITCH,
-		.dest_qpn = way_index(last->way),
+		.dest_qpn = ends_index(last->ends),
 		.psn = last->position,
 	};
 
 	if (!earlier || !ring_holds(earlier->out.ring, last->position))
 		return true;
-	if (!ring_make_room(&link->out, 0, is_for_ack))
+	if (!ring_make_room(&pair->out, 0, is_for_ack))
 		return false;
-	ring_next_slot(&link->out)->packet = ring_switch;
-	link_note_place(link, last);
-	link_commit(link);
+	ring_next_slot(&pair->out)->packet = ring_switch;
+	pair_note_place(pair, last);
+	pair_commit(pair);
 	return true;
 }
 
-bool side_may_pass(const struct link *link, const struct packet *ring_switch)
+bool side_may_pass(const struct ring_pair *pair, const struct packet *ring_switch)
 {
-	const struct link *earlier =
-		side_find(link->main, reverse(way_from_index(ring_switch->dest_qpn)));
+	const struct ring_pair *earlier =
+		side_find(pair->main, reverse(ends_from_index(ring_switch->dest_qpn)));
 
-	/* If that link is not open yet, the mail that opens it is on its way. */
+	/* If that pair is not open yet, the mail that opens it is on its way. */
 	return earlier && !ring_holds(earlier->in.ring, ring_switch->psn);
 }

@@ -1,5 +1,5 @@
 /*
- * One direction of a link: a single-producer, single-consumer queue of packets in shared memory.
+ * One direction of a pair: a single-producer, single-consumer queue of packets in shared memory.
  *
  * A packet's headers fill a slot, and a short payload follows them there, so that a small message
  * costs one cache line. A longer payload lies in a ring of bytes. Each side keeps its own position
@@ -42,7 +42,7 @@ struct ring_slot {
 
 _Static_assert(sizeof(struct ring_slot) == 2 * CACHE_LINE, "a slot is two cache lines");
 
-/* The direct copy that the ring's producer is making; see direct.c. */
+/* The direct copy that the ring's producer is making; see link/direct/copy.c. */
 struct direct_intent {
 	_Atomic uint32_t sequence; /* Odd during a copy. */
 	_Atomic int32_t thread;
@@ -56,7 +56,7 @@ struct ring {
 
 	/* The producer writes the rest. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t wants_room;
-	_Atomic uint64_t sides; /* Of a main link: a bit for each side link that it has opened. */
+	_Atomic uint64_t sides; /* Of a main pair: a bit for each side pair that it has opened. */
 	_Alignas(2 * CACHE_LINE) struct direct_intent intent;
 	struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];

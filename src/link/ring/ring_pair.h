@@ -1,5 +1,5 @@
 /*
- * Links: a pair of rings to each process that this one talks to, itself included. Opening and
+ * Ring pairs: a pair of rings to each process that this one talks to, itself included. Opening and
  * closing one takes the whole engine, and using one takes its lane.
  */
 #pragma once
@@ -18,50 +18,50 @@ struct direct_history {
 	uint32_t false_sequence; /* The peer claims that copy, and has been found not to make it. */
 };
 
-/* Which lanes a link joins. */
-struct way {
+/* Which lanes a pair joins. */
+struct ends {
 	uint8_t ours;
 	uint8_t theirs;
 };
 
-#define WAY_COUNT (MAX_LANES * MAX_LANES)
+#define ENDS_COUNT (MAX_LANES * MAX_LANES)
 
-static inline uint32_t way_index(struct way way)
+static inline uint32_t ends_index(struct ends ends)
 {
-	return way.ours * MAX_LANES + way.theirs;
+	return ends.ours * MAX_LANES + ends.theirs;
 }
 
-static inline bool way_is_main(struct way way)
+static inline bool ends_is_main(struct ends ends)
 {
-	return !(way.ours | way.theirs);
+	return !(ends.ours | ends.theirs);
 }
 
 /* Where a packet was sent. */
 struct place {
 	uint32_t peer; /* 0 for nowhere. */
 	uint32_t position; /* In the ring, just after it. */
-	struct way way;
+	struct ends ends;
 };
 
-struct lane_links {
+struct lane_rings {
 	_Alignas(2 * CACHE_LINE) struct list all;
 	struct list unannounced;
 	unsigned int wide_count;
 };
 
-struct link {
+struct ring_pair {
 	/* Every lane reads these. */
 	struct list node;
 	uint32_t peer;
 	uint16_t host;
-	struct way way;
-	uint32_t life; /* As the view first had it. Only a main link has this. */
+	struct ends ends;
+	uint32_t life; /* As the view first had it. Only a main pair has this. */
 	const struct process_view *view;
 	struct doorbell *doorbell;
-	struct lane_links *lane;
+	struct lane_rings *lane;
 	void *memory;
-	struct link *main; /* See side.h. The next three are a main link's. */
-	struct link *sides;
+	struct ring_pair *main; /* See lane_rings.h. The next three are a main pair's. */
+	struct ring_pair *sides;
 	void *side_memory;
 	bool may_have_sides;
 
@@ -69,8 +69,8 @@ struct link {
 	struct ring_consumer in;
 	struct ring_producer out;
 
-	struct list port_events_node;
-	bool has_sent; /* Since the last links_announce(). */
+	struct list announce_node;
+	bool has_sent; /* Since the last rings_announce(). */
 	uint32_t rung_bell;
 
 	struct list waiting; /* The engine's: QPs that wait for room, in order. */
@@ -88,109 +88,109 @@ struct link {
 	struct direct_history direct;
 };
 
-struct links {
+struct rings {
 	struct session *session;
-	struct list all; /* The main links. */
-	uint32_t closings; /* While this count stays the same, pointers to links stay valid. */
+	struct list all; /* The main pairs. */
+	uint32_t closings; /* While this count stays the same, pointers to pairs stay valid. */
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
-	struct lane_links lanes[MAX_LANES];
-	struct link *by_slot[MAX_PROCESSES];
+	struct lane_rings lanes[MAX_LANES];
+	struct ring_pair *by_slot[MAX_PROCESSES];
 };
 
-void links_init(struct links *links, struct session *session);
+void rings_init(struct rings *rings, struct session *session);
 
-static inline void links_use_lane(struct links *links, uint32_t lane)
+static inline void rings_use_lane(struct rings *rings, uint32_t lane)
 {
-	links->lane_count = max_u32(links->lane_count, lane + 1);
+	rings->lane_count = max_u32(rings->lane_count, lane + 1);
 }
 
-static inline struct link *links_find(const struct links *links, uint32_t peer)
+static inline struct ring_pair *rings_find(const struct rings *rings, uint32_t peer)
 {
-	struct link *link = links->by_slot[process_slot(peer)];
+	struct ring_pair *pair = rings->by_slot[process_slot(peer)];
 
-	return link && link->peer == peer ? link : NULL;
+	return pair && pair->peer == peer ? pair : NULL;
 }
 
-/* Asks the agent for a link to @peer. Returns -ENOENT if that process has gone. */
-int links_open(struct links *links, uint32_t peer, struct link **link);
+/* Asks the agent for a pair to @peer. Returns -ENOENT if that process has gone. */
+int rings_open(struct rings *rings, uint32_t peer, struct ring_pair **pair);
 
-/* Maps the links that other processes have opened to this one. */
-int links_accept(struct links *links);
+/* Maps the pairs that other processes have opened to this one. */
+int rings_accept(struct rings *rings);
 
-/* Closes a main link and its sides. */
-void link_close(struct links *links, struct link *link);
+/* Closes a main pair and its sides. */
+void pair_close(struct rings *rings, struct ring_pair *pair);
 
-/* For side.c: puts to use a link that has its peer, way and memory. */
-void link_start(struct links *links, struct link *link);
+/* For lane_rings.c: puts to use a pair that has its peer, way and memory. */
+void pair_start(struct rings *rings, struct ring_pair *pair);
 
-/* Orders a link's two ends, which tells each what part of their memory is whose. */
-static inline bool link_goes_up(const struct links *links, const struct link *link)
+/* Orders a pair's two ends, which tells each what part of their memory is whose. */
+static inline bool pair_goes_up(const struct rings *rings, const struct ring_pair *pair)
 {
-	uint32_t self = links->session->self.process;
+	uint32_t self = rings->session->self.process;
 
-	return self == link->peer ? link->way.ours < link->way.theirs : self < link->peer;
+	return self == pair->peer ? pair->ends.ours < pair->ends.theirs : self < pair->peer;
 }
 
 /* Sets *@place to where the next packet will be. */
-static inline void link_note_place(const struct link *link, struct place *place)
+static inline void pair_note_place(const struct ring_pair *pair, struct place *place)
 {
-	place->peer = link->peer;
-	place->position = link->out.position + 1;
-	place->way = link->way;
+	place->peer = pair->peer;
+	place->position = pair->out.position + 1;
+	place->ends = pair->ends;
 }
 
-bool link_peer_is_dead(const struct links *links, const struct link *link);
+bool pair_peer_is_dead(const struct rings *rings, const struct ring_pair *pair);
 
-static inline bool link_is_wide(const struct link *link)
+static inline bool pair_is_wide(const struct ring_pair *pair)
 {
-	return link->out.span == RING_BYTES;
+	return pair->out.span == RING_BYTES;
 }
 
 /* Whether to write the payload of @packet with stream_copy(). */
-static inline bool link_bypasses_cache(const struct link *link, const struct packet *packet)
+static inline bool pair_bypasses_cache(const struct ring_pair *pair, const struct packet *packet)
 {
-	return link->stream.bypasses_cache && packet->length >= STREAM_MIN_PAYLOAD;
+	return pair->stream.bypasses_cache && packet->length >= STREAM_MIN_PAYLOAD;
 }
 
 /* Notes that the peer may need waking: it has new packets, or new room. */
-static inline void link_note_sent(struct link *link)
+static inline void pair_note_sent(struct ring_pair *pair)
 {
-	if (!list_linked(&link->port_events_node))
-		list_append(&link->lane->unannounced, &link->port_events_node);
+	if (!list_linked(&pair->announce_node))
+		list_append(&pair->lane->unannounced, &pair->announce_node);
 }
 
-void link_end_lap(struct link *link);
+void pair_end_lap(struct ring_pair *pair);
 
-static inline void link_commit(struct link *link)
+static inline void pair_commit(struct ring_pair *pair)
 {
-	if (unlikely((link->out.offset ^ link->out.reserved_end) >= RING_BYTES))
-		link_end_lap(link);
-	ring_commit(&link->out);
-	link->has_sent = true;
-	link_note_sent(link);
+	if (unlikely((pair->out.offset ^ pair->out.reserved_end) >= RING_BYTES))
+		pair_end_lap(pair);
+	ring_commit(&pair->out);
+	pair->has_sent = true;
+	pair_note_sent(pair);
 }
 
-/* Wakes each peer that has news and has said that it is asleep. */
-void links_ring_doorbells(struct lane_links *lane);
+/* Wakes each peer that has new packets or room and has said that it is asleep. */
+void rings_ring_doorbells(struct lane_rings *lane);
 
-static inline void links_announce(struct lane_links *lane)
+static inline void rings_announce(struct lane_rings *lane)
 {
 	if (!list_empty(&lane->unannounced))
-		links_ring_doorbells(lane);
+		rings_ring_doorbells(lane);
 }
 
 /* Asks to be woken when the peer frees room, or stops asking. */
-void link_want_room(struct link *link, bool wanted);
+void pair_want_room(struct ring_pair *pair, bool wanted);
 
 /*
  * Looks at whether the peer is consuming. One that counted on its program to poll gets its thread
  * woken, and one that stays still for long is marked as stalled. A wide ring that has been quiet
  * for long gives its memory back.
  */
-void link_watch(struct links *links, struct link *link, uint64_t now_ns);
+void pair_watch(struct rings *rings, struct ring_pair *pair, uint64_t now_ns);
 
-/* Ticks may end while a link is stalled, so the mark holds only until the peer moves. */
-static inline bool link_is_stalled(const struct link *link)
+/* Ticks may end while a pair is stalled, so the mark holds only until the peer moves. */
+static inline bool pair_is_stalled(const struct ring_pair *pair)
 {
-	return link->stalled && ring_consumed(&link->out) == link->stuck_position;
+	return pair->stalled && ring_consumed(&pair->out) == pair->stuck_position;
 }
