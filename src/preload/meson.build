@@ -1,8 +1,8 @@
 # The hooks into libc. The macros that are undefined here would rename them. A sanitizer calls those
 # of the loader before it is ready to check anything.
 loader_hooks = static_library('loader_hooks',
-  'libc/libc.c', 'libc/dlopen.c', 'libc/dlopen_jump.S',
-  c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-fno-sanitize=all'] +
+  'libc/deepbind.c', 'libc/dlopen.c', 'libc/dlopen_jump.S', 'libc/libc.c', 'libc/symbols.c',
+  c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-fno-sanitize=all', '-fno-builtin'] +
     (get_option('b_sanitize') == 'thread' ? ['-DHAS_THREAD_SANITIZER'] : []),
   dependencies: base,
 )

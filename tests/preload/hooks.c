@@ -226,7 +226,7 @@ static void only_the_rdma_netlink_family_is_refused(void **state)
 }
 
 /* From the program, the next definition of a verb is the library's. From the library, it is not. */
-static void dlvsym_knows_its_caller(void **state)
+static void lookups_know_their_caller(void **state)
 {
 	Dl_info info;
 
@@ -234,6 +234,11 @@ static void dlvsym_knows_its_caller(void **state)
 	assert_string_equal(basename(info.dli_fname), "libverbena.so");
 	assert_null(dlvsym(dlopen("libc.so.6", RTLD_NOW), "ibv_alloc_pd", "IBVERBS_1.1"));
 	assert_non_null(dlerror());
+	assert_true(dladdr(dlsym(RTLD_NEXT, "open"), &info));
+	assert_string_equal(basename(info.dli_fname), "libverbena.so");
+	assert_true(dladdr(dlsym(dlopen("libc.so.6", RTLD_NOW), "open"), &info));
+	assert_string_equal(basename(info.dli_fname), "libc.so.6");
+	assert_null(dlerror());
 }
 
 #define IN_BOTH_PLACES(function)                                   \
@@ -257,7 +262,7 @@ int main(void)
 		cmocka_unit_test(a_node_that_nothing_serves_cannot_be_opened),
 		cmocka_unit_test(threads_find_the_files_after_descriptors_were_closed),
 		cmocka_unit_test(only_the_rdma_netlink_family_is_refused),
-		cmocka_unit_test(dlvsym_knows_its_caller),
+		cmocka_unit_test(lookups_know_their_caller),
 	};
 
 	return cmocka_run_group_tests(cases, NULL, NULL);

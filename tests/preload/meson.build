@@ -15,3 +15,6 @@ hooks_test = executable('hooks', 'hooks.c',
 test('hooks', with_fabric, args: [verbena, 'run', '--', hooks_test],
   env: fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
   suite: 'preload', protocol: 'tap', timeout: 120)
+
+# loader.sh builds it again, in several ways.
+shared_module('plugin', 'plugin.c', dependencies: [libibverbs, librdmacm])

@@ -1,12 +1,14 @@
 /*
- * Serves programs that load libibverbs at run time, as NCCL does: a lookup through its handle
- * would pass over a preloaded library, so they get our handle instead.
+ * Serves programs that find the verbs at run time, as NCCL and Python's ctypes do. A lookup through
+ * a handle passes over a preloaded library, so they get our handle in place of libibverbs's, and in
+ * place of any other that leads to a copy of it.
  *
- * glibc tells by the return address who is calling dlopen() or dlvsym(), for the sake of RUNPATH,
- * $ORIGIN and RTLD_NEXT. So the hooks are in loader_jump.S: each asks a function here for a route,
- * and then jumps along it.
+ * glibc tells by the return address who is calling, for the sake of RUNPATH, $ORIGIN and RTLD_NEXT.
+ * So the hooks are in dlopen_jump.S: each asks a function here for a route, and then jumps along
+ * it.
  */
 #include "preload/libc/libc.h"
+#include "preload/libc/loader.h"
 
 /* Returned in two registers. */
 struct route {
@@ -14,10 +16,10 @@ struct route {
 	void *function;
 };
 
-struct route route_dlopen(const char *name);
+struct route route_dlopen(const char *name, int flags);
+struct route route_dlsym(void *handle, const char *symbol);
 struct route route_dlvsym(void *handle, const char *symbol, const char *version);
 
-/* Not strncmp(): a sanitizer calls dlvsym() while its own version of that is not ready. */
 static bool starts_with(const char *text, const char *prefix)
 {
 	while (*prefix && *text == *prefix) {
@@ -38,33 +40,55 @@ static bool names_libibverbs(const char *path)
 	return starts_with(name, "libibverbs.so");
 }
 
-static const char *own_path(void)
+struct route route_dlopen(const char *name, int flags)
 {
-	Dl_info info;
-
-	return dladdr((void *)own_path, &info) ? info.dli_fname : NULL;
-}
-
-struct route route_dlopen(const char *name)
-{
+	if (flags & RTLD_DEEPBIND)
+		has_deepbind = true;
 	if (name && names_libibverbs(name))
-		name = own_path();
+		name = own_object()->l_name;
 	return (struct route){ name, (void *)real_libc()->dlopen };
 }
 
-/* This catches a handle to the stock library that came from a dlopen() which we did not see. */
+/* A hook of libc's is none: whoever asks libc's handle for one wants to get past the likes of us.
+ */
+static bool is_our_verb(const char *symbol)
+{
+	return (starts_with(symbol, "ibv_") || starts_with(symbol, "_ibv_")) &&
+	       object_function(own_object(), symbol);
+}
+
+/* Without @version, as dlsym(). */
+static void *look_up(void *handle, const char *symbol, const char *version)
+{
+	return version ? real_libc()->dlvsym(handle, symbol, version) :
+			 real_dlsym()(handle, symbol);
+}
+
+/* Our own handle if @handle leads to a verb of the stock library, and otherwise @handle. */
+static void *choose_handle(void *handle, const char *symbol, const char *version)
+{
+	void *own;
+
+	if (handle == RTLD_NEXT || !is_our_verb(symbol))
+		return handle;
+	/* For a caller that was loaded with RTLD_DEEPBIND, this would start at its dependencies. */
+	if (handle == RTLD_DEFAULT)
+		return has_deepbind ? real_libc()->dlopen(NULL, RTLD_LAZY) : handle;
+	if (!object_is_libibverbs(object_at(look_up(handle, symbol, version))))
+		return handle;
+	own = real_libc()->dlopen(own_object()->l_name, RTLD_LAZY | RTLD_NOLOAD);
+	return own && look_up(own, symbol, version) ? own : handle;
+}
+
+struct route route_dlsym(void *handle, const char *symbol)
+{
+	return (struct route){ choose_handle(handle, symbol, NULL), (void *)real_dlsym() };
+}
+
 struct route route_dlvsym(void *handle, const char *symbol, const char *version)
 {
-	const struct libc *libc = real_libc();
-
-	if (handle != RTLD_DEFAULT && handle != RTLD_NEXT && starts_with(version, "IBVERBS_1.") &&
-	    libc->dlvsym(handle, symbol, version)) {
-		void *own = libc->dlopen(own_path(), RTLD_LAZY | RTLD_NOLOAD);
-
-		if (own && libc->dlvsym(own, symbol, version))
-			handle = own;
-	}
-	return (struct route){ handle, (void *)libc->dlvsym };
+	return (struct route){ choose_handle(handle, symbol, version),
+			       (void *)real_libc()->dlvsym };
 }
 
 /* gcc's AddressSanitizer refuses to start behind a preloaded library, unless it is told this. */

@@ -1,6 +1,6 @@
 /*
- * dlopen() and dlvsym(): see loader.c. Each calls route_NAME with its own arguments, puts the first
- * word of the answer in place of its first argument, and jumps to the second.
+ * dlopen(), dlsym() and dlvsym(): see dlopen.c. Each calls route_NAME with its own arguments, puts
+ * the first word of the answer in place of its first argument, and jumps to the second.
  */
 
 #if defined(__x86_64__)
@@ -44,7 +44,7 @@
 .endm
 
 #else
-#error "the dlopen() and dlvsym() hooks exist for x86-64 and arm64 only"
+#error "the loader's hooks exist for x86-64 and arm64 only"
 #endif
 
 .macro hook name
@@ -60,6 +60,7 @@
 .endm
 
 	hook	dlopen
+	hook	dlsym
 	hook	dlvsym
 
 	.section .note.GNU-stack, "", %progbits

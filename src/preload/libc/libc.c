@@ -3,8 +3,23 @@
 #include <errno.h>
 #include <stdatomic.h>
 
+#include "preload/libc/loader.h"
+
 static struct libc functions;
 static atomic_bool bound;
+
+/* By its name we would reach our own hook, so libc's is taken from its table of symbols. */
+dlsym_function *real_dlsym(void)
+{
+	static dlsym_function *_Atomic next;
+
+	if (unlikely(!next)) {
+		dlsym_function *libc_dlsym = object_function(dlsym_object(), "dlsym");
+
+		next = libc_dlsym(RTLD_NEXT, "dlsym");
+	}
+	return next;
+}
 
 /*
  * Binding at load spares a signal handler the call of dlsym(). Other libraries' constructors may
@@ -16,7 +31,7 @@ __attribute__((constructor)) static void bind_functions(void)
 
 	if (atomic_load_explicit(&bound, memory_order_acquire))
 		return;
-#define X(name) functions.name = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);
+#define X(name) functions.name = (__typeof__(name) *)real_dlsym()(RTLD_NEXT, #name);
 	LIBC_FUNCTIONS(X)
 #undef X
 	/* Pairs with the acquire loads in this file. */

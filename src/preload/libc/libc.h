@@ -121,5 +121,10 @@ struct libc {
 /* Takes no lock and keeps errno. Once the library's constructors have run, it is one load. */
 const struct libc *real_libc(void);
 
+typedef void *dlsym_function(void *handle, const char *symbol);
+
+/* Apart from the others, which it finds. */
+dlsym_function *real_dlsym(void);
+
 /* Turns a negative errno into libc's way of failing. */
 long libc_result(long result);
