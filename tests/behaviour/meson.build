@@ -1,47 +1,51 @@
 subdir('harness')
 
-# Each program, FOLDER/NAME.c, runs with direct copy on "auto" and "off", and in the further ways listed:
+# Each program, FOLDER/NAME.c, runs in every column of the matrix, and in the further ways listed:
 #   loopback  both ends are in one process
 #   extended  sends are posted with ibv_wr_*()
 #   seccomp   the system calls of direct copy fail with EPERM
-#   udp       the two ends are in separate fabrics, and speak RoCEv2
 #   nobody    as an unprivileged user
-#   check     under the checker, which must change no outcome
-#   clean     the same, and it must find no error
+# "clean" says that the program makes no mistake, so the checker must find no error in it.
 behaviour_tests = {
-  'memory/memory': ['loopback', 'seccomp', 'nobody', 'check', 'udp'],
-  'memory/paging': ['seccomp', 'check'],
-  'memory/regions': ['check'],
+  'memory/memory': ['loopback', 'seccomp', 'nobody'],
+  'memory/paging': ['seccomp'],
+  'memory/regions': [],
   'memory/revocation': ['nobody'],
-  'memory/windows': ['extended', 'check', 'udp'],
+  'memory/windows': ['extended'],
+  'model/model': ['clean'],
   'objects/device': ['nobody'],
   'objects/domains': [],
   'objects/events': ['loopback'],
   'objects/hosts': [],
   'objects/limits': [],
   'preload/footprint': [],
-  'preload/guest': ['nobody', 'check'],
+  'preload/guest': ['nobody'],
   'preload/unsupported': [],
   'progress/lanes': ['extended'],
   'progress/liveness': [],
   'progress/progress': ['seccomp'],
   'progress/threads': ['clean'],
-  'queues/cq': ['loopback', 'check'],
-  'queues/drain': ['udp'],
+  'queues/cq': ['loopback'],
+  'queues/drain': [],
   'queues/extended_cq': [],
   'queues/extended_qp': [],
   'queues/multicast': ['loopback'],
   'queues/posting': ['loopback'],
-  'queues/srq': ['loopback', 'udp'],
-  'queues/states': ['check'],
-  'queues/xrc': ['extended', 'check'],
-  'transport/atomic': ['loopback', 'extended', 'clean', 'udp'],
+  'queues/srq': ['loopback'],
+  'queues/states': [],
+  'queues/xrc': ['extended'],
+  'transport/atomic': ['loopback', 'extended', 'clean'],
   'transport/errors': ['loopback', 'extended'],
-  'transport/ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
+  'transport/ordering': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
   'transport/retries': ['loopback'],
-  'transport/transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean', 'udp'],
-  'transport/unreliable': ['loopback', 'check', 'udp'],
+  'transport/transfer': ['loopback', 'seccomp', 'nobody', 'extended', 'clean'],
+  'transport/unreliable': ['loopback'],
   'transport/volume': [],
+}
+
+behaviour_parts = {
+  'model': files('model/completions.c', 'model/end.c', 'model/memory.c', 'model/plan.c',
+    'model/post.c'),
 }
 
 behaviour_options = {
@@ -52,25 +56,30 @@ behaviour_options = {
   'timeout': 600,
 }
 on_adapter = [verbena, 'run', '--']
+columns = ['rings', 'indirect', 'udp', 'check', 'lossy']
+loss = 'drop=1%,reorder=1%,duplicate=1%'
 
 behaviour_programs = {}
 foreach path, ways : behaviour_tests
   name = fs.name(path)
-  program = executable(name, path + '.c', dependencies: harness)
+  program = executable(name, path + '.c', behaviour_parts.get(name, []), dependencies: harness)
   behaviour_programs += {name: program}
   commands = {
-    'auto': [verbena, 'run', '--direct-copy', 'auto', '--', program],
-    'off': [verbena, 'run', '--direct-copy', 'off', '--', program],
+    'rings': [on_adapter, program],
+    'indirect': [verbena, 'run', '--direct-copy', 'off', '--', program],
+    'udp': [on_adapter, program, '--udp'],
+    'check': [verbena, 'run', 'clean' in ways ? '--error-exitcode=9' : '--check', '--', program],
+    'lossy': [verbena, 'run', '--fault', loss, '--seed', '1', '--', program],
     'loopback': [on_adapter, program, '--loopback'],
     'extended': [on_adapter, program, '--extended'],
     'seccomp': [on_adapter, program, '--forbid-direct-copy'],
-    'udp': [on_adapter, program, '--udp'],
     'nobody': [files('as-nobody'), program],
-    'check': [verbena, 'run', '--check', '--', program],
-    'clean': [verbena, 'run', '--error-exitcode', '9', '--', program],
   }
-  foreach way : ['auto', 'off'] + ways
-    test(name + '-' + way, with_fabric, args: commands[way], kwargs: behaviour_options)
+  foreach way, command : commands
+    if way in columns + ways
+      test(name + '-' + way, with_fabric, args: command,
+        kwargs: behaviour_options + {'suite': ['behaviour', 'on-' + way]})
+    endif
   endforeach
 endforeach
 

@@ -45,6 +45,10 @@ static void begin_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
 					wr->wr.atomic.compare_add);
 		break;
+	case IBV_WR_ATOMIC_WRITE:
+		ibv_wr_atomic_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr,
+				    u64_to_ptr(wr->sg_list->addr));
+		break;
 	case IBV_WR_LOCAL_INV:
 		ibv_wr_local_inv(qp, wr->invalidate_rkey);
 		break;
@@ -86,7 +90,8 @@ void add_to_batch(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 		ibv_wr_set_ud_addr(qp, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
 	if (qp->qp_base.qp_type == IBV_QPT_XRC_SEND)
 		ibv_wr_set_xrc_srqn(qp, wr->qp_type.xrc.remote_srqn);
-	if (wr->opcode != IBV_WR_LOCAL_INV && wr->opcode != IBV_WR_BIND_MW)
+	if (wr->opcode != IBV_WR_LOCAL_INV && wr->opcode != IBV_WR_BIND_MW &&
+	    wr->opcode != IBV_WR_ATOMIC_WRITE)
 		set_data(qp, wr);
 }
 
@@ -99,7 +104,8 @@ int post_work(struct endpoint *e, struct ibv_send_wr *wr)
 		struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(e->qp);
 
 		ibv_wr_start(qp);
-		add_to_batch(qp, wr);
+		for (; wr; wr = wr->next)
+			add_to_batch(qp, wr);
 		return ibv_wr_complete(qp);
 	}
 	result = ibv_post_send(e->qp, wr, &bad);

@@ -38,7 +38,7 @@ struct config {
 			   .recv_depth = 64,                     \
 			   .max_sge = 1,                         \
 			   .psn = 0x123456,                      \
-			   .timeout = 14,                        \
+			   .timeout = USUAL_TIMEOUT,             \
 			   .retry_cnt = 7,                       \
 			   .rnr_retry = 7,                       \
 			   .min_rnr_timer = 1,                   \

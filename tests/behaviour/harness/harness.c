@@ -140,13 +140,28 @@ int harness_teardown(void **state)
 	return 0;
 }
 
-/* cmocka 1.1.5 reports a skipped case as "not ok N # SKIP", which Meson takes for a failure. */
+static const char *skip_reason = "";
+
+void skip_if(bool condition, const char *reason)
+{
+	if (!condition)
+		return;
+	skip_reason = reason;
+	skip();
+}
+
+/* cmocka 1.1.5 reports a skipped case as "not ok N # SKIP NAME", which Meson takes for a failure.
+ */
 static ssize_t write_report(void *unused, const char *line, size_t size)
 {
 	bool skipped = size > 4 && !memcmp(line, "not ", 4) && memmem(line, size, "# SKIP", 6);
-	size_t cut = skipped ? 4 : 0;
+	ssize_t written = skipped ? dprintf(STDOUT_FILENO, "%.*s%s%s\n", (int)size - 5, line + 4,
+					    *skip_reason ? ": " : "", skip_reason) :
+				    write(STDOUT_FILENO, line, size);
 
-	return write(STDOUT_FILENO, line + cut, size - cut) < 0 ? 0 : (ssize_t)size;
+	if (skipped)
+		skip_reason = "";
+	return written < 0 ? 0 : (ssize_t)size;
 }
 
 static int run_matching(const struct CMUnitTest *cases, size_t count, const char *pattern)
@@ -168,12 +183,30 @@ static int run_matching(const struct CMUnitTest *cases, size_t count, const char
 	return failures != 0;
 }
 
+static bool setting_has(const char *variable, const char *text)
+{
+	const char *value = getenv(variable);
+
+	return value && strstr(value, text);
+}
+
+static void read_settings(void)
+{
+	struct harness_options *o = &harness_options;
+
+	o->is_lossy = setting_has("VERBENA_FAULT", "drop=");
+	o->is_checked = getenv("VERBENA_CHECK");
+	o->may_copy_directly = !setting_has("VERBENA_DIRECT_COPY", "off") &&
+			       !getenv("VERBENA_FAULT") && !o->is_checked;
+}
+
 int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv)
 {
 	const char *seed = getenv("VERBENA_TEST_SEED");
 	const char *pattern = "*";
 
 	harness_options.test_pid = getpid();
+	read_settings();
 	for (int i = 1; i < argc; i++) {
 		if (!strcmp(argv[i], "--loopback")) {
 			harness_options.loopback = true;
@@ -181,8 +214,10 @@ int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **a
 			harness_options.extended = true;
 		} else if (!strcmp(argv[i], "--udp")) {
 			harness_options.udp = true;
+			harness_options.may_copy_directly = false;
 			use_roce("near", 0);
 		} else if (!strcmp(argv[i], "--forbid-direct-copy")) {
+			harness_options.may_copy_directly = false;
 			if (forbid_direct_copy()) {
 				printf("1..0 # SKIP no seccomp filters: %s\n", strerror(errno));
 				return 0;

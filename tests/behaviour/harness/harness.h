@@ -89,11 +89,33 @@ static inline enum ibv_qp_type type_of(void **state)
 
 struct harness_options {
 	bool loopback, extended, udp;
+	/* These follow from the options of `verbena run`. */
+	bool is_lossy, is_checked, may_copy_directly;
 	pid_t test_pid;
 	uint64_t seed; /* $VERBENA_TEST_SEED, or 1. */
 };
 
 extern struct harness_options harness_options;
+
+/*
+ * Leaves a case out of one column of the matrix, where what it expects cannot hold. Call these in
+ * the test's own thread. A case that waits for a message on UC or UD is left out of loss by
+ * expect_recv().
+ */
+#define skip_under_loss(reason) skip_if(harness_options.is_lossy, reason)
+#define skip_over_udp(reason) skip_if(harness_options.udp, reason)
+#define skip_under_check(reason) skip_if(harness_options.is_checked, reason)
+void skip_if(bool condition, const char *reason);
+
+#define UNRELIABLE "UC and UD repair no loss"
+
+/*
+ * ACK timeouts. Each loss at the end of a message costs one, so they are short under loss. Only
+ * over UDP does a timer run while the peer waits for a core, so there they are long.
+ */
+#define USUAL_TIMEOUT (harness_options.udp ? 16 : harness_options.is_lossy ? 8 : 14)
+/* For a case that waits for retries to run out. */
+#define SHORT_TIMEOUT (harness_options.udp ? 14 : 10)
 
 int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv);
 /*

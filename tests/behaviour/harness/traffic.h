@@ -36,7 +36,7 @@ struct ibv_send_wr build_send(const struct endpoint *e, const struct request *re
 			      struct ibv_sge *sge);
 struct ibv_sge piece_of(const struct endpoint *e, size_t offset, size_t length);
 
-/* Posts one request on a QP of this process, with ibv_wr_*() if the QP is an extended one. */
+/* Posts requests on a QP of this process, with ibv_wr_*() if the QP is an extended one. */
 int post_work(struct endpoint *e, struct ibv_send_wr *wr);
 /* The calls between ibv_wr_start() and ibv_wr_complete() that stand for @wr. */
 void add_to_batch(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr);
