@@ -9,9 +9,9 @@
 #include "agent/client.h"
 #include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
-#include "agent/fabric/fault.h"
 #include "agent/fabric/host.h"
 #include "agent/fabric/process.h"
+#include "agent/fault.h"
 #include "agent/mad/subnet_service.h"
 #include "agent/mad/umad.h"
 #include "base/clock.h"
@@ -23,12 +23,6 @@
 /* Long enough for a script's next command to find the agent still there. */
 #define LINGER_NS NS_PER_S
 
-/*
- * A closed socket shows most deaths at once. This finds the rest: a process that closed the socket
- * itself, or whose child still holds it.
- */
-#define SWEEP_NS (500 * NS_PER_MS)
-
 /* A daemon may hold nothing but the umad descriptor that its parent opened. */
 static bool is_idle(const struct agent *agent)
 {
@@ -36,16 +30,9 @@ static bool is_idle(const struct agent *agent)
 	       list_empty(&agent->umad_files);
 }
 
-void agent_touch(struct agent *agent)
+static void sweep(struct timer *timer, uint64_t now_ns)
 {
-	agent->last_busy_ns = clock_now_ns();
-	if (!timer_running(&agent->housekeeping))
-		timer_start(&agent->loop, &agent->housekeeping, agent->last_busy_ns + SWEEP_NS);
-}
-
-static void keep_house(struct timer *timer, uint64_t now_ns)
-{
-	struct agent *agent = container_of(timer, struct agent, housekeeping);
+	struct agent *agent = container_of(timer, struct agent, sweep_timer);
 
 	processes_sweep(agent);
 	faults_sweep(agent);
@@ -97,19 +84,31 @@ static int create_shared_memory(struct agent *agent)
 	return agent->directory && agent->doorbells ? 0 : -ENOMEM;
 }
 
+static const struct agent_hooks hooks = {
+	.link_changed = subnet_service_follow_link,
+	.link_layer_changed = subnet_service_change_link_layer,
+	.admit_client = subnet_service_admit,
+	.adapter_described = subnet_service_describe,
+	.sweep_processes = processes_sweep,
+	.process_ended = cm_service_release,
+	.receive_mad = cm_service_receive,
+	.repeat_dreqs = cm_service_repeat_dreqs,
+};
+
 static int start(struct agent *agent)
 {
 	int error = loop_init(&agent->loop);
 
+	agent->hooks = &hooks;
 	agent->instance = hash_u64(clock_read_ns(CLOCK_REALTIME) + (uint64_t)getpid());
 	agent->directory_fd = agent->doorbells_fd = agent->signals.fd = agent->listener.fd = -1;
 	agent->spare_fd = sys_open("/", O_PATH);
 	list_init(&agent->clients);
 	list_init(&agent->processes);
 	list_init(&agent->captures);
-	list_init(&agent->interfaces);
+	list_init(&agent->ipoib_interfaces);
 	list_init(&agent->umad_files);
-	timer_init(&agent->housekeeping, keep_house);
+	timer_init(&agent->sweep_timer, sweep);
 	raise_descriptor_limit();
 
 	if (!error)

@@ -1,37 +1,23 @@
 #include "agent/client.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
-#include "agent/fabric/counters.h"
-#include "agent/fabric/fault.h"
+#include "agent/fabric/host.h"
 #include "agent/fabric/process.h"
 #include "agent/fabric/ring_setup.h"
-#include "agent/fabric/status.h"
-#include "agent/fabric/sysfs.h"
 #include "agent/fabric/udp_port.h"
 #include "agent/fabric/xrcd.h"
+#include "agent/fault.h"
 #include "agent/mad/ipoib.h"
 #include "agent/mad/umad.h"
+#include "agent/status.h"
 #include "control/protocol/fault.h"
 #include "control/protocol/umad.h"
-
-int refuse(struct call *call, int error, const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(call->reply.body, sizeof(call->reply.body), format, arguments);
-	va_end(arguments);
-	call->reply.size = strlen(call->reply.body);
-	return error;
-}
 
 static int serve_hello(struct call *call)
 {
@@ -111,7 +97,7 @@ static void close_client(struct agent_client *client)
 	loop_unwatch(&agent->loop, &client->watch);
 	sys_close(client->watch.fd);
 	list_remove(&client->node);
-	interface_dismiss(client);
+	ipoib_interface_release(client);
 	if (client->process)
 		client->process->client = NULL;
 	free(client);

@@ -1,32 +1,7 @@
 /* Clients' connections, and the dispatch of their requests. */
 #pragma once
 
-#include "agent/agent.h"
-#include "control/protocol/message.h"
-
-struct agent_client {
-	struct watch watch;
-	struct list node;
-	struct agent *agent;
-	pid_t pid;
-	struct process *process; /* NULL until it joins. */
-};
-
-/*
- * One request and its reply. The handler finds the request's size and descriptors checked, and
- * returns 0 or what refuse() returned. Afterwards the request's descriptors are closed, except
- * those that it replaced with -1. The reply's descriptors stay open.
- */
-struct call {
-	struct agent *agent;
-	struct agent_client *client;
-	struct message request;
-	struct message reply;
-	int fd_to_close; /* One that the handler made only for the reply. */
-};
-
-/* Puts the reason in the reply, and returns @error. */
-int refuse(struct call *call, int error, const char *format, ...) PRINTF_LIKE(3, 4);
+#include "agent/base/call.h"
 
 int clients_listen(struct agent *agent);
 void clients_close(struct agent *agent);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "agent/agent.h"
+#include "base/sys.h"
 
 static void redirect_to_null(int fd)
 {

@@ -1,7 +1,8 @@
-agent_sources = files('agent.c', 'client.c', 'fifo.c', 'loop.c', 'run_dir.c')
-subdir('cm')
+agent_sources = files('agent.c', 'client.c', 'fault.c', 'status.c')
+subdir('base')
 subdir('fabric')
 subdir('mad')
+subdir('cm')
 
 agent = declare_dependency(
   link_with: static_library('agent', agent_sources, dependencies: [link, cm, mgmt]),

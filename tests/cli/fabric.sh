@@ -21,6 +21,40 @@ start_waiter() {
 	await has_processes 1
 }
 
+# port_of --host HOST [OPTION...]: its link layer, as verbs and as sysfs have it, its state and its address.
+port_of() {
+	local layer state
+
+	expect 0 "$VERBENA" run "$@" -- ibv_devinfo
+	layer=$(awk '$1 == "link_layer:" { print $2 }' <<<"$out")
+	state=$(awk '$1 == "state:" { print $2 }' <<<"$out")
+	expect 0 "$VERBENA" run "$@" -- cat /sys/class/infiniband/verbena0/ports/1/link_layer
+	equals "$out" "$layer"
+	echo "$layer $state $(status ".hosts[] | select(.name == \"${2%=*}\") | .address")"
+}
+
+an_idle_host_holds_neither_link_layer_nor_address() {
+	local own udp=127.$((RANDOM % 200 + 20)).$((RANDOM % 250)).9
+
+	start_agent
+	own=$(port_of --host a)
+	equals "$(port_of --host a --roce "$udp")" "Ethernet PORT_ACTIVE $udp"
+	equals "$(port_of --host b --roce "$udp")" "Ethernet PORT_ACTIVE $udp"
+	equals "$(port_of --host a=127.1.0.1)" "InfiniBand PORT_ACTIVE 127.1.0.1"
+	equals "$(port_of --host b=127.1.0.1)" "InfiniBand PORT_ACTIVE 127.1.0.1"
+	equals "$(port_of --host a)" "$own"
+	expect 0 "$VERBENA" run --host b -- ibtracert "$(status '.hosts[1].lid')" "$(status '.hosts[0].lid')"
+}
+
+a_host_in_use_holds_both() {
+	start_waiter waiter
+	"$VERBENA" run --host "b=$(status '.hosts[0].address')" -- ibv_devinfo 2>refusals && false
+	"$VERBENA" run --host a=127.1.0.1 -- ibv_devinfo 2>>refusals && false
+	"$VERBENA" run --host a --roce 127.0.0.2 -- ibv_devinfo 2>>refusals && false
+	contains "$(<refusals)" "host 'a' already has the address given for 'b'"
+	contains "$(<refusals)" "host 'a' already has another address"
+}
+
 agent_leaves_cleanly_on() {
 	start_agent
 	equals "$(status .agent_pid)" "$agent"
@@ -138,6 +172,8 @@ check down_clears_up_after_a_killed_agent
 check down_ends_no_program
 check status_starts_no_agent
 check status_shows_hosts
+check an_idle_host_holds_neither_link_layer_nor_address
+check a_host_in_use_holds_both
 check status_shows_processes_while_they_live
 check status_keeps_an_odd_name_as_text
 check demo

@@ -62,10 +62,15 @@ the_port_is_ethernet() {
 	equals "$out" "$(printf 'Ethernet\n0x0\nRoCE v2\nlo\n0000:0000:0000:0000:0000:ffff:%02x%02x:%02x%02x' ${address//./ })"
 }
 
-a_host_keeps_its_kind_of_port() {
+host_one_is_in_use() {
+	[[ $(status '.processes[0].host') == one ]]
+}
+
+a_host_in_use_keeps_its_kind_of_port() {
 	choose_address
 	start_agent
-	expect 0 "$VERBENA" run --host "one=$address" -- ibv_devinfo
+	"$VERBENA" run --host "one=$address" -- ibv_asyncwatch >/dev/null &
+	await host_one_is_in_use
 	expect 125 "$VERBENA" run --host one --roce "$address" -- true
 	contains "$err" "host 'one' already has another kind of port"
 }
@@ -91,6 +96,6 @@ check refuses "but --roce gives it 127.0.0.3" --host a=127.0.0.2 --roce 127.0.0.
 check a_taken_port_is_named
 check the_port_is_open_only_while_it_is_used
 check the_port_is_ethernet
-check a_host_keeps_its_kind_of_port
+check a_host_in_use_keeps_its_kind_of_port
 check bad_packets_are_counted
 finish

@@ -17,7 +17,7 @@ static void remove_endpoint(struct endpoint *endpoint)
 }
 
 /*
- * Closing an offered request would offer a held one, and closing a listener closes its requests.
+ * Closing a reported request would report a held one, and closing a listener closes its requests.
  * Hence the order. As on Linux, a listener on the wildcard address stays.
  */
 static void remove_endpoints(struct cm_session *session)
@@ -56,7 +56,7 @@ void cm_service_lose_host(struct agent *agent, const struct host *host)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
 		if (process->host == host)
-			cm_service_dismiss(process);
+			cm_service_release(process);
 	}
 	forget_connections(agent->cm, host);
 }

@@ -1,9 +1,9 @@
 /* What the files of the agent's connection manager share. */
 #pragma once
 
+#include "agent/base/fifo.h"
 #include "agent/cm/service.h"
 #include "agent/fabric/host.h"
-#include "agent/fifo.h"
 #include "control/protocol/cm.h"
 
 #define PORT_SPACES 4
@@ -103,8 +103,30 @@ static inline struct cm_service *endpoint_service(const struct endpoint *endpoin
 	return endpoint->session->service;
 }
 
-/* cm_service.c */
+/* Each file calls only those that come before it here. */
 
+/* notices.c */
+
+void session_post(struct cm_session *session, const struct cm_notice *notice);
+void session_flush(struct cm_session *session);
+void session_abandon(struct cm_session *session);
+
+/* path.c */
+
+/* Each returns the host in the fabric that MADs from @from reach, or NULL. */
+struct host *route_host_by_gid(const struct agent *agent, const struct host *from,
+			       const struct in6_addr *gid);
+struct host *route_find_host(const struct agent *agent, const struct host *from,
+			     const struct cm_address *address);
+struct path_record route_path(const struct host *from, const struct cm_address *to);
+
+/* mads.c */
+
+int cm_mads_init(struct cm_service *service);
+/* Two of struct cm_ops. */
+void cm_mads_transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
+		      const struct mad *mad);
+const struct cm_port *cm_mads_local_peer(struct cm *cm, const struct cm_conn *conn);
 void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
 			 const struct cm_address *to, const struct mad *mad, bool is_corrupt);
 /* Delivers the MADs that wait. */
@@ -118,37 +140,36 @@ bool cm_service_postpone(struct cm_service *service);
 void cm_service_settle(struct cm_service *service);
 const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host);
 
-/* cm_inject.c */
+/* inject.c */
 
 /* One of struct cm_ops, and the function of the timer `release`. */
 bool cm_inject_intercept(struct cm *cm, const struct cm_conn *conn, const struct mad *mad);
 void cm_inject_release(struct timer *timer, uint64_t now_ns);
-/* Sends what is held or lost for an endpoint that is closing, so that its farewell comes after. */
+/* Sends what is held or lost for an endpoint that is closing, so that its DREQ or REJ comes after.
+ */
 void cm_inject_hurry(struct endpoint *endpoint);
 
-/* cm_session.c */
-
-void session_post(struct cm_session *session, const struct cm_notice *notice);
-void session_flush(struct cm_session *session);
-
-/* cm_endpoint.c */
-
-/* Returns NULL if memory is short. */
-struct endpoint *endpoint_create(struct cm_session *session, uint64_t key);
-void endpoint_close(struct endpoint *endpoint);
-int endpoint_execute(struct cm_session *session, const struct cm_command *command,
-		     struct cm_reply *reply);
-void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
-		     const struct mad *mad);
-
-/* cm_ports.c: rdma_cm's port spaces. */
+/* ports.c: rdma_cm's port spaces. */
 
 int port_bind(struct endpoint *endpoint, const struct cm_bind *request);
 /* A listener shares its port with no endpoint whose address overlaps its own. */
 int port_make_exclusive(struct endpoint *endpoint);
 void port_unbind(struct endpoint *endpoint);
 
-/* cm_listener.c */
+/* group.c */
+
+/* Unless this fails, a CM_NOTICE_GROUP follows. */
+int group_join(struct endpoint *endpoint, const struct cm_join *request);
+void group_leave(struct endpoint *endpoint);
+
+/* endpoint.c */
+
+/* Returns NULL if memory is short. */
+struct endpoint *endpoint_create(struct cm_session *session, uint64_t key);
+/* For one that does not listen, and is in no backlog. */
+void endpoint_free(struct endpoint *endpoint);
+
+/* listener.c */
 
 int listener_open(struct endpoint *endpoint, const struct cm_listen *request);
 void listener_close(struct listener *listener);
@@ -159,18 +180,15 @@ int listener_take_request(struct cm *cm, struct cm_conn *conn, const struct cm_m
 /* Takes a request out of its listener's backlog, if it is in one. */
 void listener_forget_request(struct endpoint *request);
 
-/* cm_route.c */
+/* route.c */
 
-struct in6_addr host_gid(const struct host *host);
-/* The host in the fabric that MADs from @from for @address reach, or NULL. */
-struct host *route_find_host(const struct agent *agent, const struct host *from,
-			     const struct cm_address *address);
-struct path_record route_path(const struct host *from, const struct cm_address *to);
 int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply);
 
-/* cm_group.c */
+/* commands.c */
 
-/* Unless this fails, a CM_NOTICE_GROUP follows. */
-int group_join(struct endpoint *endpoint, const struct cm_join *request);
-void group_leave(struct endpoint *endpoint);
+void endpoint_close(struct endpoint *endpoint);
+int endpoint_execute(struct cm_session *session, const struct cm_command *command,
+		     struct cm_reply *reply);
+void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
+		     const struct mad *mad);

@@ -18,9 +18,9 @@ struct listener {
 	uint8_t qp_type;
 
 	uint32_t backlog;
-	uint32_t offered_count;
+	uint32_t reported_count;
 	uint32_t held_count;
-	struct list offered; /* Requests that the program has been told of, and has not taken. */
+	struct list reported; /* Requests that the program has been told of, and has not taken. */
 	struct list held; /* Those that wait for room among them. */
 };
 
@@ -122,7 +122,7 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 	if (!listener)
 		return -ENOMEM;
 	*listener = draft;
-	list_init(&listener->offered);
+	list_init(&listener->reported);
 	list_init(&listener->held);
 	list_init(&listener->masked_node);
 	list_append(&service->listeners, &listener->node);
@@ -156,6 +156,12 @@ static bool may_listen_again(struct cm_service *service, const struct host *host
 	       hashmap_first(&service->former_ports, key_of(host, (uint16_t)service_id));
 }
 
+static void refuse_request(struct endpoint *request)
+{
+	listener_forget_request(request);
+	endpoint_free(request);
+}
+
 void listener_close(struct listener *listener)
 {
 	struct cm_service *service = endpoint_service(listener->endpoint);
@@ -163,9 +169,9 @@ void listener_close(struct listener *listener)
 	if (binding_of(listener))
 		remember_port(listener->endpoint->session, binding_of(listener)->port);
 	list_for_each_safe(request, &listener->held, struct endpoint, sibling)
-		endpoint_close(request);
-	list_for_each_safe(request, &listener->offered, struct endpoint, sibling)
-		endpoint_close(request);
+		refuse_request(request);
+	list_for_each_safe(request, &listener->reported, struct endpoint, sibling)
+		refuse_request(request);
 	hashmap_remove(&service->exact_listeners, &listener->by_service);
 	list_remove(&listener->masked_node);
 	list_remove(&listener->node);
@@ -221,11 +227,11 @@ static int refusal(struct cm_service *service, const struct host *host,
 	return is_known ? CM_REJ_CONSUMER : CM_REJ_INVALID_SERVICE_ID;
 }
 
-static void setup(struct listener *listener, struct endpoint *request,
-		  const struct cm_notice *notice)
+static void report_request(struct listener *listener, struct endpoint *request,
+			   const struct cm_notice *notice)
 {
-	list_append(&listener->offered, &request->sibling);
-	listener->offered_count++;
+	list_append(&listener->reported, &request->sibling);
+	listener->reported_count++;
 	session_post(request->session, notice);
 }
 
@@ -257,10 +263,10 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 	if (!request)
 		return -ENOMEM;
 	cm_message_encode(message, &notice.mad);
-	if (listener->offered_count < listener->backlog) {
-		setup(listener, request, &notice);
+	if (listener->reported_count < listener->backlog) {
+		report_request(listener, request, &notice);
 	} else if (!hold(listener, request, &notice)) {
-		endpoint_close(request);
+		endpoint_free(request);
 		return -ENOMEM;
 	} else if (message->type == CM_REQ) {
 		cm_send(&session->service->cm, conn, &mra, session->service->now_ns);
@@ -327,12 +333,12 @@ void listener_forget_request(struct endpoint *request)
 		return;
 	}
 	list_remove(&request->sibling);
-	listener->offered_count--;
+	listener->reported_count--;
 	next = list_first(&listener->held, struct endpoint, sibling);
 	if (next) {
 		struct cm_notice *notice = release(listener, next);
 
-		setup(listener, next, notice);
+		report_request(listener, next, notice);
 		free(notice);
 	}
 }
@@ -343,7 +349,7 @@ void cm_service_describe(const struct agent *agent, struct fabric_status *status
 		const struct process *process = listener->endpoint->session->process;
 		const struct cm_bind *binding = &listener->endpoint->binding;
 		const struct endpoint *oldest =
-			list_first(&listener->offered, struct endpoint, sibling);
+			list_first(&listener->reported, struct endpoint, sibling);
 
 		status->listeners[status->listener_count++] = (struct listener_status){
 			.service_id = listener->service_id,
@@ -355,7 +361,7 @@ void cm_service_describe(const struct agent *agent, struct fabric_status *status
 			.pid = process->pid,
 			.host = process->host->index,
 			.backlog = listener->backlog,
-			.waiting = listener->offered_count + listener->held_count,
+			.waiting = listener->reported_count + listener->held_count,
 			.process = process->id,
 			.oldest_waiting = oldest ? endpoint_key(oldest) : 0,
 		};

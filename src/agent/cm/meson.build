@@ -1,9 +1,13 @@
 agent_sources += files(
+  'commands.c',
   'endpoint.c',
   'fault.c',
   'group.c',
   'inject.c',
   'listener.c',
+  'mads.c',
+  'notices.c',
+  'path.c',
   'ports.c',
   'route.c',
   'service.c',

@@ -5,65 +5,7 @@
 #include "agent/cm/internal.h"
 #include "agent/mad/ipoib.h"
 #include "base/bytes.h"
-#include "mgmt/subnet.h"
 #include "wire/cm_ip.h"
-#include "wire/roce.h"
-
-struct in6_addr host_gid(const struct host *host)
-{
-	struct in6_addr gid;
-
-	if (host->spec.is_ethernet)
-		return host->spec.address;
-	store_be64(gid.s6_addr, host->port.subnet_prefix);
-	store_be64(gid.s6_addr + 8, host->guid);
-	return gid;
-}
-
-/* A host that has closed its UDP port may have left its address to another fabric. */
-static struct host *host_by_gid(const struct agent *agent, const struct host *from,
-				const struct in6_addr *gid)
-{
-	uint64_t prefix = load_be64(gid->s6_addr);
-	struct host *host = NULL;
-
-	if (from->spec.is_ethernet)
-		host = host_by_address(agent, gid, true);
-	else if (prefix == SUBNET_PREFIX || prefix == from->port.subnet_prefix)
-		host = host_by_guid(agent, load_be64(gid->s6_addr + 8));
-	if (!host || host->spec.is_ethernet != from->spec.is_ethernet)
-		return NULL;
-	return host->spec.uses_udp && !host->roce ? NULL : host;
-}
-
-struct host *route_find_host(const struct agent *agent, const struct host *from,
-			     const struct cm_address *address)
-{
-	if (!from->spec.is_ethernet && address->lid && address->lid != CM_PERMISSIVE_LID)
-		return host_by_lid(agent, address->lid);
-	return host_by_gid(agent, from, &address->gid);
-}
-
-struct path_record route_path(const struct host *from, const struct cm_address *to)
-{
-	struct path_record path = {
-		.dgid = to->gid,
-		.sgid = host_gid(from),
-		.dlid = to->lid,
-		.slid = from->port.lid,
-		.pkey = pkey_preferred(from->port.pkeys, MAX_PKEYS),
-		.mtu = (uint8_t)from->spec.netdev.mtu,
-		.rate = IBV_RATE_100_GBPS,
-		.packet_life = PACKET_LIFE,
-	};
-
-	if (from->spec.is_ethernet) {
-		path.dlid = 0;
-		path.hop_limit = ROCE_HOP_LIMIT;
-	}
-	path_record_make_exact(&path);
-	return path;
-}
 
 /*
  * Every host shares the machine's addresses, and they are also how the default host is known. So
@@ -108,7 +50,7 @@ static const struct host *find_target(struct cm_session *session, const struct c
 {
 	const struct agent *agent = session->service->agent;
 	const struct host *own = session->process->host;
-	const struct host *host = host_by_gid(agent, own, &request->target);
+	const struct host *host = route_host_by_gid(agent, own, &request->target);
 
 	if (own->spec.uses_udp)
 		return !host && means_own_host(session, request) ? own : host;
@@ -121,14 +63,14 @@ static const struct host *find_target(struct cm_session *session, const struct c
 	return host;
 }
 
-static const struct interface *find_interface(struct cm_session *session,
-					      const struct cm_resolve *request)
+static const struct ipoib_interface *find_interface(struct cm_session *session,
+						    const struct cm_resolve *request)
 {
 	const struct host *own = session->process->host;
 
 	if (own->spec.is_ethernet || request->kind == CM_TARGET_GID)
 		return NULL;
-	return interface_by_address(session->service->agent, own, &request->target);
+	return ipoib_interface_by_address(session->service->agent, own, &request->target);
 }
 
 /* Returns 0 if the two share no partition, or not the one that is @wanted. */
@@ -147,7 +89,7 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		  struct cm_reply *reply)
 {
 	const struct host *own = session->process->host;
-	const struct interface *interface = find_interface(session, request);
+	const struct ipoib_interface *interface = find_interface(session, request);
 	const struct host *host = interface ? interface->host : find_target(session, request);
 	const struct in6_addr any_ipv4 = ipv4_mapped(0);
 	struct cm_address to = { .gid = request->target };
@@ -166,10 +108,10 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 			choose_pkey(own, host, interface ? interface->pkey : request->pkey);
 	if (host)
 		reply->ipoib_address =
-			interface_address(session->service->agent, host, 0, &any_ipv4);
+			ipoib_interface_address(session->service->agent, host, 0, &any_ipv4);
 	if (interface)
-		reply->source = interface_address(session->service->agent, own, interface->pkey,
-						  &request->target);
+		reply->source = ipoib_interface_address(session->service->agent, own,
+							interface->pkey, &request->target);
 	if (host && host->spec.netdev.mtu < reply->path.mtu)
 		reply->path.mtu = (uint8_t)host->spec.netdev.mtu;
 	return 0;

@@ -1,228 +1,25 @@
-/* Runs the connection manager in the agent's loop, and carries its MADs between hosts. */
+/* Starts and stops the agent's connection manager. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "agent/cm/internal.h"
-#include "agent/fabric/capture.h"
-#include "agent/fabric/counters.h"
-#include "agent/fabric/udp_port.h"
-
-#define REDELIVERY_NS (5 * NS_PER_MS)
-#define LONGEST_POSTPONEMENT_NS (500 * NS_PER_MS)
-#define MAX_POSTPONED 4096
-/* So that connections can be refused and ended at once when memory has run out. */
-#define RESERVED_MADS 8
-
-struct mad_in_flight {
-	uint64_t sent_ns;
-	struct cm_address from;
-	const struct host *to;
-	struct mad mad;
-};
-
-static struct cm_service *service_of(struct cm *cm)
-{
-	return container_of(cm, struct cm_service, cm);
-}
-
-const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host)
-{
-	struct cm_port *port = &service->hosts[host->index].port;
-
-	*port = (struct cm_port){ .ca_guid = host->guid, .index = host->index };
-	return port;
-}
-
-/* What @host puts in a MAD for @to, or 0 if it is not in that partition. */
-static uint16_t pkey_for(const struct host *host, const struct cm_address *to)
-{
-	int index = port_find_pkey(host, to->pkey ? to->pkey : DEFAULT_PKEY);
-
-	return index < 0 ? 0 : host->port.pkeys[index];
-}
-
-static void count_bad_frame(struct host *host)
-{
-	host->counters[COUNTER_BAD_FRAMES]++;
-	host->counters[COUNTER_RECEIVE_DROPS]++;
-}
-
-/* A MAD for nobody, or one that there is no memory for, is lost as on any fabric. */
-void cm_service_transmit(struct cm_service *service, const struct cm_port *port,
-			 const struct cm_address *to, const struct mad *mad, bool is_corrupt)
-{
-	struct agent *agent = service->agent;
-	struct host *from = agent->hosts[port->index], *target = route_find_host(agent, from, to);
-	const struct mad_in_flight flight = {
-		.sent_ns = service->now_ns,
-		.from = { .gid = host_gid(from),
-			  .lid = from->port.lid,
-			  .pkey = pkey_for(from, to) },
-		.to = target,
-		.mad = *mad,
-	};
-	struct cm_address address = *to;
-
-	if (port_path_breaks(agent, from, target) || !flight.from.pkey) {
-		from->counters[COUNTER_SEND_DROPS]++;
-		return;
-	}
-	port_counters_add_mad(from, target);
-	address.pkey = flight.from.pkey;
-	if (target || !from->roce)
-		capture_mad(agent, from, target, &address, mad, is_corrupt);
-	if (!target)
-		roce_port_send(from, &to->gid, mad, is_corrupt);
-	else if (is_corrupt)
-		count_bad_frame(target);
-	else if (port_admits_pkey(target, flight.from.pkey))
-		fifo_push(&service->mads, &flight, sizeof(flight));
-	else
-		agent->doorbells->bad_pkeys[target->index]++;
-}
-
-static void transmit(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
-		     const struct mad *mad)
-{
-	cm_service_transmit(service_of(cm), port, to, mad, false);
-}
-
-static const struct cm_port *local_peer(struct cm *cm, const struct cm_conn *conn)
-{
-	struct cm_service *service = service_of(cm);
-	const struct host *own = service->agent->hosts[conn->port->index];
-	const struct host *host = route_find_host(service->agent, own, &conn->peer);
-
-	if (!host || !port_converses(service->agent, own, host) ||
-	    !port_admits_pkey(host, pkey_for(own, &conn->peer)))
-		return NULL;
-	return cm_service_port(service, host);
-}
-
-/* The only way into the manager, so that any MAD can be postponed. */
-static void deliver(struct cm_service *service, const struct mad_in_flight *flight)
-{
-	service->delivering = flight;
-	cm_receive(&service->cm, cm_service_port(service, flight->to), &flight->from, &flight->mad,
-		   service->now_ns);
-	service->delivering = NULL;
-}
-
-static void deliver_first(struct cm_service *service, struct fifo *fifo)
-{
-	struct mad_in_flight flight;
-
-	memcpy(&flight, fifo_front(fifo), sizeof(flight));
-	fifo_drop(fifo, sizeof(flight));
-	deliver(service, &flight);
-}
-
-void cm_service_deliver(struct cm_service *service)
-{
-	while (fifo_size(&service->mads))
-		deliver_first(service, &service->mads);
-}
-
-bool cm_service_postpone(struct cm_service *service)
-{
-	const struct mad_in_flight *flight = service->delivering;
-
-	if (service->now_ns >= flight->sent_ns + LONGEST_POSTPONEMENT_NS ||
-	    fifo_size(&service->postponed) >= MAX_POSTPONED * sizeof(*flight) ||
-	    !fifo_push(&service->postponed, flight, sizeof(*flight)))
-		return false;
-	if (!timer_running(&service->redelivery))
-		timer_start(&service->agent->loop, &service->redelivery,
-			    service->now_ns + REDELIVERY_NS);
-	return true;
-}
-
-static void redeliver(struct timer *timer, uint64_t now_ns)
-{
-	struct cm_service *service = container_of(timer, struct cm_service, redelivery);
-	struct fifo postponed = service->postponed;
-
-	service->now_ns = now_ns;
-	service->postponed = (struct fifo){ 0 };
-	while (fifo_size(&postponed))
-		deliver_first(service, &postponed);
-	fifo_clear(&postponed);
-	cm_service_settle(service);
-}
-
-void cm_service_settle(struct cm_service *service)
-{
-	cm_service_deliver(service);
-	list_for_each_safe(session, &service->unflushed, struct cm_session, unflushed_node)
-		session_flush(session);
-	if (cm_deadline_ns(&service->cm) == NEVER)
-		timer_stop(&service->timer);
-	else
-		timer_start(&service->agent->loop, &service->timer, cm_deadline_ns(&service->cm));
-}
-
-bool cm_service_receive(struct agent *agent, const struct host *host, const struct in6_addr *source,
-			const struct mad *mad)
-{
-	struct cm_service *service = agent->cm;
-	const struct mad_in_flight flight = {
-		.sent_ns = clock_now_ns(),
-		.from.gid = *source,
-		.to = host,
-		.mad = *mad,
-	};
-	size_t postponed = fifo_size(&service->postponed);
-	uint64_t drops = service->cm.drops;
-
-	service->now_ns = flight.sent_ns;
-	deliver(service, &flight);
-	cm_service_settle(service);
-	return service->cm.drops == drops || fifo_size(&service->postponed) > postponed;
-}
-
-bool cm_service_repeat_farewells(struct agent *agent, const struct host *host)
-{
-	bool has_repeated = false;
-
-	list_for_each(conn, &agent->cm->cm.conns, struct cm_conn, node) {
-		if (conn->port->index == host->index && conn->state == CM_DREQ_SENT) {
-			roce_port_send(host, &conn->peer.gid, &conn->request, false);
-			has_repeated = true;
-		}
-	}
-	return has_repeated;
-}
-
-static void run_timers(struct timer *timer, uint64_t now_ns)
-{
-	struct cm_service *service = container_of(timer, struct cm_service, timer);
-
-	service->now_ns = now_ns;
-	while (cm_run_timer(&service->cm, now_ns))
-		cm_service_deliver(service);
-	cm_service_settle(service);
-}
 
 int cm_service_start(struct agent *agent)
 {
 	static const struct cm_ops ops = {
-		.transmit = transmit,
+		.transmit = cm_mads_transmit,
 		.intercept = cm_inject_intercept,
 		.request = listener_take_request,
 		.report = endpoint_report,
-		.local_peer = local_peer,
+		.local_peer = cm_mads_local_peer,
 	};
 	struct cm_service *service = calloc(1, sizeof(*service));
 
-	if (!service ||
-	    !fifo_reserve(&service->mads, RESERVED_MADS * sizeof(struct mad_in_flight))) {
+	if (!service || cm_mads_init(service)) {
 		free(service);
 		return -ENOMEM;
 	}
 	service->agent = agent;
 	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
-	timer_init(&service->timer, run_timers);
-	timer_init(&service->redelivery, redeliver);
 	timer_init(&service->release, cm_inject_release);
 	list_init(&service->unflushed);
 	list_init(&service->masked_listeners);
@@ -243,7 +40,7 @@ void cm_service_stop(struct agent *agent)
 			shutdown(process->cm_session->notices.fd, SHUT_WR);
 	}
 	list_for_each(process, &agent->processes, struct process, node)
-		cm_service_dismiss(process);
+		cm_service_release(process);
 	timer_stop(&service->timer);
 	timer_stop(&service->redelivery);
 	cm_destroy(&service->cm);

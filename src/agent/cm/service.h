@@ -9,18 +9,18 @@ void cm_service_stop(struct agent *agent);
 
 int serve_cm(struct call *call);
 /* Carries out what @process has already asked for, and then closes all its endpoints. */
-void cm_service_dismiss(struct process *process);
+void cm_service_release(struct process *process);
 
 /* Ends whatever the host's programs have on its device, and tells them alone. */
 void cm_service_lose_device(struct agent *agent, const struct host *host);
-/* For a host whose link is down: forgets its sessions, and the farewells that they leave. */
+/* For a host whose link is down: forgets its sessions, and the DREQs that they leave. */
 void cm_service_lose_host(struct agent *agent, const struct host *host);
 
 /* Takes a MAD that has come to @host by UDP. Returns false if it drops it. */
 bool cm_service_receive(struct agent *agent, const struct host *host, const struct in6_addr *source,
 			const struct mad *mad);
 /* Repeats, ahead of its time, each DREQ from @host that has no answer. False if there is none. */
-bool cm_service_repeat_farewells(struct agent *agent, const struct host *host);
+bool cm_service_repeat_dreqs(struct agent *agent, const struct host *host);
 
 void cm_service_describe(const struct agent *agent, struct fabric_status *status);
 void cm_service_count_waiters(const struct process *process,

@@ -11,40 +11,6 @@
 /* A notice with no room ends the session, so a few must fit even when memory has run out. */
 #define RESERVED_NOTICES 8
 
-/* The loop then sees the end of the commands, and ends the session where that is safe. */
-static void abandon(struct cm_session *session)
-{
-	shutdown(session->commands.fd, SHUT_RDWR);
-}
-
-void session_post(struct cm_session *session, const struct cm_notice *notice)
-{
-	if (!fifo_push(&session->outbox, notice, sizeof(*notice)))
-		abandon(session);
-	if (!session->awaits_room && !list_linked(&session->unflushed_node))
-		list_append(&session->service->unflushed, &session->unflushed_node);
-}
-
-void session_flush(struct cm_session *session)
-{
-	struct loop *loop = &session->service->agent->loop;
-	struct fifo *outbox = &session->outbox;
-	ssize_t sent = send(session->notices.fd, fifo_front(outbox), fifo_size(outbox),
-			    MSG_DONTWAIT | MSG_NOSIGNAL);
-	bool awaited_room = session->awaits_room;
-
-	list_remove(&session->unflushed_node);
-	if (sent >= 0)
-		fifo_drop(outbox, (size_t)sent);
-	else if (errno != EAGAIN)
-		fifo_clear(outbox);
-	session->awaits_room = fifo_size(outbox);
-	if (awaited_room && !session->awaits_room)
-		loop_unwatch(loop, &session->notices);
-	if (!awaited_room && session->awaits_room && loop_watch(loop, &session->notices, EPOLLOUT))
-		abandon(session);
-}
-
 static void notices_ready(struct watch *watch, uint32_t events)
 {
 	session_flush(container_of(watch, struct cm_session, notices));
@@ -59,7 +25,7 @@ static void execute(struct cm_session *session, const struct cm_command *command
 	/* A process has one call out at a time, so there is room unless it misbehaves. */
 	if (command->wants_reply && send(session->commands.fd, &reply, sizeof(reply),
 					 MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof(reply))
-		abandon(session);
+		session_abandon(session);
 }
 
 /* Returns 1 if there may be more to read, 0 if not for now, and -1 at the end. */
@@ -123,7 +89,7 @@ static void commands_ready(struct watch *watch, uint32_t events)
 		end_session(session);
 }
 
-void cm_service_dismiss(struct process *process)
+void cm_service_release(struct process *process)
 {
 	if (!process->cm_session)
 		return;
@@ -141,7 +107,7 @@ int serve_cm(struct call *call)
 	};
 	struct cm_session *session;
 
-	cm_service_dismiss(process);
+	cm_service_release(process);
 	session = malloc(sizeof(*session));
 	if (!session)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "agent/cm/internal.h"
+#include "agent/fabric/host.h"
 #include "base/bitmap.h"
 #include "control/capture.h"
 
@@ -207,7 +207,7 @@ void capture_note_number(const struct process *process, uint32_t qpn)
 				   capture_origin(host->address.s6_addr, qpn));
 }
 
-void capture_dismiss(struct process *process)
+void capture_release(struct process *process)
 {
 	struct capture *capture = process->capture;
 

@@ -12,8 +12,8 @@ int serve_capture_flush(struct call *call);
 
 /* These two take any process. */
 void capture_note_number(const struct process *process, uint32_t qpn);
-void capture_dismiss(struct process *process);
-/* Follows the dismissal of all processes. */
+void capture_release(struct process *process);
+/* Follows the release of all processes. */
 void captures_close(struct agent *agent);
 
 /* A MAD within the fabric, for @address. @to is the host that it reaches, or NULL. */

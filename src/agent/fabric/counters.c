@@ -135,19 +135,3 @@ void port_counters_add_mad(struct host *from, struct host *to)
 		to->counters[COUNTER_WORDS_RECEIVED] += mad_words(to);
 	}
 }
-
-int serve_port_counters(struct call *call)
-{
-	struct port_counters counters;
-	struct host_spec spec;
-	struct host *host;
-	int error;
-
-	memcpy(&spec, call->request.body, sizeof(spec));
-	error = host_obtain(call, &spec, &host);
-	if (error)
-		return error;
-	port_counters_read(call->agent, host, &counters);
-	message_set_body(&call->reply, &counters, sizeof(counters));
-	return 0;
-}

@@ -1,7 +1,7 @@
 /* Each host's counters: the sums of its processes', past and present, and of the agent's own. */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 #include "control/shared/port_counters.h"
 
 /*
@@ -28,5 +28,3 @@ struct traffic counters_traffic(const struct host *host, const uint64_t sums[COU
 
 /* Keeps what a process has counted, before its view goes. */
 void counters_retire(struct agent *agent, const struct process *process);
-
-int serve_port_counters(struct call *call);

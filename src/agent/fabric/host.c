@@ -1,12 +1,13 @@
 #include "agent/fabric/host.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/fabric/process.h"
 #include "agent/fabric/sysfs.h"
 #include "agent/fabric/udp_port.h"
-#include "agent/mad/subnet_service.h"
 #include "base/random.h"
 
 #define DEFAULT_HOST_LID (SM_LID + 1)
@@ -65,14 +66,24 @@ static uint16_t choose_lid(const struct agent *agent, const char *name)
 	return lid;
 }
 
-static struct in6_addr choose_address(const struct agent *agent, const struct host_spec *spec)
+static bool is_taken(const struct agent *agent, const struct host_spec *spec,
+		     const struct in6_addr *reserved, const struct in6_addr *address)
+{
+	const struct host *owner = host_by_address(agent, address, spec->is_ethernet);
+
+	return IN6_ARE_ADDR_EQUAL(address, reserved) ||
+	       (owner && strcmp(owner->spec.name, spec->name) != 0);
+}
+
+static struct in6_addr choose_address(const struct agent *agent, const struct host_spec *spec,
+				      const struct in6_addr *reserved)
 {
 	const char *name = spec->name;
 	struct in6_addr address = mapped_address(INADDR_LOOPBACK);
 	uint64_t draws = hash_string(name);
 
 	if (!strcmp(name, default_host_name(spec->is_ethernet)) &&
-	    !host_by_address(agent, &address, spec->is_ethernet))
+	    !is_taken(agent, spec, reserved, &address))
 		return address;
 	do {
 		uint32_t ipv4 = IN_LOOPBACKNET;
@@ -80,45 +91,151 @@ static struct in6_addr choose_address(const struct agent *agent, const struct ho
 		for (int octet = 0; octet < 3; octet++)
 			ipv4 = ipv4 << 8 | (uint32_t)(1 + random_next(&draws) % 254);
 		address = mapped_address(ipv4);
-	} while (host_by_address(agent, &address, spec->is_ethernet));
+	} while (is_taken(agent, spec, reserved, &address));
 	return address;
 }
 
-static int add_host(struct call *call, const struct host_spec *spec, struct host **added)
+/* A program's sockets are closed before its parent hears of its end, but the loop may lag. */
+static bool is_in_use(const struct call *call, const struct host *host)
+{
+	list_for_each(process, &call->agent->processes, struct process, node) {
+		if (process->host == host && !view_says_dead(process->view))
+			return true;
+	}
+	list_for_each(client, &call->agent->clients, struct agent_client, node) {
+		if (client->host == host && sys_wait_fd(client->watch.fd, POLLHUP, 0) == 0)
+			return true;
+	}
+	return false;
+}
+
+static void set_spec(struct agent *agent, struct host *host, const struct host_spec *spec)
+{
+	struct directory_host *entry = &agent->directory->hosts[host->index];
+
+	host->spec = *spec;
+	entry->guid = host->guid;
+	entry->is_ethernet = spec->is_ethernet;
+	entry->address = spec->address;
+}
+
+static void attach_port(struct agent *agent, struct host *host)
+{
+	port_attach(agent, host, host->spec.is_ethernet ? 0 : choose_lid(agent, host->spec.name));
+}
+
+static bool is_same_port(const struct host_spec *a, const struct host_spec *b)
+{
+	return a->is_ethernet == b->is_ethernet && a->uses_udp == b->uses_udp;
+}
+
+/* Gives a host that nobody uses the adapter of @spec, which has an address. */
+static void reconfigure(struct agent *agent, struct host *host, const struct host_spec *spec)
+{
+	bool changes_link_layer = spec->is_ethernet != host->spec.is_ethernet;
+
+	if (!is_same_port(spec, &host->spec) ||
+	    !IN6_ARE_ADDR_EQUAL(&spec->address, &host->spec.address)) {
+		agent->hooks->sweep_processes(agent);
+		roce_port_close(host);
+		sysfs_remove_trees(agent, host);
+	}
+	set_spec(agent, host, spec);
+	if (!changes_link_layer) {
+		port_change(agent, host, &host->port);
+		return;
+	}
+	memset(host->counters, 0, sizeof(host->counters));
+	host->cleared = (struct port_counters){ 0 };
+	host->outages &= OUTAGE_CABLE | OUTAGE_POWER;
+	attach_port(agent, host);
+	agent->hooks->link_layer_changed(agent, host);
+}
+
+/* Takes the address in @spec from another host that has it, if nobody uses that one. */
+static int free_address(struct call *call, const struct host_spec *spec)
+{
+	struct host *owner = host_by_address(call->agent, &spec->address, spec->is_ethernet);
+	struct host_spec moved;
+
+	if (!owner || !strcmp(owner->spec.name, spec->name))
+		return 0;
+	if (is_in_use(call, owner))
+		return refuse(call, -EADDRINUSE, "host '%s' already has the address given for '%s'",
+			      owner->spec.name, spec->name);
+	moved = owner->spec;
+	moved.uses_udp = false;
+	moved.address = choose_address(call->agent, &moved, &spec->address);
+	reconfigure(call->agent, owner, &moved);
+	return 0;
+}
+
+/* Makes the address in @spec free for its host, or chooses one. */
+static int settle_address(struct call *call, struct host_spec *spec)
+{
+	if (!IN6_IS_ADDR_UNSPECIFIED(&spec->address))
+		return free_address(call, spec);
+	spec->address = choose_address(call->agent, spec, &in6addr_any);
+	return 0;
+}
+
+static int add_host(struct call *call, struct host_spec spec, struct host **added)
 {
 	struct agent *agent = call->agent;
-	struct host *host = host_by_address(agent, &spec->address, spec->is_ethernet);
-	struct directory_host *entry;
+	struct host *host;
+	int error;
 
-	if (host)
-		return refuse(call, -EADDRINUSE, "host '%s' already has the address given for '%s'",
-			      host->spec.name, spec->name);
 	if (agent->host_count == MAX_HOSTS)
 		return refuse(call, -ENOSPC, "a fabric holds at most %d hosts", MAX_HOSTS);
+	error = settle_address(call, &spec);
+	if (error)
+		return error;
 	host = malloc(sizeof(*host));
 	if (!host)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
-	*host = (struct host){
-		.spec = *spec,
-		.index = (uint16_t)agent->host_count,
-		.guid = host_guid(spec->name),
-	};
-	if (IN6_IS_ADDR_UNSPECIFIED(&spec->address))
-		host->spec.address = choose_address(agent, spec);
-
-	entry = &agent->directory->hosts[host->index];
-	entry->guid = host->guid;
-	entry->is_ethernet = spec->is_ethernet;
-	entry->address = host->spec.address;
+	*host = (struct host){ .index = (uint16_t)agent->host_count, .guid = host_guid(spec.name) };
 	list_init(&host->trees);
+	set_spec(agent, host, &spec);
 	agent->hosts[agent->host_count++] = host;
-	port_attach(agent, host, spec->is_ethernet ? 0 : choose_lid(agent, spec->name));
+	attach_port(agent, host);
 	*added = host;
-	return subnet_service_admit(call, host);
+	return 0;
+}
+
+static int reuse_host(struct call *call, struct host_spec spec, struct host *host)
+{
+	int error = settle_address(call, &spec);
+
+	if (!error)
+		reconfigure(call->agent, host, &spec);
+	return error;
+}
+
+static int share_host(struct call *call, const struct host_spec *spec, struct host *host)
+{
+	if (!IN6_IS_ADDR_UNSPECIFIED(&spec->address) &&
+	    !IN6_ARE_ADDR_EQUAL(&spec->address, &host->spec.address))
+		return refuse(call, -EEXIST,
+			      "host '%s' already has another address, which `verbena status` shows",
+			      spec->name);
+	if (!is_same_port(spec, &host->spec))
+		return refuse(call, -EEXIST,
+			      "host '%s' already has another kind of port; use another --host",
+			      spec->name);
+	/* An interface's MTU may change. Otherwise paths must suit every profile on the host. */
+	if (spec->uses_udp || spec->netdev.mtu < host->spec.netdev.mtu)
+		host->spec.netdev.mtu = spec->netdev.mtu;
+	if (spec->pkey_count < host->spec.pkey_count) {
+		host->spec.pkey_count = spec->pkey_count;
+		port_change(call->agent, host, &host->port);
+	}
+	return 0;
 }
 
 int host_obtain(struct call *call, const struct host_spec *spec, struct host **host)
 {
+	int error;
+
 	if (!name_is_valid(spec->name))
 		return refuse(call, -EINVAL, "the host's name is not valid");
 	if (spec->is_ethernet > 1 || spec->uses_udp > spec->is_ethernet || !spec->pkey_count ||
@@ -126,28 +243,39 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 		return refuse(call, -EINVAL, "the host's port is not valid");
 	*host = host_by_guid(call->agent, host_guid(spec->name));
 	if (!*host)
-		return add_host(call, spec, host);
-	if (strcmp((*host)->spec.name, spec->name) != 0)
-		return refuse(call, -EEXIST, "hosts '%s' and '%s' would share a GUID; rename one",
-			      (*host)->spec.name, spec->name);
-	if (!IN6_IS_ADDR_UNSPECIFIED(&spec->address) &&
-	    !IN6_ARE_ADDR_EQUAL(&spec->address, &(*host)->spec.address))
-		return refuse(call, -EEXIST,
-			      "host '%s' already has another address, which `verbena status` shows",
-			      spec->name);
-	if (spec->is_ethernet != (*host)->spec.is_ethernet ||
-	    spec->uses_udp != (*host)->spec.uses_udp)
-		return refuse(call, -EEXIST,
-			      "host '%s' already has another kind of port; use another --host",
-			      spec->name);
-	/* An interface's MTU may change. Otherwise paths must suit every profile on the host. */
-	if (spec->uses_udp || spec->netdev.mtu < (*host)->spec.netdev.mtu)
-		(*host)->spec.netdev.mtu = spec->netdev.mtu;
-	if (spec->pkey_count < (*host)->spec.pkey_count) {
-		(*host)->spec.pkey_count = spec->pkey_count;
-		port_change(call->agent, *host, &(*host)->port);
-	}
-	return subnet_service_admit(call, *host);
+		error = add_host(call, *spec, host);
+	else if (strcmp((*host)->spec.name, spec->name) != 0)
+		error = refuse(call, -EEXIST, "hosts '%s' and '%s' would share a GUID; rename one",
+			       (*host)->spec.name, spec->name);
+	else if (is_in_use(call, *host))
+		error = share_host(call, spec, *host);
+	else
+		error = reuse_host(call, *spec, *host);
+	if (error)
+		return error;
+	call->client->host = *host;
+	return call->agent->hooks->admit_client(call, *host);
+}
+
+int serve_sysfs(struct call *call)
+{
+	struct sysfs_request request;
+	struct sysfs_reply reply;
+	struct host *host;
+	int error;
+
+	memcpy(&request, call->request.body, sizeof(request));
+	if (!profile_is_valid(&request.profile))
+		return refuse(call, -EINVAL, "the profile is not valid");
+	error = host_obtain(call, &request.host, &host);
+	if (error)
+		return error;
+	error = sysfs_obtain_tree(call->agent, host, &request.profile, &reply);
+	if (error)
+		return refuse(call, error, "the agent cannot write in %.500s: %s",
+			      call->agent->run_dir.path, strerror(-error));
+	message_set_body(&call->reply, &reply, sizeof(reply));
+	return 0;
 }
 
 void hosts_forget(struct agent *agent)

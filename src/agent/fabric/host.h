@@ -1,8 +1,13 @@
-/* Simulated hosts. One appears when it is first named, and stays for as long as the agent does. */
+/*
+ * Simulated hosts. One appears when it is first named, and stays on its switch, with its counters,
+ * for as long as the agent does. Its address and its kind of port are its own only while a program
+ * uses it: after that, they are whatever the next client asks for.
+ */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 #include "agent/fabric/port.h"
+#include "base/bytes.h"
 #include "control/shared/port_counters.h"
 
 struct host {
@@ -17,6 +22,17 @@ struct host {
 	struct port_counters cleared; /* What port_counters_clear() has taken off. */
 };
 
+static inline struct in6_addr host_gid(const struct host *host)
+{
+	struct in6_addr gid;
+
+	if (host->spec.is_ethernet)
+		return host->spec.address;
+	store_be64(gid.s6_addr, host->port.subnet_prefix);
+	store_be64(gid.s6_addr + 8, host->guid);
+	return gid;
+}
+
 /* Finds or adds the host that a client describes in @spec, or refuses @call. */
 int host_obtain(struct call *call, const struct host_spec *spec, struct host **host);
 
@@ -26,5 +42,7 @@ struct host *host_by_guid(const struct agent *agent, uint64_t guid);
 /* InfiniBand and Ethernet are separate networks, and each has its own addresses. */
 struct host *host_by_address(const struct agent *agent, const struct in6_addr *address,
 			     bool is_ethernet);
+
+int serve_sysfs(struct call *call);
 
 void hosts_forget(struct agent *agent);

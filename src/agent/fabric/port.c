@@ -87,7 +87,7 @@ static void announce(struct agent *agent, const struct host *host, unsigned int 
 	}
 	list_for_each(process, &agent->processes, struct process, node) {
 		if (process->host == host)
-			process_send_mail(agent, process);
+			process_notify(agent, process);
 	}
 }
 
@@ -148,13 +148,12 @@ void port_ask_reregistration(struct agent *agent, struct host *host)
 
 static void follow_link(struct agent *agent, struct host *host)
 {
-	bool is_managed = agent->port_hooks && !host->spec.is_ethernet;
 	struct port_attr attr = host->port;
 
-	attr.state = is_managed ? IBV_PORT_INIT : IBV_PORT_ACTIVE;
+	attr.state = host->spec.is_ethernet ? IBV_PORT_ACTIVE : IBV_PORT_INIT;
 	port_change(agent, host, &attr);
-	if (is_managed)
-		agent->port_hooks->link_changed(agent, host);
+	if (!host->spec.is_ethernet)
+		agent->hooks->link_changed(agent, host);
 }
 
 void port_set_outage(struct agent *agent, struct host *host, enum outage outage, bool holds)
@@ -185,7 +184,7 @@ static void inherit_path_breaks(struct agent *agent, const struct host *host)
 
 void port_attach(struct agent *agent, struct host *host, uint16_t lid)
 {
-	bool is_ethernet = host->spec.is_ethernet;
+	bool is_ethernet = host->spec.is_ethernet, is_new = host->port.state == IBV_PORT_NOP;
 
 	host->port = (struct port_attr){
 		.state = IBV_PORT_DOWN,
@@ -196,7 +195,8 @@ void port_attach(struct agent *agent, struct host *host, uint16_t lid)
 		.subnet_prefix = SUBNET_PREFIX,
 		.pkeys = { DEFAULT_PKEY },
 	};
-	inherit_path_breaks(agent, host);
+	if (is_new)
+		inherit_path_breaks(agent, host);
 	follow_link(agent, host);
 }
 

@@ -7,7 +7,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "agent/agent.h"
+#include "agent/base/state.h"
 #include "wire/pkey.h"
 
 /* An Ethernet port has no LIDs and one P_Key. */
@@ -23,17 +23,7 @@ struct port_attr {
 	uint16_t pkeys[MAX_PKEYS]; /* The table has host->spec.pkey_count. The rest read as 0. */
 };
 
-/* For agent->port_hooks, which may be NULL. They concern InfiniBand ports, and may call in here. */
-struct port_hooks {
-	/*
-	 * The link has gone down, and left the port DOWN; or it has come up, as a new host's does,
-	 * and left it in INIT for a subnet manager to activate. Either way the port keeps its LID
-	 * and P_Keys. Without hooks, a link that comes up is ACTIVE at once.
-	 */
-	void (*link_changed)(struct agent *agent, struct host *host);
-};
-
-/* Gives a new host, which is in agent->hosts, its port, and brings up the link. */
+/* Gives a host, which is in agent->hosts, a new port, and brings up the link. */
 void port_attach(struct agent *agent, struct host *host, uint16_t lid);
 
 /*

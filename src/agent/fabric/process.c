@@ -3,32 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
 #include "agent/fabric/counters.h"
-#include "agent/fabric/fault.h"
 #include "agent/fabric/host.h"
 #include "agent/fabric/ring_setup.h"
 #include "agent/fabric/udp_port.h"
 #include "agent/fabric/xrcd.h"
 #include "base/bitmap.h"
 #include "base/shm.h"
-
-struct process *process_by_id(const struct agent *agent, uint32_t id)
-{
-	struct process *process = agent->slots[process_slot(id)];
-
-	return process && process->id == id ? process : NULL;
-}
-
-void process_send_mail(struct agent *agent, const struct process *process)
-{
-	struct doorbell *doorbell = &agent->doorbells->slots[process_slot(process->id)];
-
-	atomic_fetch_add(&agent->directory->letters[process_slot(process->id)], 1);
-	atomic_store(&doorbell->mail, 1);
-	doorbell_ring(doorbell, SLEEPER_THREAD);
-}
 
 /* Returns 0 if every slot is taken. */
 static uint32_t choose_id(struct agent *agent)
@@ -193,14 +175,15 @@ static void unpublish(struct agent *agent, struct process *process)
 		if (bitmap_test(process->groups, group))
 			set_group(agent, process, group, false);
 	}
+	agent->directory->orders[process_slot(process->id)].issued = 0;
 	atomic_store(&agent->directory->processes[process_slot(process->id)], 0);
 }
 
 static void free_process(struct agent *agent, struct process *process)
 {
-	ring_setups_withdraw(process);
+	ring_setups_release(process);
 	xrcd_release(process);
-	capture_dismiss(process);
+	capture_release(process);
 	attach(process, NULL);
 	agent->slots[process_slot(process->id)] = NULL;
 	list_remove(&process->node);
@@ -220,14 +203,13 @@ void process_reap_if_dead(struct agent *agent, struct process *process)
 {
 	if (!is_dead(process))
 		return;
-	roce_port_dismiss(process);
-	cm_service_dismiss(process);
+	roce_port_release(process);
+	agent->hooks->process_ended(process);
 	unpublish(agent, process);
-	faults_dismiss(agent, process);
 	counters_retire(agent, process);
 	list_for_each(peer, &agent->processes, struct process, node) {
 		if (bitmap_test(process->linked_slots, process_slot(peer->id)))
-			process_send_mail(agent, peer);
+			process_notify(agent, peer);
 	}
 	free_process(agent, process);
 	agent_touch(agent);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 
 struct process {
 	struct list node;
@@ -28,10 +28,22 @@ struct process {
 };
 
 /* NULL if there is no such process. */
-struct process *process_by_id(const struct agent *agent, uint32_t id);
+static inline struct process *process_by_id(const struct agent *agent, uint32_t id)
+{
+	struct process *process = agent->slots[process_slot(id)];
 
-/* Tells the process that it has a new link, or has lost a peer. */
-void process_send_mail(struct agent *agent, const struct process *process);
+	return process && process->id == id ? process : NULL;
+}
+
+/* Tells the process that it has a new link or a port event, or has lost a peer. */
+static inline void process_notify(struct agent *agent, const struct process *process)
+{
+	struct doorbell *doorbell = &agent->doorbells->slots[process_slot(process->id)];
+
+	atomic_fetch_add(&agent->directory->letters[process_slot(process->id)], 1);
+	atomic_store(&doorbell->mail, 1);
+	doorbell_ring(doorbell, SLEEPER_THREAD);
+}
 
 /* Frees all that a dead process held, as the kernel would. */
 void process_reap_if_dead(struct agent *agent, struct process *process);

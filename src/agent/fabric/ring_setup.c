@@ -56,7 +56,7 @@ static size_t link_file_size(void)
 	return LINK_FILE_SIZE;
 }
 
-/* Returns the offer to @process. */
+/* Returns the setup of @process. */
 static struct pending_ring *introduce(struct agent *agent, struct process *process,
 				      struct process *peer)
 {
@@ -64,7 +64,7 @@ static struct pending_ring *introduce(struct agent *agent, struct process *proce
 	struct pending_ring *setup = make_setup(process, peer, link_fd);
 
 	if (setup && make_setup(peer, process, link_fd)) {
-		process_send_mail(agent, peer);
+		process_notify(agent, peer);
 	} else {
 		free_setup(setup);
 		setup = NULL;
@@ -117,7 +117,7 @@ int serve_link_taken(struct call *call)
 	return 0;
 }
 
-void ring_setups_withdraw(struct process *process)
+void ring_setups_release(struct process *process)
 {
 	list_for_each_safe(setup, &process->ring_setups, struct pending_ring, node)
 		free_setup(setup);

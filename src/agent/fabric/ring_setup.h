@@ -1,6 +1,6 @@
 /*
- * Introduces two processes. Each is offered the memory of their link and the other's view, and the
- * offer stands until it has mapped them: through a stop, a lack of descriptors, or the other's
+ * Introduces two processes. The memory of their link and the other's view are kept for each
+ * until it has mapped them: through a stop, a lack of descriptors, or the other's
  * exit.
  */
 #pragma once
@@ -10,4 +10,4 @@
 int serve_link(struct call *call);
 int serve_link_taken(struct call *call);
 
-void ring_setups_withdraw(struct process *process);
+void ring_setups_release(struct process *process);

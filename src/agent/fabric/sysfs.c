@@ -11,7 +11,6 @@
 #include <string.h>
 
 #include "agent/fabric/host.h"
-#include "agent/mad/subnet_service.h"
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -327,7 +326,7 @@ static int add_tree(struct agent *agent, struct host *host, const struct profile
 	}
 	*known = (struct known_tree){ .name = *name, .profile = *profile };
 	list_append(&host->trees, &known->node);
-	subnet_service_describe(agent, host, profile);
+	agent->hooks->adapter_described(agent, host, profile);
 	return 0;
 }
 
@@ -348,30 +347,30 @@ void sysfs_show_port(const struct agent *agent, const struct host *host,
 	}
 }
 
+int sysfs_obtain_tree(struct agent *agent, struct host *host, const struct profile *profile,
+		      struct sysfs_reply *name)
+{
+	*name = name_tree(host, profile);
+	return has_tree(host, name) ? 0 : add_tree(agent, host, profile, name);
+}
+
+void sysfs_remove_trees(const struct agent *agent, struct host *host)
+{
+	list_for_each_safe(known, &host->trees, struct known_tree, node) {
+		char path[sizeof(known->name.tree) + sizeof("/sys")];
+
+		/* A subnet manager's logs and cache stay. */
+		snprintf(path, sizeof(path), "%s/sys", known->name.tree);
+		run_dir_remove(&agent->run_dir, path);
+		snprintf(path, sizeof(path), "%s/dev", known->name.tree);
+		run_dir_remove(&agent->run_dir, path);
+		list_remove(&known->node);
+		free(known);
+	}
+}
+
 void sysfs_forget(struct host *host)
 {
 	list_for_each_safe(known, &host->trees, struct known_tree, node)
 		free(known);
-}
-
-int serve_sysfs(struct call *call)
-{
-	struct sysfs_request request;
-	struct sysfs_reply reply;
-	struct host *host;
-	int error;
-
-	memcpy(&request, call->request.body, sizeof(request));
-	if (!profile_is_valid(&request.profile))
-		return refuse(call, -EINVAL, "the profile is not valid");
-	error = host_obtain(call, &request.host, &host);
-	if (error)
-		return error;
-	reply = name_tree(host, &request.profile);
-	message_set_body(&call->reply, &reply, sizeof(reply));
-	error = has_tree(host, &reply) ? 0 : add_tree(call->agent, host, &request.profile, &reply);
-	if (error)
-		return refuse(call, error, "the agent cannot write in %.500s: %s",
-			      call->agent->run_dir.path, strerror(-error));
-	return 0;
 }

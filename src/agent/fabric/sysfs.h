@@ -4,11 +4,15 @@
  */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 
 struct port_attr;
 
-int serve_sysfs(struct call *call);
+/* Writes the tree of @host for @profile, unless it is there, and gives its @name. */
+int sysfs_obtain_tree(struct agent *agent, struct host *host, const struct profile *profile,
+		      struct sysfs_reply *name);
+/* For a host whose adapter has changed. */
+void sysfs_remove_trees(const struct agent *agent, struct host *host);
 
 /* Rewrites, in each of the host's trees, what differs from @old. */
 void sysfs_show_port(const struct agent *agent, const struct host *host,

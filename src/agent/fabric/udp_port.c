@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
 #include "agent/fabric/counters.h"
 #include "agent/fabric/host.h"
@@ -15,8 +14,8 @@
 #include "link/udp/udp.h"
 
 /* After the last process has gone, its peers get this many more chances to hear of that. */
-#define FAREWELLS 3
-#define FAREWELL_NS (200 * NS_PER_MS)
+#define DREQ_REPEATS 3
+#define DREQ_REPEAT_NS (200 * NS_PER_MS)
 
 /*
  * The filter names a socket by its place in the group, and closing one would move another. So a
@@ -33,7 +32,7 @@ struct roce_port {
 	struct agent *agent;
 	struct host *host;
 	struct timer closing;
-	unsigned int farewells;
+	unsigned int dreq_repeats;
 	uint32_t psn;
 	uint32_t socket_count;
 	struct port_socket sockets[1 + MAX_PROCESSES];
@@ -82,7 +81,7 @@ static void deliver(struct udp *udp, struct udp_arrival *arrival)
 		    arrival->size, capture_origin(arrival->envelope.ip.sgid, GSI_QPN));
 	memcpy(&source, arrival->envelope.ip.sgid, GID_SIZE);
 	memcpy(&mad, arrival->payload, MAD_SIZE);
-	if (!cm_service_receive(port->agent, port->host, &source, &mad))
+	if (!port->agent->hooks->receive_mad(port->agent, port->host, &source, &mad))
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 }
 
@@ -204,8 +203,9 @@ static void close_if_unused(struct timer *timer, uint64_t now_ns)
 
 	if (has_processes(port))
 		return;
-	if (port->farewells++ < FAREWELLS && cm_service_repeat_farewells(port->agent, port->host))
-		timer_start(&port->agent->loop, timer, now_ns + FAREWELL_NS);
+	if (port->dreq_repeats++ < DREQ_REPEATS &&
+	    port->agent->hooks->repeat_dreqs(port->agent, port->host))
+		timer_start(&port->agent->loop, timer, now_ns + DREQ_REPEAT_NS);
 	else
 		roce_port_close(port->host);
 }
@@ -263,15 +263,15 @@ int serve_roce_socket(struct call *call)
 	return 0;
 }
 
-void roce_port_dismiss(const struct process *process)
+void roce_port_release(const struct process *process)
 {
 	struct roce_port *port = process->host->roce;
 	struct port_socket *slot;
 
 	if (!port)
 		return;
-	port->farewells = 0;
-	timer_start(&port->agent->loop, &port->closing, clock_now_ns() + FAREWELL_NS);
+	port->dreq_repeats = 0;
+	timer_start(&port->agent->loop, &port->closing, clock_now_ns() + DREQ_REPEAT_NS);
 	slot = &port->sockets[port->socket_of_slot[process_slot(process->id)]];
 	if (slot->process != process)
 		return;

@@ -14,7 +14,7 @@ int serve_roce_socket(struct call *call);
 /* To be called when a process of @host has taken QP numbers. */
 void roce_port_steer(const struct host *host);
 /* Takes back the socket of a process that has ended. The port closes soon after the last. */
-void roce_port_dismiss(const struct process *process);
+void roce_port_release(const struct process *process);
 /* Takes any host. */
 void roce_port_close(struct host *host);
 

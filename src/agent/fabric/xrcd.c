@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* One opening of a domain by one process. */
-struct holding {
+struct xrcd_reference {
 	struct list node;
 	uint32_t xrcd;
 	struct xrcd_request file;
@@ -16,11 +16,11 @@ static uint32_t xrcd_of_file(const struct agent *agent, const struct host *host,
 			     const struct xrcd_request *file)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
-		list_for_each(holding, &process->xrcds, struct holding, node) {
-			if (process->host == host && holding->file.has_file &&
-			    holding->file.device == file->device &&
-			    holding->file.inode == file->inode)
-				return holding->xrcd;
+		list_for_each(reference, &process->xrcds, struct xrcd_reference, node) {
+			if (process->host == host && reference->file.has_file &&
+			    reference->file.device == file->device &&
+			    reference->file.inode == file->inode)
+				return reference->xrcd;
 		}
 	}
 	return 0;
@@ -29,8 +29,8 @@ static uint32_t xrcd_of_file(const struct agent *agent, const struct host *host,
 static bool is_open(const struct agent *agent, uint32_t xrcd)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
-		list_for_each(holding, &process->xrcds, struct holding, node) {
-			if (holding->xrcd == xrcd)
+		list_for_each(reference, &process->xrcds, struct xrcd_reference, node) {
+			if (reference->xrcd == xrcd)
 				return true;
 		}
 	}
@@ -54,7 +54,7 @@ int serve_xrcd_open(struct call *call)
 {
 	struct process *process = call->client->process;
 	struct xrcd_request request;
-	struct holding *holding;
+	struct xrcd_reference *reference;
 	uint32_t xrcd = 0;
 
 	memcpy(&request, call->request.body, sizeof(request));
@@ -69,19 +69,19 @@ int serve_xrcd_open(struct call *call)
 	}
 	if (!xrcd)
 		xrcd = choose_xrcd(call->agent);
-	holding = xrcd ? malloc(sizeof(*holding)) : NULL;
-	if (!holding)
+	reference = xrcd ? malloc(sizeof(*reference)) : NULL;
+	if (!reference)
 		return refuse(call, -ENOMEM, "the agent has no room for another XRC domain");
-	*holding = (struct holding){ .xrcd = xrcd, .file = request };
-	list_append(&process->xrcds, &holding->node);
+	*reference = (struct xrcd_reference){ .xrcd = xrcd, .file = request };
+	list_append(&process->xrcds, &reference->node);
 	message_set_body(&call->reply, &xrcd, sizeof(xrcd));
 	return 0;
 }
 
-static void release(struct holding *holding)
+static void release(struct xrcd_reference *reference)
 {
-	list_remove(&holding->node);
-	free(holding);
+	list_remove(&reference->node);
+	free(reference);
 }
 
 int serve_xrcd_close(struct call *call)
@@ -89,9 +89,9 @@ int serve_xrcd_close(struct call *call)
 	uint32_t xrcd;
 
 	memcpy(&xrcd, call->request.body, sizeof(xrcd));
-	list_for_each(holding, &call->client->process->xrcds, struct holding, node) {
-		if (holding->xrcd == xrcd) {
-			release(holding);
+	list_for_each(reference, &call->client->process->xrcds, struct xrcd_reference, node) {
+		if (reference->xrcd == xrcd) {
+			release(reference);
 			return 0;
 		}
 	}
@@ -100,6 +100,6 @@ int serve_xrcd_close(struct call *call)
 
 void xrcd_release(struct process *process)
 {
-	list_for_each_safe(holding, &process->xrcds, struct holding, node)
-		release(holding);
+	list_for_each_safe(reference, &process->xrcds, struct xrcd_reference, node)
+		release(reference);
 }

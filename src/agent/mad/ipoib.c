@@ -7,9 +7,9 @@
 
 _Static_assert(sizeof(struct ipoib_request) <= MESSAGE_MAX_BODY, "the addresses fit a request");
 
-static struct interface *interface_of(const struct agent_client *client)
+static struct ipoib_interface *interface_of(const struct agent_client *client)
 {
-	list_for_each(interface, &client->agent->interfaces, struct interface, node) {
+	list_for_each(interface, &client->agent->ipoib_interfaces, struct ipoib_interface, node) {
 		if (interface->client == client)
 			return interface;
 	}
@@ -20,7 +20,7 @@ static int check_room(struct call *call, const struct host *host, uint16_t pkey)
 {
 	uint32_t count = 0;
 
-	list_for_each(other, &call->agent->interfaces, struct interface, node) {
+	list_for_each(other, &call->agent->ipoib_interfaces, struct ipoib_interface, node) {
 		if (other->client == call->client)
 			return 0;
 		if (other->host == host && pkey_partition(other->pkey) == pkey_partition(pkey))
@@ -31,15 +31,15 @@ static int check_room(struct call *call, const struct host *host, uint16_t pkey)
 				host->spec.name, pkey, other->client->pid);
 		count++;
 	}
-	if (count == MAX_INTERFACES)
+	if (count == MAX_IPOIB_INTERFACES)
 		return refuse(call, -ENOSPC, "a fabric holds at most %d IPoIB interfaces",
-			      MAX_INTERFACES);
+			      MAX_IPOIB_INTERFACES);
 	return 0;
 }
 
 int serve_ipoib(struct call *call)
 {
-	struct interface *interface = interface_of(call->client);
+	struct ipoib_interface *interface = interface_of(call->client);
 	struct ipoib_request request;
 	struct host *host;
 	int error;
@@ -56,26 +56,26 @@ int serve_ipoib(struct call *call)
 		interface = malloc(sizeof(*interface));
 		if (!interface)
 			return refuse(call, -ENOMEM, "the agent has run out of memory");
-		*interface = (struct interface){ .client = call->client,
-						 .host = host,
-						 .pkey = request.pkey };
-		list_append(&call->agent->interfaces, &interface->node);
+		*interface = (struct ipoib_interface){ .client = call->client,
+						       .host = host,
+						       .pkey = request.pkey };
+		list_append(&call->agent->ipoib_interfaces, &interface->node);
 	}
 	interface->count = request.count;
 	memcpy(interface->addresses, request.addresses, sizeof(interface->addresses));
 	return 0;
 }
 
-void interface_dismiss(const struct agent_client *client)
+void ipoib_interface_release(const struct agent_client *client)
 {
-	struct interface *interface = interface_of(client);
+	struct ipoib_interface *interface = interface_of(client);
 
 	if (interface)
 		list_remove(&interface->node);
 	free(interface);
 }
 
-static bool has_address(const struct interface *interface, const struct in6_addr *address)
+static bool has_address(const struct ipoib_interface *interface, const struct in6_addr *address)
 {
 	for (uint16_t i = 0; i < interface->count; i++) {
 		if (IN6_ARE_ADDR_EQUAL(&interface->addresses[i].address, address))
@@ -84,24 +84,25 @@ static bool has_address(const struct interface *interface, const struct in6_addr
 	return false;
 }
 
-const struct interface *interface_by_address(const struct agent *agent, const struct host *asker,
-					     const struct in6_addr *address)
+const struct ipoib_interface *ipoib_interface_by_address(const struct agent *agent,
+							 const struct host *asker,
+							 const struct in6_addr *address)
 {
-	const struct interface *found = NULL;
+	const struct ipoib_interface *found = NULL;
 
-	list_for_each(interface, &agent->interfaces, struct interface, node) {
+	list_for_each(interface, &agent->ipoib_interfaces, struct ipoib_interface, node) {
 		if ((!found || interface->host == asker) && has_address(interface, address))
 			found = interface;
 	}
 	return found;
 }
 
-struct in6_addr interface_address(const struct agent *agent, const struct host *host, uint16_t pkey,
-				  const struct in6_addr *peer)
+struct in6_addr ipoib_interface_address(const struct agent *agent, const struct host *host,
+					uint16_t pkey, const struct in6_addr *peer)
 {
 	struct in6_addr chosen = in6addr_any;
 
-	list_for_each(interface, &agent->interfaces, struct interface, node) {
+	list_for_each(interface, &agent->ipoib_interfaces, struct ipoib_interface, node) {
 		const struct ipoib_prefix *own;
 
 		if (interface->host != host ||
@@ -115,9 +116,9 @@ struct in6_addr interface_address(const struct agent *agent, const struct host *
 	return chosen;
 }
 
-void interfaces_describe(const struct agent *agent, struct fabric_status *status)
+void ipoib_interfaces_describe(const struct agent *agent, struct fabric_status *status)
 {
-	list_for_each(interface, &agent->interfaces, struct interface, node) {
+	list_for_each(interface, &agent->ipoib_interfaces, struct ipoib_interface, node) {
 		for (uint16_t i = 0; i < interface->count; i++) {
 			if (status->ipoib_count == ARRAY_SIZE(status->ipoib))
 				return;

@@ -1,12 +1,12 @@
 /* The hosts' IPoIB interfaces. Each belongs to a connection, and so goes with its process. */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 #include "control/protocol/ipoib.h"
 
-#define MAX_INTERFACES 4096
+#define MAX_IPOIB_INTERFACES 4096
 
-struct interface {
+struct ipoib_interface {
 	struct list node;
 	const struct agent_client *client;
 	struct host *host;
@@ -16,17 +16,18 @@ struct interface {
 };
 
 int serve_ipoib(struct call *call);
-void interface_dismiss(const struct agent_client *client);
+void ipoib_interface_release(const struct agent_client *client);
 
 /* The interface that has @address, or NULL. Of several, one of @asker's, or else the oldest. */
-const struct interface *interface_by_address(const struct agent *agent, const struct host *asker,
-					     const struct in6_addr *address);
+const struct ipoib_interface *ipoib_interface_by_address(const struct agent *agent,
+							 const struct host *asker,
+							 const struct in6_addr *address);
 
 /*
  * An address of @host's in the family of @peer: in its subnet if there is one. Only interfaces in
  * the partition of @pkey count, unless that is 0. All zeroes if there is none.
  */
-struct in6_addr interface_address(const struct agent *agent, const struct host *host, uint16_t pkey,
-				  const struct in6_addr *peer);
+struct in6_addr ipoib_interface_address(const struct agent *agent, const struct host *host,
+					uint16_t pkey, const struct in6_addr *peer);
 
-void interfaces_describe(const struct agent *agent, struct fabric_status *status);
+void ipoib_interfaces_describe(const struct agent *agent, struct fabric_status *status);

@@ -47,13 +47,16 @@ static void publish_row(struct subnet_service *service, const struct subnet_node
 		for (uint64_t changes = published[word] ^ reaches[word]; changes;
 		     changes &= changes - 1) {
 			size_t to = word * 64 + (size_t)__builtin_ctzll(changes);
+			const struct host *target;
 
 			if (to >= service->subnet.host_count)
 				break;
 			bitmap_assign(published, to, bitmap_test(reaches, to));
-			port_set_path_break(service->agent, host, service->subnet.hosts[to]->owner,
-					    PATH_BREAK_TOPOLOGY,
-					    !bitmap_test(reaches, to) && to != from->index);
+			target = service->subnet.hosts[to]->owner;
+			port_set_path_break(
+				service->agent, host, target, PATH_BREAK_TOPOLOGY,
+				!bitmap_test(reaches, to) && target != host &&
+					!(host->spec.is_ethernet && target->spec.is_ethernet));
 		}
 	}
 }
@@ -108,7 +111,8 @@ static bool is_unplugged(struct subnet *subnet, const struct subnet_node *node)
 {
 	const struct host *host = node->owner;
 
-	return host->outages & ~(unsigned int)(OUTAGE_SWITCH | OUTAGE_DISABLED);
+	return host->spec.is_ethernet ||
+	       host->outages & ~(unsigned int)(OUTAGE_SWITCH | OUTAGE_DISABLED);
 }
 
 static void publish_outage(struct subnet_service *service, struct host *host, enum outage outage,
@@ -144,6 +148,8 @@ static void port_changed(struct subnet *subnet, struct subnet_node *node)
 		.subnet_prefix = info->gid_prefix,
 	};
 
+	if (host->spec.is_ethernet)
+		return;
 	memcpy(attr.pkeys, node->pkeys, sizeof(attr.pkeys));
 	publish_outage(service, host, OUTAGE_DISABLED, info->physical_state == PHYSICAL_DISABLED);
 	publish_outage(service, host, OUTAGE_SWITCH,
@@ -258,7 +264,7 @@ static void run_timers(struct timer *timer, uint64_t now_ns)
 
 struct subnet_node *subnet_service_node(const struct agent *agent, const struct host *host)
 {
-	return agent->subnet->hosts[host->index].node;
+	return host->spec.is_ethernet ? NULL : agent->subnet->hosts[host->index].node;
 }
 
 static void describe(struct host_adapter *adapter, const struct host *host,
@@ -300,7 +306,7 @@ int subnet_service_admit(struct call *call, const struct host *host)
 {
 	struct subnet_host *own = &call->agent->subnet->hosts[host->index];
 
-	if (!own->node)
+	if (!subnet_service_node(call->agent, host))
 		return 0;
 	if (take_limits(&own->adapter, host))
 		subnet_describe_host(own->node, &own->adapter);
@@ -325,23 +331,45 @@ static void add_host(struct subnet_service *service, struct host *host)
 		log_error("no memory to connect host '%s' to a switch", host->spec.name);
 }
 
-static void link_changed(struct agent *agent, struct host *host)
+void subnet_service_follow_link(struct agent *agent, struct host *host)
 {
 	struct subnet_service *service = agent->subnet;
+	const struct subnet_host *own = &service->hosts[host->index];
 
 	if (service->is_publishing)
 		return;
 	subnet_service_enter(agent);
-	if (!subnet_service_node(agent, host))
+	if (!own->node)
 		add_host(service, host);
-	if (subnet_service_node(agent, host))
-		subnet_train_link(subnet_service_node(agent, host)->end);
+	if (own->node)
+		subnet_train_link(own->node->end);
+	subnet_service_settle(agent);
+}
+
+void subnet_service_change_link_layer(struct agent *agent, struct host *host)
+{
+	struct subnet_service *service = agent->subnet;
+	struct subnet_host *own = &service->hosts[host->index];
+
+	if (!own->node)
+		return;
+	/* All its routes are published afresh, since none counts between two Ethernet ports. */
+	for (uint32_t i = 0; i < service->subnet.host_count; i++) {
+		struct host *other = service->subnet.hosts[i]->owner;
+
+		port_set_path_break(agent, host, other, PATH_BREAK_TOPOLOGY, false);
+		port_set_path_break(agent, other, host, PATH_BREAK_TOPOLOGY, false);
+		bitmap_assign(own->reaches, i, true);
+		bitmap_assign(service->hosts[other->index].reaches, own->node->index, true);
+	}
+	subnet_service_enter(agent);
+	own->awaited_until_ns = service->subnet.now_ns + ARRIVAL_PATIENCE_NS;
+	subnet_train_link(own->node->end);
 	subnet_service_settle(agent);
 }
 
 int subnet_service_start(struct agent *agent)
 {
-	static const struct port_hooks hooks = { .link_changed = link_changed };
 	static const struct subnet_ops ops = {
 		.port_changed = port_changed,
 		.reregister = reregister,
@@ -358,7 +386,6 @@ int subnet_service_start(struct agent *agent)
 	service->agent = agent;
 	timer_init(&service->timer, run_timers);
 	agent->subnet = service;
-	agent->port_hooks = &hooks;
 	return subnet_init(&service->subnet, &ops, DEVICE_VENDOR);
 }
 
@@ -366,7 +393,6 @@ void subnet_service_stop(struct agent *agent)
 {
 	if (!agent->subnet)
 		return;
-	agent->port_hooks = NULL;
 	timer_stop(&agent->subnet->timer);
 	subnet_destroy(&agent->subnet->subnet);
 	free(agent->subnet);

@@ -15,6 +15,10 @@ void subnet_service_settle(struct agent *agent);
 /* NULL for an Ethernet host. */
 struct subnet_node *subnet_service_node(const struct agent *agent, const struct host *host);
 
+/* See struct agent_hooks. A host that has turned to Ethernet keeps its node, unplugged. */
+void subnet_service_follow_link(struct agent *agent, struct host *host);
+void subnet_service_change_link_layer(struct agent *agent, struct host *host);
+
 /* Has the host's agents describe the adapter of @profile from now on. */
 void subnet_service_describe(struct agent *agent, const struct host *host,
 			     const struct profile *profile);

@@ -1,7 +1,7 @@
 /* The open umad and issm devices of all hosts: the agent's side of control/protocol/umad.h. */
 #pragma once
 
-#include "agent/client.h"
+#include "agent/base/call.h"
 
 int serve_umad_open(struct call *call);
 int serve_umad_register(struct call *call);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/agent.h"
+#include "agent/base/run_dir.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/cli.h"

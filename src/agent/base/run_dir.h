@@ -15,5 +15,7 @@ struct run_dir {
  */
 int run_dir_claim(struct run_dir *run_dir, const struct settings *settings);
 
+void run_dir_remove(const struct run_dir *run_dir, const char *subdirectory);
+
 /* Removes the directory with all that it holds. */
 void run_dir_release(struct run_dir *run_dir);

@@ -1,4 +1,4 @@
-#include "agent/fabric/fault.h"
+#include "agent/fault.h"
 
 #include <signal.h>
 #include <string.h>
@@ -67,11 +67,6 @@ void faults_sweep(struct agent *agent)
 	}
 }
 
-void faults_dismiss(struct agent *agent, const struct process *process)
-{
-	orders_of(agent, process)->issued = 0;
-}
-
 static int fail_qp(struct call *call, uint32_t qpn)
 {
 	struct agent *agent = call->agent;
@@ -93,7 +88,7 @@ static int fail_qp(struct call *call, uint32_t qpn)
 	show_orders(agent, process->host, true);
 	orders->numbers[orders->issued % MAX_ORDERS] = qpn;
 	orders->issued++;
-	process_send_mail(agent, process);
+	process_notify(agent, process);
 	return 0;
 }
 
@@ -114,7 +109,7 @@ static void cut_power(struct agent *agent, struct host *host)
 	port_set_outage(agent, host, OUTAGE_POWER, true);
 	list_for_each(process, &agent->processes, struct process, node) {
 		if (process->host == host)
-			process_send_mail(agent, process);
+			process_notify(agent, process);
 	}
 	cm_service_lose_host(agent, host);
 }

@@ -9,7 +9,5 @@ int serve_fault_list(struct call *call);
 /* Whether a link, a host's power or a partition waits to be restored. */
 bool faults_are_in_force(const struct agent *agent);
 
-/* Lifts PATH_BREAK_ORDERS from each host whose processes have all read their mail. */
+/* Lifts PATH_BREAK_ORDERS from each host whose processes have all seen their notifications. */
 void faults_sweep(struct agent *agent);
-/* For a process that is leaving its slot. */
-void faults_dismiss(struct agent *agent, const struct process *process);

@@ -1,4 +1,4 @@
-#include "agent/run_dir.h"
+#include "agent/base/run_dir.h"
 
 #include <fcntl.h>
 #include <ftw.h>
@@ -88,6 +88,16 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 static void empty_directory(const char *path)
 {
 	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+void run_dir_remove(const struct run_dir *run_dir, const char *subdirectory)
+{
+	char path[PATH_MAX];
+
+	if (snprintf(path, sizeof(path), "%s/%s", run_dir->path, subdirectory) >= PATH_MAX)
+		return;
+	empty_directory(path);
+	rmdir(path);
 }
 
 static int stop_at_entry(const char *path, const struct stat *status, int type, struct FTW *place)

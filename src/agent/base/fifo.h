@@ -12,9 +12,9 @@ struct fifo {
 
 /* Returns false if memory is short. */
 bool fifo_push(struct fifo *fifo, const void *bytes, size_t size);
-/* Forgets the first @size bytes. */
 /* Makes sure that pushing @size bytes will need no memory. */
 bool fifo_reserve(struct fifo *fifo, size_t size);
+/* Forgets the first @size bytes. */
 void fifo_drop(struct fifo *fifo, size_t size);
 void fifo_clear(struct fifo *fifo);
 

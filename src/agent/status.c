@@ -1,4 +1,4 @@
-#include "agent/fabric/status.h"
+#include "agent/status.h"
 
 #include <string.h>
 
@@ -60,7 +60,7 @@ int serve_status(struct call *call)
 		status->hosts[i].traffic =
 			counters_traffic(agent->hosts[i], status->hosts[i].counters);
 	cm_service_describe(agent, status);
-	interfaces_describe(agent, status);
+	ipoib_interfaces_describe(agent, status);
 	pages_free(status, sizeof(*status));
 	message_add_fd(&call->reply, call->fd_to_close);
 	return 0;
@@ -81,5 +81,21 @@ int serve_status_table(struct call *call)
 	message_set_body(&call->reply, &reply, sizeof(reply));
 	message_add_fd(&call->reply, process->view_fd);
 	message_add_fd(&call->reply, call->agent->directory_fd);
+	return 0;
+}
+
+int serve_port_counters(struct call *call)
+{
+	struct port_counters counters;
+	struct host_spec spec;
+	struct host *host;
+	int error;
+
+	memcpy(&spec, call->request.body, sizeof(spec));
+	error = host_obtain(call, &spec, &host);
+	if (error)
+		return error;
+	port_counters_read(call->agent, host, &counters);
+	message_set_body(&call->reply, &counters, sizeof(counters));
 	return 0;
 }

@@ -1,4 +1,4 @@
-#include "agent/fifo.h"
+#include "agent/base/fifo.h"
 
 #include <stdlib.h>
 #include <string.h>

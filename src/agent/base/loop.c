@@ -1,4 +1,4 @@
-#include "agent/loop.h"
+#include "agent/base/loop.h"
 
 #include <limits.h>
 
