@@ -1,4 +1,4 @@
 # The command finds these in the directory of this name beside it.
-foreach name : ['connectx3', 'connectx6', 'e810', 'mthca']
+foreach name : ['connectx3', 'connectx6', 'connectx7', 'e810', 'mthca']
   fs.copyfile(name + '.ini', install: true, install_dir: product_directory / 'profiles')
 endforeach

@@ -19,7 +19,7 @@ cli_sources = files(
   'main.c',
   'man_pages.c',
   'options.c',
-  'profiles/devinfo.c',
+  'profiles/devinfo.c', 'profiles/family.c',
   'profiles/ini.c',
   'profiles/load.c',
   'profiles/profiles.c',

@@ -1,5 +1,6 @@
 #include "control/profile.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,6 +39,26 @@ static const struct profile_choice speeds[] = {
 	{ "SDR", 1, 25 }, { "DDR", 2, 50 }, { "QDR", 4, 100 }, { "FDR10", 8, 100 },
 	{ "FDR", 16, 140 }, { "EDR", SPEED_EDR, 250 }, { "HDR", 64, 500 }, { "NDR", 128, 1000 },
 	{ 0 },
+};
+static const struct profile_choice transports[] = {
+	{ "InfiniBand", IBV_TRANSPORT_IB, 0 }, { "iWARP", IBV_TRANSPORT_IWARP, 0 }, { 0 },
+};
+static const struct profile_choice roundings[] = {
+	{ "none", ROUNDING_NONE, 0 }, { "blocks", ROUNDING_BLOCKS, 0 },
+	{ "power-of-two", ROUNDING_POWER_OF_TWO, 0 }, { 0 },
+};
+static const struct profile_choice errors[] = {
+	{ "EINVAL", EINVAL, 0 }, { "ENOMEM", ENOMEM, 0 }, { 0 },
+};
+static const struct profile_choice early_sends[] = {
+	{ "EINVAL", EINVAL, 0 }, { "ENOMEM", ENOMEM, 0 }, { "ignored", 0, 0 }, { 0 },
+};
+static const struct profile_choice early_receives[] = {
+	{ "EINVAL", EINVAL, 0 }, { "kept", 0, 0 }, { 0 },
+};
+static const struct profile_choice keepings[] = {
+	{ "never", KEEPS_NEVER, 0 }, { "after-reset", KEEPS_AFTER_RESET, 0 },
+	{ "always", KEEPS_ALWAYS, 0 }, { 0 },
 };
 /* clang-format on */
 
@@ -120,6 +141,8 @@ bool profile_parse(struct profile *profile, const struct profile_key *key, const
 struct profile_text profile_format(const struct profile *profile, const struct profile_key *key)
 {
 	uint64_t value = profile_get(profile, key);
+	bool is_code = key >= &profile_keys[KEY_vendor_err_loc_len] &&
+		       key <= &profile_keys[KEY_vendor_err_rnr_retry_exc];
 	struct profile_text text;
 
 	if (key->is_text || key->choices)
@@ -128,7 +151,8 @@ struct profile_text profile_format(const struct profile *profile, const struct p
 					profile_find_choice(key, value)->name);
 	else
 		snprintf(text.bytes, sizeof(text.bytes),
-			 value > UINT32_MAX ? "0x%" PRIx64 : "%" PRIu64, value);
+			 value > UINT32_MAX || (is_code && value) ? "0x%" PRIx64 : "%" PRIu64,
+			 value);
 	return text;
 }
 
@@ -153,6 +177,46 @@ static bool value_is_valid(const struct profile *profile, const struct profile_k
 	if (key->choices)
 		return profile_find_choice(key, value);
 	return value >= key->least && value <= key->most;
+}
+
+static void lower(uint64_t *value, uint64_t most)
+{
+	*value = min_u64(*value, most);
+}
+
+static void fit_iwarp(struct profile *profile)
+{
+	profile->link_layer = IBV_LINK_LAYER_ETHERNET;
+	profile->ud = profile->uc = profile->send_with_imm = false;
+	lower(&profile->max_sge_rd, 1);
+}
+
+void profile_fit(struct profile *profile)
+{
+	if (profile->transport == IBV_TRANSPORT_IWARP)
+		fit_iwarp(profile);
+	lower(&profile->active_mtu, profile->max_mtu);
+	lower(&profile->max_sge_rd, profile->max_sge);
+	lower(&profile->max_inline_data_ud, profile->max_inline_data);
+	/* mthca derives max_sge from the largest WQE, which its cards do not report. */
+	profile->max_wqe_bytes =
+		max_u64(profile->max_wqe_bytes,
+			profile->wqe_header_send + profile->wqe_header_ud +
+				min_u64(profile->max_sge, MAX_SGE) * sizeof(struct ibv_sge));
+	if (!profile->max_srq)
+		profile->max_srq_wr = profile->max_srq_sge = profile->srq_resize = 0;
+	if (!profile->ud)
+		profile->max_mcast_grp = profile->max_mcast_qp_attach = 0;
+	if (profile->link_layer == IBV_LINK_LAYER_ETHERNET)
+		profile->xrc = false;
+	if (!profile->extended_cq)
+		profile->timestamps = false;
+	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
+		const struct profile_key *key = &profile_keys[i];
+
+		if (!key->is_text && !key->choices)
+			profile_set(profile, key, min_u64(profile_get(profile, key), key->most));
+	}
 }
 
 bool profile_is_valid(const struct profile *profile)
@@ -181,24 +245,57 @@ bool profile_is_packed(const char *text)
 	return !strncmp(text, PACKED_PREFIX, strlen(PACKED_PREFIX));
 }
 
-bool profile_unpack(struct profile *profile, const char *packed)
+static bool parse_packed(struct profile *profile, const char *packed)
 {
-	struct profile result = default_profile;
 	char copy[PROFILE_PACKED_SIZE];
 
+	*profile = default_profile;
 	if (!profile_is_packed(packed) ||
 	    (size_t)snprintf(copy, sizeof(copy), "%s", packed) >= sizeof(copy))
 		return false;
 	for (char *rest = copy + strlen(PACKED_PREFIX), *value; (value = strsep(&rest, ","));) {
 		const struct profile_key *key = profile_find_key(strsep(&value, "="));
 
-		if (!key || !value || !profile_parse(&result, key, value))
+		if (!key || !value || !profile_parse(profile, key, value))
 			return false;
 	}
-	if (!profile_is_valid(&result))
+	return true;
+}
+
+bool profile_unpack(struct profile *profile, const char *packed)
+{
+	struct profile result;
+
+	if (!parse_packed(&result, packed) || !profile_is_valid(&result))
 		return false;
 	*profile = result;
 	return true;
+}
+
+bool profile_unpack_stated(struct profile *profile, const char *packed)
+{
+	if (!parse_packed(profile, packed))
+		return false;
+	profile_fit(profile);
+	return true;
+}
+
+uint32_t profile_vendor_err(const struct profile *profile, unsigned int status)
+{
+	const uint64_t codes[] = {
+		[IBV_WC_LOC_LEN_ERR] = profile->vendor_err_loc_len,
+		[IBV_WC_LOC_QP_OP_ERR] = profile->vendor_err_loc_qp_op,
+		[IBV_WC_LOC_PROT_ERR] = profile->vendor_err_loc_prot,
+		[IBV_WC_WR_FLUSH_ERR] = profile->vendor_err_wr_flush,
+		[IBV_WC_MW_BIND_ERR] = profile->vendor_err_mw_bind,
+		[IBV_WC_REM_INV_REQ_ERR] = profile->vendor_err_rem_inv_req,
+		[IBV_WC_REM_ACCESS_ERR] = profile->vendor_err_rem_access,
+		[IBV_WC_REM_OP_ERR] = profile->vendor_err_rem_op,
+		[IBV_WC_RETRY_EXC_ERR] = profile->vendor_err_retry_exc,
+		[IBV_WC_RNR_RETRY_EXC_ERR] = profile->vendor_err_rnr_retry_exc,
+	};
+
+	return status < ARRAY_SIZE(codes) ? (uint32_t)codes[status] : 0;
 }
 
 struct profile_text profile_blame(const struct profile *profile, enum profile_key_index index)

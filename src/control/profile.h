@@ -9,7 +9,21 @@
 #include "base/util.h"
 
 #define PROFILE_TEXT_SIZE 64
-#define PROFILE_PACKED_SIZE 2048
+#define PROFILE_PACKED_SIZE 4096
+
+/* What the size of a send queue's entry is rounded up to. */
+enum wqe_rounding {
+	ROUNDING_NONE,
+	ROUNDING_BLOCKS,
+	ROUNDING_POWER_OF_TWO,
+};
+
+/* When a QP's completions stay in their CQ. */
+enum keeping {
+	KEEPS_NEVER,
+	KEEPS_AFTER_RESET,
+	KEEPS_ALWAYS, /* Even after the QP is destroyed. */
+};
 
 struct profile {
 #define TEXT(key, ...) char key[PROFILE_TEXT_SIZE];
@@ -62,6 +76,8 @@ struct profile_text {
 struct profile_text profile_format(const struct profile *profile, const struct profile_key *key);
 bool profile_is_default(const struct profile *profile);
 
+/* Settles what follows from other keys, and lowers each limit to what the engine can do. */
+void profile_fit(struct profile *profile);
 /* Whether the engine can be this adapter. Takes any bytes. */
 bool profile_is_valid(const struct profile *profile);
 
@@ -69,6 +85,12 @@ void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE
 bool profile_is_packed(const char *text);
 /* Leaves @profile alone unless @packed is a valid one. */
 bool profile_unpack(struct profile *profile, const char *packed);
+
+/* For the built-in profiles as their files state them: fits what profile_unpack() would refuse. */
+bool profile_unpack_stated(struct profile *profile, const char *packed);
+
+/* What the adapter puts in a completion that has @status, an enum ibv_wc_status. */
+uint32_t profile_vendor_err(const struct profile *profile, unsigned int status);
 
 /* The end of a refusal's message: what the profile has to do with it, if it has changed @key. */
 struct profile_text profile_blame(const struct profile *profile, enum profile_key_index key);

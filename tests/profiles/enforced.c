@@ -12,8 +12,8 @@ static const struct card {
 	bool has_uc, has_extended_cq, has_extended_qp;
 } cards[] = {
 	{ "verbena0", 1024, ENOMEM, IBV_WC_SUCCESS, true, true, true },
-	{ "mthca0", 1024, -1, IBV_WC_LOC_QP_OP_ERR, true, false, false },
-	{ "mlx4_0", 1024, ENOMEM, IBV_WC_SUCCESS, true, true, false },
+	{ "mthca0", 460, -1, IBV_WC_LOC_QP_OP_ERR, true, false, false },
+	{ "mlx4_0", 928, ENOMEM, IBV_WC_SUCCESS, true, true, false },
 	{ "mlx5_0", 988, ENOMEM, IBV_WC_SUCCESS, true, true, true },
 	{ "irdma0", 101, ENOMEM, IBV_WC_SUCCESS, false, true, false },
 };

@@ -19,7 +19,7 @@ has_lines() {
 lists_and_compares() {
 	expect 0 "$VERBENA" profiles
 	has_lines "$out" "e810 irdma0 Ethernet Intel Ethernet 810 in RoCEv2 mode"
-	equals "$(awk 'NR > 1 { print $1 }' <<<"$out" | xargs)" "default connectx3 connectx6 e810 mthca"
+	equals "$(awk 'NR > 1 { print $1 }' <<<"$out" | xargs)" "default connectx3 connectx6 connectx7 e810 mthca"
 	expect 0 "$VERBENA" profiles mthca connectx6
 	has_lines "$out" "name mthca connectx6" "max_sge 27 30" "odp no yes"
 	[[ $out != *link_layer* ]]
@@ -58,10 +58,10 @@ reads_a_new_dump() {
 reads_an_old_dump() {
 	expect 0 "$VERBENA" profiles "$dumps/old.txt"
 	has_lines "$out" "device = mthca1" "hw_ver = 160" "max_sge = 32 ; lowered from 59" \
-		"max_sge_rd = 32 ; lowered from 59" "max_ah = 1048576" "max_mw = 0" "max_srq_wr = 0" \
+		"max_sge_rd = 32 ; lowered from 59" "max_ah = 1048576" "max_pkeys = 64" "max_mw = 0" "max_srq_wr = 0" \
 		"atomics = no" "xrc = no" "link_layer = InfiniBand" "active_mtu = 2048" "active_speed = DDR"
 	contains "$err" "has 2 ports; port 1 here is like its port 2"
-	contains "$err" "default: board_id, num_comp_vectors, max_pkeys, max_ah, max_dm_size, odp, timestamps, link_layer"
+	contains "$err" "as in the profile mthca: board_id, num_comp_vectors, max_pkeys, max_ah, max_dm_size, odp, timestamps, link_layer"
 }
 
 # Each turns a dump into what someone would paste.
@@ -97,10 +97,34 @@ uses_the_first_of_several_devices() {
 
 reads_this_machines_ibv_devinfo_from_a_pipe() {
 	expect 0 "$VERBENA" profiles e810 <("$VERBENA" run --profile e810 -- ibv_devinfo -v)
-	equals "$(awk '{ print $1 }' <<<"$out" | grep -v max_dm_size | xargs)" \
-		"name max_inline_data atomic_write uc extended_qp"
+	equals "$(awk '{ print $1 }' <<<"$out" | xargs)" name
 	expect 0 "$VERBENA" profiles <("$VERBENA" run --profile e810 -- ibv_devinfo)
 	contains "$err" "(made without -v?)"
+}
+
+# a_paste_has_the_family VENDOR PART LINE...
+a_paste_has_the_family() {
+	sed "/vendor_id:/s/0x02c9/$1/; /vendor_part_id:/s/4125/$2/" "$dumps/new.txt" >card.txt
+	expect 0 "$VERBENA" profiles card.txt
+	has_lines "$out" "max_sge = 13" "needs_privilege = yes" "${@:3}"
+}
+
+a_paste_of_no_family_says_so() {
+	a_paste_has_the_family 0x1077 5522 "max_inline_data = 1024" "wqe_rounding = none"
+	contains "$err" "no family that Verbena knows"
+}
+
+an_iwarp_paste_is_iwarp() {
+	sed '/transport:/s/InfiniBand (0)/iWARP (1)/; /max_srq_sge:/s/11/0/' "$dumps/new.txt" >card.txt
+	expect 0 "$VERBENA" profiles card.txt
+	has_lines "$out" "transport = iWARP" "ud = no" "max_sge_rd = 1" "max_srq_sge = 13"
+}
+
+a_base_has_the_other_keys() {
+	printf '[profile]\nversion = 1\nmax_sge = 4\nbase = ConnectX7\n' >ours.ini
+	expect 0 "$VERBENA" profiles ours.ini
+	has_lines "$out" "name = ours" "max_sge = 4" "active_speed = NDR" "vendor_err_wr_flush = 0xf9"
+	equals "$err" ""
 }
 
 a_hostile_name_stays_a_name() {
@@ -126,7 +150,7 @@ refuses() {
 
 refuses_what_is_no_file() {
 	expect 2 "$VERBENA" env --profile connectx9
-	contains "$err" "'connectx9' is no file, and none of default, connectx3, connectx6, e810, mthca"
+	contains "$err" "'connectx9' is no file, and none of default, connectx3, connectx6, connectx7, e810, mthca"
 	expect 2 "$VERBENA" env --profile .
 	contains "$err" "Is a directory"
 	expect 2 "$VERBENA" env --profile /dev/zero
@@ -154,7 +178,7 @@ the_doctor_examines_the_default_adapter() {
 }
 
 check lists_and_compares
-for profile in default mthca e810; do
+for profile in default mthca connectx7 e810; do
 	check what_it_shows_is_the_same_profile "$profile"
 done
 check the_manual_has_every_key
@@ -166,6 +190,13 @@ for form in crlf old_mac spaces squeezed web_page prompt quoted fenced pdsh colo
 done
 check uses_the_first_of_several_devices
 check reads_this_machines_ibv_devinfo_from_a_pipe
+check a_paste_has_the_family 0x02c9 4099 "max_inline_data = 928" "empty_sge_fails = yes"
+check a_paste_has_the_family 0x119f 4123 "max_inline_data_ud = 512" "early_send = ENOMEM"
+check a_paste_has_the_family 0x02c9 4129 "wqe_header_bind = 192"
+check a_paste_has_the_family 0x8086 5522 "max_inline_data = 101" "bind_updates_rkey = yes"
+check a_paste_of_no_family_says_so
+check an_iwarp_paste_is_iwarp
+check a_base_has_the_other_keys
 check a_hostile_name_stays_a_name
 check a_typed_profile_is_read
 check refuses "it is empty" ' \n'
@@ -173,6 +204,10 @@ check refuses "NUL byte" '\x7fELF\0'
 check refuses "is no profile" 'No IB devices found\n'
 check refuses "bad:2: max_qp is '131,000'" 'hca_id: a\nmax_qp: 131,000\n'
 check refuses "bad:1: max_qp is '131 000'" 'max_qp: 131 000\n'
+check refuses "bad:2: the transport is 'unspecified'" 'hca_id: a\ntransport: unspecified (4)\n'
+check refuses "the transport is 'usNIC UDP', but" 'hca_id: a\n\ttransport:\tusNIC UDP (3)\n'
+check refuses "whose transport is SRD" 'hca_id: a\nvendor_part_id: 61345\nmax_qp: 256\n'
+check refuses "bad:2: base is 'connectx9'" '[profile]\nbase = connectx9\n'
 check refuses "version = 1" '[profile]\nmax_sge = 1\n'
 check refuses "bad:2: the version is '2'" '[profile]\nversion = 2\n'
 check refuses "bad:3: 'max_sges' is no key" '[profile]\nversion = 1\nmax_sges = 1\n'

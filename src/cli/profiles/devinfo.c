@@ -8,6 +8,7 @@
 #include "base/append.h"
 #include "base/number.h"
 #include "cli/profiles/load.h"
+#include "control/settings.h"
 #include "tools/common/text.h"
 
 /* Fewer could be a sentence that mentions a limit. */
@@ -25,9 +26,9 @@ struct dump {
 	struct loaded_profile *loaded;
 	unsigned int line, field_count, device_count, port_count;
 	bool in_tag_matching; /* Which has a max_sge of its own. */
-	bool has_flags, is_iwarp;
+	bool has_flags;
 	bool would_show_memory; /* Versions that know device memory are silent if there is none. */
-	uint64_t flags;
+	uint64_t flags, vendor;
 	struct port_section port, chosen_port;
 };
 
@@ -205,6 +206,25 @@ static int take_port_line(struct dump *dump, const char *line)
 	return 0;
 }
 
+/* Old versions print no transport, and call a newer one than they know "invalid" or "unknown". */
+static int take_transport(struct dump *dump, const char *value)
+{
+	int length = (int)strcspn(value, "(*`|");
+
+	if (after(value, "InfiniBand") || after(value, "iWARP")) {
+		give(dump, KEY_transport,
+		     after(value, "iWARP") ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB);
+		return 0;
+	}
+	while (length && value[length - 1] == ' ')
+		length--;
+	log_error("%.500s:%u: the transport is '%.*s'%s, but Verbena can be only an InfiniBand, "
+		  "RoCE or iWARP adapter",
+		  dump->loaded->path, dump->line, length < 40 ? length : 40, value,
+		  after(value, "usNIC") ? "" : ", as that of Amazon's EFA");
+	return -EINVAL;
+}
+
 static int take_features(struct dump *dump, const char *line)
 {
 	const char *value = field(line, "device_cap_flags");
@@ -217,13 +237,16 @@ static int take_features(struct dump *dump, const char *line)
 		give(dump, KEY_odp, after(line, "ODP_SUPPORT") != NULL);
 	if (field(line, "timestamp_mask") || after(line, "completion_timestamp_mask"))
 		give(dump, KEY_timestamps, !after(line, "not supported"));
-	if (field(line, "transport") && after(line, "iWARP"))
-		dump->is_iwarp = true;
+	value = field(line, "vendor_id");
+	if (value && !number_in(value, &dump->vendor))
+		return refuse(dump, "vendor_id", value);
 	if (field(line, "max_rndv_hdr_size") || field(line, "max_num_tags"))
 		dump->in_tag_matching = true;
 	if (field(line, "num_comp_vectors"))
 		dump->would_show_memory = true;
-	return 0;
+	value = field(line, "transport");
+	/* A sentence may have the word too, but not the number after it. */
+	return value && strchr(value, '(') ? take_transport(dump, value) : 0;
 }
 
 static const char *label_of(enum profile_key_index index)
@@ -257,17 +280,24 @@ static int take_line(struct dump *dump, const char *line)
 	return error ? error : take_port_line(dump, line);
 }
 
-/* Amazon's EFA and HiSilicon's adapters: programs that see these call their vendors' libraries. */
+static bool part_is_efa(uint64_t part)
+{
+	return (part & ~UINT64_C(0xf)) == 0xefa0;
+}
+
+/* Programs that see one of HiSilicon's adapters call its vendor's library. */
 static bool part_needs_its_driver(uint64_t part)
 {
-	return (part & ~UINT64_C(0xf)) == 0xefa0 || (part & ~UINT64_C(0xf)) == 0xa220;
+	return (part & ~UINT64_C(0xf)) == 0xa220;
 }
 
 static void draw_conclusions(struct dump *dump)
 {
 	struct loaded_profile *loaded = dump->loaded;
 	struct profile *stated = &loaded->stated;
+	const char *family = profile_family(dump->vendor, stated->vendor_part_id);
 
+	snprintf(loaded->base, sizeof(loaded->base), "%s", family ? family : "");
 	end_port(dump);
 	for (size_t i = 0; i < ARRAY_SIZE(port_keys); i++) {
 		if (dump->chosen_port.is_given[port_keys[i]])
@@ -283,8 +313,11 @@ static void draw_conclusions(struct dump *dump)
 	if (dump->flags & IBV_DEVICE_MEM_WINDOW && !stated->max_mw)
 		give(dump, KEY_max_mw, default_profile.max_mw);
 	give(dump, KEY_memlock, true);
+	give(dump, KEY_needs_privilege, true);
 	if (!stated->max_sge_rd)
 		give(dump, KEY_max_sge_rd, stated->max_sge);
+	if (stated->max_srq && !stated->max_srq_sge)
+		give(dump, KEY_max_srq_sge, stated->max_sge);
 	if (!stated->max_srq)
 		loaded->is_given[KEY_max_srq_wr] = loaded->is_given[KEY_max_srq_sge] = true;
 	if (dump->would_show_memory && !loaded->is_given[KEY_max_dm_size])
@@ -317,17 +350,19 @@ static void print_notes(const struct dump *dump)
 	if (dump->port_count > 1)
 		log_error("note: %.500s has %u ports; port 1 here is like its port %u",
 			  loaded->path, dump->port_count, (unsigned int)dump->chosen_port.number);
-	if (dump->is_iwarp)
-		log_error("note: %.500s shows iWARP; using its limits with RoCE", loaded->path);
+	if (!*loaded->base)
+		log_error("note: %.500s shows an adapter of no family that Verbena knows, so its "
+			  "inline limit and its driver's behaviour are the default's",
+			  loaded->path);
 	list_lacking(loaded, device_keys, ARRAY_SIZE(device_keys), lacking);
 	list_lacking(loaded, port_keys, ARRAY_SIZE(port_keys), lacking);
 	if (*lacking)
-		log_error("note: %.200s%s lacks these, which take the default: %.600s",
+		log_error("note: %.200s%s lacks these, which are as in the profile %s: %.600s",
 			  loaded->path,
 			  loaded->is_given[KEY_max_qp] || loaded->is_given[KEY_max_sge] ?
 				  "" :
 				  " (made without -v?)",
-			  lacking);
+			  *loaded->base ? loaded->base : DEFAULT_NAME, lacking);
 }
 
 /* A terminal's log has colours, such as those that grep puts around a match. */
@@ -374,6 +409,12 @@ int devinfo_read_profile(struct loaded_profile *loaded, char *text)
 		log_error(
 			"%.500s is no profile: it has neither a [profile] section, nor the lines that ibv_devinfo -v prints for a device, such as 'max_qp: 1024'",
 			loaded->path);
+		return -EINVAL;
+	}
+	if (part_is_efa(loaded->stated.vendor_part_id)) {
+		log_error("%.500s shows Amazon's EFA, whose transport is SRD, but Verbena can be "
+			  "only an InfiniBand, RoCE or iWARP adapter",
+			  loaded->path);
 		return -EINVAL;
 	}
 	draw_conclusions(&dump);

@@ -1,4 +1,5 @@
 /* Verbena's own format for profiles. */
+#include <ctype.h>
 #include <errno.h>
 #include <ini.h>
 #include <inttypes.h>
@@ -7,6 +8,7 @@
 
 #include "base/append.h"
 #include "cli/profiles/load.h"
+#include "control/settings.h"
 #include "tools/common/text.h"
 
 #define FORMAT_VERSION "1"
@@ -63,6 +65,22 @@ static bool refuse_value(struct reader *reader, const struct profile_key *key, c
 	return fault(reader, "%s is '%.100s', but takes %.200s", key->name, value, accepted);
 }
 
+static bool take_base(struct reader *reader, const char *value)
+{
+	char path[PATH_MAX], name[PROFILE_TEXT_SIZE] = "";
+
+	for (size_t i = 0; value[i] && i < sizeof(name) - 1; i++)
+		name[i] = (char)tolower((unsigned char)value[i]);
+	if (*reader->loaded->base)
+		return fault(reader, "base is given twice");
+	if (strcmp(name, DEFAULT_NAME) != 0 && !profile_find_built_in(name, path))
+		return fault(reader,
+			     "base is '%.100s', but takes a name that `verbena profiles` lists",
+			     value);
+	memcpy(reader->loaded->base, name, sizeof(name));
+	return true;
+}
+
 static bool take_pair(struct reader *reader, const char *name, const char *value)
 {
 	struct loaded_profile *loaded = reader->loaded;
@@ -79,6 +97,8 @@ static bool take_pair(struct reader *reader, const char *name, const char *value
 		snprintf(loaded->description, sizeof(loaded->description), "%s", value);
 		return true;
 	}
+	if (!strcasecmp(name, "base"))
+		return take_base(reader, value);
 	if (!key)
 		return fault(reader, "'%.100s' is no key; `verbena profiles default` shows them",
 			     name);

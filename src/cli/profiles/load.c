@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +14,7 @@
 #include "tools/common/text.h"
 
 #define MAX_FILE_SIZE (1 << 20)
+#define MAX_BASES 8
 #define BUILT_IN_DIRECTORY "profiles"
 
 void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length)
@@ -63,13 +63,19 @@ static int add_name(const char *name, void *names)
 	return 0;
 }
 
-static int locate(struct loaded_profile *loaded, const char *name)
+bool profile_find_built_in(const char *name, char path[PATH_MAX])
 {
-	char part[PATH_MAX], names[LOG_LINE_MAX] = "";
+	char part[PATH_MAX];
 
 	snprintf(part, sizeof(part), BUILT_IN_DIRECTORY "/%s" PROFILE_SUFFIX, name);
-	loaded->is_built_in = name_is_valid(name) && !sibling_path(part, loaded->path) &&
-			      !access(loaded->path, F_OK);
+	return name_is_valid(name) && !sibling_path(part, path) && !access(path, F_OK);
+}
+
+static int locate(struct loaded_profile *loaded, const char *name)
+{
+	char names[LOG_LINE_MAX] = "";
+
+	loaded->is_built_in = profile_find_built_in(name, loaded->path);
 	if (loaded->is_built_in)
 		return 0;
 	snprintf(loaded->path, sizeof(loaded->path), "%s", name);
@@ -102,11 +108,6 @@ static int read_text(const char *path, char *text)
 	return fault ? -EINVAL : 0;
 }
 
-static void lower(uint64_t *value, uint64_t most)
-{
-	*value = min_u64(*value, most);
-}
-
 /* Every limit that the device reports must be usable. */
 static void fit_to_engine(struct loaded_profile *loaded)
 {
@@ -114,35 +115,47 @@ static void fit_to_engine(struct loaded_profile *loaded)
 	char lowered[LOG_LINE_MAX] = "";
 
 	*profile = loaded->stated;
-	lower(&profile->active_mtu, profile->max_mtu);
-	lower(&profile->max_sge_rd, profile->max_sge);
-	if (!profile->max_srq)
-		profile->max_srq_wr = profile->max_srq_sge = profile->srq_resize = 0;
-	if (profile->link_layer == IBV_LINK_LAYER_ETHERNET)
-		profile->xrc = false;
-	if (!profile->extended_cq)
-		profile->timestamps = false;
+	profile_fit(profile);
 	for (size_t i = 0; i < PROFILE_KEY_COUNT; i++) {
 		const struct profile_key *key = &profile_keys[i];
 
-		if (key->is_text || key->choices || profile_get(profile, key) <= key->most)
-			continue;
-		profile_set(profile, key, key->most);
-		append_item(lowered, LOG_LINE_MAX, "%s to %s", key->name,
-			    profile_format(profile, key).bytes);
+		if (loaded->is_given[i] && profile_is_lowered(loaded, key))
+			append_item(lowered, LOG_LINE_MAX, "%s to %s", key->name,
+				    profile_format(profile, key).bytes);
 	}
 	if (*lowered && !loaded->is_built_in)
 		log_error("note: %.200s has more than Verbena can do, which lowers %.700s",
 			  loaded->path, lowered);
 }
 
-int profile_load(struct loaded_profile *loaded, const char *name)
+bool profile_is_lowered(const struct loaded_profile *loaded, const struct profile_key *key)
+{
+	return !key->is_text && !key->choices && profile_get(&loaded->stated, key) > key->most &&
+	       profile_get(&loaded->profile, key) == key->most;
+}
+
+static void inherit(struct profile *profile, bool is_settled[PROFILE_KEY_COUNT],
+		    const struct loaded_profile *base)
+{
+	for (size_t i = KEY_name + 1; i < PROFILE_KEY_COUNT; i++) {
+		const struct profile_key *key = &profile_keys[i];
+
+		if (is_settled[i] || !base->is_given[i])
+			continue;
+		memcpy((char *)profile + key->offset, (const char *)&base->stated + key->offset,
+		       key->is_text ? PROFILE_TEXT_SIZE : sizeof(uint64_t));
+		is_settled[i] = true;
+	}
+}
+
+/* Fills in all but `profile`, with nothing from the base. */
+static int read_profile(struct loaded_profile *loaded, const char *name)
 {
 	const char *file_name = basename(name), *dot = strrchr(file_name, '.');
 	char *text;
 	int error;
 
-	*loaded = (struct loaded_profile){ .stated = default_profile, .profile = default_profile };
+	*loaded = (struct loaded_profile){ .stated = default_profile };
 	if (!strcmp(name, DEFAULT_NAME)) {
 		strcpy(loaded->description, "Verbena's own adapter, with all that it can do");
 		return 0;
@@ -163,6 +176,37 @@ int profile_load(struct loaded_profile *loaded, const char *name)
 		error = (ini_is_profile(text) ? ini_read_profile : devinfo_read_profile)(loaded,
 											 text);
 	free(text);
+	return error;
+}
+
+/* A base is built in, and may have a base of its own. */
+static int take_bases(struct loaded_profile *loaded)
+{
+	bool is_settled[PROFILE_KEY_COUNT];
+	struct loaded_profile base = *loaded;
+
+	memcpy(is_settled, loaded->is_given, sizeof(is_settled));
+	for (int depth = 0; *base.base; depth++) {
+		char name[PROFILE_TEXT_SIZE];
+
+		if (depth == MAX_BASES) {
+			log_error("the bases of %.500s form a circle", loaded->path);
+			return -ELOOP;
+		}
+		memcpy(name, base.base, sizeof(name));
+		if (read_profile(&base, name))
+			return -EINVAL;
+		inherit(&loaded->stated, is_settled, &base);
+	}
+	return 0;
+}
+
+int profile_load(struct loaded_profile *loaded, const char *name)
+{
+	int error = read_profile(loaded, name);
+
+	if (!error)
+		error = take_bases(loaded);
 	if (!error)
 		fit_to_engine(loaded);
 	return error;

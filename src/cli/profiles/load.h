@@ -12,6 +12,7 @@ struct loaded_profile {
 	struct profile stated; /* As the file has it, even beyond what the engine can do. */
 	struct profile profile; /* Valid. */
 	bool is_given[PROFILE_KEY_COUNT];
+	char base[PROFILE_TEXT_SIZE]; /* The built-in profile that has the other keys, or empty. */
 	char description[160];
 	bool is_built_in;
 	char path[PATH_MAX];
@@ -20,6 +21,10 @@ struct loaded_profile {
 /* @name is that of a built-in profile, or else a path. Prints why it fails, and notes on a file. */
 int profile_load(struct loaded_profile *loaded, const char *name);
 
+/* Whether the file asks for more of @key than the engine can do. */
+bool profile_is_lowered(const struct loaded_profile *loaded, const struct profile_key *key);
+
+bool profile_find_built_in(const char *name, char path[PATH_MAX]);
 /* Calls @visit for each built-in name, in order, until it fails. */
 int profile_for_each_name(int (*visit)(const char *name, void *argument), void *argument);
 
@@ -33,6 +38,9 @@ int profile_resolve_variable(bool is_needed);
 bool ini_is_profile(const char *text);
 int ini_read_profile(struct loaded_profile *loaded, char *text);
 int devinfo_read_profile(struct loaded_profile *loaded, char *text);
+
+/* The built-in profile whose driver serves this adapter, or NULL. @vendor may be 0, for unknown. */
+const char *profile_family(uint64_t vendor, uint64_t part);
 
 /* Makes a valid name of any @text, or leaves @name alone if nothing of it remains. */
 void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length);

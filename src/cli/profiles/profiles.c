@@ -8,7 +8,7 @@
 #include "cli/profiles/load.h"
 
 #define MAX_COMPARED 8
-#define KEY_WIDTH 24
+#define KEY_WIDTH 28
 
 static int print_summary(const char *name, void *argument)
 {
@@ -32,7 +32,7 @@ static void show(const struct loaded_profile *loaded)
 	for (const struct profile_key *key = profile_keys; key < profile_keys + PROFILE_KEY_COUNT;
 	     key++) {
 		printf("%s = %s", key->name, profile_format(&loaded->profile, key).bytes);
-		if (!key->is_text && !key->choices && profile_get(&loaded->stated, key) > key->most)
+		if (profile_is_lowered(loaded, key))
 			printf(" ; lowered from %s", profile_format(&loaded->stated, key).bytes);
 		putchar('\n');
 	}

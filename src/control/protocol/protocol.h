@@ -15,7 +15,7 @@
 #define SYSFS_DIRECTORY "hosts"
 #define AGENT_PROGRAM "verbena-agent"
 
-#define MESSAGE_MAX_BODY 1024
+#define MESSAGE_MAX_BODY 2048
 #define MESSAGE_MAX_FDS 2
 
 /* The same in every version, so that two versions can tell each other so. */
