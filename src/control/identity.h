@@ -13,6 +13,18 @@
 /* No company's: a real one would send clients to its vendor's library, and 0 means unset. */
 #define DEVICE_VENDOR 0xffffff
 
+/* Its place on the PCI bus, in a domain that it shares with no device of the machine. */
+#define DEVICE_PCI_ROOT "pci7662:00"
+#define DEVICE_PCI_ADDRESS "7662:00:00.0"
+
+/* The numbers of the nodes in /dev/infiniband. Each kind counts up from its minor. */
+#define INFINIBAND_MAJOR 231
+#define UMAD_MINOR 0
+#define ISSM_MINOR 64
+#define UVERBS_MINOR 192
+#define MISC_MAJOR 10
+#define UCMA_MINOR 58
+
 /* Among the device's files in sysfs. It lists the adapter for DAPL, as dat.conf(5) describes. */
 #define DAT_REGISTRY "dat.conf"
 

@@ -7,8 +7,9 @@ loader_hooks = static_library('loader_hooks',
   dependencies: base,
 )
 hooks = static_library('hooks',
-  'libc/fd_table.c', 'sysfs/counter_files.c', 'sysfs/netlink.c', 'sysfs/open.c', 'sysfs/paths.c',
-  'sysfs/sysfs.c', 'ucma/hooks.c',
+  'libc/fd_table.c', 'sysfs/counter_files.c', 'sysfs/listing.c', 'sysfs/mounts.c',
+  'sysfs/netlink.c', 'sysfs/open.c', 'sysfs/paths.c', 'sysfs/sysfs.c', 'sysfs/tree.c',
+  'sysfs/walk.c', 'ucma/hooks.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
   dependencies: [control, cm],
 )

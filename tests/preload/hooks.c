@@ -8,7 +8,8 @@
 #include "preload/libc/libc.h"
 #include "unit/unit.h"
 
-#define DEVICE "/sys/class/infiniband/verbena0"
+#define DEVICE "/sys/devices/pci7662:00/7662:00:00.0/infiniband/verbena0"
+#define NODE "/dev/infiniband/uverbs0"
 
 #ifdef __x86_64__
 #define STAT_VERSION 1
@@ -21,7 +22,7 @@ struct place {
 	const char *link;
 };
 
-static struct place ours = { DEVICE, DEVICE "/node_type", "/dev/infiniband/uverbs0" };
+static struct place ours = { DEVICE, DEVICE "/node_type", "/sys/class/infiniband/verbena0" };
 static struct place theirs = { "/etc", "/etc/passwd", "/proc/self/exe" };
 
 static void assert_opened(int fd)
@@ -191,9 +192,9 @@ static void a_path_that_is_too_long_is_refused(void **state)
 
 static void a_node_that_nothing_serves_cannot_be_opened(void **state)
 {
-	assert_int_equal(open(ours.link, O_RDWR), -1);
+	assert_int_equal(open(NODE, O_RDWR), -1);
 	assert_int_equal(errno, ENODEV);
-	assert_null(fopen(ours.link, "r+"));
+	assert_null(fopen(NODE, "r+"));
 	assert_int_equal(errno, ENODEV);
 }
 

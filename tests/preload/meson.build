@@ -7,14 +7,16 @@ foreach name : ['exports', 'loader', 'sysfs', 'counters']
     suite: 'preload', protocol: 'tap', timeout: 300)
 endforeach
 
-hooks_test = executable('hooks', 'hooks.c',
-  c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
-  include_directories: '..',
-  dependencies: [base, cmocka],
-)
-test('hooks', with_fabric, args: [verbena, 'run', '--', hooks_test],
-  env: fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
-  suite: 'preload', protocol: 'tap', timeout: 120)
+foreach name : ['hooks', 'walks']
+  program = executable(name, name + '.c',
+    c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
+    include_directories: '..',
+    dependencies: [base, cmocka],
+  )
+  test(name, with_fabric, args: [verbena, 'run', '--', program],
+    env: fabric_env + {'CMOCKA_MESSAGE_OUTPUT': 'TAP'},
+    suite: 'preload', protocol: 'tap', timeout: 120)
+endforeach
 
 # loader.sh builds it again, in several ways.
 shared_module('plugin', 'plugin.c', dependencies: [libibverbs, librdmacm])

@@ -5,6 +5,7 @@
 source "$(dirname "$0")/../lib/tap.sh"
 
 device=/sys/class/infiniband/verbena0
+place=/sys/devices/pci7662:00/7662:00:00.0/infiniband/verbena0
 
 read_file() {
 	"$VERBENA" run -- cat "$device/$1"
@@ -51,10 +52,10 @@ each_host_has_its_own_files() {
 }
 
 ordinary_tools_can_look_around() {
-	expect 0 "$VERBENA" run -- ls -lR /sys/class/infiniband /dev/infiniband/
+	expect 0 "$VERBENA" run -- ls -lR $device/ /dev/infiniband/
 	contains "$out" "$device/ports/1/gids:"
 	equals "$err" ""
-	expect 0 "$VERBENA" run -- find /sys/class/infiniband -name link_layer -exec cat {} +
+	expect 0 "$VERBENA" run -- find $device/ -name link_layer -exec cat {} +
 	equals "$out" InfiniBand
 	expect 0 "$VERBENA" run -- bash -c 'cd "$0" && echo ports/* "$0"/device/net/*' $device
 	equals "$out" "ports/1 $device/device/net/lo"
@@ -62,6 +63,41 @@ ordinary_tools_can_look_around() {
 	equals "$out" 4
 	expect 0 "$VERBENA" run -- sh -c 'test -c "$0" -a -r "$0" -a -w "$0"' /dev/infiniband/uverbs0
 	expect 1 "$VERBENA" run -- test -e /sys/class/infiniband/mlx5_0
+}
+
+the_machines_directories_list_ours() {
+	expect 0 "$VERBENA" run -- sh -c 'echo /sys/class/infini* /dev/infini*/u* /sys/*/misc/rdma*'
+	equals "$out" "$(echo /sys/class/infiniband{,_mad,_verbs} /dev/infiniband/{umad0,uverbs0} \
+		/sys/class/misc/rdma_cm)"
+	expect 0 "$VERBENA" run -- find /dev -maxdepth 2 -path '*/infiniband/*' -type c -name 'uv*'
+	equals "$out" /dev/infiniband/uverbs0
+	expect 0 "$VERBENA" run -- ls /sys/class
+	equals "$(grep -v ^infiniband <<<"$out")" "$(ls -I 'infiniband*' /sys/class)"
+}
+
+a_child_knows_the_directory_that_it_starts_in() {
+	expect 0 "$VERBENA" run -- sh -c 'cd "$0" && env pwd -P && cd /dev/infiniband &&
+		stat -c "%F %Hr:%Lr" uverbs0 && cat "$1"' $device /sys/class/infiniband_verbs/uverbs0/dev
+	equals "$out" "$place"$'\ncharacter special file 231:192\n231:192'
+}
+
+python_finds_the_files_in_each_of_its_ways() {
+	expect 0 "$VERBENA" run -- /usr/bin/python3 -c '
+import glob, os, pathlib
+print(*glob.glob("/sys/class/infini*/*/ports/*/lid"))
+print(*pathlib.Path("/sys/class").glob("infiniband/*/node_type"))
+print(pathlib.Path("/sys/class/infiniband/verbena0/ports/../fw_ver").resolve(strict=True))
+print(*(path for path, _, files, _ in os.fwalk("/sys/devices") if "link_layer" in files))
+print(sum(pathlib.Path(entry).is_char_device() and not entry.is_file()
+          for entry in os.scandir("/dev/infiniband")))'
+	equals "$out" "$(printf '%s\n' $device/{ports/1/lid,node_type} \
+		$place/{fw_ver,ports/1} 4)"
+}
+
+# With HWLOC_FSROOT, it asks for everything from a descriptor of that directory.
+hwloc_finds_the_adapter() {
+	HWLOC_FSROOT=$1 expect 0 "$VERBENA" run -- lstopo-no-graphics --whole-io --only osdev -v
+	matches "$out" "OpenFabrics.*NodeGUID=$(read_file node_guid).*\"verbena0\""
 }
 
 the_files_cannot_be_changed() {
@@ -97,6 +133,11 @@ check ibstatus_shows_the_port
 check the_files_agree_with_the_verbs
 check each_host_has_its_own_files
 check ordinary_tools_can_look_around
+check the_machines_directories_list_ours
+check a_child_knows_the_directory_that_it_starts_in
+check python_finds_the_files_in_each_of_its_ways
+check hwloc_finds_the_adapter /
+check hwloc_finds_the_adapter /.
 check the_files_cannot_be_changed
 check similar_paths_start_no_agent
 check a_process_gets_new_files_after_the_agent_went

@@ -19,6 +19,8 @@
 /* A path that starts so is in the directory of the device, whatever the profile calls that. */
 #define DEVICE "@"
 #define PORT DEVICE "/ports/1"
+#define PCI_FUNCTION "devices/" DEVICE_PCI_ROOT "/" DEVICE_PCI_ADDRESS
+#define DEVICES PCI_FUNCTION "/infiniband"
 #define UMAD "sys/class/infiniband_mad"
 #define UVERBS "sys/class/infiniband_verbs"
 
@@ -49,7 +51,7 @@ static const char *expand(const struct tree *tree, const char *path, char buffer
 {
 	if (path[0] != DEVICE[0])
 		return path;
-	snprintf(buffer, PATH_MAX, "sys/class/infiniband/%s%s", tree->profile->device, path + 1);
+	snprintf(buffer, PATH_MAX, "sys/" DEVICES "/%s%s", tree->profile->device, path + 1);
 	return buffer;
 }
 
@@ -89,11 +91,31 @@ PRINTF_LIKE(3, 4) static void put(struct tree *tree, const char *path, const cha
 		check(tree, renameat(tree->fd, DRAFT, tree->fd, expand(tree, path, expanded)));
 }
 
-/* Clients check that a node is a character device which they may read and write. */
+/* The library shows it as a character device: see preload/sysfs/sysfs.h. */
 static void put_node(struct tree *tree, const char *path)
 {
 	make_directories(tree, path);
-	check(tree, symlinkat("/dev/null", tree->fd, path));
+	check(tree, mknodat(tree->fd, path, S_IFREG | 0666, 0));
+}
+
+static void put_link(struct tree *tree, const char *path, const char *target)
+{
+	char expanded[PATH_MAX];
+
+	make_directories(tree, path);
+	check(tree, symlinkat(target, tree->fd, expand(tree, path, expanded)));
+}
+
+static void put_pci_function(struct tree *tree)
+{
+	char path[NAME_MAX], target[NAME_MAX];
+
+	snprintf(path, sizeof(path), "sys/class/infiniband/%s", tree->profile->device);
+	snprintf(target, sizeof(target), "../../" DEVICES "/%s", tree->profile->device);
+	put_link(tree, path, target);
+	put_link(tree, DEVICE "/device", "../../../" DEVICE_PCI_ADDRESS);
+	put(tree, DEVICE "/device/vendor", "0x%04x\n", (uint16_t)DEVICE_VENDOR);
+	put(tree, DEVICE "/device/device", "0x%04x\n", (uint16_t)tree->profile->vendor_part_id);
 }
 
 struct id_text {
@@ -122,6 +144,7 @@ static void put_netdev(struct tree *tree, const struct host *host)
 /* The formats are those of Linux's drivers/infiniband/core/sysfs.c. */
 static void put_device(struct tree *tree, const struct host *host)
 {
+	put_pci_function(tree);
 	put(tree, DEVICE "/node_type", "1: CA\n");
 	put(tree, DEVICE "/node_guid", "%s\n", id_text(host->guid).bytes);
 	put(tree, DEVICE "/sys_image_guid", "%s\n", id_text(host->guid).bytes);
@@ -220,8 +243,10 @@ static void put_interfaces(struct tree *tree)
 {
 	put(tree, UVERBS "/abi_version", "%d\n", IB_USER_VERBS_ABI_VERSION);
 	put(tree, UVERBS "/" DEVICE_NODE "/ibdev", "%s\n", tree->profile->device);
+	put(tree, UVERBS "/" DEVICE_NODE "/dev", "%d:%d\n", INFINIBAND_MAJOR, UVERBS_MINOR);
 	put_node(tree, "dev/infiniband/" DEVICE_NODE);
 	put(tree, "sys/class/misc/rdma_cm/abi_version", "%d\n", RDMA_USER_CM_ABI_VERSION);
+	put(tree, "sys/class/misc/rdma_cm/dev", "%d:%d\n", MISC_MAJOR, UCMA_MINOR);
 	put_node(tree, "dev/infiniband/rdma_cm");
 }
 
@@ -232,6 +257,8 @@ static void put_management(struct tree *tree)
 	put(tree, UMAD "/" UMAD_NODE "/port", "1\n");
 	put(tree, UMAD "/" ISSM_NODE "/ibdev", "%s\n", tree->profile->device);
 	put(tree, UMAD "/" ISSM_NODE "/port", "1\n");
+	put(tree, UMAD "/" UMAD_NODE "/dev", "%d:%d\n", INFINIBAND_MAJOR, UMAD_MINOR);
+	put(tree, UMAD "/" ISSM_NODE "/dev", "%d:%d\n", INFINIBAND_MAJOR, ISSM_MINOR);
 	put_node(tree, "dev/infiniband/" UMAD_NODE);
 	put_node(tree, "dev/infiniband/" ISSM_NODE);
 	make_directories(tree, MANAGER_LOGS);

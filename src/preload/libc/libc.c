@@ -34,6 +34,10 @@ __attribute__((constructor)) static void bind_functions(void)
 #define X(name) functions.name = (__typeof__(name) *)real_dlsym()(RTLD_NEXT, #name);
 	LIBC_FUNCTIONS(X)
 #undef X
+#ifdef __x86_64__
+	/* Before glibc 2.36, dlsym() finds an old nftw() that ignores FTW_ACTIONRETVAL. */
+	functions.nftw = functions.dlvsym(RTLD_NEXT, "nftw", "GLIBC_2.3.3");
+#endif
 	/* Pairs with the acquire loads in this file. */
 	atomic_store_explicit(&bound, true, memory_order_release);
 	errno = saved_errno;

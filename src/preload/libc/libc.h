@@ -9,6 +9,9 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <fts.h>
+#include <ftw.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -30,6 +33,7 @@ int __openat64_2(int directory, const char *path, int flags);
 ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
+char *__getcwd_chk(char *buffer, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
 /* What programs built for glibc before 2.33 call. */
@@ -49,6 +53,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__fxstat64) \
 	X(__fxstatat) \
 	X(__fxstatat64) \
+	X(__getcwd_chk) \
 	X(__lxstat) \
 	X(__lxstat64) \
 	X(__open64_2) \
@@ -66,6 +71,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(chdir) \
 	X(chmod) \
 	X(close) \
+	X(closedir) \
 	X(dlopen) \
 	X(dlvsym) \
 	X(eaccess) \
@@ -80,7 +86,14 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(fstat64) \
 	X(fstatat) \
 	X(fstatat64) \
+	X(fts_children) \
+	X(fts_open) \
+	X(fts_read) \
+	X(ftw) \
+	X(get_current_dir_name) \
+	X(getcwd) \
 	X(getxattr) \
+	X(glob) \
 	X(ioctl) \
 	X(lgetxattr) \
 	X(listxattr) \
@@ -89,6 +102,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(lseek64) \
 	X(lstat) \
 	X(lstat64) \
+	X(nftw) \
 	X(open) \
 	X(open64) \
 	X(openat) \
@@ -97,13 +111,19 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(pread) \
 	X(pread64) \
 	X(read) \
+	X(readdir) \
+	X(readdir64) \
 	X(readlink) \
 	X(readlinkat) \
 	X(realpath) \
 	X(rename) \
 	X(rewind) \
+	X(rewinddir) \
 	X(scandir) \
 	X(scandir64) \
+	X(scandirat) \
+	X(scandirat64) \
+	X(seekdir) \
 	X(socket) \
 	X(stat) \
 	X(stat64) \

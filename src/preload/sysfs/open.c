@@ -7,41 +7,50 @@
 #include "base/sys.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/counter_files.h"
+#include "preload/sysfs/mounts.h"
 #include "preload/sysfs/sysfs.h"
 #include "preload/ucma/ucma.h"
 #include "preload/umad/umad.h"
 
 /* The tree is made of ordinary files, which root or their owner could change. */
-static int check_access(const char *path, int flags)
+static int check_access(const char *name, int flags)
 {
-	bool is_device = path[strspn(path, "/")] == 'd';
-
-	if (flags & (O_CREAT | O_TRUNC) || (!is_device && (flags & O_ACCMODE) != O_RDONLY))
-		return log_fail(-EACCES, "%s cannot be created or changed", path);
+	if (mount_of(name)->is_writable)
+		return 0;
+	if (flags & (O_CREAT | O_TRUNC) ||
+	    (!node_number_at(name) && (flags & O_ACCMODE) != O_RDONLY))
+		return log_fail(-EACCES, "%s cannot be created or changed", name);
 	return 0;
 }
 
-/* Opens a path that sysfs_owns(), and fails as open() does. */
-static int open_ours(const char *path, int flags)
+/* Returns a descriptor or a negative errno. */
+static int open_node(struct sysfs_path node, int flags)
 {
-	int error = sysfs_is_writable(path) ? 0 : check_access(path, flags);
-	bool is_issm = sysfs_path_is(path, ISSM_PATH);
-	struct stat status;
-	int fd;
+	bool is_issm = !strcmp(node.name, ISSM_PATH);
+	int error = (int)sys_call(faccessat, AT_FDCWD, node.real, F_OK);
+
+	if (error)
+		return error;
+	/* Only fstat() can be asked of such a descriptor, and it must find a character device. */
+	if (flags & (O_PATH | O_DIRECTORY))
+		return (int)sys_call(openat, AT_FDCWD, "/dev/null", flags);
+	if (!strcmp(node.name, UCMA_PATH))
+		return ucma_open(flags);
+	if (is_issm || !strcmp(node.name, UMAD_PATH))
+		return umad_file_open(is_issm, flags);
+	return log_fail(-ENODEV, "%s is served only through its library", node.name);
+}
+
+/* Fails as open() does. */
+static int open_ours(struct sysfs_path file, int flags)
+{
+	int error = check_access(file.name, flags);
 
 	if (error)
 		return (int)libc_result(error);
-	if (sysfs_path_is(path, UCMA_PATH) && !(flags & (O_PATH | O_DIRECTORY)))
-		return (int)libc_result(ucma_open(flags));
-	if ((is_issm || sysfs_path_is(path, UMAD_PATH)) && !(flags & (O_PATH | O_DIRECTORY)))
-		return (int)libc_result(umad_file_open(is_issm, flags));
-	fd = real_libc()->open(SYSFS_PATH(path), flags, 0644);
-	if (fd < 0 || flags & O_PATH || sys_fstat(fd, &status) || !S_ISCHR(status.st_mode))
-		return fd;
-
-	/* The node is /dev/null, which would take each command and leave its reply unwritten. */
-	sys_close(fd);
-	return (int)libc_result(log_fail(-ENODEV, "%s is served only through its library", path));
+	if (node_number_at(file.name))
+		return (int)libc_result(open_node(file, flags));
+	return real_libc()->open(file.real, flags, 0644);
 }
 
 /* A relative path may lead to a counter too. */
@@ -51,12 +60,15 @@ static int opened(const char *path, int flags, int fd)
 								  fd;
 }
 
-#define OPEN_HOOK(name, parameters, arguments)                                           \
-	HOOK int name parameters                                                         \
-	{                                                                                \
-		return opened(path, flags,                                               \
-			      unlikely(sysfs_owns(path)) ? open_ours(path, flags) :      \
-							   real_libc()->name arguments); \
+#define OPEN_HOOK(function, at, parameters, arguments)                                 \
+	HOOK int function parameters                                                   \
+	{                                                                              \
+		struct sysfs_path found = SYSFS_RESOLVE(at, path);                     \
+                                                                                       \
+		path = found.real;                                                     \
+		return opened(path, flags,                                             \
+			      unlikely(found.name) ? open_ours(found, flags) :         \
+						     real_libc()->function arguments); \
 	}
 
 /* The optional argument that follows `flags`. */
@@ -72,19 +84,20 @@ static int opened(const char *path, int flags, int fd)
 		mode;                                                    \
 	})
 
-OPEN_HOOK(open, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
-OPEN_HOOK(open64, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
-OPEN_HOOK(openat, (int at, const char *path, int flags, ...), (at, path, flags, MODE_ARGUMENT))
-OPEN_HOOK(openat64, (int at, const char *path, int flags, ...), (at, path, flags, MODE_ARGUMENT))
-OPEN_HOOK(__open_2, (const char *path, int flags), (path, flags))
-OPEN_HOOK(__open64_2, (const char *path, int flags), (path, flags))
-OPEN_HOOK(__openat_2, (int at, const char *path, int flags), (at, path, flags))
-OPEN_HOOK(__openat64_2, (int at, const char *path, int flags), (at, path, flags))
+OPEN_HOOK(open, AT_FDCWD, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
+OPEN_HOOK(open64, AT_FDCWD, (const char *path, int flags, ...), (path, flags, MODE_ARGUMENT))
+OPEN_HOOK(openat, at, (int at, const char *path, int flags, ...), (at, path, flags, MODE_ARGUMENT))
+OPEN_HOOK(openat64, at, (int at, const char *path, int flags, ...),
+	  (at, path, flags, MODE_ARGUMENT))
+OPEN_HOOK(__open_2, AT_FDCWD, (const char *path, int flags), (path, flags))
+OPEN_HOOK(__open64_2, AT_FDCWD, (const char *path, int flags), (path, flags))
+OPEN_HOOK(__openat_2, at, (int at, const char *path, int flags), (at, path, flags))
+OPEN_HOOK(__openat64_2, at, (int at, const char *path, int flags), (at, path, flags))
 
-static bool is_our_stream(const char *path, const char *mode)
+static bool is_our_stream(struct sysfs_path file, const char *mode)
 {
-	return (sysfs_owns(path) && !sysfs_is_writable(path)) ||
-	       (mode[0] == 'r' && !strchr(mode, '+') && counter_file_is_named(path));
+	return (file.name && !mount_of(file.name)->is_writable) ||
+	       (mode[0] == 'r' && !strchr(mode, '+') && counter_file_is_named(file.real));
 }
 
 static FILE *open_our_stream(const char *path, const char *mode)
@@ -100,12 +113,16 @@ static FILE *open_our_stream(const char *path, const char *mode)
 
 HOOK FILE *fopen(const char *path, const char *mode)
 {
-	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
-					   real_libc()->fopen(SYSFS_PATH(path), mode);
+	struct sysfs_path found = SYSFS_RESOLVE(AT_FDCWD, path);
+
+	return is_our_stream(found, mode) ? open_our_stream(path, mode) :
+					    real_libc()->fopen(found.real, mode);
 }
 
 HOOK FILE *fopen64(const char *path, const char *mode)
 {
-	return is_our_stream(path, mode) ? open_our_stream(path, mode) :
-					   real_libc()->fopen64(SYSFS_PATH(path), mode);
+	struct sysfs_path found = SYSFS_RESOLVE(AT_FDCWD, path);
+
+	return is_our_stream(found, mode) ? open_our_stream(path, mode) :
+					    real_libc()->fopen64(found.real, mode);
 }

@@ -1,157 +1,168 @@
 #include "preload/sysfs/sysfs.h"
 
-#include <poll.h>
 #include <string.h>
 
-#include "base/log.h"
-#include "base/shm.h"
-#include "control/client.h"
+#include "control/protocol/protocol.h"
 #include "preload/libc/libc.h"
+#include "preload/sysfs/mounts.h"
+#include "preload/sysfs/tree.h"
 
-/* A connection that only keeps the agent, and so the tree, in place. Forked children share it. */
-struct visit {
-	struct client client;
-	char root[PATH_MAX]; /* Canonical. */
-};
+/* Between the tree's path and a name. It tells our paths from those of a walk through the tree. */
+#define SEPARATOR "/."
 
-/* Never changed or freed once it is here, since another thread may be reading it. */
-static struct visit *_Atomic current_visit;
-
-/* Returns what follows @prefix in @path, or NULL. A slash matches any run of slashes. */
-static const char *skip_prefix(const char *path, const char *prefix)
-{
-	for (; *prefix; prefix++) {
-		if (*path++ != *prefix)
-			return NULL;
-		while (*prefix == '/' && *path == '/')
-			path++;
-	}
-	return path;
-}
-
-static bool is_within(const char *path, const char *directory)
-{
-	const char *rest = skip_prefix(path, directory);
-
-	return rest && (!*rest || *rest == '/');
-}
-
-static bool is_absolute(const char *path)
+bool sysfs_may_own(const char *path)
 {
 	/* libc declares that no path is NULL, but programs probe the kernel with one. */
 	__asm__("" : "+r"(path));
-	return path && path[0] == '/';
-}
-
-bool sysfs_is_writable(const char *path)
-{
-	return is_absolute(path) &&
-	       (skip_prefix(path, "/" MANAGER_LOGS) || is_within(path, "/" MANAGER_CACHE));
-}
-
-bool sysfs_owns(const char *path)
-{
-	if (!is_absolute(path))
+	if (!path)
 		return false;
-	return sysfs_is_writable(path) || is_within(path, "/sys/class/infiniband") ||
-	       skip_prefix(path, "/sys/class/infiniband_") ||
-	       is_within(path, "/sys/class/misc/rdma_cm") || is_within(path, "/dev/infiniband");
+	/* From a directory of ours, ".." may lead back to the machine's. */
+	return path_names_ours(path) || (path[0] != '/' && tree_known() && strstr(path, ".."));
 }
 
-bool sysfs_path_is(const char *path, const char *canonical)
+static const char *skip_prefix(const char *path, const char *prefix)
 {
-	const char *rest = skip_prefix(path, canonical);
-
-	return rest && !*rest;
+	return path && prefix && !strncmp(path, prefix, strlen(prefix)) ? path + strlen(prefix) :
+									  NULL;
 }
 
-static int request_tree(struct visit *visit, const struct settings *settings)
+const char *sysfs_name_of(const char *real)
 {
-	char fabric[PATH_MAX];
-	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
-	const struct sysfs_request request = { settings->host, settings->profile };
-	struct message message;
-	int error;
+	const char *name = skip_prefix(skip_prefix(real, tree_known()), SEPARATOR);
 
-	message_init(&message, REQUEST_SYSFS, &request, sizeof(request));
-	error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
-	if (error) {
-		log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
-		return error;
+	return name && *name == '/' ? name : NULL;
+}
+
+/* A process may start in a directory of the tree. Any other must not disturb the agent. */
+static bool resembles_tree(const char *path)
+{
+	static const char mark[] = "/" SYSFS_DIRECTORY "/";
+
+	for (const char *at = path; (at = strstr(at, mark)); at++) {
+		if (mount_of(strchrnul(at + strlen(mark), '/')))
+			return true;
 	}
-	settings_fabric_directory(settings, fabric);
-	snprintf(tree, sizeof(tree), "%s/%.*s", fabric, (int)sizeof(struct sysfs_reply) - 1,
-		 message.body);
-	if (!real_libc()->realpath(tree, visit->root))
-		return log_fail(-ENOENT, "cannot find %s: %s", tree, strerror(errno));
-	return 0;
+	return false;
 }
 
-static void end_visit(struct visit *visit)
-{
-	client_close(&visit->client);
-	pages_free(visit, sizeof(*visit));
-}
-
-static struct visit *start_visit(void)
-{
-	struct settings settings;
-	struct visit *visit;
-
-	/* Starting the agent there would bring us back here. */
-	if (settings_from_environment(&settings) || sysfs_owns(settings.root))
-		return NULL;
-	visit = pages_alloc(sizeof(*visit));
-	if (visit && (client_connect_or_start(&visit->client, &settings) ||
-		      request_tree(visit, &settings))) {
-		end_visit(visit);
-		return NULL;
-	}
-	return visit;
-}
-
-/* The agent sends nothing unasked, so a readable socket means that it has gone. */
-static bool visit_lasts(const struct visit *visit)
-{
-	int socket = guarded_fd_get(&visit->client.socket);
-
-	return socket >= 0 && sys_wait_fd(socket, POLLIN, 0) == 0;
-}
-
-static const struct visit *obtain_visit(void)
-{
-	struct visit *known = atomic_load(&current_visit);
-	struct visit *fresh;
-
-	if (known && visit_lasts(known))
-		return known;
-	fresh = start_visit();
-	if (!fresh)
-		return NULL;
-	if (!atomic_compare_exchange_strong(&current_visit, &known, fresh)) {
-		end_visit(fresh);
-		return known;
-	}
-	if (known)
-		sys_close(guarded_fd_get(&known->client.socket));
-	return fresh;
-}
-
-const char *sysfs_redirect(const char *path, char buffer[PATH_MAX])
+bool sysfs_restore(char *canonical)
 {
 	int saved_errno = errno;
-	const struct visit *visit = obtain_visit();
-	bool fits = visit && snprintf(buffer, PATH_MAX, "%s%s", visit->root, path) < PATH_MAX;
+	const char *name = resembles_tree(canonical) ? skip_prefix(canonical, tree_obtain()) : NULL;
+	bool is_ours = name && mount_of(name);
 
+	if (is_ours)
+		memmove(canonical, name, strlen(name) + 1);
 	errno = saved_errno;
-	return fits ? buffer : path;
+	return is_ours;
 }
 
-void sysfs_restore(char *resolved)
+bool sysfs_show_node(const char *name, struct stat *status)
 {
-	const struct visit *visit = atomic_load(&current_visit);
-	const char *rest = visit ? skip_prefix(resolved, visit->root) : NULL;
+	dev_t number = node_number_at(name);
 
-	if (rest && *rest == '/')
-		memmove(resolved, rest, strlen(rest) + 1);
+	if (number) {
+		status->st_mode = S_IFCHR | 0666;
+		status->st_rdev = number;
+	}
+	return number;
+}
+
+/* Puts the tree's path in front of the name in @buffer, and returns where the name is then. */
+static const char *redirect(char buffer[PATH_MAX])
+{
+	const char *root = tree_obtain();
+	size_t size = strlen(buffer) + 1, offset = root ? strlen(root) + strlen(SEPARATOR) : 0;
+
+	if (!root || offset + size > PATH_MAX)
+		return NULL;
+	memmove(buffer + offset, buffer, size);
+	memcpy(stpcpy(buffer, root), SEPARATOR, strlen(SEPARATOR));
+	return buffer + offset;
+}
+
+static bool find_directory(int at, char buffer[PATH_MAX])
+{
+	char link[sizeof("/proc/thread-self/fd/-2147483648")];
+	long length;
+
+	if (at == AT_FDCWD)
+		return sys_call(getcwd, buffer, PATH_MAX) > 0 && buffer[0] == '/';
+	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", at);
+	length = sys_call(readlinkat, AT_FDCWD, link, buffer, PATH_MAX - 1);
+	buffer[length < 0 ? 0 : length] = '\0';
+	return buffer[0] == '/';
+}
+
+/* ".." is the parent of what the links so far lead to. The root directory is "". */
+__attribute__((noinline)) static bool step_up(char buffer[PATH_MAX])
+{
+	char canonical[PATH_MAX];
+	size_t length = strlen(buffer);
+
+	if (length + 1 >= PATH_MAX)
+		return false;
+	memcpy(buffer + length, "/", sizeof("/"));
+	if ((mount_of(buffer) && !redirect(buffer)) || !real_libc()->realpath(buffer, canonical))
+		return false;
+	sysfs_restore(canonical);
+	*strrchr(canonical, '/') = '\0';
+	memcpy(buffer, canonical, strlen(canonical) + 1);
+	return true;
+}
+
+static bool step_down(char buffer[PATH_MAX], const char *component, size_t length)
+{
+	size_t end = strlen(buffer);
+
+	if (end + 1 + length >= PATH_MAX)
+		return false;
+	buffer[end] = '/';
+	*(char *)mempcpy(buffer + end + 1, component, length) = '\0';
+	return true;
+}
+
+/* Leaves the absolute name in @buffer. Returns false unless the way there touches a mount. */
+static bool follow(int at, const char *path, char buffer[PATH_MAX])
+{
+	bool has_touched = false, is_directory = false;
+
+	buffer[0] = '\0';
+	if (path[0] != '/') {
+		if (!find_directory(at, buffer))
+			return false;
+		has_touched = sysfs_restore(buffer);
+		if (!has_touched && !path_names_ours(path))
+			return false;
+		if (!buffer[1])
+			buffer[0] = '\0';
+	}
+	for (const char *end = path; *end; path = end + 1) {
+		size_t length;
+
+		end = strchrnul(path, '/');
+		length = (size_t)(end - path);
+		is_directory = length <= 2 && strspn(path, ".") == length;
+		if (is_directory ? length == 2 && !step_up(buffer) :
+				   !step_down(buffer, path, length))
+			return false;
+		has_touched |= mount_of(buffer) != NULL;
+	}
+	return has_touched && (!is_directory || step_down(buffer, "", 0));
+}
+
+struct sysfs_path sysfs_resolve(int at, const char *path, char buffer[PATH_MAX])
+{
+	struct sysfs_path result = { path, NULL };
+	int saved_errno = errno;
+
+	if (strlen(path) < PATH_MAX && follow(at, path, buffer)) {
+		bool is_ours = mount_of(buffer);
+
+		result.name = is_ours ? redirect(buffer) : NULL;
+		if (result.name || !is_ours)
+			result.real = buffer;
+	}
+	errno = saved_errno;
+	return result;
 }

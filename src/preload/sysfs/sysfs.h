@@ -1,38 +1,40 @@
 /*
- * The kernel's RDMA files under /sys and /dev, as the program sees them: its paths there are
- * redirected to a tree that the agent writes for this host (agent/fabric/sysfs.h). Everything here
- * keeps errno and takes no lock.
+ * The kernel's RDMA files under /sys and /dev, as the program sees them: a path that leads to one
+ * of the mounts is redirected into the host's tree. Everything here keeps errno and takes no lock.
  */
 #pragma once
 
 #include <alloca.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/util.h"
 
-/* Whether @path, which may be NULL, is one of those files. Calls nothing. */
-bool sysfs_owns(const char *path);
+struct sysfs_path {
+	const char *real; /* For libc. */
+	const char *name; /* If the file is ours: absolute, and without ".", ".." or "//". */
+};
 
-/*
- * The same for a subnet manager's logs and cache, which each host has in its tree too. A manager
- * then needs no root, and leaves alone what the machine knows about a real subnet.
+/* False for nearly every path that is not ours, and for NULL. Makes no system call. */
+bool sysfs_may_own(const char *path);
+
+/* Follows @path from the directory @at. The result points to @path or into @buffer. */
+struct sysfs_path sysfs_resolve(int at, const char *path, char buffer[PATH_MAX]);
+
+/* For any path. Only one that may be ours costs stack, until the caller returns. */
+#define SYSFS_RESOLVE(at, path)                                                      \
+	(unlikely(sysfs_may_own(path)) ? sysfs_resolve(at, path, alloca(PATH_MAX)) : \
+					 (struct sysfs_path){ path, NULL })
+#define SYSFS_PATH_AT(at, path) (SYSFS_RESOLVE(at, path).real)
+#define SYSFS_PATH(path) SYSFS_PATH_AT(AT_FDCWD, path)
+
+/* The name in a path that starts with a `real` of ours, or NULL. */
+const char *sysfs_name_of(const char *real);
+
+/* If a canonical path is within the tree, turns it into the one that the program knows. */
+bool sysfs_restore(char *canonical);
+
+/* A device node is an empty file in the tree. If @name, which may be NULL, is one, amends @status.
  */
-bool sysfs_is_writable(const char *path);
-
-/* Whether @path is @canonical, but for doubled slashes. */
-bool sysfs_path_is(const char *path, const char *canonical);
-
-/*
- * Returns the real name of a path that we own, in @buffer. The first call starts the agent if need
- * be, and keeps it from leaving. If the fabric is out of reach, says why and returns @path.
- */
-const char *sysfs_redirect(const char *path, char buffer[PATH_MAX]);
-
-/*
- * The name to give to libc for any @path. Only one of ours costs stack, until the caller returns.
- */
-#define SYSFS_PATH(path) \
-	(unlikely(sysfs_owns(path)) ? sysfs_redirect(path, alloca(PATH_MAX)) : (path))
-
-/* Turns a canonical path within the tree back into the one that the program knows. */
-void sysfs_restore(char *resolved);
+bool sysfs_show_node(const char *name, struct stat *status);

@@ -5,12 +5,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/task.h"
+#include "control/identity.h"
 #include "device/observer.h"
 #include "preload/libc/fd_table.h"
 #include "preload/ucma/ucma.h"
-
-#define MISC_MAJOR 10
-#define UCMA_MINOR 58
 
 #define RETURN_NS (20 * NS_PER_MS)
 #define RETURN_NAP_NS (50 * NS_PER_US)

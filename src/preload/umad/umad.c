@@ -13,10 +13,6 @@
 #include "device/engine.h"
 #include "preload/libc/fd_table.h"
 
-#define INFINIBAND_MAJOR 231
-#define UMAD_MINOR 0
-#define ISSM_MINOR 64
-
 #define ISSM_RETRY_MS 20
 #define ORPHAN_PAUSE_MS 1000
 

@@ -1,0 +1,106 @@
+#include "preload/sysfs/tree.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/shm.h"
+#include "control/client.h"
+#include "preload/libc/libc.h"
+#include "preload/sysfs/mounts.h"
+
+/* A connection that only keeps the agent, and so the tree, in place. Forked children share it. */
+struct visit {
+	struct client client;
+	char root[PATH_MAX]; /* Canonical. */
+};
+
+/* Never changed or freed once it is here, since another thread may be reading it. */
+static struct visit *_Atomic current_visit;
+
+static int request_tree(struct visit *visit, const struct settings *settings)
+{
+	char fabric[PATH_MAX];
+	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
+	const struct sysfs_request request = { settings->host, settings->profile };
+	struct message message;
+	int error;
+
+	message_init(&message, REQUEST_SYSFS, &request, sizeof(request));
+	error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
+	if (error) {
+		log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
+		return error;
+	}
+	settings_fabric_directory(settings, fabric);
+	snprintf(tree, sizeof(tree), "%s/%.*s", fabric, (int)sizeof(struct sysfs_reply) - 1,
+		 message.body);
+	if (!real_libc()->realpath(tree, visit->root))
+		return log_fail(-ENOENT, "cannot find %s: %s", tree, strerror(errno));
+	return 0;
+}
+
+static void end_visit(struct visit *visit)
+{
+	client_close(&visit->client);
+	pages_free(visit, sizeof(*visit));
+}
+
+static struct visit *start_visit(void)
+{
+	struct settings settings;
+	struct visit *visit;
+
+	/* Starting the agent there would bring us back here. */
+	if (settings_from_environment(&settings) || mount_of(settings.root))
+		return NULL;
+	visit = pages_alloc(sizeof(*visit));
+	if (visit && (client_connect_or_start(&visit->client, &settings) ||
+		      request_tree(visit, &settings))) {
+		end_visit(visit);
+		return NULL;
+	}
+	return visit;
+}
+
+/* The agent sends nothing unasked, so a readable socket means that it has gone. */
+static bool visit_lasts(const struct visit *visit)
+{
+	int socket = guarded_fd_get(&visit->client.socket);
+
+	return socket >= 0 && sys_wait_fd(socket, POLLIN, 0) == 0;
+}
+
+static const struct visit *obtain_visit(void)
+{
+	struct visit *known = atomic_load(&current_visit);
+	struct visit *fresh;
+
+	if (known && visit_lasts(known))
+		return known;
+	fresh = start_visit();
+	if (!fresh)
+		return NULL;
+	if (!atomic_compare_exchange_strong(&current_visit, &known, fresh)) {
+		end_visit(fresh);
+		return known;
+	}
+	if (known)
+		sys_close(guarded_fd_get(&known->client.socket));
+	return fresh;
+}
+
+const char *tree_obtain(void)
+{
+	const struct visit *visit = obtain_visit();
+
+	return visit ? visit->root : NULL;
+}
+
+const char *tree_known(void)
+{
+	const struct visit *visit = atomic_load(&current_visit);
+
+	return visit ? visit->root : NULL;
+}
