@@ -39,6 +39,7 @@ enum {
 
 /* For `max_operands`: the first operand starts a command line, and ends the options. */
 #define OPERANDS_ARE_A_COMMAND (-1)
+#define OPERANDS_MAY_BE_A_COMMAND (-2)
 
 struct command {
 	const char *name;
@@ -54,6 +55,7 @@ struct command {
 };
 
 extern const struct command agent_command;
+extern const struct command cluster_command;
 extern const struct command cmpost_command;
 extern const struct command demo_command;
 extern const struct command doctor_command;

@@ -5,6 +5,7 @@
 
 #include "base/append.h"
 #include "base/log.h"
+#include "cli/cluster/ssh.h"
 #include "cli/man_pages.h"
 #include "cli/options.h"
 #include "cli/profiles/load.h"
@@ -14,6 +15,7 @@
 static const struct command *const commands[] = {
 	&run_command,
 	&env_command,
+	&cluster_command,
 	&demo_command,
 	&doctor_command,
 	&explain_command,
@@ -118,6 +120,8 @@ int main(int argc, char **argv)
 {
 	int status;
 
+	if (argc && !strcmp(basename(argv[0]), "ssh"))
+		return ssh_main(argc, argv);
 	if (argc < 2) {
 		print_help(stderr);
 		return EXIT_USAGE;

@@ -209,6 +209,8 @@ static bool apply(const struct command_option *option, const char *value)
 
 static bool check_operands(const struct command *command, char **operands, int count)
 {
+	if (command->max_operands == OPERANDS_MAY_BE_A_COMMAND)
+		return true;
 	if (command->max_operands == OPERANDS_ARE_A_COMMAND) {
 		if (!count)
 			log_error("%s needs a command, as in: verbena %s -- ibv_devinfo",
@@ -233,7 +235,7 @@ enum parse_result options_parse(const struct command *command, char **arguments)
 
 		if (options_ended || word[0] != '-' || !word[1]) {
 			arguments[count++] = word;
-			options_ended |= command->max_operands == OPERANDS_ARE_A_COMMAND;
+			options_ended |= command->max_operands < 0;
 			continue;
 		}
 		if (!strcmp(word, "--")) {

@@ -4,26 +4,13 @@
 
 #include "base/append.h"
 #include "base/bitmap.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/shm.h"
 #include "cli/cli.h"
+#include "cli/cluster/protocol.h"
+#include "cli/fault/fabric.h"
 #include "cli/fault/list.h"
-#include "control/client.h"
 #include "wire/packet.h"
-
-/* For a process that does not run and is not known to be stopped, as in a frozen container. */
-#define LAGGARD_PATIENCE_NS (10 * NS_PER_S)
-#define LONGEST_PAUSE_NS (10 * NS_PER_MS)
-
-struct fabric {
-	const struct settings *settings;
-	struct client client;
-	bool is_running;
-	const struct fault_list *list;
-	struct fault_reply last_reply;
-};
 
 /* Each `run` returns an exit status, after saying why if that is not 0. */
 struct form {
@@ -34,121 +21,48 @@ struct form {
 
 static bool wants_json;
 
-static int call_agent(struct fabric *fabric, struct message *message, size_t size, size_t fds)
+static int tell_cluster(const struct fabric *fabric, enum cluster_message type,
+			const struct host_set *hosts)
 {
-	if (!client_call(&fabric->client, message, size, fds))
-		return EXIT_SUCCESS;
-	log_error("fabric '%s': %s", fabric->settings->fabric, message->body);
-	return EXIT_FAILURE;
-}
+	struct node_set nodes = { 0 };
 
-static int request(struct fabric *fabric, const struct fault_request *body)
-{
-	struct message message;
-
-	message_init(&message, REQUEST_FAULT, body, sizeof(*body));
-	if (call_agent(fabric, &message, sizeof(fabric->last_reply), 0))
-		return EXIT_FAILURE;
-	memcpy(&fabric->last_reply, message.body, sizeof(fabric->last_reply));
-	return EXIT_SUCCESS;
-}
-
-/* A fabric that is not running has no hosts. */
-static int fetch_list(struct fabric *fabric)
-{
-	struct message message;
-
-	pages_free(fabric->list, sizeof(*fabric->list));
-	fabric->list = NULL;
-	message_init(&message, REQUEST_FAULT_LIST, NULL, 0);
-	if (fabric->is_running && call_agent(fabric, &message, 0, 1))
-		return EXIT_FAILURE;
-	fabric->list = fabric->is_running ? shm_map(message.fds[0], sizeof(*fabric->list), false) :
-					    pages_alloc(sizeof(*fabric->list));
-	message_close_fds(&message);
-	if (!fabric->list)
-		log_error("no memory for the list of hosts");
-	return fabric->list ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-static int find_host(const struct fault_list *list, const char *name)
-{
-	for (uint32_t i = 0; i < list->host_count; i++) {
-		if (!strcmp(list->hosts[i].name, name))
-			return (int)i;
+	for (uint32_t i = 0; i < fabric->list->host_count; i++) {
+		if (bitmap_test(hosts->bits, i))
+			bitmap_assign(nodes.bits, node_number(fabric->list->hosts[i].name), true);
 	}
-	return -ENOENT;
+	return cluster_switch(fabric->settings, type, &nodes) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int refuse_host(const struct fabric *fabric, const char *name)
+/*
+ * A node of a cluster loses its Ethernet first, and its other processes last, so that neither its
+ * kernel nor the agent tells a peer of a death.
+ */
+static int request_for_hosts(struct fabric *fabric, const struct fault_request *body)
 {
-	const struct fault_list *list = fabric->list;
-	char names[LOG_LINE_MAX / 2] = "";
-
-	for (uint32_t i = 0; i < list->host_count; i++)
-		append_item(names, sizeof(names), "%s", list->hosts[i].name);
-	log_error("fabric '%s' has no host '%.100s'; %s%s", fabric->settings->fabric, name,
-		  list->host_count ? "it has " : "no program is running in it", names);
-	return EXIT_FAILURE;
+	if (body->action == FAULT_POWER_OFF)
+		return tell_cluster(fabric, CLUSTER_UNPLUG, &body->hosts) ||
+		       fabric_request(fabric, body) ||
+		       tell_cluster(fabric, CLUSTER_POWER_OFF, &body->hosts);
+	return fabric_request(fabric, body) ||
+	       (body->action == FAULT_POWER_ON &&
+		tell_cluster(fabric, CLUSTER_POWER_ON, &body->hosts));
 }
 
-/* Adds the hosts in @word, which has commas between their names. */
-static int parse_group(const struct fabric *fabric, char *word, struct host_set *set)
+static int parse_hosts(struct fabric *fabric, char **operands, struct host_set *hosts)
 {
-	for (char *name; (name = strsep(&word, ","));) {
-		int index = find_host(fabric->list, name);
+	int status = *operands ? EXIT_SUCCESS : fabric_choose_host(fabric, hosts);
 
-		/* "a, b" is two words, which would be taken for two sides. */
-		if (!*name) {
-			log_error("a host's name is missing; write a group as a,b, with no space");
-			return EXIT_USAGE;
-		}
-		if (index < 0)
-			return refuse_host(fabric, name);
-		bitmap_assign(set->bits, (size_t)index, true);
-	}
-	return EXIT_SUCCESS;
-}
-
-/* So that a program can be started on a host that is already broken. */
-static int add_own_host(struct fabric *fabric)
-{
-	const struct fault_request body = { .action = FAULT_ADD_HOST,
-					    .new_host = fabric->settings->host };
-
-	if (!fabric->is_running && client_connect_or_start(&fabric->client, fabric->settings))
-		return EXIT_FAILURE;
-	fabric->is_running = true;
-	return request(fabric, &body) ? EXIT_FAILURE : fetch_list(fabric);
-}
-
-/* The host on which `verbena run` would put a program, or else the fabric's only one. */
-static int choose_host(struct fabric *fabric, struct host_set *set)
-{
-	const char *name = fabric->settings->host.name;
-
-	if (find_host(fabric->list, name) < 0) {
-		bool is_named = strcmp(name, DEFAULT_NAME) != 0;
-
-		if (!is_named && fabric->list->host_count > 1)
-			return refuse_host(fabric, name);
-		if (!is_named && fabric->list->host_count)
-			name = fabric->list->hosts[0].name;
-		else if (add_own_host(fabric))
-			return EXIT_FAILURE;
-	}
-	bitmap_assign(set->bits, (size_t)find_host(fabric->list, name), true);
-	return EXIT_SUCCESS;
+	while (!status && *operands)
+		status = fabric_parse_group(fabric, *operands++, hosts);
+	return status;
 }
 
 static int run_on_hosts(struct fabric *fabric, enum fault_action action, char **operands)
 {
 	struct fault_request body = { .action = action };
-	int status = *operands ? EXIT_SUCCESS : choose_host(fabric, &body.hosts);
+	int status = parse_hosts(fabric, operands, &body.hosts);
 
-	while (!status && *operands)
-		status = parse_group(fabric, *operands++, &body.hosts);
-	return status ? status : request(fabric, &body);
+	return status ? status : request_for_hosts(fabric, &body);
 }
 
 static struct host_set everything(void)
@@ -184,12 +98,12 @@ static int request_for_sides(struct fabric *fabric, enum fault_action action,
 	if (count == 1) {
 		for (size_t i = 0; action == FAULT_PARTITION && i < ARRAY_SIZE(sides->bits); i++)
 			body.others.bits[i] = ~sides->bits[i];
-		return request(fabric, &body);
+		return fabric_request(fabric, &body);
 	}
 	body.others = sides[0];
 	for (size_t side = 1; side < count && !status; side++) {
 		body.hosts = sides[side];
-		status = request(fabric, &body);
+		status = fabric_request(fabric, &body);
 		for (size_t i = 0; i < ARRAY_SIZE(sides->bits); i++)
 			body.others.bits[i] |= sides[side].bits[i];
 	}
@@ -202,7 +116,7 @@ static int request_for_all(struct fabric *fabric, enum fault_action action)
 					    .hosts = everything(),
 					    .others = everything() };
 
-	return fabric->is_running ? request(fabric, &body) : EXIT_SUCCESS;
+	return fabric->is_running ? fabric_request(fabric, &body) : EXIT_SUCCESS;
 }
 
 static int run_on_sides(struct fabric *fabric, enum fault_action action, char **operands)
@@ -218,7 +132,7 @@ static int run_on_sides(struct fabric *fabric, enum fault_action action, char **
 		return EXIT_USAGE;
 	}
 	while (!status && *operands)
-		status = parse_group(fabric, *operands++, &sides[count++]);
+		status = fabric_parse_group(fabric, *operands++, &sides[count++]);
 	if (!status)
 		status = check_apart(fabric, sides, count);
 	return status ? status : request_for_sides(fabric, action, sides, count);
@@ -244,8 +158,8 @@ static int run_on_qps(struct fabric *fabric, enum fault_action action, char **op
 		return EXIT_FAILURE;
 	}
 	for (; !status && *operands && parse_number(*operands, 0, QPN_MASK, &qpn); operands++)
-		status = request(fabric,
-				 &(struct fault_request){ .action = action, .qpn = (uint32_t)qpn });
+		status = fabric_request(
+			fabric, &(struct fault_request){ .action = action, .qpn = (uint32_t)qpn });
 	return status;
 }
 
@@ -257,10 +171,19 @@ static int refuse_operand(const char *word)
 
 static int run_clear(struct fabric *fabric, enum fault_action action, char **operands)
 {
+	static const enum fault_action repairs[] = { FAULT_HEAL, FAULT_POWER_ON, FAULT_LINK_UP };
+	struct fault_request body = { .others = everything() };
+	int status = EXIT_SUCCESS;
+
 	if (*operands)
-		return refuse_operand(*operands);
-	return request_for_all(fabric, FAULT_HEAL) || request_for_all(fabric, FAULT_POWER_ON) ||
-	       request_for_all(fabric, FAULT_LINK_UP);
+		status = parse_hosts(fabric, operands, &body.hosts);
+	else
+		body.hosts = everything();
+	for (size_t i = 0; !status && fabric->is_running && i < ARRAY_SIZE(repairs); i++) {
+		body.action = repairs[i];
+		status = request_for_hosts(fabric, &body);
+	}
+	return status;
 }
 
 static int run_list(struct fabric *fabric, enum fault_action action, char **operands)
@@ -306,42 +229,20 @@ static const struct form *find_form(char ***words)
 	return NULL;
 }
 
-static int await_laggards(struct fabric *fabric)
-{
-	uint64_t deadline_ns = clock_now_ns() + LAGGARD_PATIENCE_NS;
-	uint64_t pause_ns = 100 * NS_PER_US;
-
-	while (fabric->last_reply.laggards && clock_now_ns() < deadline_ns) {
-		sys_sleep(pause_ns);
-		pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS);
-		if (request(fabric, &(struct fault_request){ .action = FAULT_NOTHING }))
-			return EXIT_FAILURE;
-	}
-	if (fabric->last_reply.laggards)
-		log_error("note: done, but %u process(es) will hear of it only when they next run",
-			  fabric->last_reply.laggards);
-	return EXIT_SUCCESS;
-}
-
 static int run_fault(const struct settings *settings, char **operands)
 {
 	const struct form *form = find_form(&operands);
-	struct fabric fabric = { .settings = settings };
+	struct fabric fabric;
 	int status;
 
 	if (!form)
 		return EXIT_USAGE;
-	status = client_connect(&fabric.client, settings);
-	if (status && status != -ENOENT)
-		return EXIT_FAILURE;
-	fabric.is_running = !status;
-	status = fetch_list(&fabric);
+	status = fabric_open(&fabric, settings);
 	if (!status)
 		status = form->run(&fabric, form->action, operands);
 	if (!status)
-		status = await_laggards(&fabric);
-	pages_free(fabric.list, sizeof(*fabric.list));
-	client_close(&fabric.client);
+		status = fabric_await_laggards(&fabric);
+	fabric_close(&fabric);
 	return status;
 }
 
@@ -369,7 +270,7 @@ const struct command fault_command = {
 		"  power off|on [HOST...]     kill a host's programs, and tell no peer\n"
 		"  qp error NUMBER...         force a QP into the error state\n"
 		"  device fatal [HOST...]     fail every context that is open on a host\n"
-		"  clear                      restore every link, host and partition\n"
+		"  clear [HOST...]            end all faults, or those of these hosts\n"
 		"  list                       show what is in force (the default)\n"
 		"\n"
 		"Without HOST, it is the one on which `verbena run` would put a program.\n",
