@@ -1,10 +1,10 @@
 #include "wire/frame.h"
 
 #include <endian.h>
-#include <libdeflate.h>
 #include <string.h>
 
 #include "base/bytes.h"
+#include "wire/crc32.h"
 
 /* What the LRH says that follows it. */
 enum {
@@ -152,8 +152,7 @@ static uint32_t icrc(const uint8_t *frame, size_t size)
 		grh_mask_variant_fields(masked + LRH_SIZE);
 	}
 	masked[headers - BTH_SIZE + BTH_DEST_QPN_OFFSET] = 0xff;
-	return libdeflate_crc32(libdeflate_crc32(0, masked, headers), frame + headers,
-				size - headers);
+	return crc32_update(crc32_update(0, masked, headers), frame + headers, size - headers);
 }
 
 static uint16_t vcrc(const uint8_t *frame, size_t size)

@@ -15,8 +15,6 @@
 #define IPV6_NEXT_HEADER_OFFSET 6
 #define IPV6_ADDRESSES_OFFSET 8
 
-#define CRC32_POLYNOMIAL 0xedb88320U
-
 static const uint8_t ipv4_prefix[GID_SIZE - IPV4_SIZE] = { [10] = 0xff, [11] = 0xff };
 
 bool gid_is_ipv4(const uint8_t gid[GID_SIZE])

@@ -25,11 +25,10 @@ yaml_to_json() {
 	/usr/bin/python3 -c 'import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)'
 }
 
-# Commits the sources as they are now to $origin, and has git take the manual's URL to mean that.
+# Commits the sources as they are now to $origin, for a fresh clone.
 publish_sources() {
 	export GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=$origin/redirect
 	git init --quiet --bare --initial-branch=main "$origin"
-	git config --global "url.file://$origin.insteadOf" https://github.com/OWNER/verbena.git
 	git config --global safe.directory '*'
 	git -C "$top" --git-dir="$origin" --work-tree=. add --all
 	git -C "$top" --git-dir="$origin" --work-tree=. -c user.name=test \

@@ -23,14 +23,11 @@ new_stage() {
 	mount -t tmpfs none "$root/tmp"
 	mount -t tmpfs none "$root/etc/apt"
 	mount -t tmpfs none "$root/var/lib/apt/lists"
-	mkdir -p "$root$origin"
-	mount --bind "$origin" "$root$origin"
 }
 
 # in_stage NAME SCRIPT
 in_stage() {
-	expect 0 env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp \
-		GIT_CONFIG_GLOBAL="$GIT_CONFIG_GLOBAL" chroot "$stages/$1" sh -c "$2"
+	expect 0 env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp chroot "$stages/$1" sh -c "$2"
 }
 
 the_dockerfile_builds_an_image_that_runs_the_demo() {
@@ -45,6 +42,10 @@ the_dockerfile_builds_an_image_that_runs_the_demo() {
 			;;
 		RUN) in_stage "$stage" "$rest" ;;
 		COPY)
+			if [[ $rest == ". "* ]]; then
+				git clone --quiet "$origin" "$stages/$stage${rest#. }"
+				continue
+			fi
 			read -r from files target <<<"$rest"
 			# shellcheck disable=SC2086 # It is a pattern.
 			cp "$stages/${from#--from=}"$files "$stages/$stage$target"

@@ -17,10 +17,10 @@ find_actionlint() {
 actionlint_accepts_the_action_and_its_workflow() {
 	find_actionlint
 	git init --quiet
-	mkdir -p .github/workflows
-	cp "$top/action.yml" .
-	recipe "GitHub Actions" | sed 's|OWNER/verbena@main|./|' >.github/workflows/recipe.yml
-	yaml_to_json <action.yml | jq '{
+	mkdir -p .github/workflows verbena
+	cp "$top/action.yml" verbena
+	recipe "GitHub Actions" >.github/workflows/recipe.yml
+	yaml_to_json <verbena/action.yml | jq '{
 		on: {workflow_call: {inputs: .inputs | map_values(. + {type: "string"})}},
 		jobs: {action: {"runs-on": "ubuntu-24.04", steps: .runs.steps}}}' \
 		>.github/workflows/steps.yml

@@ -33,7 +33,7 @@ hide_test_libraries() {
 	local name
 
 	mkdir "$home/pkgconfig"
-	for name in inih jansson libdeflate libdw libelf libibumad libibverbs liblzma libmnl \
+	for name in inih jansson libdw libelf libibumad libibverbs liblzma libmnl \
 		libnl-3.0 libnl-route-3.0 libzstd zlib; do
 		! pkg-config --exists "$name" || ln -s "$(pkg-config --path "$name")" "$home/pkgconfig"
 	done
@@ -42,7 +42,8 @@ hide_test_libraries() {
 
 the_readme_installs_and_runs_the_demo() {
 	hide_test_libraries
-	as_user 0 "$(code_block README.md Verbena)"
+	as_user 0 'git clone --quiet "$1" verbena' "$origin"
+	as_user 0 "cd verbena; $(code_block README.md Verbena)"
 	demo_has_passed "$out"
 	[[ $out$err != *WARNING* && $out$err != *warning:* ]] || fail "$out$err"
 	equals "$(git -C "$clone" status --porcelain)" ""
@@ -127,7 +128,7 @@ the_workflow_of_the_recipes_runs() {
 
 	steps=$(recipe "GitHub Actions" | yaml_to_json | jq .jobs.test.steps)
 	as_user 0 'mkdir work; echo "test: ; ibv_devices; pkg-config --libs libibcm" >work/Makefile'
-	run_steps 0 "$(action_steps "$(jq '.[] | .with // empty' <<<"$steps")" |
+	run_steps 0 "$(action_steps "$(jq '.[] | select(.uses == "./verbena").with' <<<"$steps")" |
 		jq --argjson steps "$steps" '. + $steps')"
 	matches "$out" "ok +transfer.*mlx5_0.*-L$home/temp/verbena/.* -libcm"
 }

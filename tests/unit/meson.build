@@ -17,6 +17,7 @@ unit_tests = {
   'mgmt/subnet': [mgmt],
   'transport/transport': [transport, transport_sim],
   'wire/cm_wire': [wire],
+  'wire/crc32': [wire],
   'wire/frame': [wire],
   'wire/roce_wire': [wire, recorded_frames],
 }

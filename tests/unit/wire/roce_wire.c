@@ -5,7 +5,6 @@
 #include "base/bytes.h"
 #include "unit/unit.h"
 #include "wire/bth.h"
-#include "wire/crc32.h"
 #include "wire/roce.h"
 
 #define FRAME_COUNT 92
@@ -124,20 +123,6 @@ static void no_flipped_bit_passes(void **state)
 	}
 }
 
-static void the_crc_of_any_length_is_that_of_its_bytes_one_by_one(void **state)
-{
-	static uint8_t bytes[BTH_MAX_PACKET_SIZE + 1];
-	uint64_t random = unit_seed();
-	uint32_t expected = 7;
-
-	assert_int_equal(crc32_update(0, (const uint8_t *)"123456789", 9), 0xcbf43926);
-	for (size_t size = 1; size < sizeof(bytes); size++) {
-		bytes[size] = (uint8_t)random_next(&random);
-		expected = crc32_update(expected, bytes + size, 1);
-		assert_int_equal(crc32_update(7, bytes + 1, size), expected);
-	}
-}
-
 static void ipv6_is_checked_in_full(void **state)
 {
 	struct envelope sent = { .ip = { .sgid = { 0x20, 1 }, .dgid = { 0x20, 1, [15] = 2 } } };
@@ -182,7 +167,6 @@ int main(void)
 		cmocka_unit_test(every_frame_is_encoded_again_as_it_was),
 		cmocka_unit_test(fields_have_their_meaning),
 		cmocka_unit_test(no_flipped_bit_passes),
-		cmocka_unit_test(the_crc_of_any_length_is_that_of_its_bytes_one_by_one),
 		cmocka_unit_test(ipv6_is_checked_in_full),
 		cmocka_unit_test(malformed_packets_are_refused),
 	};
