@@ -68,7 +68,7 @@ verbena_library = shared_library('verbena',
   kwargs: product,
 )
 verbena = executable('verbena', cli_sources,
-  dependencies: [agent, tools_common, dependency('inih')],
+  dependencies: [agent, tools_common, dependency('inih'), dependency('jansson')],
   kwargs: product,
 )
 verbena_demo = executable('verbena-demo', demo_sources,

@@ -65,6 +65,7 @@ extern const struct command explain_command;
 extern const struct command fault_command;
 extern const struct command ipoib_command;
 extern const struct command profiles_command;
+extern const struct command report_command;
 extern const struct command run_command;
 extern const struct command status_command;
 extern const struct command top_command;

@@ -19,6 +19,7 @@ static const struct command *const commands[] = {
 	&demo_command,
 	&doctor_command,
 	&explain_command,
+	&report_command,
 	&status_command,
 	&top_command,
 	&wait_command,

@@ -49,3 +49,13 @@ char *text_next_line(char **rest)
 	*end = '\0';
 	return line;
 }
+
+void text_put_plain(FILE *out, const char *text)
+{
+	for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
+		bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
+
+		at += is_c1;
+		putc(is_c1 || *at < ' ' || *at == 0x7f ? '?' : *at, out);
+	}
+}
