@@ -3,8 +3,7 @@
 
 #include "base/log.h"
 #include "ibcm.h"
-
-#define PORT_NUMBER 1
+#include "wire/port.h"
 
 struct ibcm_event {
 	struct ib_cm_event public;

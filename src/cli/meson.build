@@ -28,6 +28,7 @@ cli_sources = files(
   'inspect/top/frame.c',
   'inspect/top/screen.c',
   'inspect/wait.c',
+  'json.c',
   'main.c',
   'man_pages.c',
   'options.c',

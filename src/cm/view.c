@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-
-#define PORT_NUMBER 1
+#include "wire/port.h"
 
 /* The exponent that covers the way there and back and @ack_delay. */
 static uint8_t ack_timeout(uint8_t packet_life, uint8_t ack_delay)

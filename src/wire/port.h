@@ -3,6 +3,9 @@
 
 #include "base/util.h"
 
+/* The number of a host's port. */
+#define PORT_NUMBER 1
+
 /* What a port has until a subnet manager says otherwise. */
 #define SUBNET_PREFIX UINT64_C(0xfe80000000000000)
 #define SM_LID 1

@@ -190,7 +190,9 @@ static int run_list(struct fabric *fabric, enum fault_action action, char **oper
 {
 	if (*operands)
 		return refuse_operand(*operands);
-	(wants_json ? fault_list_print_json : fault_list_print)(fabric->list);
+	if (wants_json)
+		return fault_list_print_json(fabric->list) ? EXIT_SUCCESS : EXIT_FAILURE;
+	fault_list_print(fabric->list);
 	return EXIT_SUCCESS;
 }
 

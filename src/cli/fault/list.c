@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
+#include "cli/json.h"
 
 static bool are_apart(const struct fault_list *list, uint32_t host, uint32_t other)
 {
@@ -38,40 +39,37 @@ void fault_list_print(const struct fault_list *list)
 	}
 }
 
-/* A valid name needs no escapes. */
-static void print_hosts_with(const struct fault_list *list, const char *key, enum outage outage)
+static json_t *hosts_with(const struct fault_list *list, enum outage outage)
 {
-	const char *comma = "";
+	json_t *array = json_array();
 
-	printf("\"%s\": [", key);
 	for (uint32_t host = 0; host < list->host_count; host++) {
-		if (list->hosts[host].outages & outage) {
-			printf("%s\"%s\"", comma, list->hosts[host].name);
-			comma = ", ";
-		}
+		if (list->hosts[host].outages & outage)
+			array = json_appended(array, json_string(list->hosts[host].name));
 	}
-	printf("], ");
+	return array;
 }
 
-void fault_list_print_json(const struct fault_list *list)
+static json_t *partitions(const struct fault_list *list)
 {
-	const char *comma = "";
+	json_t *array = json_array();
 
-	putchar('{');
-	print_hosts_with(list, "links_down", OUTAGE_CABLE);
-	print_hosts_with(list, "powered_off", OUTAGE_POWER);
-	printf("\"partitions\": [");
 	for (uint32_t host = 0; host < list->host_count; host++) {
 		for (uint32_t other = host + 1; other <= OUTSIDE_FABRIC; other++) {
-			if (!are_apart(list, host, other))
-				continue;
-			printf("%s[\"%s\", ", comma, list->hosts[host].name);
-			if (other == OUTSIDE_FABRIC)
-				printf("null]");
-			else
-				printf("\"%s\"]", list->hosts[other].name);
-			comma = ", ";
+			const char *name = other == OUTSIDE_FABRIC ? NULL : list->hosts[other].name;
+
+			if (are_apart(list, host, other))
+				array = json_appended(
+					array, json_pack("[ss?]", list->hosts[host].name, name));
 		}
 	}
-	puts("]}");
+	return array;
+}
+
+bool fault_list_print_json(const struct fault_list *list)
+{
+	return json_print(json_pack("{so so so}", "links_down", hosts_with(list, OUTAGE_CABLE),
+				    "powered_off", hosts_with(list, OUTAGE_POWER), "partitions",
+				    partitions(list)),
+			  0);
 }

@@ -4,4 +4,5 @@
 #include "control/protocol/fault.h"
 
 void fault_list_print(const struct fault_list *list);
-void fault_list_print_json(const struct fault_list *list);
+/* Returns false, having said why, if memory is short. */
+bool fault_list_print_json(const struct fault_list *list);

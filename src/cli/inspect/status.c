@@ -36,9 +36,9 @@ static bool find_problems(const struct snapshot *snapshot, const struct snapshot
 
 static bool print(void)
 {
-	if (wants_json) {
-		print_json(&printout);
-	} else if (!print_tables(&printout)) {
+	if (wants_json)
+		return print_json(&printout);
+	if (!print_tables(&printout)) {
 		log_error("no memory for the table of QPs");
 		return false;
 	}

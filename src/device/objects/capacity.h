@@ -2,8 +2,7 @@
 #pragma once
 
 #include "control/capacity.h"
-
-#define PORT_NUMBER 1
+#include "wire/port.h"
 
 /* In the order in which a closing context destroys them: each may depend on later kinds only. */
 enum object_kind {

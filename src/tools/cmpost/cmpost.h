@@ -10,8 +10,8 @@
 #include "base/util.h"
 #include "tools/cmpost/parameters.h"
 #include "tools/common/die.h"
+#include "wire/port.h"
 
-#define PORT_NUMBER 1
 #define RETRY_FOREVER 7
 
 /* The private data of a REQ, in network order. */

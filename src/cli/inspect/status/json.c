@@ -1,6 +1,7 @@
-/* The names of fabrics and hosts need no escaping: see name_is_valid(). */
+/* `verbena status --json`. docs/status.md describes the fields. */
+#include "cli/json.h"
+
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "cli/inspect/status/format.h"
 #include "cli/inspect/status/print.h"
@@ -8,260 +9,292 @@
 /* Fields may be added within a version, but none is removed or changed. */
 #define JSON_VERSION 1
 
-/* An array has an element on each line. */
-struct array {
-	size_t count;
-};
-
-static struct array open_array(const char *name)
+/* Jansson's integers are signed. */
+static json_t *number(uint64_t value)
 {
-	printf("  \"%s\": [", name);
-	return (struct array){ 0 };
+	return json_integer((json_int_t)min_u64(value, INT64_MAX));
 }
 
-static void start_element(struct array *array)
+static json_t *hex(uint64_t value)
 {
-	fputs(array->count++ ? ",\n    {" : "\n    {", stdout);
+	return json_sprintf("0x%016" PRIx64, value);
 }
 
-static void close_array(const struct array *array)
+/* A QP's entry has a handle plus 1, or 0. */
+static json_t *handle(uint32_t value)
 {
-	puts(array->count ? "\n  ]," : "],");
+	return value ? number(value - 1) : json_null();
 }
 
-static const char *truth(bool value)
+static json_t *counters(const uint64_t values[COUNTER_COUNT])
 {
-	return value ? "true" : "false";
-}
+	json_t *object = json_object();
 
-static void print_counters(const uint64_t counters[COUNTER_COUNT])
-{
 	for (int i = 0; i < NAMED_COUNTERS; i++)
-		printf("%s\"%s\": %" PRIu64, i ? ", " : "\"counters\": {", counter_names[i],
-		       counters[i]);
-	putchar('}');
+		object =
+			json_joined(object, json_pack("{so}", counter_names[i], number(values[i])));
+	return object;
 }
 
-static void start_owned(struct array *array, const struct printout *printout,
-			const struct process_snapshot *process)
+static json_t *owner(const struct printout *printout, int32_t pid, uint32_t host)
 {
-	start_element(array);
-	printf("\"pid\": %d, \"host\": \"%s\"", process->status->pid,
-	       host_name(printout, process->status->host));
+	return json_pack("{si ss}", "pid", pid, "host", host_name(printout, host));
 }
 
-/* @number is a handle plus 1, as in a QP's entry. */
-static void print_handle(const char *name, uint32_t number)
+static json_t *owned(const struct printout *printout, const struct process_snapshot *process,
+		     json_t *members)
 {
-	if (number)
-		printf(", \"%s\": %u", name, number - 1);
-	else
-		printf(", \"%s\": null", name);
+	return json_joined(owner(printout, process->status->pid, process->status->host), members);
 }
 
-static void print_hosts(const struct printout *printout)
+/* clang-format off */
+
+static json_t *host_members(const struct host_status *host)
 {
-	const struct fabric_status *status = printout->snapshot->status;
-	struct array array = open_array("hosts");
-
-	for (uint32_t i = 0; i < status->host_count; i++) {
-		const struct host_status *host = &status->hosts[i];
-
-		if (!shows_host(printout, i))
-			continue;
-		start_element(&array);
-		printf("\"name\": \"%s\", \"lid\": %u, \"guid\": \"0x%016" PRIx64 "\", "
-		       "\"gid\": \"%s\", \"address\": \"%s\", \"state\": \"%s\", "
-		       "\"physical_state\": \"%s\", \"link_layer\": \"%s\", ",
-		       host->spec.name, host->lid, host->guid, gid_text(host).bytes,
-		       address_text(&host->spec.address).bytes, port_state_name(host->state),
-		       physical_state_name(host->physical_state),
-		       host->spec.is_ethernet ? "Ethernet" : "InfiniBand");
-		print_counters(host->counters);
-		putchar('}');
-	}
-	close_array(&array);
+	return json_pack("{ss so so ss ss ss ss ss so}",
+		"name", host->spec.name,
+		"lid", number(host->lid),
+		"guid", hex(host->guid),
+		"gid", gid_text(host).bytes,
+		"address", address_text(&host->spec.address).bytes,
+		"state", port_state_name(host->state),
+		"physical_state", physical_state_name(host->physical_state),
+		"link_layer", host->spec.is_ethernet ? "Ethernet" : "InfiniBand",
+		"counters", counters(host->counters));
 }
 
-static void print_processes(const struct printout *printout)
+static json_t *process_members(const struct process_snapshot *process)
 {
-	struct array array = open_array("processes");
-
-	for_each_shown_process(process, printout) {
-		start_owned(&array, printout, process);
-		printf(", \"command\": \"%s\", \"stopped\": %s, ",
-		       command_text(process->status).bytes, truth(process->detail.is_stopped));
-		print_counters(process->status->counters);
-		putchar('}');
-	}
-	close_array(&array);
+	return json_pack("{ss sb so}",
+		"command", command_text(process->status).bytes,
+		"stopped", process->detail.is_stopped,
+		"counters", counters(process->status->counters));
 }
 
-static void print_peer(const struct printout *printout, const struct qp_status *qp)
-{
-	struct peer peer = snapshot_peer(printout->snapshot, qp);
-
-	if (!qp_is_connected(qp)) {
-		fputs(", \"peer\": null", stdout);
-		return;
-	}
-	printf(", \"peer\": {\"qpn\": %u, \"lid\": %u", qp->peer_qpn, qp->peer_lid);
-	if (qp->is_remote)
-		printf(", \"address\": \"%s\"", address_text(&qp->peer_gid).bytes);
-	if (peer.process)
-		printf(", \"pid\": %d, \"host\": \"%s\"", peer.process->status->pid,
-		       host_name(printout, peer.process->status->host));
-	putchar('}');
-}
-
-static void print_qp(const struct printout *printout, const struct process_snapshot *process,
-		     const struct qp_status *qp)
+static json_t *qp_members(const struct process_snapshot *process, const struct qp_status *qp,
+			  json_t *peer)
 {
 	const struct receive_status *receives = snapshot_receives(process, qp);
 
-	printf(", \"qpn\": %u, \"type\": \"%s\", \"state\": \"%s\"", qp->number,
-	       qp_type_name(qp->type), qp_state_name(qp->state));
-	if (qp->failure)
-		printf(", \"failure\": \"%s\"", wc_status_name(qp->failure));
-	print_peer(printout, qp);
-	printf(", \"send\": {\"depth\": %u, \"outstanding\": %u, \"unsignaled\": %u",
-	       qp->send_depth, qp_outstanding(qp), qp_unsignaled(qp));
-	print_handle("cq", qp->send_cq);
-	printf("}, \"receive\": {\"depth\": %u, \"posted\": %u", receives ? receives->depth : 0,
-	       receives_posted(receives));
-	print_handle("cq", qp->recv_cq);
-	print_handle("srq", qp->srq);
-	fputs("}}", stdout);
+	return json_pack("{so ss ss ss* so s{so so so so} s{so so so so}}",
+		"qpn", number(qp->number),
+		"type", qp_type_name(qp->type),
+		"state", qp_state_name(qp->state),
+		"failure", qp->failure ? wc_status_name(qp->failure) : NULL,
+		"peer", peer,
+		"send",
+			"depth", number(qp->send_depth),
+			"outstanding", number(qp_outstanding(qp)),
+			"unsignaled", number(qp_unsignaled(qp)),
+			"cq", handle(qp->send_cq),
+		"receive",
+			"depth", number(receives ? receives->depth : 0),
+			"posted", number(receives_posted(receives)),
+			"cq", handle(qp->recv_cq),
+			"srq", handle(qp->srq));
 }
 
-static void print_qps(const struct printout *printout)
+static json_t *cq_members(const struct cq_status *cq, uint32_t index)
 {
-	struct array array = open_array("qps");
+	return json_pack("{so so so sb sb so sb}",
+		"handle", number(index),
+		"depth", number(cq->depth),
+		"completions", number(cq->count),
+		"channel", cq->has_channel,
+		"armed", cq->is_armed,
+		"events", number(cq_events(cq)),
+		"overrun", cq->has_overrun);
+}
+
+static json_t *srq_members(const struct receive_status *receives, uint32_t index)
+{
+	return json_pack("{so so so}",
+		"handle", number(index),
+		"depth", number(receives->depth),
+		"posted", number(receives_posted(receives)));
+}
+
+static json_t *listener_members(const struct listener_status *listener)
+{
+	return json_pack("{ss ss so so so so so}",
+		"space", port_space_name(listener),
+		"address", listener_address_text(listener).bytes,
+		"port", number(listener->port),
+		"service_id", hex(listener->service_id),
+		"service_mask", hex(listener->service_mask),
+		"backlog", number(listener->backlog),
+		"waiting", number(listener->waiting));
+}
+
+static json_t *ipoib_members(const struct ipoib_status *entry)
+{
+	return json_pack("{ss so so}",
+		"address", address_text(&entry->address).bytes,
+		"prefix", number(entry->prefix),
+		"pkey", number(entry->pkey));
+}
+
+static json_t *problem_members(const struct problem *problem)
+{
+	json_t *qp = problem->qpn ? json_pack("{so}", "qpn", number(problem->qpn)) : json_object();
+
+	return json_joined(qp, json_pack("{ss so ss}",
+		"id", problem_id(problem->kind),
+		"count", number(problem->count),
+		"text", problem->text));
+}
+
+/* clang-format on */
+
+static json_t *peer_of(const struct printout *printout, const struct qp_status *qp)
+{
+	struct peer peer = snapshot_peer(printout->snapshot, qp);
+	json_t *object;
+
+	if (!qp_is_connected(qp))
+		return json_null();
+	object = json_pack("{so so ss*}", "qpn", number(qp->peer_qpn), "lid", number(qp->peer_lid),
+			   "address", qp->is_remote ? address_text(&qp->peer_gid).bytes : NULL);
+	return peer.process ? json_joined(object, owned(printout, peer.process, json_object())) :
+			      object;
+}
+
+static json_t *hosts(const struct printout *printout)
+{
+	const struct fabric_status *status = printout->snapshot->status;
+	json_t *array = json_array();
+
+	for (uint32_t i = 0; i < status->host_count; i++) {
+		if (shows_host(printout, i))
+			array = json_appended(array, host_members(&status->hosts[i]));
+	}
+	return array;
+}
+
+static json_t *processes(const struct printout *printout)
+{
+	json_t *array = json_array();
+
+	for_each_shown_process(process, printout)
+		array = json_appended(array, owned(printout, process, process_members(process)));
+	return array;
+}
+
+static json_t *qps(const struct printout *printout)
+{
+	json_t *array = json_array();
 
 	for_each_shown_process(process, printout) {
 		for (uint32_t i = 0; i < process->extent.qps; i++) {
-			if (!process->qps[i].number)
+			const struct qp_status *qp = &process->qps[i];
+			json_t *members;
+
+			if (!qp->number)
 				continue;
-			start_owned(&array, printout, process);
-			print_qp(printout, process, &process->qps[i]);
+			members = qp_members(process, qp, peer_of(printout, qp));
+			array = json_appended(array, owned(printout, process, members));
 		}
 	}
-	close_array(&array);
+	return array;
 }
 
-static void print_cqs(const struct printout *printout)
+static json_t *cqs(const struct printout *printout)
 {
-	struct array array = open_array("cqs");
+	json_t *array = json_array();
 
 	for_each_shown_process(process, printout) {
 		for (uint32_t i = 0; i < process->extent.cqs; i++) {
 			const struct cq_status *cq = &process->cqs[i];
 
-			if (!cq->depth)
-				continue;
-			start_owned(&array, printout, process);
-			printf(", \"handle\": %u, \"depth\": %u, \"completions\": %u, "
-			       "\"channel\": %s, \"armed\": %s, \"events\": %u, \"overrun\": %s}",
-			       i, cq->depth, cq->count, truth(cq->has_channel), truth(cq->is_armed),
-			       cq_events(cq), truth(cq->has_overrun));
+			if (cq->depth)
+				array = json_appended(array,
+						      owned(printout, process, cq_members(cq, i)));
 		}
 	}
-	close_array(&array);
+	return array;
 }
 
-static void print_srqs(const struct printout *printout)
+static json_t *srqs(const struct printout *printout)
 {
-	struct array array = open_array("srqs");
+	json_t *array = json_array();
 
 	for_each_shown_process(process, printout) {
 		for (uint32_t i = 0; i < process->extent.srqs; i++) {
-			const struct receive_status *receives = &process->srqs[i].receives;
+			const struct receive_status *srq = &process->srqs[i].receives;
 
-			if (!receives->depth)
-				continue;
-			start_owned(&array, printout, process);
-			printf(", \"handle\": %u, \"depth\": %u, \"posted\": %u}", i,
-			       receives->depth, receives_posted(receives));
+			if (srq->depth)
+				array = json_appended(
+					array, owned(printout, process, srq_members(srq, i)));
 		}
 	}
-	close_array(&array);
+	return array;
 }
 
-static void print_listeners(const struct printout *printout)
+static json_t *listeners(const struct printout *printout)
 {
 	const struct fabric_status *status = printout->snapshot->status;
-	struct array array = open_array("listeners");
+	json_t *array = json_array();
 
 	for (uint32_t i = 0; i < status->listener_count; i++) {
-		const struct listener_status *listener = &status->listeners[i];
+		const struct listener_status *entry = &status->listeners[i];
 
-		if (!shows_process(printout, listener->host, listener->pid))
-			continue;
-		start_element(&array);
-		printf("\"pid\": %d, \"host\": \"%s\", \"space\": \"%s\", \"address\": \"%s\", "
-		       "\"port\": %u, \"service_id\": \"0x%016" PRIx64 "\", "
-		       "\"service_mask\": \"0x%016" PRIx64 "\", \"backlog\": %u, \"waiting\": %u}",
-		       listener->pid, host_name(printout, listener->host),
-		       port_space_name(listener), listener_address_text(listener).bytes,
-		       listener->port, listener->service_id, listener->service_mask,
-		       listener->backlog, listener->waiting);
+		if (shows_process(printout, entry->host, entry->pid))
+			array = json_appended(array,
+					      json_joined(owner(printout, entry->pid, entry->host),
+							  listener_members(entry)));
 	}
-	close_array(&array);
+	return array;
 }
 
-static void print_ipoib(const struct printout *printout)
+static json_t *ipoib(const struct printout *printout)
 {
 	const struct fabric_status *status = printout->snapshot->status;
-	struct array array = open_array("ipoib");
+	json_t *array = json_array();
 
 	for (uint32_t i = 0; i < status->ipoib_count; i++) {
 		const struct ipoib_status *entry = &status->ipoib[i];
 
-		if (!shows_process(printout, entry->host, entry->pid))
-			continue;
-		start_element(&array);
-		printf("\"pid\": %d, \"host\": \"%s\", \"address\": \"%s\", \"prefix\": %u, "
-		       "\"pkey\": %u}",
-		       entry->pid, host_name(printout, entry->host),
-		       address_text(&entry->address).bytes, entry->prefix, entry->pkey);
+		if (shows_process(printout, entry->host, entry->pid))
+			array = json_appended(array,
+					      json_joined(owner(printout, entry->pid, entry->host),
+							  ipoib_members(entry)));
 	}
-	close_array(&array);
+	return array;
 }
 
-static void print_problems(const struct printout *printout)
+static json_t *problems(const struct printout *printout)
 {
-	struct array array = open_array("problems");
+	json_t *array = json_array();
 
 	for (size_t i = 0; i < printout->diagnosis.count; i++) {
 		const struct problem *problem = &printout->diagnosis.problems[i];
 
-		start_owned(&array, printout, problem->process);
-		if (problem->qpn)
-			printf(", \"qpn\": %u", problem->qpn);
-		printf(", \"id\": \"%s\", \"count\": %u, \"text\": \"%s\"}",
-		       problem_id(problem->kind), problem->count, problem->text);
+		array = json_appended(array,
+				      owned(printout, problem->process, problem_members(problem)));
 	}
-	close_array(&array);
+	return array;
 }
 
-void print_json(const struct printout *printout)
+bool print_json(const struct printout *printout)
 {
 	const struct fabric_status *status = printout->snapshot->status;
 	uint64_t totals[COUNTER_COUNT];
 
-	printf("{\n  \"version\": %d,\n  \"fabric\": \"%s\",\n  \"running\": %s,\n"
-	       "  \"agent_pid\": %d,\n",
-	       JSON_VERSION, printout->fabric, truth(status->agent_pid), status->agent_pid);
-	print_hosts(printout);
-	print_processes(printout);
-	print_qps(printout);
-	print_cqs(printout);
-	print_srqs(printout);
-	print_listeners(printout);
-	print_ipoib(printout);
-	print_problems(printout);
 	sum_counters(status, totals);
-	fputs("  ", stdout);
-	print_counters(totals);
-	puts("\n}");
+	/* clang-format off */
+	return json_print(json_pack("{si ss sb si so so so so so so so so so}",
+		"version", JSON_VERSION,
+		"fabric", printout->fabric,
+		"running", status->agent_pid != 0,
+		"agent_pid", status->agent_pid,
+		"hosts", hosts(printout),
+		"processes", processes(printout),
+		"qps", qps(printout),
+		"cqs", cqs(printout),
+		"srqs", srqs(printout),
+		"listeners", listeners(printout),
+		"ipoib", ipoib(printout),
+		"problems", problems(printout),
+		"counters", counters(totals)), JSON_INDENT(2));
+	/* clang-format on */
 }

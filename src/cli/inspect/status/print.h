@@ -15,8 +15,8 @@ struct printout {
 	bool shows_all; /* The tables fold nothing, and leave nothing out. */
 };
 
-void print_json(const struct printout *printout);
-/* Returns false if memory is short. */
+/* Both return false if memory is short. The first says so. */
+bool print_json(const struct printout *printout);
 bool print_tables(const struct printout *printout);
 
 static inline bool shows_host(const struct printout *printout, uint32_t host)
