@@ -9,3 +9,9 @@ foreach name, seconds : client_tests
   test(name, with_fabric, args: files(name + '.sh'), env: fabric_env,
     suite: 'clients', protocol: 'tap', timeout: seconds, is_parallel: false)
 endforeach
+
+# Large programs, for `make test-clients`.
+foreach name : ['ceph', 'qemu']
+  test(name, with_fabric, args: files(name + '.sh'), env: fabric_env,
+    suite: 'slow', protocol: 'tap', timeout: 600, is_parallel: false)
+endforeach
