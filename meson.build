@@ -47,6 +47,9 @@ subdir('src/cm')
 subdir('src/mgmt')
 subdir('src/ipoib')
 subdir('src/control')
+jobs = static_library('jobs', 'src/control/admission.c', 'src/control/job.c', 'src/control/lease.c',
+  'src/control/token.c', dependencies: control)
+control = declare_dependency(link_with: jobs, dependencies: control)
 subdir('src/link')
 subdir('src/device')
 subdir('src/check')
@@ -76,7 +79,7 @@ verbena_demo = executable('verbena-demo', demo_sources,
   kwargs: product,
 )
 verbena_reporter = executable('verbena-report', reporter_sources,
-  dependencies: [tools_common, dependency('libdw'), dependency('jansson')],
+  dependencies: [tools_common, control, dependency('libdw'), dependency('jansson')],
   kwargs: product,
 )
 verbena_cmpost = executable('verbena-cmpost', cmpost_sources,

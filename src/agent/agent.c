@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/resource.h>
 
+#include "agent/admission.h"
 #include "agent/client.h"
 #include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
@@ -36,7 +37,9 @@ static void sweep(struct timer *timer, uint64_t now_ns)
 
 	processes_sweep(agent);
 	faults_sweep(agent);
-	if (!is_idle(agent))
+	if (admission_is_held())
+		agent->last_busy_ns = now_ns;
+	if (!is_idle(agent) || agent->last_busy_ns == now_ns)
 		timer_start(&agent->loop, timer, now_ns + SWEEP_NS);
 	else if (agent->leaves_when_idle && now_ns < agent->last_busy_ns + LINGER_NS)
 		timer_start(&agent->loop, timer, agent->last_busy_ns + LINGER_NS);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "agent/admission.h"
 #include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
 #include "agent/fabric/host.h"
@@ -53,6 +54,7 @@ static const struct service {
 	[REQUEST_IPOIB] = { serve_ipoib, sizeof(struct ipoib_request), 0, false },
 	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 1, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
+	[REQUEST_ADMISSION] = { serve_admission, 0, 0, false },
 	[REQUEST_BLOCK] = { serve_block, 0, 0, true },
 	[REQUEST_LINK] = { serve_link, sizeof(uint32_t), 0, true },
 	[REQUEST_LINK_TAKEN] = { serve_link_taken, sizeof(uint32_t), 0, true },
@@ -138,13 +140,14 @@ static void client_ready(struct watch *watch, uint32_t events)
 	}
 }
 
-static int adopt(struct agent *agent, int fd)
+static int adopt(struct agent *agent, int fd, bool is_admitted)
 {
 	struct agent_client *client;
 	struct ucred peer;
 	socklen_t size = sizeof(peer);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) || peer.uid != geteuid())
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
+	    (peer.uid != geteuid() && !is_admitted))
 		return -EACCES;
 	client = malloc(sizeof(*client));
 	if (!client)
@@ -161,6 +164,11 @@ static int adopt(struct agent *agent, int fd)
 	list_append(&agent->clients, &client->node);
 	agent_touch(agent);
 	return 0;
+}
+
+static int adopt_admitted(struct agent *agent, int fd)
+{
+	return adopt(agent, fd, true);
 }
 
 /* A client that was only hung up on would take the agent for gone, and try to start another. */
@@ -191,7 +199,7 @@ static void accept_client(struct watch *watch, uint32_t events)
 {
 	struct agent *agent = container_of(watch, struct agent, listener);
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	int error = fd < 0 ? -errno : adopt(agent, fd);
+	int error = fd < 0 ? -errno : adopt(agent, fd, false);
 
 	if (fd < 0 && (error == -EMFILE || error == -ENFILE))
 		turn_away_with_spare(agent);
@@ -211,11 +219,13 @@ int clients_listen(struct agent *agent)
 	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
 	    listen(fd, SOMAXCONN))
 		return -errno;
+	admission_start(agent, adopt_admitted);
 	return loop_watch(&agent->loop, &agent->listener, EPOLLIN);
 }
 
 void clients_close(struct agent *agent)
 {
+	admission_stop();
 	list_for_each_safe(client, &agent->clients, struct agent_client, node)
 		close_client(client);
 }

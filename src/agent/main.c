@@ -47,7 +47,7 @@ static void detach(void)
 	redirect_to_null(STDIN_FILENO);
 	redirect_to_null(STDOUT_FILENO);
 	sys_call(chdir, "/");
-	umask(077);
+	umask(022);
 	memset(&everywhere, 0xff, sizeof(everywhere));
 	sched_setaffinity(0, sizeof(everywhere), &everywhere);
 }

@@ -1,9 +1,11 @@
 #include "base/sys.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 
@@ -52,6 +54,24 @@ ssize_t sys_write(int fd, const void *buffer, size_t size)
 int sys_fstat(int fd, struct stat *status)
 {
 	return (int)sys_call(fstat, fd, status);
+}
+
+int sys_connect(int socket, const struct sockaddr_un *address, socklen_t size)
+{
+	int error;
+
+	do
+		error = (int)sys_call(connect, socket, address, size);
+	while (error == -EINTR);
+	return error;
+}
+
+socklen_t sys_abstract_address(struct sockaddr_un *address, const char *name, uint64_t number)
+{
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+	return offsetof(struct sockaddr_un, sun_path) + 1 +
+	       (socklen_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
+				   "%s-%" PRIx64, name, number);
 }
 
 int sys_wait_fd(int fd, short events, uint64_t deadline_ns)
@@ -104,14 +124,16 @@ void futex_wake(_Atomic uint32_t *word, int count)
 }
 
 /*
- * Every eventfd has the same inode, and no type. So ours carry a mark: the signal for O_ASYNC,
- * which an eventfd never sends.
+ * The inode of a socket or a pipe tells it from all others. But every eventfd has the same one, and
+ * a file may be opened again, so those carry a mark: the signal for O_ASYNC, which neither sends.
+ * It differs from that of the last files of ours with the same number.
  */
-#define EVENTFD_MARK SIGSTKFLT
-
-static bool is_anonymous(const struct stat *status)
+static int set_mark(int fd)
 {
-	return !(status->st_mode & S_IFMT);
+	static _Atomic uint8_t uses[256];
+	int mark = 1 + uses[(unsigned int)fd % ARRAY_SIZE(uses)]++ % (NSIG - 1);
+
+	return sys_call(fcntl, fd, F_SETSIG, mark) ? 0 : mark;
 }
 
 void guarded_fd_adopt(struct guarded_fd *guard, int fd)
@@ -119,9 +141,9 @@ void guarded_fd_adopt(struct guarded_fd *guard, int fd)
 	struct stat status = { 0 };
 
 	sys_fstat(fd, &status);
-	if (is_anonymous(&status))
-		sys_call(fcntl, fd, F_SETSIG, EVENTFD_MARK);
 	*guard = (struct guarded_fd){ .fd = fd, .device = status.st_dev, .inode = status.st_ino };
+	if (!S_ISSOCK(status.st_mode) && !S_ISFIFO(status.st_mode))
+		guard->mark = set_mark(fd);
 }
 
 int guarded_fd_get(const struct guarded_fd *guard)
@@ -131,7 +153,7 @@ int guarded_fd_get(const struct guarded_fd *guard)
 	if (guard->fd < 0 || sys_fstat(guard->fd, &status) || status.st_dev != guard->device ||
 	    status.st_ino != guard->inode)
 		return -EBADF;
-	if (is_anonymous(&status) && sys_call(fcntl, guard->fd, F_GETSIG, 0) != EVENTFD_MARK)
+	if (guard->mark && sys_call(fcntl, guard->fd, F_GETSIG, 0) != guard->mark)
 		return -EBADF;
 	return guard->fd;
 }

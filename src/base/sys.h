@@ -8,9 +8,11 @@
 
 #include <errno.h>
 #include <stdatomic.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -40,6 +42,10 @@ void sys_close(int fd);
 ssize_t sys_read(int fd, void *buffer, size_t size);
 ssize_t sys_write(int fd, const void *buffer, size_t size);
 int sys_fstat(int fd, struct stat *status);
+/* Retries after EINTR too. */
+int sys_connect(int socket, const struct sockaddr_un *address, socklen_t size);
+/* Makes an address in the abstract namespace of a @name and a @number, and returns its size. */
+socklen_t sys_abstract_address(struct sockaddr_un *address, const char *name, uint64_t number);
 /* Waits until @fd has one of @events, and returns 1, or until @deadline_ns, and returns 0. */
 int sys_wait_fd(int fd, short events, uint64_t deadline_ns);
 void sys_sleep(uint64_t duration_ns);
@@ -61,6 +67,7 @@ void futex_wake(_Atomic uint32_t *word, int count);
  */
 struct guarded_fd {
 	int fd;
+	int mark;
 	dev_t device;
 	ino_t inode;
 };

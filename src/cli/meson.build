@@ -52,4 +52,5 @@ cli_sources = files(
   'run/ipoib.c',
   'run/launch.c',
   'run/run.c',
+  'run/supervise.c',
 )

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "control/admission.h"
 #include "control/spawn.h"
 
 #define RETRY_NS (10 * NS_PER_MS)
@@ -100,9 +101,7 @@ static int connect_as_owner(int socket, const char *path)
 	if (directory < 0)
 		return directory;
 	agent_address(&address, path, directory);
-	do
-		error = (int)sys_call(connect, socket, &address, sizeof(address));
-	while (error == -EINTR);
+	error = sys_connect(socket, &address, sizeof(address));
 	sys_close(directory);
 	if (!error)
 		error = (int)sys_call(getsockopt, socket, SOL_SOCKET, SO_PEERCRED, &agent, &size);
@@ -119,7 +118,10 @@ int client_connect(struct client *client, const struct settings *settings)
 
 	client->socket.fd = -1;
 	settings_fabric_directory(settings, path);
-	error = socket < 0 ? socket : connect_as_owner(socket, path);
+	if (socket >= 0 && admission_applies(settings) && !admission_connect(socket))
+		error = 0;
+	else
+		error = socket < 0 ? socket : connect_as_owner(socket, path);
 	if (error) {
 		sys_close(socket);
 		if (error == -ENOENT || error == -ECONNREFUSED)

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
+#include "control/job.h"
 #include "control/shared/status_table.h"
 
 /* A fabric keeps a port for less than this after its last process there has gone. */
@@ -77,6 +78,8 @@ static int join_with_view(struct session *session)
 		shm_forbid_new_writers(fd);
 		error = request_membership(session, fd);
 	}
+	if (!error)
+		job_join(job_inherited(), session->settings.host.name, fd);
 	sys_close(fd);
 	return error;
 }

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
@@ -17,7 +18,7 @@
 
 #define STACK_SIZE ((size_t)64 * 1024)
 
-/* The two short-lived children run on our memory, but not on a stack that a sanitizer knows. */
+/* The children run on our memory, or on a copy, but not on a stack that a sanitizer knows. */
 #define IN_CHILD __attribute__((no_sanitize("address", "thread")))
 
 /* glibc's other name for clone(). ThreadSanitizer takes a call of the usual name for a fork. */
@@ -36,14 +37,17 @@ int sibling_path(const char *name, char path[PATH_MAX])
 {
 	static const char anchor;
 	struct link_map *module;
-	char self[PATH_MAX];
+	size_t length;
 	Dl_info info;
 
 	if (!dladdr1(&anchor, &info, (void **)&module, RTLD_DL_LINKMAP) ||
-	    !realpath(module->l_name[0] ? module->l_name : "/proc/self/exe", self))
+	    !realpath(module->l_name[0] ? module->l_name : "/proc/self/exe", path))
 		return -ENOENT;
-	*strrchr(self, '/') = '\0';
-	return snprintf(path, PATH_MAX, "%s/%s", self, name) < PATH_MAX ? 0 : -ENAMETOOLONG;
+	length = (size_t)(strrchr(path, '/') + 1 - path);
+	if (length + strlen(name) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	memcpy(path + length, name, strlen(name) + 1);
+	return 0;
 }
 
 IN_CHILD static int exec_part(void *argument)
@@ -69,22 +73,49 @@ IN_CHILD static int orphan_part(void *argument)
 			  CLONE_VM | CLONE_VFORK | SIGCHLD, launch) < 0;
 }
 
-static int launch_part(struct launch *launch)
+/* Stays as the part's parent. It never execs, so wait() overlooks it unless given __WALL. */
+IN_CHILD static int foster_part(void *argument)
 {
-	char *stack = launch->stacks[0] + STACK_SIZE;
-	sigset_t all, saved;
-	int child, error = 0;
+	if (!orphan_part(argument) && !syscall(SYS_close_range, 0, ~0U, 0)) {
+		syscall(SYS_chdir, "/");
+		syscall(SYS_prctl, PR_SET_NAME, "verbena-parent");
+		syscall(SYS_wait4, -1, NULL, 0, NULL);
+	}
+	return 0;
+}
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	child = libc_clone(orphan_part, stack, CLONE_VM | CLONE_VFORK, launch);
+/* An orphan would come back to us, and so to the program that we are or will become. */
+static bool adopts_orphans(void)
+{
+	int is_subreaper = 0;
+
+	sys_call(prctl, PR_GET_CHILD_SUBREAPER, &is_subreaper, 0, 0, 0);
+	return is_subreaper || getpid() == 1;
+}
+
+static int launch_orphan(struct launch *launch, char *stack)
+{
+	int child = libc_clone(orphan_part, stack, CLONE_VM | CLONE_VFORK, launch);
+
 	/* qemu-user, which runs containers of another architecture, has no silent children. */
 	if (child < 0 && errno == EINVAL)
 		child = libc_clone(orphan_part, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, launch);
 	if (child < 0)
-		error = -errno;
-	else
-		sys_call(wait4, child, NULL, __WALL, NULL);
+		return -errno;
+	sys_call(wait4, child, NULL, __WALL, NULL);
+	return 0;
+}
+
+static int launch_part(struct launch *launch)
+{
+	char *stack = launch->stacks[0] + STACK_SIZE;
+	sigset_t all, saved;
+	int error = 0;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	if (!adopts_orphans() || libc_clone(foster_part, stack, 0, launch) < 0)
+		error = launch_orphan(launch, stack);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return error;
 }
@@ -104,10 +135,19 @@ int spawn_part(const char *name, char *const environment[], int fd, int child_fd
 	return error;
 }
 
+static void blame_program(void)
+{
+	char *program = pages_alloc(PATH_MAX);
+
+	log_error("cannot run %s",
+		  program && !sibling_path(AGENT_PROGRAM, program) ? program : AGENT_PROGRAM);
+	pages_free(program, PATH_MAX);
+}
+
 /* The agent writes an empty line to its stderr when all is well, or else what went wrong. */
 static int read_report(int fd, uint64_t deadline_ns)
 {
-	char report[LOG_LINE_MAX], program[PATH_MAX];
+	char report[LOG_LINE_MAX];
 	ssize_t size = 0;
 
 	if (sys_wait_fd(fd, POLLIN, deadline_ns) > 0)
@@ -117,8 +157,7 @@ static int read_report(int fd, uint64_t deadline_ns)
 	if (size > 0)
 		sys_write(STDERR_FILENO, report, (size_t)size);
 	else
-		log_error("cannot run %s",
-			  sibling_path(AGENT_PROGRAM, program) ? AGENT_PROGRAM : program);
+		blame_program();
 	return -EIO;
 }
 

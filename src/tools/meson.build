@@ -20,4 +20,7 @@ cmpost_sources = files(
 ipoib_sources = files('ipoib/adapter.c', 'ipoib/groups.c', 'ipoib/main.c', 'ipoib/stack.c')
 
 # The program that prints the checker's findings.
-reporter_sources = files('reporter/main.c', 'reporter/print.c', 'reporter/symbols.c')
+reporter_sources = files(
+  'reporter/main.c', 'reporter/print.c', 'reporter/report_file.c', 'reporter/server.c',
+  'reporter/summary.c', 'reporter/symbols.c', 'reporter/traffic.c',
+)

@@ -64,9 +64,9 @@ the_report_is_json_lines_and_grows() {
 	equals "$(<found)" ""
 	# shellcheck disable=SC2016 # The inner shell expands it.
 	expect 0 "$VERBENA" run --report found -- sh -c 'cd elsewhere && "$0" && "$0"' "$bugs/off_by_one"
-	equals "$(wc -l <found)" 2
+	equals "$(jq -c '[.type, .count]' found)" $'["finding",1]\n["repeated",2]'
 	equals "$(jq -sc '.[0] | [keys_unsorted, (.stacks[0], .stacks[0].frames[0] | keys_unsorted)]' found)" \
-		"$(jq -nc '["version type severity rule count pid time_ms call message request qp stacks fix",
+		"$(jq -nc '["version type severity rule count pid time_ms call message request qp stacks fix host",
 			"label pid frames", "function file line module address"] | map(split(" "))')"
 	equals "$(jq -sc '.[1] | [.version, .severity, .rule, .call, .stacks[].label]' found)" \
 		'[1,"error","mr-bounds","ibv_post_send","posted","registered"]'
@@ -140,9 +140,11 @@ env_exports_the_checker() {
 	equals "$(jq -r .rule found)" mr-stale-lkey
 }
 
-an_error_counts_without_the_reporter() {
+an_error_is_printed_without_the_reporter() {
 	cp "$(dirname "$VERBENA")"/{verbena,verbena-agent,libverbena.so} .
-	expect 9 ./verbena run --error-exitcode 9 -- "$bugs/stale_key"
+	expect 125 ./verbena run --error-exitcode 9 -- "$bugs/stale_key"
+	contains "$err" "cannot run verbena-report"
+	expect 0 ./verbena run --check -- "$bugs/stale_key"
 	matches "$err" "error \[mr-stale-lkey\] .*cannot run verbena-report"
 }
 
@@ -195,7 +197,7 @@ check refuses "cannot write the report to no/where" --report no/where
 check refuses "takes on, pedantic or off" --check=loud
 check refuses "a number from 1 to 255" --error-exitcode 256
 check env_exports_the_checker
-check an_error_counts_without_the_reporter
+check an_error_is_printed_without_the_reporter
 check explain_prints_a_page
 check the_manual_is_in_step
 check every_rule_has_a_scenario

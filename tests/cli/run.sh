@@ -34,11 +34,11 @@ fails_as_shells_do() {
 	expect 126 "$VERBENA" run -- /
 }
 
-starts_nothing_for_a_program_without_rdma() {
+a_program_without_rdma_gains_no_thread_or_descriptor() {
 	expect 0 "$VERBENA" run -- sh -c 'ls /sys/class /dev >/dev/null; ls /proc/$$/task /proc/$$/fd'
 	equals "$(grep -c '^[0-9]' .out)" "$(sh -c 'ls /proc/$$/task /proc/$$/fd; :' | grep -c '^[0-9]')"
 	equals "$err" ""
-	[[ ! -e $VERBENA_DIR/$VERBENA_FABRIC ]]
+	await test ! -e "$VERBENA_DIR/$VERBENA_FABRIC"
 }
 
 takes_options_in_any_order_and_form() {
@@ -102,10 +102,10 @@ says_that_the_library_is_missing() {
 }
 
 env_gives_what_run_gives() {
-	local options=(--fabric f --host "a=127.0.0.9" --direct-copy on)
+	local options=(--fabric f --host "a=127.0.0.9" --direct-copy on) bare=(env -i VERBENA_DIR="$VERBENA_DIR")
 
-	equals "$(env -i sh -c 'eval "$("$0" env "$@")"; export -p' "$VERBENA" "${options[@]}")" \
-		"$(env -i "$VERBENA" run "${options[@]}" sh -c 'export -p')"
+	equals "$("${bare[@]}" sh -c 'eval "$("$0" env "$@")"; export -p' "$VERBENA" "${options[@]}")" \
+		"$("${bare[@]}" "$VERBENA" run "${options[@]}" sh -c 'unset VERBENA_ADMISSION; export -p')"
 }
 
 env_quotes_what_it_prints() {
@@ -121,7 +121,7 @@ env_quotes_what_it_prints() {
 check becomes_the_command
 check passes_arguments_and_streams_untouched
 check fails_as_shells_do
-check starts_nothing_for_a_program_without_rdma
+check a_program_without_rdma_gains_no_thread_or_descriptor
 check takes_options_in_any_order_and_form
 check keeps_other_preloads
 check nests_and_inherits

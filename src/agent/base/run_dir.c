@@ -33,7 +33,7 @@ static int open_private_directory(const char *path)
 		return fd;
 	}
 	error = sys_fstat(fd, &status);
-	if (error || status.st_uid != geteuid() || status.st_mode & 077) {
+	if (error || status.st_uid != geteuid() || status.st_mode & 066) {
 		log_error("%s must belong to this user and have mode 0700; set " ENV_DIR
 			  " to use another directory",
 			  path);
@@ -49,7 +49,9 @@ static int make_root(const struct settings *settings)
 
 	/* A directory of the user's choice may be a volume with any owner and mode. */
 	if (!settings->root_is_default) {
-		int error = mkdir(settings->root, 0700) && errno != EEXIST ? -errno : 0;
+		int error = mkdir(settings->root, geteuid() ? 0700 : 0711) && errno != EEXIST ?
+				    -errno :
+				    0;
 
 		if (error)
 			log_error("cannot create %s, which " ENV_DIR " names: %s", settings->root,
@@ -87,7 +89,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static void empty_directory(const char *path)
 {
-	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+	/* Not FTW_MOUNT: on overlayfs, a file has another device number than its directory. */
+	nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 void run_dir_remove(const struct run_dir *run_dir, const char *subdirectory)
@@ -151,6 +154,13 @@ int run_dir_claim(struct run_dir *run_dir, const struct settings *settings)
 	}
 	log_error("cannot create %s: its parent does not exist", run_dir->path);
 	return -ENOENT;
+}
+
+void run_dir_allow_search(const struct run_dir *run_dir)
+{
+	fchmod(run_dir->fd, 0711);
+	if (run_dir->owns_root)
+		fchmodat(run_dir->fd, "..", 0711, 0);
 }
 
 void run_dir_release(struct run_dir *run_dir)

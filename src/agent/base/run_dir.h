@@ -17,5 +17,8 @@ int run_dir_claim(struct run_dir *run_dir, const struct settings *settings);
 
 void run_dir_remove(const struct run_dir *run_dir, const char *subdirectory);
 
+/* Lets other users read the hosts' sysfs. The agent still turns them away at its socket. */
+void run_dir_allow_search(const struct run_dir *run_dir);
+
 /* Removes the directory with all that it holds. */
 void run_dir_release(struct run_dir *run_dir);

@@ -1,6 +1,6 @@
 /*
  * The process's findings. Each is kept, so that its repeats can be folded into a count. Finding
- * files and lines takes a library and a heap, so a separate program does the printing.
+ * files and lines takes a library and a heap, so the job's reporter does the printing.
  */
 #pragma once
 
@@ -26,7 +26,7 @@ void finding_submit(const struct report *report, uint16_t site);
 void findings_flush(void);
 /* Does nothing unless a finding may be the program's reason to die in the next instant. */
 void findings_flush_urgent(void);
-/* Also says how often each finding was repeated or suppressed. */
+/* For the process's exit. If that ends a job, the job's summary is printed too. */
 void findings_conclude(void);
 
 void findings_reset_in_child(void);

@@ -1,4 +1,5 @@
 check_sources += files(
+  'delivery.c',
   'findings.c',
   'reasons.c',
   'stack.c',

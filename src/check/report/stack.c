@@ -1,5 +1,6 @@
 #include "check/report/stack.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <link.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 #include <unwind.h>
 
+#include "base/append.h"
 #include "base/lock.h"
 #include "base/random.h"
 #include "base/shm.h"
@@ -70,33 +72,20 @@ static _Unwind_Reason_Code take_frame(struct _Unwind_Context *context, void *arg
 }
 
 struct module {
-	uintptr_t address; /* The question; the rest is the answer. */
+	uintptr_t address;
 	uintptr_t bias;
-	const char *name;
+	const char *name; /* NULL if the address is in no file. */
 };
 
-static int match_module(struct dl_phdr_info *info, size_t size, void *argument)
-{
-	struct module *module = argument;
-
-	for (const ElfW(Phdr) *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
-	     part++) {
-		if (part->p_type == PT_LOAD &&
-		    module->address - info->dlpi_addr - part->p_vaddr < part->p_memsz) {
-			module->bias = info->dlpi_addr;
-			module->name = info->dlpi_name;
-			return 1;
-		}
-	}
-	return 0;
-}
-
+/* Takes no lock. dl_iterate_phdr() takes one that a forked child may find held for ever. */
 static struct module find_module(uintptr_t address)
 {
-	struct module module = { .address = address };
+	struct dl_find_object object;
 
-	dl_iterate_phdr(match_module, &module);
-	return module;
+	if (_dl_find_object(u64_to_ptr(address), &object))
+		return (struct module){ .address = address };
+	return (struct module){ address, object.dlfo_link_map->l_addr,
+				object.dlfo_link_map->l_name };
 }
 
 /* Finds or adds @path in a run of strings that starts with an empty one, which is the fallback. */
@@ -116,16 +105,27 @@ static uint16_t intern_path(char *paths, uint32_t *size, size_t room, const char
 	return (uint16_t)start;
 }
 
-static uint16_t intern_module(const char *name)
+/* The reporter has another working directory. */
+static const char *absolute_path(const char *name)
 {
-	static char program[PATH_MAX];
+	static char program[PATH_MAX], path[PATH_MAX]; /* Under the depot's lock. */
 
-	if (!name)
-		return 0;
 	if (!*name && !*program)
 		sys_call(readlinkat, AT_FDCWD, "/proc/self/exe", program, sizeof(program) - 1);
+	if (!*name)
+		return program;
+	if (*name == '/' || !strchr(name, '/') || sys_call(getcwd, path, sizeof(path)) < 0)
+		return name;
+	append_text(path, sizeof(path), "/%s", name);
+	return path;
+}
+
+static uint16_t intern_module(const char *name)
+{
+	if (!name)
+		return 0;
 	return intern_path(depot->paths, &depot->paths_size, sizeof(depot->paths),
-			   *name ? name : program);
+			   absolute_path(name));
 }
 
 static uint16_t find_stack(uint64_t hash)
@@ -261,6 +261,18 @@ void stack_describe(struct report *report, const char *label, uint16_t id)
 
 		out->frames[i] = frame_in(report, depot->paths + frame.module, frame.address);
 	}
+}
+
+uint64_t stack_fingerprint(uint16_t id)
+{
+	uint64_t hash = 0;
+
+	for (uint32_t i = 0; id && i < depot->stacks[id].depth; i++) {
+		struct report_frame frame = depot->stacks[id].frames[i];
+
+		hash = hash_u64(hash + hash_string(depot->paths + frame.module) + frame.address);
+	}
+	return hash;
 }
 
 void stack_copy(struct report *to, const struct report *from, uint32_t index)

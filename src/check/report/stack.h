@@ -29,13 +29,14 @@ struct stack_cache {
 	struct stack_word anchor;
 };
 
-/*
- * The calling thread's stack. It may take the loader's lock, so never call it under the engine's.
- */
+/* The calling thread's stack. The unwinder may take locks, so never call it under the engine's. */
 uint16_t stack_capture(struct stack_cache *cache);
 
 /* These two take no lock, and do nothing if there is no stack or no room. */
 void stack_describe(struct report *report, const char *label, uint16_t id);
 void stack_copy(struct report *to, const struct report *from, uint32_t index);
+
+/* The same for the same stack in any process. */
+uint64_t stack_fingerprint(uint16_t id);
 
 void stack_reset_in_child(void);

@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#include "base/log.h"
 #include "base/sys.h"
 #include "cli/doctor/finding.h"
 
@@ -17,9 +18,18 @@
 /* Above the kernel's limit for a chain of scripts, with room for an env(1) after each. */
 #define MAX_INTERPRETERS 10
 
-#define good(...) finding(VERDICT_OK, "program", __VA_ARGS__)
-#define note(...) finding(VERDICT_NOTE, "program", __VA_ARGS__)
-#define bad(...) finding(VERDICT_FAIL, "program", __VA_ARGS__)
+/* For `verbena run`, which leaves other failures to exec, and says nothing else. */
+static bool is_launching;
+
+#define say(verdict, ...) \
+	(is_launching ? (verdict) != VERDICT_FAIL : finding(verdict, "program", __VA_ARGS__))
+#define good(...) say(VERDICT_OK, __VA_ARGS__)
+#define note(...) say(VERDICT_NOTE, __VA_ARGS__)
+#define bad(...) say(VERDICT_FAIL, __VA_ARGS__)
+/* It will run, but find no device. */
+#define unserved(...)                                                                     \
+	(is_launching ? (log_error("no adapter for this program: " __VA_ARGS__), false) : \
+			bad(__VA_ARGS__))
 
 /* The linker's name for this program's own ELF header. */
 extern const Elf64_Ehdr __ehdr_start;
@@ -92,7 +102,7 @@ static bool inspect_script(struct program *script)
 	if (!strcmp(basename(interpreter), "env"))
 		command = command_of_env(&rest, &drops_preload);
 	if (drops_preload)
-		return bad("%s has env(1) drop LD_PRELOAD in its #! line", script->path);
+		return unserved("%s has env(1) drop LD_PRELOAD in its #! line", script->path);
 	snprintf(script->next, sizeof(script->next), "%s", command ? command : interpreter);
 	return good("%s is a script for %s", script->path, script->next);
 }
@@ -139,8 +149,8 @@ static bool inspect_privileges(const struct program *program)
 		return true;
 	if ((setuid && status->st_uid != getuid()) || (setgid && status->st_gid != getgid()) ||
 	    (capable && getuid() != 0))
-		return bad("%s %s, so the loader ignores LD_PRELOAD; run a plain copy of it",
-			   program->path, what);
+		return unserved("%s %s, so the loader ignores LD_PRELOAD; run a plain copy of it",
+				program->path, what);
 	return note("%s %s: it gains you nothing, but other users would get no adapter",
 		    program->path, what);
 }
@@ -154,12 +164,13 @@ static bool inspect_elf(const struct program *program)
 	if (program->status.st_size < (off_t)sizeof(*elf))
 		return bad("%s is a damaged ELF file", path);
 	if (elf->e_ident[EI_CLASS] != ELFCLASS64)
-		return bad("%s is for a 32-bit architecture, and the library is 64-bit", path);
+		return unserved("%s is for a 32-bit architecture, and the library is 64-bit", path);
 	if (elf->e_ident[EI_DATA] != __ehdr_start.e_ident[EI_DATA] ||
 	    elf->e_machine != __ehdr_start.e_machine)
-		return bad("%s is for another architecture: ELF machine %u, and the library is "
-			   "for %u",
-			   path, elf->e_machine, __ehdr_start.e_machine);
+		return unserved(
+			"%s is for another architecture: ELF machine %u, and the library is "
+			"for %u",
+			path, elf->e_machine, __ehdr_start.e_machine);
 	if (elf->e_type != ET_EXEC && elf->e_type != ET_DYN)
 		return bad("%s is an ELF file, but no program", path);
 	if (!read_loader(program, loader))
@@ -169,10 +180,12 @@ static bool inspect_elf(const struct program *program)
 	if (!loader[0] && !elf->e_entry)
 		return bad("%s is a library; name the program that uses it", path);
 	if (!loader[0])
-		return bad("%s is statically linked, so it loads no library; link it dynamically",
-			   path);
+		return unserved(
+			"%s is statically linked, so it loads no library; link it dynamically",
+			path);
 	if (!is_glibc_loader(loader))
-		return bad("%s uses another C library than glibc: its loader is %s", path, loader);
+		return unserved("%s uses another C library than glibc: its loader is %s", path,
+				loader);
 	if (access(loader, X_OK))
 		return bad("%s needs the loader %s: %s", path, loader, strerror(errno));
 	return inspect_privileges(program) &&
@@ -233,4 +246,11 @@ bool inspect_program(const char *name)
 		name = memcpy(interpreter, program.next, sizeof(interpreter));
 	}
 	return bad("its interpreters are nested more than %d deep", MAX_INTERPRETERS);
+}
+
+void warn_if_unserved(const char *name)
+{
+	is_launching = true;
+	inspect_program(name);
+	is_launching = false;
 }

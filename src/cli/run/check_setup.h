@@ -8,9 +8,3 @@
  * Either of them, or @is_implied, turns the checker on unless --check has been given.
  */
 int checking_prepare(bool is_implied);
-
-/*
- * Runs @command as a child, and passes signals on to it. Returns @error_status if the checker has
- * found an error in any process under it, and otherwise ends as the child did.
- */
-int checking_supervise(const struct settings *settings, char **command, int error_status);

@@ -2,32 +2,25 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/number.h"
 #include "cli/cli.h"
+#include "cli/doctor/elf.h"
 #include "cli/run/check_setup.h"
 #include "cli/run/launch.h"
+#include "cli/run/supervise.h"
 
-static uint64_t error_status;
+static const struct command_option run_options[] = { VERDICT_OPTIONS, { 0 } };
 
-static const char *set_error_status(const char *value)
+static int exec_command(const struct settings *settings, void *argument)
 {
-	return parse_number(value, 1, 255, &error_status) ? NULL : "a number from 1 to 255";
-}
+	char **command = argument;
 
-static const struct command_option run_options[] = {
-	{ .name = "error-exitcode",
-	  .value = "N",
-	  .help = "exit with N if the checker finds an error",
-	  .set = set_error_status },
-	{ 0 },
-};
+	warn_if_unserved(command[0]);
+	return launch_exec(settings, command);
+}
 
 static int run(const struct settings *settings, char **command)
 {
-	if (checking_prepare(error_status))
-		return EXIT_USAGE;
-	return error_status ? checking_supervise(settings, command, (int)error_status) :
-			      launch_exec(settings, command);
+	return (verdict_is_wanted() ? supervise_job : become_job)(settings, exec_command, command);
 }
 
 const struct command run_command = {
@@ -41,6 +34,7 @@ const struct command run_command = {
 		    "  verbena run --host server -- ib_write_bw &\n"
 		    "  verbena run --host client -- ib_write_bw localhost\n"
 		    "  verbena run --fabric job-17 --check --error-exitcode 9 -- ctest\n"
+		    "  verbena run --require-traffic -- mpirun -n 4 ./app\n"
 		    "  verbena run --profile connectx6 --pcap run.pcapng -- ./my-test\n"
 		    "  verbena run --fault drop=1%,reorder=1% --seed 7 -- ./my-test\n",
 	.max_operands = OPERANDS_ARE_A_COMMAND,

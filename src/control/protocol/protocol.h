@@ -38,6 +38,7 @@ enum request_type {
 	REQUEST_IPOIB, /* ipoib_request, of control/protocol/ipoib.h */
 	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
 	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
+	REQUEST_ADMISSION, /* -> a struct admission, of control/admission.h */
 	/* From a process that has joined. */
 	REQUEST_BLOCK, /* -> the block's first number, as a uint32_t */
 	REQUEST_LINK, /* a peer's id, or 0 for any link on offer -> ring_setup, rings, its view */

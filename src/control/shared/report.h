@@ -6,10 +6,6 @@
 
 #include "base/util.h"
 
-#define REPORTER_PROGRAM "verbena-report"
-/* The file to which the reporter adds a byte for each error, for --error-exitcode. */
-#define ENV_TALLY "VERBENA_ERROR_TALLY"
-
 #define REPORT_STACKS 6
 #define REPORT_FRAMES 20
 
@@ -30,7 +26,6 @@ struct report {
 	uint32_t is_error;
 	int32_t pid;
 	uint32_t qpn; /* May be 0. */
-	uint64_t total; /* 0 as it happens. When the process exits, how often it has. */
 	char call[48]; /* Each text may be empty. */
 	char message[384];
 	char request[192];

@@ -66,6 +66,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__realpath_chk) \
 	X(__xstat) \
 	X(__xstat64) \
+	X(_exit) \
 	X(access) \
 	X(canonicalize_file_name) \
 	X(chdir) \

@@ -1,85 +1,117 @@
 /*
- * Prints findings for the library, which starts this program when it has some. Each comes as one
- * message on the standard input, and is answered with one byte when it has been dealt with.
+ * A job's reporter; see control/job.h. Its stderr is the job's, and its stdin a socket to the job's
+ * first process. It stays for as long as any process of the job does.
  */
 #include <fcntl.h>
-#include <fnmatch.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
 
-#include "base/sys.h"
-#include "control/settings.h"
-#include "tools/reporter/print.h"
+#include "base/clock.h"
+#include "tools/reporter/report_file.h"
+#include "tools/reporter/server.h"
+#include "tools/reporter/summary.h"
+#include "tools/reporter/traffic.h"
 
-static bool name_matches(const char *pattern, const char *name)
+static void redirect_to_null(int fd)
 {
-	return name && (!fnmatch(pattern, name, 0) || !fnmatch(pattern, basename(name), 0));
+	int null = sys_open("/dev/null", O_WRONLY);
+
+	dup2(null, fd);
+	sys_close(null);
 }
 
-static bool applies(const struct suppression *suppression, const struct finding *finding)
+static void detach(void)
 {
-	const char *pattern = suppression->pattern;
+	struct rlimit limit;
+	sigset_t none;
 
-	if (suppression->rule != RULE_COUNT && suppression->rule != finding->report.rule)
-		return false;
-	for (uint32_t i = 0; i < finding->report.stack_count; i++) {
-		const struct trace *trace = &finding->traces[i];
+	/* If the job has closed its stdout or stderr, no file of ours may take that number. */
+	for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0)
+			open("/dev/null", O_WRONLY);
+	}
+	report_file_prepare();
+	closefrom(STDERR_FILENO + 1);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}
 
-		for (const struct place *at = trace->places; at < trace->places + trace->count;
-		     at++) {
-			if (name_matches(pattern, at->function) ||
-			    name_matches(pattern, at->file) || name_matches(pattern, at->module))
-				return true;
+/* Gives the first process its ticket. Sets *@pidfd to that process, or to -1. */
+static int start(struct job_ticket *ticket, int *pidfd)
+{
+	int counts_fd = summary_start();
+	struct message message;
+	struct ucred first;
+	socklen_t size = sizeof(first);
+	int error;
+
+	if (getsockopt(STDIN_FILENO, SOL_SOCKET, SO_PEERCRED, &first, &size) ||
+	    sys_wait_fd(STDIN_FILENO, POLLIN, NEVER) < 0 || message_receive(STDIN_FILENO, &message))
+		return -EPROTO;
+	*pidfd = message.fd_count ? message.fds[0] : -1;
+	error = lease_issue(&ticket->lease);
+	/* Either will do to tell when the job is over. */
+	if (*pidfd >= 0)
+		error = 0;
+	if (!error)
+		error = counts_fd < 0 ? counts_fd : server_start(ticket, first.pid, counts_fd);
+	message_init(&message, 0, ticket, sizeof(*ticket));
+	message.header.status = (int16_t)error;
+	message_send(STDIN_FILENO, &message);
+	/* It closes its end when it has taken the lease, unless a forked child has a copy. */
+	if (*pidfd < 0)
+		sys_wait_fd(STDIN_FILENO, POLLIN, clock_now_ns() + NS_PER_S);
+	return error;
+}
+
+/* Whoever reads the job's output waits for its end, which a daemon of the job must not put off. */
+static void release_if_pipe(int fd)
+{
+	struct stat status;
+
+	if (!sys_fstat(fd, &status) && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)))
+		redirect_to_null(fd);
+}
+
+static void serve_job(const struct lease *lease, int pidfd)
+{
+	uint64_t next_look_ns = 0;
+
+	for (int idle_looks = 0; idle_looks < 2;) {
+		if (server_serve(pidfd, LEASE_GRACE_MS)) {
+			pidfd = -1;
+			summary_conclude();
+			server_unlink();
+			release_if_pipe(STDOUT_FILENO);
+			release_if_pipe(STDERR_FILENO);
 		}
+		if (clock_now_ns() < next_look_ns)
+			continue;
+		next_look_ns = clock_now_ns() + LEASE_GRACE_MS * NS_PER_MS;
+		traffic_sweep();
+		idle_looks = pidfd >= 0 || lease_is_held(lease) ? 0 : idle_looks + 1;
 	}
-	return name_matches(pattern, finding->report.call);
-}
-
-static void count_error(void)
-{
-	int tally = setting_text(ENV_TALLY) ? sys_open(getenv(ENV_TALLY), O_WRONLY | O_APPEND) : -1;
-
-	if (tally >= 0)
-		sys_write(tally, "!", 1);
-	sys_close(tally);
-}
-
-static void deal_with(struct finding *finding, const struct suppressions *suppressions)
-{
-	const struct report *report = &finding->report;
-
-	for (uint32_t i = 0; i < report->stack_count; i++)
-		symbols_resolve(&finding->traces[i], report, i);
-	finding->suppression = NULL;
-	for (size_t i = 0; i < suppressions->count && !finding->suppression; i++) {
-		if (applies(&suppressions->items[i], finding))
-			finding->suppression = &suppressions->items[i];
-	}
-	if (report->total == (finding->suppression ? 0 : 1))
-		return;
-	if (report->is_error && !report->total)
-		count_error();
-	if (setting_text(ENV_REPORT))
-		print_json(finding, getenv(ENV_REPORT));
-	print_text(finding);
+	summary_conclude();
+	server_unlink();
 }
 
 int main(void)
 {
-	static struct suppressions suppressions;
-	static struct finding finding;
-	struct report *report = &finding.report;
+	struct job_ticket ticket = { 0 };
+	int pidfd;
 
-	/* If the program has closed its stderr, no file of ours may take that number. */
-	while (fcntl(STDERR_FILENO, F_GETFD) < 0 && open("/dev/null", O_WRONLY) >= 0)
-		;
-	if (setting_text(ENV_SUPPRESS))
-		suppressions_load(&suppressions, getenv(ENV_SUPPRESS));
-	while (sys_read(STDIN_FILENO, report, sizeof(*report)) == sizeof(*report) &&
-	       report->rule < RULE_COUNT) {
-		report_sanitize(report);
-		deal_with(&finding, &suppressions);
-		sys_write(STDIN_FILENO, "", 1);
-	}
+	detach();
+	if (start(&ticket, &pidfd))
+		_exit(EXIT_FAILURE);
+	serve_job(&ticket.lease, pidfd);
 	_exit(EXIT_SUCCESS); /* What libdw holds is not worth freeing. */
 }

@@ -1,21 +1,20 @@
 #include "tools/reporter/print.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/sys.h"
+#include "control/settings.h"
 #include "tools/common/rule_text.h"
 
 #define JSON_VERSION 1
 /* In the text. A stack of the object's history needs less than that of the mistake. */
 #define FIRST_STACK_PLACES 12
 #define OTHER_STACK_PLACES 4
+#define LISTED_HOSTS 8
 
 static const char *severity(const struct report *report)
 {
@@ -64,9 +63,12 @@ static void put_finding(FILE *out, const struct finding *finding)
 {
 	const struct report *report = &finding->report;
 
+	fprintf(out, "==%d== %s [%s] ", report->pid, severity(report), rule_id(report->rule));
 	fprintf(out, "%s%s", report->call, *report->call ? ": " : "");
 	put_plain(out, report->message);
 	putc('\n', out);
+	if (*finding->host && strcmp(finding->host, DEFAULT_NAME) != 0)
+		fprintf(out, "  %-16s %s\n", "host", finding->host);
 	if (*report->request)
 		fprintf(out, "  %-16s %s\n", "request", report->request);
 	for (uint32_t i = 0; i < report->stack_count; i++)
@@ -75,38 +77,35 @@ static void put_finding(FILE *out, const struct finding *finding)
 	fprintf(out, "  fix: %s\n", rule_pages[report->rule].fix);
 }
 
-static void put_total(FILE *out, const struct finding *finding)
-{
-	uint64_t total = finding->report.total;
+/* Text that is gathered in memory. */
+struct text {
+	FILE *out;
+	char *bytes;
+	size_t size;
+};
 
-	fprintf(out, "%" PRIu64 " time%s", total, total == 1 ? "" : "s in all");
-	if (finding->report.stack_count && finding->traces[0].count) {
-		fputs(" at ", out);
-		put_place(out, &finding->traces[0].places[0]);
-	}
-	if (finding->suppression) {
-		fprintf(out, ", by line %u: ", finding->suppression->line);
-		put_plain(out, finding->suppression->pattern);
-	}
-	putc('\n', out);
+static bool text_open(struct text *text)
+{
+	*text = (struct text){ 0 };
+	text->out = open_memstream(&text->bytes, &text->size);
+	return text->out;
 }
 
-void print_text(const struct finding *finding)
+static void text_write(struct text *text, int fd)
 {
-	const struct report *report = &finding->report;
-	const char *kind = finding->suppression ? "suppressed" : "repeated";
-	char *text = NULL;
-	size_t size = 0;
-	FILE *out = open_memstream(&text, &size);
+	if (!fclose(text->out))
+		sys_write(fd, text->bytes, text->size);
+	free(text->bytes);
+}
 
-	if (!out)
-		return;
-	fprintf(out, "==%d== %s [%s] ", report->pid, report->total ? kind : severity(report),
-		rule_id(report->rule));
-	(report->total ? put_total : put_finding)(out, finding);
-	if (!fclose(out))
-		sys_write(STDERR_FILENO, text, size);
-	free(text);
+void print_finding(const struct finding *finding, int fd)
+{
+	struct text text;
+
+	if (text_open(&text)) {
+		put_finding(text.out, finding);
+		text_write(&text, fd);
+	}
 }
 
 /* A path need not be UTF-8, as JSON must. */
@@ -147,36 +146,105 @@ static json_t *trace_json(const struct trace *trace)
 			 trace->stack->pid, "frames", frames);
 }
 
+static json_t *time_json(void)
+{
+	return json_integer((json_int_t)(clock_read_ns(CLOCK_REALTIME) / NS_PER_MS));
+}
+
 static json_t *finding_json(const struct finding *finding)
 {
 	const struct report *report = &finding->report;
-	const char *total_type = finding->suppression ? "suppressed" : "repeated";
 	json_t *stacks = json_array();
 
 	for (uint32_t i = 0; i < report->stack_count; i++)
 		json_array_append_new(stacks, trace_json(&finding->traces[i]));
-	return json_pack(
-		"{si ss ss ss sI si sI so so so so so ss}", "version", JSON_VERSION, "type",
-		report->total ? total_type : "finding", "severity", severity(report), "rule",
-		rule_id(report->rule), "count", (json_int_t)max_u64(report->total, 1), "pid",
-		report->pid, "time_ms", (json_int_t)(clock_read_ns(CLOCK_REALTIME) / NS_PER_MS),
-		"call", text_or_null(report->call), "message", text_or_null(report->message),
-		"request", text_or_null(report->request), "qp", number_or_null(report->qpn),
-		"stacks", stacks, "fix", rule_pages[report->rule].fix);
+	return json_pack("{si ss ss ss si si so so so so so so ss so}", "version", JSON_VERSION,
+			 "type", "finding", "severity", severity(report), "rule",
+			 rule_id(report->rule), "count", 1, "pid", report->pid, "time_ms",
+			 time_json(), "call", text_or_null(report->call), "message",
+			 text_or_null(report->message), "request", text_or_null(report->request),
+			 "qp", number_or_null(report->qpn), "stacks", stacks, "fix",
+			 rule_pages[report->rule].fix, "host", text_or_null(finding->host));
 }
 
-void print_json(const struct finding *finding, const char *path)
+struct finding_digest finding_digest(const struct finding *finding)
 {
-	json_t *object = finding_json(finding);
-	char *line = json_dumps(object, JSON_COMPACT | JSON_ENSURE_ASCII);
-	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-	size_t size = line ? strlen(line) + 1 : 0;
+	struct finding_digest digest = {
+		.record = finding_json(finding),
+		.hosts = json_array(),
+		.suppression = finding->suppression,
+	};
+	struct text text;
 
-	if (line)
-		line[size - 1] = '\n';
-	if (fd < 0 || !line || write(fd, line, size) != (ssize_t)size)
-		log_error("cannot write the report to %.500s: %s", path, strerror(errno));
-	sys_close(fd);
-	free(line);
-	json_decref(object);
+	if (finding->report.stack_count && finding->traces[0].count && text_open(&text)) {
+		put_place(text.out, &finding->traces[0].places[0]);
+		fclose(text.out);
+		digest.place = text.bytes;
+	}
+	return digest;
+}
+
+void digest_add_host(struct finding_digest *digest, const char *host)
+{
+	size_t place = 0;
+	int order = 1;
+
+	while (place < json_array_size(digest->hosts) &&
+	       (order = strverscmp(host, json_string_value(json_array_get(digest->hosts, place)))) >
+		       0)
+		place++;
+	if (order && *host)
+		json_array_insert_new(digest->hosts, place, json_string(host));
+}
+
+static const char *total_type(const struct finding_digest *digest, uint64_t total)
+{
+	return digest->suppression ? "suppressed" : total > 1 ? "repeated" : "seen";
+}
+
+const json_t *digest_total_record(struct finding_digest *digest, uint64_t total)
+{
+	json_object_set_new(digest->record, "type", json_string(total_type(digest, total)));
+	json_object_set_new(digest->record, "count", json_integer((json_int_t)total));
+	json_object_set_new(digest->record, "time_ms", time_json());
+	json_object_set(digest->record, "hosts", digest->hosts);
+	return digest->record;
+}
+
+static void put_hosts(FILE *out, const json_t *hosts)
+{
+	size_t count = json_array_size(hosts);
+
+	for (size_t i = 0; i < count && i < LISTED_HOSTS; i++)
+		fprintf(out, "%s %s",
+			i	   ? "" :
+			count == 1 ? ", on host" :
+				     ", on hosts",
+			json_string_value(json_array_get(hosts, i)));
+	if (count > LISTED_HOSTS)
+		fprintf(out, " and %zu more", count - LISTED_HOSTS);
+}
+
+void print_total(const struct finding_digest *digest, uint64_t total)
+{
+	const json_t *record = digest->record;
+	struct text text;
+
+	if (!record || !text_open(&text))
+		return;
+	fprintf(text.out, "==%d== %s [%s] %" PRIu64 " time%s",
+		(int)json_integer_value(json_object_get(record, "pid")), total_type(digest, total),
+		json_string_value(json_object_get(record, "rule")), total,
+		total == 1 ? "" : "s in all");
+	if (digest->place)
+		fprintf(text.out, " at %s", digest->place);
+	put_hosts(text.out, digest->hosts);
+	if (digest->suppression) {
+		fprintf(text.out, ", by line %u: ", digest->suppression->line);
+		put_plain(text.out, digest->suppression->pattern);
+	} else {
+		fprintf(text.out, " (%s)", json_string_value(json_object_get(record, "severity")));
+	}
+	putc('\n', text.out);
+	text_write(&text, STDERR_FILENO);
 }

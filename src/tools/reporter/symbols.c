@@ -7,32 +7,34 @@
 #include <string.h>
 #include <sys/stat.h>
 
-struct module {
+#define MAX_MODULES 64
+
+static struct module {
 	struct module *next;
-	char *path;
+	struct stat status; /* All zeroes if there is no such file. */
+	Dwfl *session;
 	Dwfl_Module *dwfl; /* NULL if the file cannot be read. */
-};
+	char path[];
+} * modules;
 
 /* Each file has a session of its own, in which its addresses are those that it was linked for. */
-static Dwfl_Module *open_module(const char *path)
+static void open_module(struct module *module)
 {
 	static const Dwfl_Callbacks callbacks = {
 		.find_elf = dwfl_build_id_find_elf,
 		.find_debuginfo = dwfl_standard_find_debuginfo,
 	};
-	struct stat status;
-	Dwfl *session =
-		!stat(path, &status) && S_ISREG(status.st_mode) ? dwfl_begin(&callbacks) : NULL;
-	Dwfl_Module *module = session ? dwfl_report_elf(session, path, path, -1, 0, true) : NULL;
+	const char *path = module->path;
 
-	if (session)
-		dwfl_report_end(session, NULL, NULL);
-	return module;
+	if (stat(path, &module->status) || !S_ISREG(module->status.st_mode) ||
+	    !(module->session = dwfl_begin(&callbacks)))
+		return;
+	module->dwfl = dwfl_report_elf(module->session, path, path, -1, 0, true);
+	dwfl_report_end(module->session, NULL, NULL);
 }
 
 static Dwfl_Module *find_module(const char *path)
 {
-	static struct module *modules;
 	struct module *module = modules;
 
 	while (module && strcmp(module->path, path) != 0)
@@ -42,10 +44,37 @@ static Dwfl_Module *find_module(const char *path)
 	module = calloc(1, sizeof(*module) + strlen(path) + 1);
 	if (!module)
 		return NULL;
-	*module = (struct module){ modules, (char *)(module + 1), open_module(path) };
 	memcpy(module->path, path, strlen(path) + 1);
+	open_module(module);
+	module->next = modules;
 	modules = module;
 	return module->dwfl;
+}
+
+static bool has_changed(const struct module *module)
+{
+	struct stat status = { 0 };
+
+	stat(module->path, &status);
+	return status.st_ino != module->status.st_ino ||
+	       status.st_ctim.tv_sec != module->status.st_ctim.tv_sec ||
+	       status.st_ctim.tv_nsec != module->status.st_ctim.tv_nsec;
+}
+
+void symbols_refresh(void)
+{
+	int kept = 0;
+
+	for (struct module **link = &modules, *module; (module = *link);) {
+		if (kept < MAX_MODULES && !has_changed(module)) {
+			kept++;
+			link = &module->next;
+			continue;
+		}
+		*link = module->next;
+		dwfl_end(module->session);
+		free(module);
+	}
 }
 
 /* A machine that runs C++ programs has their run-time library, and with it a demangler. */

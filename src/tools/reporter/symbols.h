@@ -1,4 +1,4 @@
-/* Turns return addresses into functions, files and lines. Nothing is freed before the exit. */
+/* Turns return addresses into functions, files and lines. */
 #pragma once
 
 #include "control/shared/report.h"
@@ -22,3 +22,6 @@ struct trace {
 
 /* @trace points into @report. It starts at the call of a verb, and leaves out libc at its end. */
 void symbols_resolve(struct trace *trace, const struct report *report, uint32_t index);
+
+/* Forgets files that have been rebuilt, and the oldest of many. Earlier traces become invalid. */
+void symbols_refresh(void);
