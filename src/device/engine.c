@@ -4,13 +4,12 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/shm.h"
-#include "device/fault/inject.h"
+#include "device/fault/injector.h"
 #include "device/memory/uaccess.h"
 #include "device/progress/thread.h"
+#include "device/queues/admission.h"
 #include "device/queues/qp.h"
 #include "device/queues/xrc.h"
-#include "device/tap.h"
-#include "link/direct/export.h"
 
 static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct engine *current;
@@ -22,10 +21,7 @@ static void disown_in_child(void)
 	if (current) {
 		current->is_inherited = true;
 		client_close(&current->session.client);
-		if (current->is_tapped)
-			tap_disown();
-		if (current->roce)
-			roce_disown(current);
+		link_stack_disown(&current->links);
 		current = NULL;
 	}
 }
@@ -53,9 +49,17 @@ int engine_wait_for_lock(struct engine *engine)
 
 static void init(struct engine *engine)
 {
+	static const struct engine_ops ops = {
+		.show_progress = qp_show_schedule,
+		.obey_agent = port_events_read,
+		.forget_peers = xrc_dismiss_proxies,
+		.fail_after_overrun = qps_fail_after_overrun,
+	};
 	struct session *session = &engine->session;
 
-	rings_init(&engine->rings, session);
+	engine->ops = &ops;
+	engine->transport_ops = &qp_transport_ops;
+	engine->user.ops = &admission_ops;
 	engine->doorbell = session_doorbell(session, session->self.process);
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
@@ -70,7 +74,6 @@ static void init(struct engine *engine)
 	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
 	port_events_init(engine);
 	port_init(&engine->port, session);
-	direct_export_start(session);
 }
 
 /* Whoever can reach the port may try keys. */
@@ -88,27 +91,21 @@ static int hide_keys(struct engine *engine)
 
 static int start(struct engine *engine)
 {
-	int error;
+	int error = link_stack_start(&engine->links, &engine->session, &engine->user,
+				     &engine->lanes[0].link);
 
-	if (engine->session.settings.pcap[0])
-		tap_start(engine);
-	error = inject_start(engine);
-	if (!error && engine->session.settings.host.uses_udp && !(error = hide_keys(engine)))
-		error = roce_start(engine);
+	if (!error && engine->links.udp)
+		error = hide_keys(engine);
+	if (!error)
+		error = injector_start(engine);
 	return error ? error : thread_start(engine);
 }
 
 static void destroy(struct engine *engine)
 {
-	if (engine->roce)
-		roce_stop(engine);
-	if (engine->is_tapped)
-		tap_stop(engine);
-	xrc_forget_guests(engine);
-	if (engine->injector)
-		inject_stop(engine);
-	list_for_each_safe(pair, &engine->rings.all, struct ring_pair, node)
-		pair_close(&engine->rings, pair);
+	xrc_forget_proxies(engine);
+	link_stack_stop(&engine->links);
+	injector_stop(engine);
 	idtable_clear(&engine->pds);
 	idtable_clear(&engine->keys.ids);
 	numbers_destroy(&engine->numbers);
@@ -231,14 +228,13 @@ void engine_leave(struct engine *engine)
 		lane_leave(engine);
 		return;
 	}
-	if (unlikely(engine->roce))
-		roce_leave(engine);
 	while (unlikely(engine->has_overrun)) {
 		engine->has_overrun = false;
-		qps_fail_after_overrun(engine);
+		engine->ops->fail_after_overrun(engine);
 	}
 	for_each_lane(lane, engine) {
-		rings_announce(lane->rings);
+		if (unlikely(engine->links.top->ops->flush(engine->links.top, &lane->link)))
+			wakeup_note_slow_call(engine);
 		if (unlikely(progress_has_backlog(&lane->progress)))
 			wakeup_request(engine);
 	}

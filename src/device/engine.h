@@ -15,36 +15,58 @@
 #include "device/progress/lane.h"
 #include "device/progress/lane_balance.h"
 #include "device/progress/wakeup.h"
-#include "device/roce.h"
 #include "device/stats/status_export.h"
+#include "link/stack.h"
+
+/* All that the engine calls above itself, but for its link's `user`. Each is called with the lock.
+ */
+struct engine_ops {
+	/* Tells others how far a QP has come, after a turn or a batch of packets. */
+	void (*show_progress)(struct schedule *schedule);
+	/* These two follow the agent's notices: before peers' rings are looked at, and after. */
+	void (*obey_agent)(struct engine *engine);
+	void (*forget_peers)(struct engine *engine);
+	void (*fail_after_overrun)(struct engine *engine);
+};
 
 struct engine {
 	struct lock lock;
 	atomic_bool is_parallel;
 	bool is_inherited; /* This is a forked child, and the engine is its parent's. */
-	bool is_tapped; /* See tap.h. */
 	atomic_bool has_overrun; /* A CQ has overrun, and its QPs have yet to be failed. */
 
-	struct roce *roce; /* NULL without --roce. */
-	struct injector *injector; /* NULL unless --fault concerns QPs; see inject.h. */
+	const struct engine_ops *ops;
+	const struct transport_ops *transport_ops; /* For its QPs. */
+	struct link_user user;
+	struct injector *injector; /* NULL unless --fault concerns requests. */
 	struct port port;
 
 	struct wakeup wakeup;
 	struct doorbell *doorbell; /* This process's. */
 	struct split split;
 	struct lock event_lock; /* For raising an event, which lanes may do at once. */
-	uint32_t letters_read;
-	bool mail_is_stuck; /* A link could not be mapped, and each tick tries again. */
+	uint32_t notices_taken;
+	uint32_t flow_count; /* Past ones too. */
 	struct key_table keys;
 	struct numbers numbers;
-	struct rings rings;
 	struct session session;
+	union { /* TRANSITION */
+		struct link_stack links;
+		struct {
+			char pad1[offsetof(struct link_stack, rings)];
+			struct rings rings;
+		};
+		struct {
+			char pad2[offsetof(struct link_stack, udp)];
+			struct udp_link *roce;
+		};
+	};
 	struct lane lanes[MAX_LANES];
 
 	struct list subscriptions; /* See port_events.h. */
 	struct idtable pds;
 	struct status_handles handles;
-	struct list xrc_qps; /* Targets, guests and aliases. */
+	struct list xrc_qps; /* Targets, proxies and aliases. */
 	struct list groups;
 	uint32_t group_count;
 	uint32_t object_counts[OBJECT_KIND_COUNT];
@@ -78,15 +100,20 @@ int engine_wait_for_lock(struct engine *engine);
 
 #define for_each_lane(lane, engine)               \
 	for (struct lane *lane = (engine)->lanes; \
-	     lane < (engine)->lanes + (engine)->rings.lane_count; lane++)
+	     lane < (engine)->lanes + (engine)->links.rings.lane_count; lane++)
 
 /* The lanes that this thread holds: one, or all. */
-#define for_each_held_lane(lane, engine)                                                    \
-	for (struct lane *lane = held_lane ? held_lane : (engine)->lanes,                   \
-			 *lane##_end = lane + (held_lane ? 1 : (engine)->rings.lane_count); \
+#define for_each_held_lane(lane, engine)                                                          \
+	for (struct lane *lane = held_lane ? held_lane : (engine)->lanes,                         \
+			 *lane##_end = lane + (held_lane ? 1 : (engine)->links.rings.lane_count); \
 	     lane < lane##_end; lane++)
 
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline struct engine *engine_of_user(struct link_user *user)
+{
+	return container_of(user, struct engine, user);
+}
 
 static inline bool engine_is_parallel(const struct engine *engine)
 {
@@ -161,16 +188,13 @@ void engine_leave(struct engine *engine);
 /* If this thread holds only a lane, has it make a pass with the whole engine, and returns true. */
 static inline bool engine_defer(void)
 {
-	if (likely(!held_lane))
-		return false;
-	held_lane->needs_engine = true;
-	return true;
+	return unlikely(held_lane) && lane_defer(&held_lane->link);
 }
 
 /* Where this thread counts. */
 static inline struct view_lane *engine_counters(const struct engine *engine)
 {
-	return (held_lane ? held_lane : engine->lanes)->shown;
+	return (held_lane ? held_lane : engine->lanes)->link.counters;
 }
 
 static inline void engine_count(struct engine *engine, enum counter counter, uint64_t amount)

@@ -1,5 +1,4 @@
-device_sources = files('engine.c', 'barrier.c', 'lookout.c', 'roce.c', 'route.c', 'route_direct.c',
-  'route_group.c', 'route_peer.c', 'tap.c')
+device_sources = files('engine.c')
 subdir('cm')
 subdir('fault')
 subdir('memory')

@@ -1,5 +1,8 @@
-link_sources = []
+link_sources = files('last_ack.c', 'path.c', 'port_counters.c', 'select.c', 'stack.c', 'wrapper.c',
+  '../base/pool.c') # TRANSITION
+subdir('capture')
 subdir('direct')
+subdir('fault')
 subdir('ring')
 subdir('udp')
 

@@ -31,7 +31,9 @@ bool datagram_send(struct transport *transport, struct send_wqe *wqe)
 {
 	const struct ibv_ah_attr *address = &wqe->datagram.address;
 	uint32_t grh_size = address->is_global ? GRH_SIZE : 0;
-	const struct packet packet = {
+	struct departure out = { .address = address };
+
+	out.packet = (struct packet){
 		.opcode = SERVICE_UD | request_kind(wqe)->only,
 		.flags = (grh_size ? PACKET_HAS_GRH : 0) |
 			 (wqe->flags & IBV_SEND_SOLICITED ? PACKET_SOLICITED : 0),
@@ -47,14 +49,12 @@ bool datagram_send(struct transport *transport, struct send_wqe *wqe)
 		.qkey = wqe->datagram.qkey & QKEY_CONTROLLED ? transport->attr.qkey :
 							       wqe->datagram.qkey,
 	};
-	uint8_t *payload = transport->ops->begin_packet(transport, &packet, address);
-
-	if (!payload)
+	if (!reserve(transport, &out))
 		return false;
 	if (grh_size)
-		write_grh(transport, wqe, payload);
-	if (request_gather(transport, wqe, 0, wqe->length, payload + grh_size))
-		transport->ops->end_packet(transport);
+		write_grh(transport, wqe, out.payload);
+	if (request_gather(transport, wqe, 0, wqe->length, (uint8_t *)out.payload + grh_size))
+		commit(transport, &out);
 	else
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 	return true;
@@ -100,7 +100,7 @@ void datagram_receive(struct transport *transport, const struct arrival *arrival
 		transport->ops->count(transport, INCIDENT_DROP);
 		return;
 	}
-	status = responder_scatter(transport, offset, packet->length, arrival->payload);
+	status = responder_scatter(transport, offset, arrival);
 	if (unlikely(status)) {
 		responder_abort(transport, status);
 		transport_fail(transport);

@@ -35,22 +35,20 @@ struct verdict {
 
 extern const struct verdict access_violation;
 
-/*
- * Starts @packet with the headers that every one on a connection has. Returning it by value would
- * copy narrow stores with wide loads, and such a stall costs as much as the rest of sending an ACK.
- */
-static inline void packet_for_peer(struct packet *packet, const struct transport *transport,
-				   enum operation operation, uint32_t psn)
+static inline uint32_t max_payload(const struct transport *transport)
 {
-	*packet = (struct packet){
-		.opcode = (uint8_t)transport->service | (uint8_t)operation,
-		.pkey = transport->pkey,
-		.dest_qpn = transport->attr.dest_qp_num,
-		.psn = psn,
-		.dlid = transport->attr.ah_attr.dlid,
-		.sl = transport->attr.ah_attr.sl,
-		.mtu_shift = transport->mtu_shift,
-	};
+	return max_u32(transport->fits_mtu ? 0 : (*transport->link)->max_payload,
+		       1U << transport->mtu_shift);
+}
+
+static inline bool reserve(struct transport *transport, struct departure *out)
+{
+	return (*transport->link)->ops->reserve(*transport->link, transport->flow, out);
+}
+
+static inline void commit(struct transport *transport, const struct departure *out)
+{
+	(*transport->link)->ops->commit(*transport->link, transport->flow, out);
 }
 
 /* pkeys_match() in one comparison, which is enough since no QP sends the invalid key 0x8000. */
@@ -137,9 +135,9 @@ void responder_receive(struct transport *transport, const struct arrival *arriva
 		       unsigned int traits);
 /* Takes the next request of @queue, unless one is in use. Returns false if there is none. */
 bool responder_claim(struct transport *transport, struct recv_queue *queue);
-/* Places data in the request in use. Returns a completion status. */
-enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset, uint32_t length,
-				     const void *from);
+/* Places a packet's data in the request in use. Returns a completion status. */
+enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset,
+				     const struct arrival *arrival);
 /* Completes the request in use, with a message that ends in @arrival. */
 void responder_deliver(struct transport *transport, const struct arrival *arrival,
 		       unsigned int traits, uint32_t length);

@@ -12,7 +12,7 @@
 
 /* In send_wqe.flags, above enum ibv_send_flags. */
 #define WQE_RESUMES (1 << 7)
-#define WQE_IS_DOOMED (1 << 6) /* By --fault. */
+#define WQE_IS_MARKED (1 << 6) /* For the owner's use. */
 
 struct window_binding {
 	uint32_t rkey; /* The window's index, and its new tag. */

@@ -45,15 +45,15 @@ void transport_acknowledge(struct transport *transport)
 {
 	struct responder *responder = &transport->responder;
 	const struct verdict *fatal = responder->fatal;
-	struct packet packet;
+	struct departure out;
 
 	if (!responder->owes_ack || responder->due_replies)
 		return;
-	packet_for_peer(&packet, transport, OP_ACKNOWLEDGE, responder->ack_psn);
-	packet.aeth = aeth_make(responder->syndrome, responder->msn);
-	if (!transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr))
+	departure_for_peer(&out, transport, OP_ACKNOWLEDGE, responder->ack_psn);
+	out.packet.aeth = aeth_make(responder->syndrome, responder->msn);
+	if (!reserve(transport, &out))
 		return;
-	transport->ops->end_packet(transport);
+	commit(transport, &out);
 	responder->owes_ack = false;
 
 	if (unlikely(fatal)) {
@@ -79,24 +79,22 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 	struct responder *responder = &transport->responder;
 	struct reply *reply = &responder->replies[slot];
 	const struct ibv_sge range = { reply->value + reply->sent,
-				       min_u32(reply->length - reply->sent, transport->max_payload),
+				       min_u32(reply->length - reply->sent, max_payload(transport)),
 				       reply->rkey };
 	bool is_last = reply->sent + range.length == reply->length;
 	struct key_user keys;
-	struct packet packet;
-	void *payload;
+	struct departure out;
 
-	packet_for_peer(&packet, transport, response_operation(reply, is_last),
-			psn_add(reply->psn, reply->sent >> transport->mtu_shift));
-	packet.aeth = aeth_make(SYNDROME_ACK, responder->msn);
-	packet.length = range.length;
-	packet.original = reply->is_atomic ? reply->value : 0;
-	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
-	if (!payload)
+	departure_for_peer(&out, transport, response_operation(reply, is_last),
+			   psn_add(reply->psn, reply->sent >> transport->mtu_shift));
+	out.packet.aeth = aeth_make(SYNDROME_ACK, responder->msn);
+	out.packet.length = range.length;
+	out.packet.original = reply->is_atomic ? reply->value : 0;
+	if (!reserve(transport, &out))
 		return false;
 	keys = key_user_in(transport->keys, reply->pd);
 	/* The region may have gone since the request was checked. */
-	if (range.length && !key_read(&keys, &range, IBV_ACCESS_REMOTE_READ, payload)) {
+	if (range.length && !key_read(&keys, &range, IBV_ACCESS_REMOTE_READ, out.payload)) {
 		/*
 		 * Its owner may well have let it go after the first answer, so a repeat just ends.
 		 */
@@ -106,10 +104,10 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 		}
 		responder->due_replies = 0;
 		responder->fatal = &access_violation;
-		replies_owe_ack(transport, access_violation.syndrome, packet.psn);
+		replies_owe_ack(transport, access_violation.syndrome, out.packet.psn);
 		return true;
 	}
-	transport->ops->end_packet(transport);
+	commit(transport, &out);
 	reply->sent += range.length;
 	if (is_last) {
 		responder->due_replies &= ~(1U << slot);

@@ -69,12 +69,13 @@ static bool must_wait(const struct transport *transport, const struct send_wqe *
 	       PSN_WINDOW;
 }
 
-static inline void start_packet(struct packet *packet, const struct transport *transport,
+static inline void start_packet(struct departure *out, const struct transport *transport,
 				const struct send_wqe *wqe, enum operation operation)
 {
 	const struct requester *requester = &transport->requester;
+	struct packet *packet = &out->packet;
 
-	packet_for_peer(packet, transport, operation, requester->next_psn);
+	departure_for_peer(out, transport, operation, requester->next_psn);
 	packet->srqn = wqe->srqn;
 	packet->immediate = wqe->immediate;
 	packet->rkey = wqe->remote.rkey;
@@ -122,35 +123,33 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 {
 	const struct request_kind *kind = request_kind(wqe);
 	uint32_t offset = transport->requester.offset;
-	uint32_t length = min_u32(wqe->length - offset, transport->max_payload);
+	uint32_t length = min_u32(wqe->length - offset, max_payload(transport));
 	bool is_last = offset + length == wqe->length;
 	enum operation last = offset ? kind->last : kind->only;
 	enum operation other = offset ? kind->middle : kind->first;
-	struct packet packet;
-	void *payload;
+	struct departure out;
 
-	start_packet(&packet, transport, wqe, is_last ? last : other);
-	packet.length = length;
+	start_packet(&out, transport, wqe, is_last ? last : other);
+	out.packet.length = length;
 	/*
 	 * Any packet may be the last before a long wait for room, and silence then must mean loss.
 	 * A pacer asks for fewer ACKs, since on its link they are not coalesced for free.
 	 */
 	if ((is_last || !transport->pacer.path) && transport_is_reliable(transport))
-		packet.flags |= PACKET_WANTS_ACK;
+		out.packet.flags |= PACKET_WANTS_ACK;
 	/* After the end of its turn, the window may be taken by others. */
 	if (unlikely(transport->pacer.path) &&
 	    (pacer_wants_ack(transport) || *budget <= length + PACKET_COST))
-		packet.flags |= PACKET_WANTS_ACK;
+		out.packet.flags |= PACKET_WANTS_ACK;
 	if (is_last && wqe->flags & IBV_SEND_SOLICITED)
-		packet.flags |= PACKET_SOLICITED;
-	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
-	if (!payload)
+		out.packet.flags |= PACKET_SOLICITED;
+	if (!reserve(transport, &out))
 		return false;
-	if (unlikely(!request_gather(transport, wqe, offset, length, payload))) {
+	if (unlikely(!request_gather(transport, wqe, offset, length, out.payload))) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return true;
 	}
-	transport->ops->end_packet(transport);
+	commit(transport, &out);
 	advance(transport, wqe, length);
 	spend(budget, length);
 	return true;
@@ -158,28 +157,26 @@ static bool send_data(struct transport *transport, struct send_wqe *wqe, uint32_
 
 static bool send_read_or_atomic(struct transport *transport, struct send_wqe *wqe)
 {
-	struct packet packet;
 	uint32_t offset = transport->requester.offset;
-	uint8_t *payload;
+	struct departure out;
 
-	start_packet(&packet, transport, wqe, request_kind(wqe)->only);
-	packet.dma_length = request_part_end(transport, wqe, offset) - offset;
+	start_packet(&out, transport, wqe, request_kind(wqe)->only);
+	out.packet.dma_length = request_part_end(transport, wqe, offset) - offset;
 	if (wqe->opcode != IBV_WR_RDMA_READ)
-		packet.length =
+		out.packet.length =
 			wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : ATOMIC_OPERANDS_SIZE;
-	payload = transport->ops->begin_packet(transport, &packet, &transport->attr.ah_attr);
-	if (!payload)
+	if (!reserve(transport, &out))
 		return false;
-	if (packet.length == ATOMIC_OPERANDS_SIZE) {
-		store_be64(payload, wqe->remote.swap_or_add);
-		store_be64(payload + ATOMIC_SIZE, wqe->remote.compare);
-	} else if (!request_gather(transport, wqe, 0, packet.length, payload)) {
+	if (out.packet.length == ATOMIC_OPERANDS_SIZE) {
+		store_be64(out.payload, wqe->remote.swap_or_add);
+		store_be64((uint8_t *)out.payload + ATOMIC_SIZE, wqe->remote.compare);
+	} else if (!request_gather(transport, wqe, 0, out.packet.length, out.payload)) {
 		wqe->status = IBV_WC_LOC_PROT_ERR;
 		return true;
 	}
-	transport->ops->end_packet(transport);
+	commit(transport, &out);
 	transport->requester.reads_out++;
-	advance(transport, wqe, packet.dma_length);
+	advance(transport, wqe, out.packet.dma_length);
 	return true;
 }
 
@@ -205,8 +202,6 @@ static bool takes_shortcut(struct transport *transport, const struct send_wqe *w
 /* Deals with the oldest request, and returns true, if that needs no packet. */
 static bool finish_at_once(struct transport *transport, struct send_wqe *wqe)
 {
-	if (!wqe->status && request_kind(wqe)->is_local)
-		wqe->status = transport->ops->execute_locally(transport, wqe);
 	if (wqe->status) {
 		completer_fail(transport, wqe->status);
 		return true;
@@ -246,6 +241,9 @@ static inline enum transmit_result send_requests(struct transport *transport, ui
 		    (transport_state(transport) == IBV_QPS_SQD && sq->next == sq->started))
 			break;
 		if (!budget)
+			return TRANSMIT_MORE;
+		if (unlikely(request_kind(wqe)->is_local) && !wqe->status &&
+		    !transport->ops->execute_locally(transport, wqe))
 			return TRANSMIT_MORE;
 		if (sq->next == sq->done && finish_at_once(transport, wqe))
 			continue;

@@ -26,8 +26,7 @@ static const struct verdict operation_failed = { SYNDROME_OPERATION_ERROR, IBV_W
 
 /* One request packet on its way through the steps. */
 struct request {
-	const struct packet *packet;
-	const uint8_t *payload;
+	const struct arrival *arrival;
 	unsigned int traits;
 	struct recv_queue *queue;
 	struct key_user keys; /* In XRC, with the protection domain of the SRQ. */
@@ -71,22 +70,22 @@ static void log_too_short(const struct transport *transport, uint64_t needed)
 		  needed, is_datagram ? " with the 40 of a GRH" : "", capacity);
 }
 
-enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset, uint32_t length,
-				     const void *from)
+enum ibv_wc_status responder_scatter(struct transport *transport, uint32_t offset,
+				     const struct arrival *arrival)
 {
 	const struct responder *responder = &transport->responder;
 	const struct key_user keys = key_user_in(transport->keys, responder->source->pd);
-	enum ibv_wc_status status;
+	uint32_t length = arrival->packet.length;
 
-	if (unlikely(transport->ops->judge_receive) && !responder->received &&
-	    (status = transport->ops->judge_receive(transport)))
-		return status;
+	if (unlikely(arrival->error))
+		return arrival->error;
 	if (unlikely(!range_within(offset, length, 0, responder->capacity))) {
 		log_too_short(transport, (uint64_t)offset + length);
 		return IBV_WC_LOC_LEN_ERR;
 	}
-	return sges_scatter(&keys, responder->sges, offset, length, from) ? IBV_WC_SUCCESS :
-									    IBV_WC_LOC_PROT_ERR;
+	return sges_scatter(&keys, responder->sges, offset, length, arrival->payload) ?
+		       IBV_WC_SUCCESS :
+		       IBV_WC_LOC_PROT_ERR;
 }
 
 static inline void complete(struct transport *transport, struct ibv_wc *wc, bool solicited)
@@ -159,8 +158,8 @@ static void answer_duplicate(struct transport *transport, const struct request *
 	struct responder *responder = &transport->responder;
 
 	if (request->traits & (IS_READ | IS_ATOMIC))
-		replies_repeat(transport, request->packet->psn);
-	else if (request->packet->flags & PACKET_WANTS_ACK && !responder->owes_ack)
+		replies_repeat(transport, request->arrival->packet.psn);
+	else if (request->arrival->packet.flags & PACKET_WANTS_ACK && !responder->owes_ack)
 		replies_owe_ack(transport, SYNDROME_ACK,
 				psn_add(responder->expected_psn, PSN_MASK));
 }
@@ -180,12 +179,12 @@ static bool begins_turn(struct responder *responder, const struct packet *packet
 static inline bool check_sequence(struct transport *transport, const struct request *request)
 {
 	struct responder *responder = &transport->responder;
-	uint32_t psn = request->packet->psn & PSN_MASK;
+	uint32_t psn = request->arrival->packet.psn & PSN_MASK;
 	bool reliable = transport_is_reliable(transport);
 
 	/* In UC a new message is always welcome, and ends one that has lost its tail. */
 	if (unlikely(reliable ? transport->service == SERVICE_XRC &&
-					begins_turn(responder, request->packet) :
+					begins_turn(responder, &request->arrival->packet) :
 				request->traits & IS_FIRST)) {
 		responder->expected_psn = psn;
 		responder->kind = 0;
@@ -213,31 +212,29 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 	return false;
 }
 
-static const struct verdict *refuse_out_of_sequence(const struct transport *transport,
-						    const struct packet *packet)
+/* The verdict that gives the requester @status, or NULL for the status of a receive request. */
+static const struct verdict *verdict_for(enum ibv_wc_status status)
 {
-	static const char asked[] = "the peer's --fault has made its request fail";
-
-	switch (opcode_operation(packet->opcode) == OP_SEND_LAST_IMM ? packet->immediate : 0) {
-	case REFUSAL_MARK | IBV_WC_REM_INV_REQ_ERR:
-		return refuse(invalid_request, RULE_INJECTED, transport, "%s", asked);
-	case REFUSAL_MARK | IBV_WC_REM_ACCESS_ERR:
-		return refuse(access_violation, RULE_INJECTED, transport, "%s", asked);
-	case REFUSAL_MARK | IBV_WC_REM_OP_ERR:
-		return refuse(operation_failed, RULE_INJECTED, transport, "%s", asked);
+	switch (status) {
+	case IBV_WC_REM_INV_REQ_ERR:
+		return &invalid_request;
+	case IBV_WC_REM_ACCESS_ERR:
+		return &access_violation;
+	case IBV_WC_REM_OP_ERR:
+		return &operation_failed;
 	default:
-		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
-			      "opcode 0x%x is out of sequence", packet->opcode);
+		return NULL;
 	}
 }
 
 static inline const struct verdict *check_form(struct transport *transport, struct request *request)
 {
-	const struct packet *packet = request->packet;
+	const struct packet *packet = &request->arrival->packet;
 	unsigned int continues = request->traits & IS_FIRST ? 0 : request->traits & KIND_TRAITS;
 
 	if (unlikely(continues != transport->responder.kind))
-		return refuse_out_of_sequence(transport, packet);
+		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
+			      "opcode 0x%x is out of sequence", packet->opcode);
 	if (unlikely(!packet_fits_mtu(transport, packet, request->traits)))
 		return refuse(invalid_request, RULE_MTU_MISMATCH, transport,
 			      "%u bytes sent at path MTU %u do not fit path MTU %u", packet->length,
@@ -266,13 +263,12 @@ static const struct verdict *execute_send(struct transport *transport,
 					  const struct request *request)
 {
 	struct responder *responder = &transport->responder;
-	const struct packet *packet = request->packet;
+	const struct packet *packet = &request->arrival->packet;
 	enum ibv_wc_status status;
 
 	if (!responder_claim(transport, request->queue))
 		return &not_ready;
-	status =
-		responder_scatter(transport, responder->received, packet->length, request->payload);
+	status = responder_scatter(transport, responder->received, request->arrival);
 	if (unlikely(status))
 		return status == IBV_WC_LOC_LEN_ERR ? &receive_too_short : &receive_malformed;
 	if (request->traits & HAS_INVALIDATE &&
@@ -287,7 +283,7 @@ static const struct verdict *execute_write(struct transport *transport,
 {
 	struct responder *responder = &transport->responder;
 	const struct verdict *verdict = check_qp_access(transport, IBV_ACCESS_REMOTE_WRITE);
-	const struct packet *packet = request->packet;
+	const struct packet *packet = &request->arrival->packet;
 	struct ibv_sge *target = &responder->target;
 	struct ibv_sge range;
 	uint32_t left;
@@ -312,7 +308,8 @@ static const struct verdict *execute_write(struct transport *transport,
 		return &access_violation;
 	range = (struct ibv_sge){ target->addr + responder->received, packet->length,
 				  target->lkey };
-	return key_write(&request->keys, &range, IBV_ACCESS_REMOTE_WRITE, request->payload) ?
+	return key_write(&request->keys, &range, IBV_ACCESS_REMOTE_WRITE,
+			 request->arrival->payload) ?
 		       NULL :
 		       &access_violation;
 }
@@ -330,7 +327,7 @@ static const struct verdict *execute_read(struct transport *transport,
 					  const struct request *request)
 {
 	const struct verdict *verdict = check_resources(transport, IBV_ACCESS_REMOTE_READ);
-	const struct packet *packet = request->packet;
+	const struct packet *packet = &request->arrival->packet;
 
 	if (verdict)
 		return verdict;
@@ -369,7 +366,7 @@ static uint64_t apply_atomic(enum operation operation, uint64_t *word, const uin
 static const struct verdict *execute_atomic(struct transport *transport,
 					    const struct request *request)
 {
-	const struct packet *packet = request->packet;
+	const struct packet *packet = &request->arrival->packet;
 	enum operation operation = opcode_operation(packet->opcode);
 	bool is_write = operation == OP_ATOMIC_WRITE;
 	uint32_t access = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
@@ -398,10 +395,10 @@ static const struct verdict *execute_atomic(struct transport *transport,
 	}
 
 	/* An atomic write is answered like a READ of nothing. */
-	replies_add(transport,
-		    &(struct reply){ .psn = transport->responder.expected_psn,
-				     .value = apply_atomic(operation, word, request->payload),
-				     .is_atomic = !is_write });
+	replies_add(transport, &(struct reply){ .psn = transport->responder.expected_psn,
+						.value = apply_atomic(operation, word,
+								      request->arrival->payload),
+						.is_atomic = !is_write });
 	return NULL;
 }
 
@@ -480,13 +477,14 @@ static inline void accept_packet(struct transport *transport, const struct arriv
 void responder_receive(struct transport *transport, const struct arrival *arrival,
 		       unsigned int traits)
 {
-	struct request request = { &arrival->packet, arrival->payload, traits, transport->rq,
-				   transport->keys };
+	struct request request = { arrival, traits, transport->rq, transport->keys };
 	const struct verdict *verdict;
 
 	if (unlikely(transport->responder.fatal) || !check_sequence(transport, &request))
 		return;
-	verdict = check_form(transport, &request);
+	verdict = unlikely(arrival->error) ? verdict_for(arrival->error) : NULL;
+	if (likely(!verdict))
+		verdict = check_form(transport, &request);
 	if (likely(!verdict))
 		verdict = execute(transport, &request);
 	if (likely(!verdict))

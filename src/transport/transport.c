@@ -71,14 +71,14 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
 
 void transport_fail(struct transport *transport)
 {
-	bool is_news = transport_state(transport) != IBV_QPS_ERR;
+	bool is_new = transport_state(transport) != IBV_QPS_ERR;
 
 	transport->attr.qp_state = IBV_QPS_ERR;
-	if (is_news)
+	if (is_new)
 		transport->ops->changed(transport);
 	completer_flush(transport);
 	responder_flush(transport);
-	if (is_news && transport->rq_is_shared)
+	if (is_new && transport->rq_is_shared)
 		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
@@ -97,9 +97,7 @@ static inline bool admits(struct transport *transport, const struct arrival *arr
 {
 	uint32_t qpn = transport->keys.qpn;
 
-	if (unlikely(arrival->packet.flags & PACKET_IS_CORRUPT))
-		transport->ops->count(transport, INCIDENT_BAD_ICRC);
-	else if (unlikely(transport_state(transport) == IBV_QPS_ERR))
+	if (unlikely(transport_state(transport) == IBV_QPS_ERR))
 		log_fault(RULE_PEER_GONE, qpn, "dropped a packet: the QP is in ERR");
 	else if (unlikely(!transport_is_receiving(transport)))
 		log_fault(RULE_PEER_NOT_READY, qpn, "dropped a packet: the QP is in %s, not in RTR",

@@ -1,14 +1,14 @@
 /*
  * The InfiniBand transport of one QP: its requester and its responder. It makes no system call and
- * reads no clock. Its owner supplies packets, the time and a lock, and gets packets, completions
- * and events back through the ops, none of which may call back into the transport.
+ * reads no clock. Its owner supplies packets, the time and a lock. It sends through a link, and
+ * gives completions and events to the ops, none of which may call back into the transport.
  */
 #pragma once
 
 #include "transport/keys.h"
+#include "transport/link.h"
 #include "transport/pacer.h"
 #include "transport/queues.h"
-#include "wire/packet.h"
 
 #define MAX_MESSAGE_SIZE (1U << 30)
 #define MAX_RD_ATOMIC 16
@@ -24,19 +24,13 @@ enum incident {
 	INCIDENT_DUPLICATE_REQUEST,
 	INCIDENT_SEQUENCE_NAK,
 	INCIDENT_ACK_TIMEOUT,
-	INCIDENT_BAD_ICRC,
 	INCIDENT_QKEY_VIOLATION,
 	INCIDENT_PKEY_VIOLATION,
 };
 
 struct transport_ops {
-	/*
-	 * Returns where to put the packet's payload, or NULL if the link has no room now. The
-	 * packet leaves at end_packet(), and is abandoned if that does not follow.
-	 */
-	void *(*begin_packet)(struct transport *transport, const struct packet *packet,
-			      const struct ibv_ah_attr *destination);
-	void (*end_packet)(struct transport *transport);
+	/* Sees each send request as it is posted, and may set its status. */
+	void (*prepare_request)(struct transport *transport, struct send_wqe *wqe);
 
 	/* Polling this completion frees the send queue up to and with request @index. */
 	void (*complete_send)(struct transport *transport, const struct ibv_wc *wc, uint32_t index);
@@ -48,9 +42,8 @@ struct transport_ops {
 	void (*changed)(struct transport *transport);
 	void (*count)(struct transport *transport, enum incident incident);
 
-	/* Executes a bind or a local invalidation. */
-	enum ibv_wc_status (*execute_locally)(struct transport *transport,
-					      const struct send_wqe *wqe);
+	/* Executes a bind or a local invalidation, and sets its status. False if not now. */
+	bool (*execute_locally)(struct transport *transport, struct send_wqe *wqe);
 	bool (*invalidate_remotely)(struct transport *transport, uint32_t pd, uint32_t key);
 	/* The SRQ that an XRC request names, or NULL. */
 	struct recv_queue *(*find_srq)(struct transport *transport, uint32_t srqn);
@@ -60,8 +53,6 @@ struct transport_ops {
 	 * without packets.
 	 */
 	bool (*take_shortcut)(struct transport *transport, const struct send_wqe *wqe);
-	/* May be NULL. Asked as each SEND begins to land, and may have its receive fail. */
-	enum ibv_wc_status (*judge_receive)(struct transport *transport);
 };
 
 struct requester {
@@ -127,9 +118,11 @@ struct responder {
 struct transport {
 	/* The owner sets these. */
 	const struct transport_ops *ops;
+	struct link *const *link; /* The owner may put another link there between calls. */
+	struct flow *flow;
+	bool fits_mtu; /* No packet may stand for several, whatever the link allows. */
 	struct key_user keys; /* With the QP's number and protection domain. */
 	enum service service;
-	uint32_t max_payload; /* Of one packet: a power of two, and at least the path MTU. */
 	const union ibv_gid *gid; /* The port's table. */
 	const uint16_t *pkeys; /* Likewise. NULL stands for the default key alone. */
 	bool is_ethernet;
@@ -147,17 +140,10 @@ struct transport {
 	struct pacer pacer;
 };
 
-/* A packet as it arrives. The payload may be in memory that its sender can still change. */
-struct arrival {
-	struct packet packet;
-	const uint8_t *payload;
-	uint16_t slid;
-};
-
 enum transmit_result {
 	TRANSMIT_DONE, /* Nothing more can be sent until a request, a packet or a timer comes. */
 	TRANSMIT_MORE, /* The turn is over. */
-	TRANSMIT_BLOCKED, /* begin_packet() returned NULL. */
+	TRANSMIT_BLOCKED, /* The link has no room, and will resume the flow. */
 };
 
 /*
@@ -171,6 +157,14 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
 
 /* Moves to the error state and flushes both queues. In that state, flushes what is new. */
 void transport_fail(struct transport *transport);
+
+/* Takes over the request that has been built just beyond the end of the send queue. */
+static inline void transport_post(struct transport *transport)
+{
+	struct send_wqe *wqe = send_queue_at(&transport->sq, transport->sq.posted++);
+
+	transport->ops->prepare_request(transport, wqe);
+}
 
 /* Takes any packet at all. It sends nothing, so it never needs room on a link. */
 void transport_receive(struct transport *transport, const struct arrival *arrival);
@@ -210,6 +204,11 @@ static inline bool transport_owes_answer(const struct transport *transport)
 	return transport->responder.owes_ack || transport->responder.due_replies;
 }
 
+static inline bool transport_awaits_answer(const struct transport *transport)
+{
+	return transport->requester.unacked_psn != transport->requester.fresh_psn;
+}
+
 static inline bool transport_has_output(const struct transport *transport)
 {
 	return transport_owes_answer(transport) ||
@@ -220,7 +219,7 @@ static inline bool transport_needs_ticks(const struct transport *transport)
 {
 	const struct requester *requester = &transport->requester;
 
-	return requester->rnr_wait_ns || (requester->unacked_psn != requester->fresh_psn &&
+	return requester->rnr_wait_ns || (transport_awaits_answer(transport) &&
 					  (transport->attr.timeout || transport->pacer.path));
 }
 
@@ -236,4 +235,23 @@ static inline bool transport_times_out_by(const struct transport *transport, uin
 static inline bool transport_needs_tick_now(const struct transport *transport)
 {
 	return transport->requester.rnr_wait_ns && !transport->requester.deadline_ns;
+}
+
+/*
+ * Starts @out with the headers that every packet on a connection has. Returning it by value would
+ * copy narrow stores with wide loads, and such a stall costs as much as the rest of sending an ACK.
+ */
+static inline void departure_for_peer(struct departure *out, const struct transport *transport,
+				      enum operation operation, uint32_t psn)
+{
+	out->address = &transport->attr.ah_attr;
+	out->packet = (struct packet){
+		.opcode = (uint8_t)transport->service | (uint8_t)operation,
+		.pkey = transport->pkey,
+		.dest_qpn = transport->attr.dest_qp_num,
+		.psn = psn,
+		.dlid = transport->attr.ah_attr.dlid,
+		.sl = transport->attr.ah_attr.sl,
+		.mtu_shift = transport->mtu_shift,
+	};
 }

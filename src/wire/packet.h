@@ -68,6 +68,16 @@ struct packet {
 	};
 };
 
+static inline bool packet_is_ack(const struct packet *packet)
+{
+	return opcode_operation(packet->opcode) == OP_ACKNOWLEDGE;
+}
+
+static inline bool packet_is_request(const struct packet *packet)
+{
+	return !(operation_traits[opcode_operation(packet->opcode)] & IS_RESPONSE);
+}
+
 static inline uint32_t psn_add(uint32_t psn, uint32_t count)
 {
 	return (psn + count) & PSN_MASK;

@@ -123,9 +123,9 @@ void confirm(struct rdma_cm_id *client)
 	assert_int_equal(rdma_establish(client), 0);
 }
 
-struct link open_link(void)
+struct cm_link open_link(void)
 {
-	struct link link = { .listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 0) };
+	struct cm_link link = { .listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", 0), 0) };
 
 	link.client = dial(ip("127.0.0.1", port_of(link.listener)));
 	link.server = answer(link.listener);
@@ -134,7 +134,7 @@ struct link open_link(void)
 	return link;
 }
 
-void close_link(struct link *link)
+void close_link(struct cm_link *link)
 {
 	if (link->server)
 		assert_int_equal(rdma_destroy_id(link->server), 0);

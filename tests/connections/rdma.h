@@ -23,7 +23,7 @@ struct seen {
 };
 
 /* Ids on channels of their own. They need no QP: these connect made-up QP numbers. */
-struct link {
+struct cm_link {
 	struct rdma_cm_id *listener, *client, *server;
 };
 
@@ -56,8 +56,8 @@ struct rdma_cm_id *answer(struct rdma_cm_id *listener);
 /* Takes the reply, and confirms it. */
 void confirm(struct rdma_cm_id *client);
 
-struct link open_link(void);
-void close_link(struct link *link);
+struct cm_link open_link(void);
+void close_link(struct cm_link *link);
 
 /* Gives @id a QP with CQs of its own, and registers @buffer. */
 struct ibv_mr *add_qp(struct rdma_cm_id *id, void *buffer, size_t size);

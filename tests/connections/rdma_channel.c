@@ -188,7 +188,7 @@ static void migration_takes_waiting_events_along(void **state)
 
 static void closing_the_descriptor_ends_its_ids(void **state)
 {
-	struct link link = open_link();
+	struct cm_link link = open_link();
 	struct rdma_cm_id *successor = new_id(RDMA_PS_TCP);
 
 	assert_int_equal(close(link.listener->channel->fd), 0);
@@ -241,7 +241,7 @@ static int count_mappings(void)
 static void connections_cost_no_descriptor_thread_or_mapping(void **state)
 {
 	static struct rdma_cm_id *ids[2000];
-	struct link link = open_link();
+	struct cm_link link = open_link();
 	int fds = count_entries("/proc/self/fd"), threads = count_entries("/proc/self/task");
 	int mappings = count_mappings();
 

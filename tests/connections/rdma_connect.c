@@ -21,9 +21,9 @@ static struct rdma_conn_param *param_with_data(size_t size, uint64_t seed)
 	return param;
 }
 
-static struct link prepare_link(enum rdma_port_space space)
+static struct cm_link prepare_link(enum rdma_port_space space)
 {
-	struct link link = { .listener = listen_at(space, ip("0.0.0.0", 0), 0) };
+	struct cm_link link = { .listener = listen_at(space, ip("0.0.0.0", 0), 0) };
 
 	link.client = route_to(new_id(space), ip("127.0.0.1", port_of(link.listener)));
 	return link;
@@ -31,7 +31,7 @@ static struct link prepare_link(enum rdma_port_space space)
 
 static void parameters_and_private_data_reach_the_other_side(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 	struct rdma_conn_param *param = param_with_data(10, 1);
 	struct seen seen;
 
@@ -67,7 +67,7 @@ static void parameters_and_private_data_reach_the_other_side(void **state)
 
 static void too_much_private_data_is_refused(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 	uint8_t data[149] = { 0 };
 
 	assert_fails(rdma_connect(link.client, param_with_data(57, 1)), EINVAL);
@@ -82,7 +82,7 @@ static void too_much_private_data_is_refused(void **state)
 
 static void a_rejection_carries_its_reason_and_data(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 	struct seen seen;
 
 	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
@@ -106,7 +106,7 @@ static void a_port_without_a_listener_rejects(void **state)
 
 static void a_client_that_gives_up_rejects_the_accepted_request(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 
 	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
 	link.server = answer(link.listener);
@@ -119,7 +119,7 @@ static void a_client_that_gives_up_rejects_the_accepted_request(void **state)
 
 static void a_disconnect_is_complete_when_both_have_called(void **state)
 {
-	struct link link = open_link();
+	struct cm_link link = open_link();
 
 	assert_int_equal(rdma_disconnect(link.client), 0);
 	assert_int_equal(expect_cm(link.server, DISCONNECTED).event.status, 0);
@@ -133,7 +133,7 @@ static void a_disconnect_is_complete_when_both_have_called(void **state)
 
 static void crossing_disconnects_give_each_side_one_event(void **state)
 {
-	struct link links[50];
+	struct cm_link links[50];
 
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
 		links[i] = open_link();
@@ -153,7 +153,7 @@ static void crossing_disconnects_give_each_side_one_event(void **state)
 
 static void a_server_may_disconnect_before_it_hears_established(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 
 	assert_fails(rdma_disconnect(link.client), EINVAL);
 	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
@@ -166,7 +166,7 @@ static void a_server_may_disconnect_before_it_hears_established(void **state)
 
 static void destroying_an_id_disconnects_its_peer(void **state)
 {
-	struct link link = open_link();
+	struct cm_link link = open_link();
 
 	assert_int_equal(rdma_destroy_id(link.server), 0);
 	link.server = NULL;
@@ -176,7 +176,7 @@ static void destroying_an_id_disconnects_its_peer(void **state)
 
 static void notify_stands_in_for_the_confirmation(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 
 	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
 	link.server = answer(link.listener);
@@ -272,7 +272,7 @@ static void the_next_listener_may_be_in_another_port_space(void **state)
 
 static void options_and_parameters_shape_the_qp(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_TCP);
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
 	struct rdma_conn_param param = { .initiator_depth = 2, .retry_count = 3 };
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
@@ -311,7 +311,7 @@ static void options_and_parameters_shape_the_qp(void **state)
 
 static void a_datagram_service_is_resolved_or_refused(void **state)
 {
-	struct link link = prepare_link(RDMA_PS_UDP);
+	struct cm_link link = prepare_link(RDMA_PS_UDP);
 	struct rdma_conn_param *param;
 	struct rdma_cm_id *stray;
 	struct seen seen;
@@ -356,9 +356,9 @@ static struct rdma_cm_id *typed_id(enum ibv_qp_type type, int flags)
 static void the_ib_port_space_connects_other_qp_types(void **state)
 {
 	bool is_xrc = type_of(state) == IBV_QPT_XRC_SEND;
-	struct link link = { .listener =
-				     typed_id(is_xrc ? IBV_QPT_XRC_RECV : IBV_QPT_UC, RAI_PASSIVE),
-			     .client = typed_id(type_of(state), 0) };
+	struct cm_link link = { .listener = typed_id(is_xrc ? IBV_QPT_XRC_RECV : IBV_QPT_UC,
+						     RAI_PASSIVE),
+				.client = typed_id(type_of(state), 0) };
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = 1, .max_sge = 1 } };
 	struct ibv_sge sge = { .length = 8 };
 	struct ibv_send_wr send = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND }, *bad;

@@ -201,7 +201,7 @@ static void exec_ends_the_connections(struct peer *test, void *argument)
 
 static void a_program_that_closes_everything_can_start_again(struct peer *test, void *argument)
 {
-	struct link link;
+	struct cm_link link;
 
 	listen_at(RDMA_PS_TCP, ip("0.0.0.0", SOME_PORT), 0);
 	closefrom(test->fd + 1);
@@ -255,7 +255,7 @@ static void take_the_agent_down(struct peer *test, void *argument)
 
 static void without_the_agent_calls_fail_and_nothing_hangs(struct peer *test, void *argument)
 {
-	struct link link;
+	struct cm_link link;
 	struct rdma_cm_id *waiting, *idle;
 
 	setenv("VERBENA_FABRIC", "doomed", 1);

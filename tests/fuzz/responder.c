@@ -20,16 +20,16 @@ static struct memory_key writable, read_only;
 static struct recv_queue rq;
 static unsigned int room;
 
-static void *begin_packet(struct transport *transport, const struct packet *packet,
-			  const struct ibv_ah_attr *destination)
+static bool reserve(struct link *link, struct flow *flow, struct departure *out)
 {
 	static uint8_t bytes[BTH_MAX_HEADERS_SIZE + MTU + ICRC_SIZE];
 
-	require(packet->length <= MTU);
-	return room ? bth_encode(bytes, packet) : NULL;
+	require(out->packet.length <= MTU);
+	out->payload = bth_encode(bytes, &out->packet);
+	return room;
 }
 
-static void end_packet(struct transport *transport)
+static void commit(struct link *link, struct flow *flow, const struct departure *out)
 {
 	room--;
 }
@@ -62,8 +62,6 @@ static void add_region(struct memory_key *region, uint32_t access)
 static void open_qp(enum service service)
 {
 	static const struct transport_ops ops = {
-		.begin_packet = begin_packet,
-		.end_packet = end_packet,
 		.complete_send = complete_send,
 		.complete_receive = complete_receive,
 		.raise_event = bare_qp_ignore_event,
@@ -71,6 +69,8 @@ static void open_qp(enum service service)
 		.count = count,
 		.invalidate_remotely = invalidate_remotely,
 	};
+	static const struct link_ops link_ops = { .reserve = reserve, .commit = commit };
+	static struct bare_link link;
 	static const struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
 		.path_mtu = IBV_MTU_256,
@@ -82,9 +82,8 @@ static void open_qp(enum service service)
 		.rnr_retry = 2,
 	};
 
-	qp = (struct transport){
-		.ops = &ops, .keys.table = &keys, .service = service, .max_payload = MTU, .rq = &rq
-	};
+	qp = (struct transport){ .ops = &ops, .keys.table = &keys, .service = service, .rq = &rq };
+	bare_qp_add_link(&qp, &link, &link_ops, MTU);
 	bare_qp_add_queues(&qp, DEPTH, 1);
 	transport_modify(&qp, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
 	congestion_init(&path);

@@ -3,7 +3,24 @@
 
 #include <stdlib.h>
 
-#include "transport/transport.h"
+#include "link/flow.h"
+
+/* A link of which only reserve() and commit() are called, for one transport. */
+struct bare_link {
+	struct link link;
+	struct link *top;
+	struct flow flow;
+};
+
+static inline void bare_qp_add_link(struct transport *transport, struct bare_link *bare,
+				    const struct link_ops *ops, uint32_t max_payload)
+{
+	*bare = (struct bare_link){ .link = { .ops = ops, .max_payload = max_payload },
+				    .top = &bare->link,
+				    .flow.transport = transport };
+	transport->link = &bare->top;
+	transport->flow = &bare->flow;
+}
 
 static inline void bare_qp_ignore_event(struct transport *transport, enum ibv_event_type event)
 {

@@ -30,8 +30,9 @@ static void release(struct flight *flight)
 
 static void receive_packet(struct machine *to, const struct flight *flight)
 {
-	const struct arrival arrival = { flight->packet, flight->payload,
-					 flight->from->address.lid };
+	const struct arrival arrival = { .packet = flight->packet,
+					 .payload = flight->payload,
+					 .slid = flight->from->address.lid };
 
 	for (unsigned int i = 0; i < world.plan.connection_count; i++) {
 		struct end *end = &to->ends[i];
@@ -118,21 +119,22 @@ static void send_draft(struct machine *from)
 		launch(from, true);
 }
 
-void *network_begin_packet(struct transport *transport, const struct packet *packet,
-			   const struct ibv_ah_attr *destination)
+static bool reserve(struct link *link, struct flow *flow, struct departure *out)
 {
-	require(packet->length <= transport->max_payload, "a packet has %u bytes", packet->length);
-	if (end_of(transport)->machine->in_flight == world.plan.network.room)
-		return NULL;
-	draft.is_mad = false;
-	draft.packet = *packet;
-	return draft.payload;
+	require(out->packet.length <= link->max_payload, "a packet has %u bytes",
+		out->packet.length);
+	out->payload = draft.payload;
+	return end_of(flow->transport)->machine->in_flight != world.plan.network.room;
 }
 
-void network_end_packet(struct transport *transport)
+static void commit(struct link *link, struct flow *flow, const struct departure *out)
 {
-	send_draft(end_of(transport)->machine);
+	draft.is_mad = false;
+	draft.packet = out->packet;
+	send_draft(end_of(flow->transport)->machine);
 }
+
+const struct link_ops network_link_ops = { .reserve = reserve, .commit = commit };
 
 void network_send_mad(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 		      const struct mad *mad)

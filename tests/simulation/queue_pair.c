@@ -167,8 +167,6 @@ static void post_receive(struct event *event)
 void qp_open(struct end *end)
 {
 	static const struct transport_ops ops = {
-		.begin_packet = network_begin_packet,
-		.end_packet = network_end_packet,
 		.complete_send = complete_send,
 		.complete_receive = complete_receive,
 		.raise_event = raise_event,
@@ -181,9 +179,10 @@ void qp_open(struct end *end)
 		.keys = { .table = &end->machine->keys,
 			  .qpn = 0xa0 + 0x10 * end->machine->side + end->connection },
 		.service = SERVICE_RC,
-		.max_payload = world.plan.network.max_payload,
 		.rq = &end->rq,
 	};
+	bare_qp_add_link(&end->transport, &end->link, &network_link_ops,
+			 world.plan.network.max_payload);
 	bare_qp_add_queues(&end->transport, MAX_REQUESTS, 2);
 	end->turn.happen = take_turn;
 	end->tick.happen = tick;

@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 #include "cm/cm.h"
+#include "lib/bare_qp.h"
 #include "model.h"
-#include "transport/transport.h"
 
 #define MAX_PAYLOAD 2048
 
@@ -22,6 +22,7 @@ struct end {
 	unsigned int connection;
 	const struct program *program;
 	struct transport transport;
+	struct bare_link link;
 	struct recv_queue rq;
 	struct memory_key region;
 
@@ -123,9 +124,7 @@ static inline struct end *end_of(struct transport *transport)
 
 /* network.c */
 void network_init(void);
-void *network_begin_packet(struct transport *transport, const struct packet *packet,
-			   const struct ibv_ah_attr *destination);
-void network_end_packet(struct transport *transport);
+extern const struct link_ops network_link_ops;
 void network_send_mad(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 		      const struct mad *mad);
 

@@ -262,7 +262,7 @@ static void a_lost_datagram_is_found(void **state)
 
 static void each_step_of_a_connection_is_named(void **state)
 {
-	struct link link = { .listener = listen_at(RDMA_PS_TCP, ip("127.0.0.1", 0), 8) };
+	struct cm_link link = { .listener = listen_at(RDMA_PS_TCP, ip("127.0.0.1", 0), 8) };
 
 	link.client = dial(ip("127.0.0.1", port_of(link.listener)));
 	expect_problems(getpid(), "request-untaken connecting");

@@ -126,7 +126,7 @@ void assert_returns_to(pid_t pid, struct holdings before)
 static void use_fabric(struct peer *test, void *unused)
 {
 	struct endpoint *a = open_pair();
-	struct link link = open_link();
+	struct cm_link link = open_link();
 
 	assert_delivers(a, a->other);
 	assert_delivers(a->other, a);

@@ -220,7 +220,7 @@ static void stand_by(struct peer *test, void *mischief)
 {
 	struct endpoint *a = open_pair(), *b = a->other;
 	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", BYSTANDERS_PORT), 0);
-	struct link link = open_link();
+	struct cm_link link = open_link();
 	struct peer *vandal;
 
 	assert_return_code(fcntl(listener->channel->fd, F_SETFL, O_NONBLOCK), errno);

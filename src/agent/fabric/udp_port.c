@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/shm.h"
 #include "control/capture.h"
+#include "link/last_ack.h"
 #include "link/udp/udp.h"
 
 /* After the last process has gone, its peers get this many more chances to hear of that. */
@@ -63,10 +64,11 @@ static void count(struct udp *udp, enum counter counter, uint64_t amount)
 	port_of(udp)->host->counters[counter] += amount;
 }
 
-static void deliver(struct udp *udp, struct udp_arrival *arrival)
+static void deliver(struct udp *udp, const struct udp_arrival *arrival)
 {
 	const struct roce_port *port = port_of(udp);
 	const struct packet *packet = &arrival->packet;
+	const struct udp_frame *frame = &arrival->frame;
 	struct in6_addr source;
 	struct mad mad;
 
@@ -77,18 +79,18 @@ static void deliver(struct udp *udp, struct udp_arrival *arrival)
 		return;
 	}
 	port_counters_add_mad(NULL, port->host);
-	capture_udp(port->agent, port->host, &arrival->envelope, udp_arrival_bytes(arrival),
-		    arrival->size, capture_origin(arrival->envelope.ip.sgid, GSI_QPN));
-	memcpy(&source, arrival->envelope.ip.sgid, GID_SIZE);
+	capture_udp(port->agent, port->host, &frame->envelope, frame->bytes, frame->size,
+		    capture_origin(frame->envelope.ip.sgid, GSI_QPN));
+	memcpy(&source, frame->envelope.ip.sgid, GID_SIZE);
 	memcpy(&mad, arrival->payload, MAD_SIZE);
 	if (!port->agent->hooks->receive_mad(port->agent, port->host, &source, &mad))
 		count(udp, COUNTER_RECEIVE_DROPS, 1);
 }
 
-static void tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
-		size_t size)
+static void tap(struct udp *udp, const struct udp_frame *frame)
 {
-	capture_udp(port_of(udp)->agent, port_of(udp)->host, envelope, packet, size, 0);
+	capture_udp(port_of(udp)->agent, port_of(udp)->host, &frame->envelope, frame->bytes,
+		    frame->size, 0);
 }
 
 void roce_port_send(const struct host *host, const struct in6_addr *address, const struct mad *mad,
@@ -212,7 +214,7 @@ static void close_if_unused(struct timer *timer, uint64_t now_ns)
 
 int serve_roce_port(struct call *call)
 {
-	static const struct udp_ops ops = { is_for_another, deliver, count };
+	static const struct udp_ops ops = { is_for_another, deliver, count, NULL };
 	struct host *host = call->client->process->host;
 	struct roce_port *port;
 	int error;
@@ -245,12 +247,18 @@ int serve_roce_socket(struct call *call)
 {
 	const struct process *process = call->client->process;
 	struct roce_port *port = process->host->roce;
-	uint32_t place = 1;
+	uint32_t place;
 	int error;
 
-	if (!port || port->socket_of_slot[process_slot(process->id)])
-		return refuse(call, -EINVAL, "this process can have no RoCE socket, or no other");
-	while (place < port->socket_count && port->sockets[place].process)
+	if (!port)
+		return refuse(call, -EINVAL, "this process can have no RoCE socket");
+	/* One whose program has closed its socket gets the same again. */
+	place = port->socket_of_slot[process_slot(process->id)];
+	if (place) {
+		message_add_fd(&call->reply, port->sockets[place].watch.fd);
+		return 0;
+	}
+	for (place = 1; place < port->socket_count && port->sockets[place].process;)
 		place++;
 	error = place == port->socket_count ? add_socket(port, call) : 0;
 	if (error)
@@ -261,6 +269,19 @@ int serve_roce_socket(struct call *call)
 	roce_port_steer(process->host);
 	message_add_fd(&call->reply, port->sockets[place].watch.fd);
 	return 0;
+}
+
+static void send_last_acks(struct udp *udp, const struct process_view *view)
+{
+	for (int i = 0; i < VIEW_LAST_ACKS; i++) {
+		const struct view_ack *shown = &view->last_acks[i];
+		struct packet ack;
+
+		if (last_ack_read(shown, &ack) && last_ack_goes_outside(shown) &&
+		    udp_begin(udp, &ack, &shown->destination, shown->traffic_class))
+			udp_end(udp);
+	}
+	udp_flush(udp);
 }
 
 void roce_port_release(const struct process *process)
@@ -276,8 +297,7 @@ void roce_port_release(const struct process *process)
 	if (slot->process != process)
 		return;
 	if (!port_path_breaks(port->agent, port->host, NULL))
-		udp_add_held_ack(&port->udp, &process->view->held_ack);
-	udp_flush(&port->udp);
+		send_last_acks(&port->udp, process->view);
 	slot->process = NULL;
 	port->socket_of_slot[process_slot(process->id)] = 0;
 	udp_socket_adopt(&slot->socket, slot->watch.fd);

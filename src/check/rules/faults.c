@@ -113,7 +113,7 @@ void faults_send_posted(struct qp *qp)
 	uint32_t index = transport->sq.posted - 1, peer = transport->attr.dest_qp_num;
 	enum ibv_wr_opcode opcode = send_queue_at(&transport->sq, index)->opcode;
 	struct block_owner owner = directory_owner(qp->engine->session.directory, peer);
-	const struct ring_pair *pair = rings_find(&qp->engine->rings, owner.process);
+	const struct ring_pair *pair = rings_find(qp_rings(qp), owner.process);
 	struct report cause;
 	uint8_t depth;
 
@@ -232,10 +232,11 @@ static bool blame_injection(const struct qp *qp, enum ibv_wc_status status, stru
 
 void faults_send_failed(struct qp *qp, enum ibv_wc_status status, uint32_t index)
 {
-	bool is_doomed = send_queue_at(&qp->transport.sq, index)->flags & WQE_IS_DOOMED;
+	bool is_injected = send_queue_at(&qp->transport.sq, index)->flags & WQE_IS_MARKED;
 	struct reason reason;
 
-	if (is_doomed || (!ask_peer(qp, status, &reason) && !blame_injection(qp, status, &reason)))
+	if (is_injected ||
+	    (!ask_peer(qp, status, &reason) && !blame_injection(qp, status, &reason)))
 		explain_locally(qp, status, &reason);
 	reasons_spend(qp);
 	submit_for_send(qp, index, &reason.report, status);
@@ -283,7 +284,7 @@ void faults_packet_dropped(struct qp *qp)
 
 void faults_request_refused(struct qp *qp)
 {
-	const struct ring_pair *pair = route_peer_pair(qp);
+	const struct ring_pair *pair = rings_peer_of(qp_rings(qp), qp_flow(qp));
 
 	if (!qp->transport.responder.source && !(pair && pair->view->is_checked))
 		report_as_responder(qp);

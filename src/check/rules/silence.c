@@ -4,12 +4,11 @@
 
 #include "check/report/findings.h"
 #include "check/rules/history.h"
-#include "device/barrier.h"
 
 static bool peer_has_ended(const struct qp *qp)
 {
 	uint32_t peer = history_peer_process(qp);
-	const struct ring_pair *pair = rings_find(&qp->engine->rings, peer);
+	const struct ring_pair *pair = rings_find(qp_rings(qp), peer);
 
 	return peer && (!directory_has_process(qp->engine->session.directory, peer) ||
 			(pair && view_says_dead(pair->view)));
@@ -45,7 +44,7 @@ static bool has_worked(const struct transport *transport)
 static bool diagnose_pkeys(const struct qp *qp, const struct ring_pair *pair, struct report *report)
 {
 	const struct transport *transport = &qp->transport;
-	uint16_t index = route_peer_pkey_index(qp->engine, pair, transport->attr.dest_qp_num);
+	uint16_t index = rings_peer_pkey_index(qp_rings(qp), pair, transport->attr.dest_qp_num);
 	uint16_t pkey = qp->engine->session.directory->hosts[pair->host].pkeys[index];
 
 	if (pkeys_match(transport->pkey, pkey))
@@ -68,15 +67,15 @@ static bool has_lost_a_lid(const struct qp *qp)
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
 	struct block_owner peer = directory_owner(session->directory, attr->dest_qp_num);
 
-	return has_worked(&qp->transport) && peer.process && !qp->remote &&
-	       (qp->own_lid != session_lid(session) ||
+	return has_worked(&qp->transport) && peer.process && !qp_flow(qp)->remote &&
+	       (qp_flow(qp)->own_lid != session_lid(session) ||
 		attr->ah_attr.dlid != directory_lid(session->directory, peer.host));
 }
 
 /* Whether the fabric is down now, or was when the last request was lost. */
 static bool diagnose_path(const struct qp *qp, struct reason *reason)
 {
-	const char *path_break = path_break_find_to_peer(qp);
+	const char *path_break = rings_find_break(qp_rings(qp), qp_flow(qp));
 
 	if (!path_break && has_lost_a_lid(qp))
 		path_break = "the subnet manager has given one end of the connection another LID";
@@ -84,8 +83,8 @@ static bool diagnose_path(const struct qp *qp, struct reason *reason)
 		finding_begin(&reason->report, RULE_PATH_DOWN, "", "%s", path_break);
 		return true;
 	}
-	return !qp->trail.request.peer && reasons_fetch_own(qp, REASON_FOR_DROP, reason) &&
-	       reason->report.rule == RULE_PATH_DOWN && !qp->remote && !peer_has_ended(qp);
+	return !qp_flow(qp)->ring.request.peer && reasons_fetch_own(qp, REASON_FOR_DROP, reason) &&
+	       reason->report.rule == RULE_PATH_DOWN && !qp_flow(qp)->remote && !peer_has_ended(qp);
 }
 
 bool silence_diagnose(const struct qp *qp, struct reason *reason)
@@ -104,11 +103,12 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 		return true;
 	}
 	if (!pair)
-		return !qp->trail.request.peer && reasons_fetch_own(qp, REASON_FOR_DROP, reason) &&
+		return !qp_flow(qp)->ring.request.peer &&
+		       reasons_fetch_own(qp, REASON_FOR_DROP, reason) &&
 		       (report->rule == RULE_QPN_MISMATCH ||
 			report->rule == RULE_ADDRESS_MISMATCH) &&
 		       !was_connected;
-	shown = route_peer_view(qp->engine, pair, peer);
+	shown = rings_peer_qp(qp_rings(qp), pair, peer);
 	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, pair, report))
 		return true;
 	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {

@@ -96,7 +96,7 @@ struct view_qp {
 };
 
 /*
- * How to get the process's attention: 0 if it will look at its rings soon in any case, or else
+ * How to wake the process: 0 if it will look at its rings soon in any case, or else
  * which sleeper to wake, in a value that differs for each sleep.
  */
 #define BELL_SILENT 0
@@ -127,16 +127,6 @@ struct view_reason {
 	struct report report;
 };
 
-/* A RoCE acknowledgement that has not left. If its process dies, the agent sends it. */
-struct held_ack {
-	struct in6_addr destination;
-	uint32_t dest_qpn;
-	uint32_t psn;
-	uint32_t aeth;
-	uint8_t traffic_class;
-	_Atomic uint8_t is_held;
-};
-
 /* How many threads of a process can move packets at once; see device/progress/lane.h. */
 #define MAX_LANES 8
 
@@ -148,16 +138,16 @@ struct view_lane {
 
 #define VIEW_LAST_ACKS 1024
 
-/*
- * An ACK for a ring that --fault has held or lost. If its process dies, the peer takes it from
- * here.
- */
+/* A QP's last ACK, in case that is lost and its process dies; see link/last_ack.h. */
 struct view_ack {
 	_Atomic uint32_t owner; /* The number of the QP that has sent it, or 0. */
 	uint32_t dest_qpn;
 	uint32_t psn;
 	uint32_t aeth;
 	uint16_t pkey;
+	uint8_t opcode;
+	uint8_t traffic_class;
+	struct in6_addr destination; /* All zeroes for a peer in the fabric. */
 };
 
 struct process_view {
@@ -167,6 +157,7 @@ struct process_view {
 	 */
 	_Atomic uint32_t life;
 	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
+	_Atomic bool needs_packets; /* It allows none for now, since its links are wrapped. */
 	uint64_t key_secret; /* As in its struct key_table. */
 	bool lacks_address_space; /* For side links; see link/ring/lane_rings.h. */
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
@@ -175,9 +166,8 @@ struct process_view {
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
 	struct view_lane lanes[MAX_LANES];
-	/* How many stand-ins for other processes' XRC targets owe a reply. */
-	_Atomic uint32_t guest_debts;
-	struct held_ack held_ack;
+	/* How many proxies of other processes' XRC targets owe a reply. */
+	_Atomic uint32_t proxy_debts;
 	/* How much it has acted on, of its host's events and of its struct qp_orders. */
 	_Atomic uint32_t events_seen[PORT_EVENT_COUNT];
 	_Atomic uint32_t orders_obeyed;

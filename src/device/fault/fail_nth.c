@@ -1,4 +1,6 @@
 /* Exact failures: the Nth call or work request of a process. */
+#include "device/fault/fail_nth.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -32,22 +34,28 @@ bool exact_aims_at(enum target target)
 	return exact.aims_at[target];
 }
 
-/* A test must be able to tell a failure that was handled from one that never came. */
+static const struct exact_failure *find(enum target target, uint64_t number)
+{
+	for (uint32_t i = 0; i < exact.injection.exact_count; i++) {
+		const struct exact_failure *failure = &exact.injection.exact[i];
+
+		if (failure->target == target && number >= failure->first &&
+		    number <= failure->last)
+			return failure;
+	}
+	return NULL;
+}
+
 static const struct exact_failure *strike(enum target target)
 {
 	uint64_t number = exact.aims_at[target] ? ++exact.seen[target] : 0;
+	const struct exact_failure *failure = number ? find(target, number) : NULL;
 
-	for (uint32_t i = 0; number && i < exact.injection.exact_count; i++) {
-		const struct exact_failure *failure = &exact.injection.exact[i];
-
-		if (failure->target != target || number < failure->first || number > failure->last)
-			continue;
-		if (number == failure->first)
-			log_error("injected %s=%s@%" PRIu64, target_name(target),
-				  exact_failure_outcome(failure), number);
-		return failure;
-	}
-	return NULL;
+	/* A test must be able to tell a failure that was handled from one that never came. */
+	if (failure && number == failure->first)
+		log_error("injected %s=%s@%" PRIu64, target_name(target),
+			  exact_failure_outcome(failure), number);
+	return failure;
 }
 
 static void count_failure(struct engine *engine)
@@ -82,62 +90,62 @@ static bool is_remote(enum ibv_wc_status status)
 	       status == IBV_WC_REM_OP_ERR;
 }
 
-void inject_judge_request(struct qp *qp, struct send_wqe *wqe)
+void exact_judge_request(struct injected_qp *state, struct send_wqe *wqe)
 {
 	const struct exact_failure *failure = strike(TARGET_SEND);
-	struct subject *subject = failure && !wqe->status ? subject_of(qp) : NULL;
+	const struct transport *transport = &state->qp->transport;
 
-	if (!subject)
+	if (!failure || wqe->status)
 		return;
-	count_failure(qp->engine);
-	wqe->flags |= WQE_IS_DOOMED;
-	if (!is_remote(failure->outcome) || !transport_is_reliable(&qp->transport) ||
+	count_failure(state->qp->engine);
+	wqe->flags |= WQE_IS_MARKED;
+	if (!is_remote(failure->outcome) || !transport_is_reliable(transport) ||
 	    wqe->opcode == IBV_WR_BIND_MW || wqe->opcode == IBV_WR_LOCAL_INV) {
 		wqe->status = (uint8_t)failure->outcome;
-	} else if (!subject->doom) {
-		subject->doom = failure->outcome;
-		subject->doomed = qp->transport.sq.posted - 1;
+	} else if (!state->refusal) {
+		state->refusal = failure->outcome;
+		state->refused = transport->sq.posted - 1;
 	}
 }
 
-void exact_spoil_packet(const struct subject *subject, struct packet *packet)
+bool exact_wants_refusal(const struct injected_qp *state)
 {
-	const struct transport *transport = &subject->qp->transport;
+	const struct transport *transport = &state->qp->transport;
 
-	if (!subject->doom || transport->sq.next != subject->doomed || transport->requester.offset)
-		return;
-	packet->opcode = (uint8_t)transport->service | OP_SEND_LAST_IMM;
-	packet->length = 0;
-	packet->immediate = REFUSAL_MARK | subject->doom;
+	return state->refusal && transport->sq.next == state->refused &&
+	       !transport->requester.offset;
 }
 
-enum ibv_wc_status exact_settle_send(struct subject *subject, enum ibv_wc_status status,
+enum ibv_wc_status exact_settle_send(const struct injected_qp *state, enum ibv_wc_status status,
 				     uint32_t index)
 {
-	struct transport *transport = &subject->qp->transport;
+	const struct transport *transport = &state->qp->transport;
 	struct send_wqe *wqe = send_queue_at(&transport->sq, index);
 
-	if (!(wqe->flags & WQE_IS_DOOMED))
+	if (!(wqe->flags & WQE_IS_MARKED))
 		return status;
-	if (subject->doom && index == subject->doomed && is_remote(status)) {
-		status = subject->doom; /* Another adapter knows no mark, and calls it invalid. */
+	if (state->refusal && index == state->refused && is_remote(status)) {
+		status = state->refusal; /* Another adapter knows no mark, and calls it invalid. */
 	} else if (status != wqe->status) {
-		wqe->flags &= ~WQE_IS_DOOMED; /* Something else has ended it first. */
+		wqe->flags &= ~WQE_IS_MARKED; /* Something else has ended it first. */
 		return status;
 	}
 	log_fault(RULE_INJECTED, transport->keys.qpn, "--fault has made this request fail");
 	return status;
 }
 
-enum ibv_wc_status exact_judge_receive(struct transport *transport)
+enum ibv_wc_status exact_next_receive(void)
 {
-	const struct exact_failure *failure = strike(TARGET_RECV);
-	struct engine *engine = qp_of_transport(transport)->engine;
+	const struct exact_failure *failure = find(TARGET_RECV, exact.seen[TARGET_RECV] + 1);
 
-	if (!failure)
-		return IBV_WC_SUCCESS;
-	count_failure(engine);
-	engine->session.view->spoilt_qpn = transport->keys.qpn;
-	log_fault(RULE_INJECTED, transport->keys.qpn, "--fault has made a receive fail");
-	return failure->outcome;
+	return failure ? failure->outcome : IBV_WC_SUCCESS;
+}
+
+void exact_settle_receive(struct qp *qp)
+{
+	if (!strike(TARGET_RECV))
+		return;
+	count_failure(qp->engine);
+	qp->engine->session.view->spoilt_qpn = qp->numbered.number;
+	log_fault(RULE_INJECTED, qp->numbered.number, "--fault has made a receive fail");
 }

@@ -1,6 +1,5 @@
 device_sources += files(
   'fail_nth.c',
-  'inject.c',
-  'inject_wire.c',
+  'injector.c',
   'lazy.c',
 )

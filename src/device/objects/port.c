@@ -56,16 +56,6 @@ uint16_t port_preferred_pkey(const struct session *session)
 	return pkey_preferred(now.pkeys, now.pkey_count);
 }
 
-bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
-{
-	uint64_t prefix = be64toh(gid->global.subnet_prefix);
-
-	/* A port always answers to the link-local prefix too. */
-	return ((prefix == SUBNET_PREFIX || prefix == host->subnet_prefix) &&
-		be64toh(gid->global.interface_id) == host->guid) ||
-	       (host->is_ethernet && !memcmp(gid, &host->address, sizeof(*gid)));
-}
-
 uint16_t ethernet_group_lid(const union ibv_gid *gid)
 {
 	uint64_t hash = hash_u64(hash_u64(gid->global.subnet_prefix) ^ gid->global.interface_id);

@@ -27,8 +27,5 @@ int port_find_gid(const struct port *port, const uint8_t *gid);
 int port_pkey_index(const struct session *session, uint16_t pkey);
 uint16_t port_preferred_pkey(const struct session *session);
 
-/* Whether @gid is one of those of @host. */
-bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid);
-
 /* Ethernet has no LIDs, but the fabric's groups go by them. Groups may share one. */
 uint16_t ethernet_group_lid(const union ibv_gid *gid);

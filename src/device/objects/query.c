@@ -50,7 +50,7 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 {
 	const struct profile *profile = engine_profile(engine);
 	__be64 guid = engine->port.gids[0].global.interface_id;
-	int groups = engine->roce ? 0 : (int)profile->max_mcast_grp;
+	int groups = engine->links.udp ? 0 : (int)profile->max_mcast_grp;
 
 	*attr = (struct ibv_device_attr){
 		.node_guid = guid,

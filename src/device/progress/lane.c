@@ -10,9 +10,9 @@ void lanes_init(struct engine *engine)
 	for (uint8_t index = 0; index < MAX_LANES; index++) {
 		struct lane *lane = &engine->lanes[index];
 
-		lane->index = index;
-		lane->rings = &engine->rings.lanes[index];
-		lane->shown = &engine->session.view->lanes[index];
+		lane->engine = engine;
+		lane->link.index = index;
+		lane->link.counters = &engine->session.view->lanes[index];
 		progress_init(&lane->progress);
 	}
 }
@@ -41,6 +41,7 @@ static bool stay(struct engine *engine, struct lane *lane, struct lane *_Atomic 
 {
 	if (engine_is_parallel(engine) && *home == lane) {
 		held_lane = lane;
+		lane->link.is_alone = true;
 		return true;
 	}
 	lock_release(&lane->lock);
@@ -74,10 +75,10 @@ bool lane_try(struct engine *engine, struct lane *_Atomic *home)
 void lane_leave(struct engine *engine)
 {
 	struct lane *lane = held_lane;
-	bool needs_engine = lane->needs_engine;
+	bool needs_engine = lane->link.needs_all;
 
-	lane->needs_engine = false;
-	rings_announce(lane->rings);
+	engine->links.top->ops->flush(engine->links.top, &lane->link);
+	lane->link.is_alone = lane->link.needs_all = false;
 	held_lane = NULL;
 	lock_release(&lane->lock);
 	if (unlikely(needs_engine) && !engine_enter(engine)) {

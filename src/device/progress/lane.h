@@ -4,28 +4,23 @@
  *
  * Usually all is in the first lane, and the engine's lock covers every lane. While the engine is
  * split, a post or a poll takes only the lock of its lane. It may then change what is in that lane,
- * and read the rest of the engine; for anything more it sets `needs_engine`. Taking the engine's
+ * and read the rest of the engine; for anything more it calls engine_defer(). Taking the engine's
  * lock first waits for all lanes to be left, and so still covers everything.
  */
 #pragma once
 
 #include "base/lock.h"
 #include "device/progress/progress.h"
-#include "device/route.h"
-#include "link/ring/ring_pair.h"
 
 struct lane {
 	_Alignas(2 * CACHE_LINE) struct lock lock;
 	_Atomic uint32_t polls; /* Passes made by threads that held only this lane. */
-	bool needs_engine; /* Its holder makes a pass with the whole engine as it leaves. */
-	uint8_t index;
-	struct lane_rings *rings;
-	struct view_lane *shown;
+	struct engine *engine;
+	struct link_lane link;
 	struct progress progress;
-	struct outgoing outgoing;
 };
 
-/* The lane that a CQ or an SRQ is in, and the notes from which split.c chooses that. */
+/* The lane that a CQ or an SRQ is in, and the notes from which lane_balance.c chooses that. */
 struct lane_binding {
 	struct lane *_Atomic lane;
 	uint32_t poller; /* The lock tag of the thread that last polled it, or 0. */

@@ -16,12 +16,10 @@
 #define SORT_SHARE 64
 #define MAX_PAUSE_NS (256 * NS_PER_MS)
 
-/* The rest need the whole engine for each packet. */
-static bool has_only_plain_parts(const struct engine *engine)
+/* The checker, like a wrapped link, needs the whole engine for each packet. */
+static bool may_have_lanes(const struct engine *engine)
 {
-	return !engine->roce && !engine->is_tapped && !engine->injector && !observer &&
-	       !engine->split.is_forbidden && !engine->object_counts[OBJECT_MW] &&
-	       !engine->object_counts[OBJECT_XRCD] && list_empty(&engine->xrc_qps);
+	return link_stack_has_lanes(&engine->links) && !observer;
 }
 
 /* The bindings that QPs tie together form a tree, whose root stands for them all. */
@@ -46,6 +44,11 @@ struct bindings {
 	struct lane_binding *of[3];
 };
 
+/* An XRC target has no CQ, and so stays in the first lane. */
+#define for_each_bound_qp(item, engine) \
+	for_each_qp(item, engine)       \
+		if (!(item)->xrc_domain)
+
 static struct bindings bindings_of(const struct qp *qp)
 {
 	const struct ibv_qp *ibv = &qp->ibv.qp_base;
@@ -62,23 +65,23 @@ static struct lane_binding *group_of(const struct qp *qp)
 
 static void form_groups(struct engine *engine)
 {
-	for_each_qp(qp, engine) {
+	for_each_bound_qp(qp, engine) {
 		struct bindings bindings = bindings_of(qp);
 
 		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
 			bindings.of[i]->parent = bindings.of[i];
 	}
-	for_each_qp(qp, engine) {
+	for_each_bound_qp(qp, engine) {
 		struct bindings bindings = bindings_of(qp);
 
 		for (size_t i = 1; i < ARRAY_SIZE(bindings.of); i++)
 			tie(bindings.of[0], bindings.of[i]);
 	}
 	/* A target that nobody polls is best served by the thread that sends to it. */
-	for_each_qp(qp, engine) {
+	for_each_bound_qp(qp, engine) {
 		const struct qp *peer = qp_find(engine, qp->transport.attr.dest_qp_num);
 
-		if (peer && !group_of(qp)->poller)
+		if (peer && !peer->xrc_domain && !group_of(qp)->poller)
 			tie(group_of(peer), group_of(qp));
 	}
 }
@@ -101,9 +104,9 @@ static uint32_t give_out_lanes(struct engine *engine)
 
 	memset(split->pollers, 0, sizeof(split->pollers));
 	for (int round = 0; round < 2; round++) {
-		for_each_qp(qp, engine) {
+		for_each_bound_qp(qp, engine) {
 			uint32_t poller = group_of(qp)->poller;
-			uint32_t lane = round ? lane_of(split, 0) : qp->lane->index;
+			uint32_t lane = round ? lane_of(split, 0) : qp->lane->link.index;
 
 			if (poller && lane_of(split, poller) == MAX_LANES && lane < MAX_LANES &&
 			    !split->pollers[lane]) {
@@ -122,7 +125,7 @@ static struct lane *choose_lane(struct engine *engine, const struct lane_binding
 	uint32_t index = group->poller ? lane_of(split, group->poller) : MAX_LANES;
 
 	if (index == MAX_LANES)
-		index = group->lane->index;
+		index = group->lane->link.index;
 	while (!split->pollers[index])
 		index = (index + 1) % MAX_LANES;
 	return &engine->lanes[index];
@@ -130,21 +133,21 @@ static struct lane *choose_lane(struct engine *engine, const struct lane_binding
 
 static void move_groups(struct engine *engine)
 {
-	for_each_qp(qp, engine) {
+	for_each_bound_qp(qp, engine) {
 		struct bindings bindings = bindings_of(qp);
 		struct lane *lane = choose_lane(engine, group_of(qp));
 
 		group_of(qp)->lane = lane;
 		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
 			bindings.of[i]->lane = lane;
-		progress_move(qp, lane);
-		rings_use_lane(&engine->rings, lane->index);
+		qp_move(qp, lane);
+		rings_use_lane(&engine->links.rings, lane->link.index);
 	}
 }
 
 static void forget_pollers(struct engine *engine)
 {
-	for_each_qp(qp, engine) {
+	for_each_bound_qp(qp, engine) {
 		struct bindings bindings = bindings_of(qp);
 
 		for (size_t i = 0; i < ARRAY_SIZE(bindings.of); i++)
@@ -181,8 +184,9 @@ void lane_balance_review(struct engine *engine, uint64_t now_ns)
 
 	split->turns = 0;
 	if (split->is_wanted || !is_contended || now_ns < split->next_try_ns ||
-	    !has_only_plain_parts(engine))
+	    !may_have_lanes(engine))
 		return;
+	engine->links.rings.has_crossed_lanes = false;
 	split->is_wanted = sort(engine);
 	start_roll_call(engine, now_ns);
 	split->pause_ns = split->is_wanted ? 0 : min_u64(split->pause_ns * 2 + 1, MAX_PAUSE_NS);
@@ -210,12 +214,14 @@ bool lane_balance_is_attended(struct engine *engine, uint64_t now_ns)
 
 bool lane_balance_has_vacant_lane(const struct engine *engine)
 {
-	return lane_of(&engine->split, 0) < engine->rings.lane_count;
+	return lane_of(&engine->split, 0) < engine->links.rings.lane_count;
 }
 
 void lane_balance_resume(struct engine *engine)
 {
-	engine->split.is_wanted = has_only_plain_parts(engine);
+	struct rings *rings = &engine->links.rings;
+
+	engine->split.is_wanted = may_have_lanes(engine) && !rings->has_crossed_lanes;
 	/* Pairs with the acquire in engine_is_parallel(). */
 	atomic_store_explicit(&engine->is_parallel, engine->split.is_wanted, memory_order_release);
 }

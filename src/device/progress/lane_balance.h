@@ -12,7 +12,6 @@ struct engine;
 
 struct split {
 	bool is_wanted; /* The engine splits whenever its lock is released. */
-	bool is_forbidden; /* A QP has had to use the rings of another lane. */
 	uint32_t last_poller;
 	uint32_t turns; /* Changes of poller since the last review. */
 	uint64_t next_try_ns;

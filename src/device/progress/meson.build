@@ -1,7 +1,7 @@
 device_sources += files(
   'lane.c',
   'lane_balance.c',
-  'receive.c',
+  'pass.c',
   'send_scheduler.c',
   'thread.c',
   'thread_exit.c',

@@ -64,6 +64,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	wakeup->thread_state = state;
 	wakeup->thread_wakes_ns = until_ns;
 	wakeup->polls = 0;
+	engine->lanes[0].link.is_polled = state == THREAD_NAPPING;
 	engine_leave(engine);
 	if (may_nap_on)
 		nap(engine, rings, until_ns);
@@ -73,6 +74,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 		exit_if_only_guests_remain();
 	engine_lock(engine);
 	wakeup->thread_state = THREAD_RUNNING;
+	engine->lanes[0].link.is_polled = false;
 }
 
 static void take_a_look(struct engine *engine, struct spin_history *spins)
@@ -94,7 +96,7 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
 	rings = atomic_load(&engine->doorbell->rings[SLEEPER_THREAD]);
-	if (wakeup->thread_must_exit || progress_check_mail(engine))
+	if (wakeup->thread_must_exit || progress_check_notices(engine))
 		return;
 	if (!wakeup->leader && program_is_polling(engine)) {
 		lane_balance_review(engine, now_ns);

@@ -1,80 +1,60 @@
-/* The ticks: QPs' timers, and the watch on peers that do not consume. */
-#include "device/fault/inject.h"
+/* The ticks: the QPs' timers, and the link's. */
 #include "device/progress/internal.h"
 
 #define MIN_TICK_NS (20 * NS_PER_US)
 /* Ticks go on for a while after the last request, since starting them costs a wake-up. */
 #define IDLE_TICKS 8
 
-void progress_expect(struct qp *qp)
+void progress_expect(struct schedule *schedule)
 {
-	keep_ticking(qp->engine, progress_of(qp));
+	keep_ticking(lane_of_schedule(schedule));
 }
 
-void progress_tick_by(const struct qp *qp, uint64_t deadline_ns)
+void progress_wake_by(struct link_user *user, struct link_lane *link_lane, uint64_t deadline_ns)
 {
-	tick_by(qp->engine, progress_of(qp), deadline_ns);
-}
+	struct lane *lane = container_of(link_lane, struct lane, link);
 
-/* Unreliable QPs may drop their packets now, and must not stay behind a reliable one that waits. */
-static void release_unreliable(struct ring_pair *pair)
-{
-	list_for_each_safe(qp, &pair->waiting, struct qp, schedule.turn) {
-		if (!transport_is_reliable(&qp->transport))
-			make_ready(qp);
+	if (deadline_ns) {
+		tick_by(lane, deadline_ns);
+	} else {
+		wakeup_request(lane->engine);
+		keep_ticking(lane);
 	}
-}
-
-/* Returns whether any QP is waiting for room. */
-static bool watch_links(struct engine *engine, struct lane *lane, uint64_t now_ns)
-{
-	bool has_waiters = false;
-
-	list_for_each(pair, &lane->rings->all, struct ring_pair, lane_node) {
-		pair_watch(&engine->rings, pair, now_ns);
-		if (pair_is_stalled(pair))
-			release_unreliable(pair);
-		has_waiters |= !list_empty(&pair->waiting);
-	}
-	return has_waiters;
-}
-
-/* The agent tells of a peer's end, but may have ended itself. */
-static bool needs_mail(const struct engine *engine, const struct lane *lane)
-{
-	list_for_each(pair, &lane->rings->all, struct ring_pair, lane_node) {
-		if (pair_peer_is_dead(&engine->rings, pair))
-			return true;
-	}
-	return engine->mail_is_stuck;
 }
 
 /* Returns the earliest deadline. */
-static uint64_t tick_qps(struct progress *progress, uint64_t now_ns)
+static uint64_t tick_qps(struct progress *progress, struct link *link, uint64_t now_ns)
 {
 	uint64_t earliest_ns = NEVER;
 
-	list_for_each_safe(qp, &progress->timed, struct qp, schedule.timed) {
-		struct transport *transport = &qp->transport;
-		uint64_t deadline_ns = transport_tick(
-			transport, now_ns, qp->holds_request || route_answer_may_come(qp));
+	list_for_each_safe(schedule, &progress->timed, struct schedule, timed) {
+		struct transport *transport = schedule->flow.transport;
+		bool answer_may_come = link->ops->answer_may_come(link, &schedule->flow);
 
-		earliest_ns = min_u64(earliest_ns, deadline_ns);
-		if (transport_has_output(transport) && !list_linked(&qp->schedule.turn))
-			make_ready(qp);
+		earliest_ns =
+			min_u64(earliest_ns, transport_tick(transport, now_ns, answer_may_come));
+		if (transport_has_output(transport) && !schedule_is_queued(schedule))
+			make_ready(schedule);
 		if (!transport_needs_ticks(transport))
-			list_remove(&qp->schedule.timed);
+			list_remove(&schedule->timed);
 	}
 	return earliest_ns;
 }
 
 static bool has_timeout_due(const struct progress *progress, uint64_t now_ns)
 {
-	list_for_each(qp, &progress->timed, struct qp, schedule.timed) {
-		if (transport_times_out_by(&qp->transport, now_ns))
+	list_for_each(schedule, &progress->timed, struct schedule, timed) {
+		if (transport_times_out_by(schedule->flow.transport, now_ns))
 			return true;
 	}
 	return false;
+}
+
+static void tick_link(struct lane *lane, uint64_t now_ns)
+{
+	struct link *link = lane->engine->links.top;
+
+	link->ops->tick(link, &lane->link, now_ns);
 }
 
 static void tick_lane(struct engine *engine, struct lane *lane, uint64_t now_ns)
@@ -85,20 +65,18 @@ static void tick_lane(struct engine *engine, struct lane *lane, uint64_t now_ns)
 	/* The answer may lie in a ring of the lane that the QP was in before. */
 	if (held_lane && has_timeout_due(progress, now_ns) && engine_defer())
 		return;
-	if (needs_mail(engine, lane))
-		atomic_store(&engine->doorbell->mail, 1);
-	if (watch_links(engine, lane, now_ns) || !list_empty(&progress->timed))
+	if (!list_empty(&progress->timed))
 		progress->idle_ticks = 0;
 	/* No timer may end while its answer lies in a ring, however long we were stopped. */
 	progress_run(engine);
 
-	deadline_ns = min_u64(tick_qps(progress, now_ns), now_ns + TICK_NS);
+	deadline_ns = min_u64(tick_qps(progress, engine->links.top, now_ns), now_ns + TICK_NS);
 	progress->next_tick_ns = NEVER;
 	if (++progress->idle_ticks < IDLE_TICKS)
-		tick_by(engine, progress, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
-	if (engine->injector)
-		tick_by(engine, progress, inject_deadline_ns(engine));
-	serve_ready(engine, lane);
+		tick_by(lane, max_u64(deadline_ns, now_ns + MIN_TICK_NS));
+	tick_link(lane, now_ns);
+	serve_ready(lane);
+	link_stack_tidy(&engine->links);
 }
 
 void progress_tick(struct engine *engine, uint64_t now_ns)
@@ -122,7 +100,7 @@ void progress_chase(struct engine *engine, uint64_t now_ns)
 {
 	for_each_held_lane(lane, engine) {
 		if (lane->progress.next_tick_ns != NEVER)
-			watch_links(engine, lane, now_ns);
+			tick_link(lane, now_ns);
 	}
 	progress_tick(engine, now_ns);
 }

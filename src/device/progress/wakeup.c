@@ -16,6 +16,12 @@
 #define USUAL_PATIENCE 1024
 #define MAX_PATIENCE 4096
 
+/*
+ * A call that sends by system call takes as long as many polls. If it counted for less, a streaming
+ * program would seem idle, and the background thread would fight it for the lock.
+ */
+#define POLLS_PER_SLOW_CALL 4
+
 static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
 {
 	/* Peers keep these lines in their caches, and a needless store would take them away. */
@@ -31,7 +37,7 @@ static uint32_t own_bell(const struct engine *engine)
 void wakeup_set_draining(struct engine *engine, bool draining)
 {
 	for_each_held_lane(lane, engine)
-		store_if_changed(&lane->shown->draining, draining);
+		store_if_changed(&lane->link.counters->draining, draining);
 }
 
 void wakeup_silence_bell(struct engine *engine)
@@ -165,6 +171,12 @@ void wakeup_poll(struct engine *engine)
 	}
 	if (progress_run(engine))
 		wakeup_poll_succeeded();
+}
+
+void wakeup_note_slow_call(struct engine *engine)
+{
+	if (!engine->wakeup.leader && !pthread_equal(pthread_self(), engine->thread))
+		engine->wakeup.polls += POLLS_PER_SLOW_CALL;
 }
 
 void wakeup_poll_succeeded(void)

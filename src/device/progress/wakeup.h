@@ -73,10 +73,12 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
+/* The link has just spent a system call on sending. */
+void wakeup_note_slow_call(struct engine *engine);
 
 /*
  * Yields if the thread's polls have long found nothing. It is called without the lock, and before
- * looking: after a yield, the news that a CQ is empty would be a time slice old.
+ * looking: after a yield, our word that a CQ is empty would be a time slice old.
  */
 void wakeup_before_poll(struct engine *engine, struct lane *_Atomic *home);
 void wakeup_poll_failed(void);

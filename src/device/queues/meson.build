@@ -1,6 +1,8 @@
 device_sources += files(
+  'admission.c',
   'cq.c',
   'cq_ex.c',
+  'linger.c',
   'multicast.c',
   'post.c',
   'post_send_ex.c',

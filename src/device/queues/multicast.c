@@ -5,14 +5,6 @@
 #include "device/objects/profile_limits.h"
 #include "wire/roce.h"
 
-struct group {
-	struct list node;
-	union ibv_gid gid;
-	uint16_t lid;
-	uint32_t count;
-	struct qp *qps[MAX_QPS_PER_GROUP];
-};
-
 /* A NULL @gid matches any. */
 static struct group *find_group(const struct engine *engine, const uint8_t *gid, uint16_t lid)
 {
@@ -106,7 +98,7 @@ static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
 	bool is_ethernet = to_qp(qp)->engine->port.is_ethernet;
 	int error;
 
-	if (to_qp(qp)->engine->roce)
+	if (to_qp(qp)->engine->links.udp)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "there is no multicast with --roce");
 	if (feature_check(qp->context, "multicast", KEY_max_mcast_grp) ||
@@ -169,7 +161,7 @@ void multicast_detach_all(struct ibv_qp *ibv)
 	engine_leave(qp->engine);
 }
 
-void multicast_deliver(struct engine *engine, const struct arrival *arrival)
+const struct group *multicast_find(const struct engine *engine, const struct arrival *arrival)
 {
 	const struct packet *packet = &arrival->packet;
 	const struct group *group = NULL;
@@ -178,16 +170,8 @@ void multicast_deliver(struct engine *engine, const struct arrival *arrival)
 	if (packet->flags & PACKET_HAS_GRH && packet->length >= GRH_SIZE &&
 	    (engine->port.is_ethernet ? roce_decode_grh : grh_decode)(&grh, arrival->payload))
 		group = find_group(engine, grh.dgid, packet->dlid);
-	if (!group) {
+	if (!group)
 		log_reason("dropped a packet for LID 0x%x: it has no GRH with a group's GID",
 			   packet->dlid);
-		engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
-		return;
-	}
-	for (uint32_t i = 0; i < group->count; i++) {
-		struct qp *qp = group->qps[i];
-
-		if (!qp->blocks_own_multicast || packet->src_qpn != qp->numbered.number)
-			transport_receive(&qp->transport, arrival);
-	}
+	return group;
 }

@@ -3,11 +3,10 @@
 #include <endian.h>
 
 #include "base/log.h"
-#include "device/express.h"
-#include "device/fault/inject.h"
 #include "device/memory/mw.h"
 #include "device/objects/ah.h"
 #include "device/objects/profile_limits.h"
+#include "device/queues/cq.h"
 #include "device/queues/srq.h"
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
@@ -158,27 +157,20 @@ static inline void check_length(const struct qp *qp, struct send_wqe *wqe)
 void post_publish(struct qp *qp)
 {
 	struct send_queue *sq = &qp->transport.sq;
-	struct send_wqe *wqe = send_queue_at(sq, sq->posted++);
+	struct send_wqe *wqe = send_queue_at(sq, sq->posted);
 
 	check_length(qp, wqe);
-	if (unlikely(qp->is_unusual)) {
-		limit_check_request(qp, wqe);
-		if (qp->transport.service == SERVICE_XRC)
-			wqe->responder = route_srq_owner(qp, wqe->srqn);
-		if (qp->engine->injector)
-			inject_judge_request(qp, wqe);
-	}
+	limit_check_request(qp, wqe);
+	transport_post(&qp->transport);
 	OBSERVE(send_posted, qp);
 }
 
 void post_ring(struct qp *qp)
 {
 	qp->stats->posted = (uint16_t)qp->transport.sq.posted;
-	if (express_send(qp))
-		return;
-	progress_send(qp);
+	progress_send(&qp->schedule);
 	/* The ring may only look full: slots are taken back in a pass. */
-	if (unlikely(list_linked(&qp->schedule.turn)))
+	if (unlikely(schedule_is_queued(&qp->schedule)))
 		progress_run(qp->engine);
 }
 
@@ -349,13 +341,19 @@ __attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr
 	return error;
 }
 
+/* Polling the CQ of an XRC SRQ frees its slots, and no QP ties those two together. */
+static struct lane *_Atomic *lane_of_srq(struct srq *srq)
+{
+	return srq->cq ? &to_cq(srq->cq)->binding.lane : &srq->binding.lane;
+}
+
 int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct engine *engine = engine_of(srq->context);
 	int error;
 
 	OBSERVE(call_begins);
-	error = engine_enter_lane(engine, &to_srq(srq)->binding.lane);
+	error = engine_enter_lane(engine, lane_of_srq(to_srq(srq)));
 	if (likely(!error)) {
 		error = post_receives(&to_srq(srq)->queue, &wr);
 		engine_leave(engine);

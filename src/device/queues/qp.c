@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "device/fault/inject.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/xrcd.h"
 #include "device/queues/cq.h"
@@ -12,7 +11,6 @@
 #include "device/queues/post_send_ex.h"
 #include "device/queues/srq.h"
 #include "device/queues/xrc.h"
-#include "device/tap.h"
 
 #define OPCODE(name) (1U << IBV_WR_##name)
 #define UD_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
@@ -169,20 +167,16 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	qp->stats = &engine->handles.unlisted;
 	qp->lane = engine->lanes;
 	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
-	qp->is_unusual = kinds[type].service == SERVICE_XRC ||
-			 !profile_is_default(engine_profile(engine)) || engine->injector;
-	qp->transport.ops = engine->is_tapped ? tap_transport_ops() : &qp_transport_ops;
-	if (engine->injector)
-		qp->transport.ops = inject_transport_ops(engine);
+	qp->transport.ops = engine->transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
-	qp->transport.max_payload = RING_MAX_PAYLOAD;
 	qp->transport.gid = engine->port.gids;
 	qp->transport.pkeys = engine->port.pkeys;
 	qp->transport.is_ethernet = engine->port.is_ethernet;
 	qp->transport.port_mtu = engine->port.mtu;
 	list_init(&qp->xrc_node);
-	progress_add(qp);
+	schedule_init(&qp->schedule, engine, &qp->transport);
+	qp->schedule.needs_all_lanes = type == IBV_QPT_XRC_RECV;
 	for (int i = 0; i < QP_EVENT_COUNT; i++)
 		event_source_init(&qp->events[i],
 				  (struct ibv_async_event){ .element.qp = ibv,
@@ -233,6 +227,25 @@ static int destroy_object(struct object *object)
 	return qp_destroy(qp);
 }
 
+int qp_connect(struct qp *qp, const struct ibv_qp_attr *attr)
+{
+	struct link *link = qp->engine->links.top;
+	struct flow *flow = qp_flow(qp);
+
+	flow->admitted = 0;
+	flow->own_lid = directory_lid(qp->engine->session.directory, flow->host);
+	return link->ops->connect(link, flow, attr);
+}
+
+void qp_move(struct qp *qp, struct lane *lane)
+{
+	_Atomic uint8_t *shown = &qp->engine->session.view->qp_lanes[qp->numbered.index];
+
+	qp->lane = lane;
+	atomic_store_explicit(shown, lane->link.index, memory_order_relaxed);
+	schedule_move(&qp->schedule, lane);
+}
+
 static int add(struct qp *qp)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
@@ -253,7 +266,7 @@ static int add(struct qp *qp)
 	/* It may tie two lanes together. */
 	engine->split.is_wanted = false;
 	if (qp->role == QP_REAL)
-		progress_move(qp, ibv->send_cq ? to_cq(ibv->send_cq)->binding.lane : engine->lanes);
+		qp_move(qp, ibv->send_cq ? to_cq(ibv->send_cq)->binding.lane : engine->lanes);
 	if (qp->xrcd)
 		list_append(&engine->xrc_qps, &qp->xrc_node);
 	qp_show(qp);
@@ -333,19 +346,16 @@ void qp_reset(struct qp *qp)
 	struct transport *transport = &qp->transport;
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
-	inject_forget(qp);
+	schedule_close(&qp->schedule);
 	/* As the drivers of real adapters do. */
 	if (transport->sq.freed != qp->reported)
 		cq_purge(to_cq(ibv->send_cq), &transport->sq.freed, 0);
 	if (transport->rq && transport->rq->freed != transport->rq->taken)
 		cq_purge(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
-	roce_disconnect(qp);
 	transport_modify(transport, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 			 IBV_QP_STATE);
-	progress_remove(qp);
-	qp_show_debt(qp);
+	qp_show_progress(qp);
 	qp->reported = transport->sq.posted;
-	qp->trail = (struct trail){ 0 };
 }
 
 int qp_destroy(struct ibv_qp *ibv)
@@ -354,7 +364,7 @@ int qp_destroy(struct ibv_qp *ibv)
 	uint32_t delivered = 0;
 	int error;
 
-	inject_linger(qp);
+	qp_linger(qp);
 	error = object_enter_last(ibv->context, &qp->object);
 	if (error)
 		return error;

@@ -9,7 +9,7 @@
 enum qp_role {
 	QP_REAL,
 	QP_ALIAS, /* A handle from ibv_open_qp(). Its transport is idle. */
-	QP_GUEST, /* It has no handle; see xrc.h. */
+	QP_PROXY, /* It has no handle; see xrc.h. */
 };
 
 /* The requests between ibv_wr_start() and ibv_wr_complete(), which lie beyond sq.posted. */
@@ -26,20 +26,20 @@ struct qp {
 	struct engine *engine;
 	struct lane *_Atomic lane;
 	struct numbered numbered;
-	struct qp_schedule schedule;
-	struct trail trail;
-	uint32_t admitted_peer; /* The process that route_admit() has last let in, or 0. */
+	union { /* TRANSITION */
+		struct schedule schedule;
+		struct {
+			char pad1[offsetof(struct flow, ring)];
+			struct ring_flow trail;
+			struct udp_remote *remote;
+		};
+	};
 	struct qp_status *stats;
-	struct remote *remote; /* If not NULL, it is connected by UDP. */
-	struct subject *subject; /* The injector's, or NULL. */
+	struct injected_qp *injected; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */
-	uint16_t own_lid; /* The port's, when the QP was given its peer. */
 	bool shows_debt;
-	bool holds_request; /* The injector holds such a packet of this QP's. */
-	bool holds_answer;
 	bool signals_all;
 	bool is_extended;
-	bool is_unusual; /* For XRC, a profile or --fault, each request takes a further step. */
 	bool blocks_own_multicast;
 	enum qp_role role;
 	uint32_t opcodes; /* A bit for each enum ibv_wr_opcode that it takes. */
@@ -56,6 +56,7 @@ struct qp {
 	struct list xrc_node;
 	struct ibv_xrcd *xrcd;
 	uint32_t xrc_domain;
+	uint32_t owed_events; /* A bit for each that a proxy has yet to report. */
 };
 
 static inline struct qp *to_qp(struct ibv_qp *ibv)
@@ -67,6 +68,16 @@ static inline struct qp *to_qp(struct ibv_qp *ibv)
 static inline struct lane *qp_lane(const struct qp *qp)
 {
 	return atomic_load_explicit(&qp->lane, memory_order_relaxed);
+}
+
+static inline struct flow *qp_flow(const struct qp *qp)
+{
+	return qp->transport.flow;
+}
+
+static inline struct rings *qp_rings(const struct qp *qp)
+{
+	return &qp->engine->links.rings;
 }
 
 static inline struct qp *qp_of_transport(struct transport *transport)
@@ -106,7 +117,15 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type);
 /* Called with the lock. Forgets every request and completion, and returns to RESET. */
 void qp_reset(struct qp *qp);
 
-/* qp_state.c */
+/* Prepares the way to the peer in @attr. One that does not exist is no error. */
+int qp_connect(struct qp *qp, const struct ibv_qp_attr *attr);
+/* Takes the whole engine. */
+void qp_move(struct qp *qp, struct lane *lane);
+
+/* linger.c. Before a QP is reset or destroyed, and without the lock: lets its packets leave. */
+void qp_linger(struct qp *qp);
+
+/* qp_modify.c */
 int qp_modify(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 int qp_query(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 
@@ -118,12 +137,28 @@ void qps_fail_after_overrun(struct engine *engine);
 void qp_show(struct qp *qp);
 /* When this returns, no direct copy is passing through the QP, and none will until qp_show(). */
 void qp_hide(struct qp *qp);
-void qp_change_debt(struct qp *qp);
+/* Publishes how far it has come, and whether it owes an answer, which holds its peer's timer. */
+void qp_show_progress(struct qp *qp);
+void qp_show_schedule(struct schedule *schedule);
+/* As drain() of struct link_ops. */
+uint32_t qp_drain(struct qp *qp);
 
-/* Tells the peer whether an answer is still to come, so that it does not start its timer. */
-static inline void qp_show_debt(struct qp *qp)
+/* Whether a live peer has yet to take, or to answer, the QP's last request. */
+static inline bool qp_answer_may_come(const struct qp *qp)
 {
-	qp->stats->done = (uint16_t)qp->transport.sq.done;
-	if (unlikely(qp->shows_debt != (transport_owes_answer(&qp->transport) | qp->holds_answer)))
-		qp_change_debt(qp);
+	struct link *link = qp->engine->links.top;
+
+	return link->ops->answer_may_come(link, qp_flow(qp));
 }
+
+/* TRANSITION */
+#define route_answer_may_come qp_answer_may_come
+#define route_peer_pair(qp) rings_peer_of(qp_rings(qp), qp_flow(qp))
+#define route_prepare qp_connect
+#define inject_linger qp_linger
+#define AS_SCHEDULE(x)                                                                      \
+	((struct schedule *)_Generic(x, struct qp *                                         \
+				     : (char *)(x) + offsetof(struct qp, schedule), default \
+				     : (char *)(x)))
+#define progress_send(x) progress_send(AS_SCHEDULE(x))
+#define progress_expect(x) progress_expect(AS_SCHEDULE(x))

@@ -5,6 +5,7 @@
 #include "device/queues/srq.h"
 #include "device/queues/xrc.h"
 #include "link/direct/export.h"
+#include "link/direct/shortcut.h"
 
 static _Atomic struct view_qp *view_entry(const struct qp *qp)
 {
@@ -26,7 +27,7 @@ static void show_to_peers(struct qp *qp)
 		*pkey_index = (uint8_t)attr->pkey_index;
 	atomic_store(view_entry(qp),
 		     ((struct view_qp){
-			     .peer_qpn = transport_is_receiving(transport) && !qp->remote ?
+			     .peer_qpn = transport_is_receiving(transport) && !qp_flow(qp)->remote ?
 						 attr->dest_qp_num :
 						 0,
 			     .domain = qp->xrc_domain ? qp->xrc_domain : transport->keys.pd,
@@ -57,23 +58,45 @@ void qp_hide(struct qp *qp)
 		return;
 	shown.is_established = false;
 	atomic_store(view_entry(qp), shown);
-	pair = route_peer_pair(qp);
+	pair = rings_peer_of(qp_rings(qp), qp_flow(qp));
 	if (pair)
 		direct_export_revoke(pair);
 }
 
-void qp_change_debt(struct qp *qp)
+static void change_debt(struct qp *qp)
 {
 	qp->shows_debt = !qp->shows_debt;
-	if (qp->role == QP_GUEST)
-		qp->engine->session.view->guest_debts += qp->shows_debt ? 1 : -1;
+	if (qp->role == QP_PROXY)
+		qp->engine->session.view->proxy_debts += qp->shows_debt ? 1 : -1;
 	else
 		show_to_peers(qp);
 }
 
+void qp_show_progress(struct qp *qp)
+{
+	qp->stats->done = (uint16_t)qp->transport.sq.done;
+	if (unlikely(qp->shows_debt !=
+		     (transport_owes_answer(&qp->transport) | qp->schedule.flow.holds_answer)))
+		change_debt(qp);
+	if (unlikely(qp->owed_events))
+		xrc_send_reports(qp);
+}
+
+void qp_show_schedule(struct schedule *schedule)
+{
+	qp_show_progress(container_of(schedule, struct qp, schedule));
+}
+
+uint32_t qp_drain(struct qp *qp)
+{
+	struct link *link = qp->engine->links.top;
+
+	return link->ops->drain(link, qp_flow(qp));
+}
+
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
-	if (qp->role == QP_GUEST) {
+	if (qp->role == QP_PROXY) {
 		xrc_report(qp, type);
 		return;
 	}
@@ -97,7 +120,7 @@ void qps_fail_after_overrun(struct engine *engine)
 		if (has_overrun(qp->ibv.qp_base.send_cq) || has_overrun(qp->ibv.qp_base.recv_cq)) {
 			qp_raise(qp, IBV_EVENT_QP_FATAL);
 			transport_fail(&qp->transport);
-			qp_show_debt(qp);
+			qp_show_progress(qp);
 		}
 	}
 }
@@ -167,7 +190,8 @@ static void changed(struct transport *transport)
 	struct qp *qp = qp_of_transport(transport);
 
 	if (!transport_is_receiving(transport)) {
-		if (qp->role == QP_GUEST)
+		qp_drain(qp);
+		if (qp->role == QP_PROXY)
 			xrc_report(qp, IBV_EVENT_QP_FATAL);
 		else
 			qp_hide(qp);
@@ -187,7 +211,6 @@ static void count(struct transport *transport, enum incident incident)
 		[INCIDENT_SEQUENCE_NAK] = COUNTER_SEQUENCE_NAKS,
 		[INCIDENT_ACK_TIMEOUT] = COUNTER_ACK_TIMEOUTS,
 		[INCIDENT_QKEY_VIOLATION] = COUNTER_QKEY_VIOLATIONS,
-		[INCIDENT_BAD_ICRC] = COUNTER_BAD_FRAMES,
 	};
 	static const enum status_mark marks[ARRAY_SIZE(counters)] = {
 		[INCIDENT_RNR_NAK] = MARK_DEFERRED,
@@ -209,17 +232,36 @@ static void count(struct transport *transport, enum incident incident)
 		OBSERVE(packet_dropped, qp_of_transport(transport));
 }
 
+static void prepare_request(struct transport *transport, struct send_wqe *wqe)
+{
+	if (unlikely(transport->service == SERVICE_XRC))
+		wqe->responder = xrc_find_responder(qp_of_transport(transport), wqe->srqn);
+}
+
+/* Every lane reads the keys. */
+static bool execute_locally(struct transport *transport, struct send_wqe *wqe)
+{
+	if (engine_defer())
+		return false;
+	wqe->status = (uint8_t)mw_execute(transport, wqe);
+	return true;
+}
+
+static bool take_shortcut(struct transport *transport, const struct send_wqe *wqe)
+{
+	return direct_try(qp_rings(qp_of_transport(transport)), transport->flow, wqe);
+}
+
 const struct transport_ops qp_transport_ops = {
-	.begin_packet = route_begin,
-	.end_packet = route_end,
+	.prepare_request = prepare_request,
 	.complete_send = complete_send,
 	.complete_receive = complete_receive,
 	.raise_event = raise_event,
 	.reach_srq_limit = reach_srq_limit,
 	.changed = changed,
 	.count = count,
-	.execute_locally = mw_execute,
+	.execute_locally = execute_locally,
 	.invalidate_remotely = mw_invalidate_remotely,
 	.find_srq = xrc_find_srq,
-	.take_shortcut = route_directly,
+	.take_shortcut = take_shortcut,
 };

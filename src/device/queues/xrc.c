@@ -7,97 +7,103 @@
 /* An opcode that the specification leaves unused. Its immediate data is the event. */
 #define OPCODE_REPORT (SERVICE_XRC | 0x1f)
 
+static struct ring_pair *reach(struct engine *engine, uint32_t number)
+{
+	return rings_reach(&engine->links.rings, &engine->lanes[0].link, number);
+}
+
 /* What the owner of target @number publishes, or zeroes if there is none on this host. */
 static struct view_qp target_view(struct engine *engine, uint32_t number)
 {
-	const struct ring_pair *pair = route_link_to(engine, number);
+	const struct ring_pair *pair = reach(engine, number);
 	struct view_qp view = { 0 };
 
 	if (pair && pair->host == engine->session.self.host)
-		view = route_peer_view(engine, pair, number);
+		view = rings_peer_qp(&engine->links.rings, pair, number);
 	return view.is_xrc_target ? view : (struct view_qp){ 0 };
 }
 
-static void dismiss(struct qp *guest)
+static void dismiss(struct qp *proxy)
 {
 	/* This flushes a receive that it has begun, and with no number it reports to nobody. */
-	guest->numbered.number = 0;
-	transport_fail(&guest->transport);
-	progress_remove(guest);
-	qp_show_debt(guest);
-	list_remove(&guest->xrc_node);
-	pages_free(guest, sizeof(*guest));
+	proxy->numbered.number = 0;
+	transport_fail(&proxy->transport);
+	proxy->owed_events = 0;
+	schedule_close(&proxy->schedule);
+	qp_show_progress(proxy);
+	list_remove(&proxy->xrc_node);
+	pages_free(proxy, sizeof(*proxy));
 }
 
-void xrc_dismiss_guests(struct engine *engine)
+void xrc_dismiss_proxies(struct engine *engine)
 {
 	list_for_each_safe(qp, &engine->xrc_qps, struct qp, xrc_node) {
-		if (qp->role == QP_GUEST && !target_view(engine, qp->numbered.number).peer_qpn)
+		if (qp->role == QP_PROXY && !target_view(engine, qp->numbered.number).peer_qpn)
 			dismiss(qp);
 	}
 }
 
-static struct qp *find_guest(struct engine *engine, uint32_t number)
+static struct qp *find_proxy(struct engine *engine, uint32_t number)
 {
 	list_for_each(qp, &engine->xrc_qps, struct qp, xrc_node) {
-		if (qp->role == QP_GUEST && qp->numbered.number == number)
+		if (qp->role == QP_PROXY && qp->numbered.number == number)
 			return qp;
 	}
 	return NULL;
 }
 
-static struct qp *invite(struct engine *engine, uint32_t number)
+static struct qp *add_proxy(struct engine *engine, uint32_t number)
 {
-	struct qp *guest = pages_alloc(sizeof(*guest));
+	struct qp *proxy = pages_alloc(sizeof(*proxy));
 
-	if (!guest)
+	if (!proxy)
 		return NULL;
-	xrc_dismiss_guests(engine);
-	qp_init(guest, engine, IBV_QPT_XRC_RECV);
-	guest->role = QP_GUEST;
-	guest->numbered.number = guest->transport.keys.qpn = number;
-	list_append(&engine->xrc_qps, &guest->xrc_node);
-	return guest;
+	xrc_dismiss_proxies(engine);
+	qp_init(proxy, engine, IBV_QPT_XRC_RECV);
+	proxy->role = QP_PROXY;
+	proxy->numbered.number = proxy->transport.keys.qpn = number;
+	list_append(&engine->xrc_qps, &proxy->xrc_node);
+	return proxy;
 }
 
-static void follow_target(struct qp *guest, struct view_qp view, uint16_t peer_lid)
+static void follow_target(struct qp *proxy, struct view_qp view, uint16_t peer_lid)
 {
-	uint32_t number = guest->numbered.number;
-	const struct ring_pair *pair = route_link_to(guest->engine, number);
+	uint32_t number = proxy->numbered.number;
+	const struct ring_pair *pair = reach(proxy->engine, number);
 	const struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
 		.path_mtu = view.mtu_shift - 7,
 		.dest_qp_num = view.peer_qpn,
 		.qp_access_flags = view.access,
-		.pkey_index = pair ? route_peer_pkey_index(guest->engine, pair, number) : 0,
+		.pkey_index = pair ? rings_peer_pkey_index(qp_rings(proxy), pair, number) : 0,
 		.ah_attr.dlid = peer_lid,
 		.max_dest_rd_atomic = MAX_RD_ATOMIC,
 		.min_rnr_timer = view.min_rnr_timer,
 	};
 
-	guest->xrc_domain = view.domain;
-	transport_modify(&guest->transport, &attr, 0);
+	proxy->xrc_domain = view.domain;
+	transport_modify(&proxy->transport, &attr, 0);
 }
 
-static struct qp *accept_as_guest(struct engine *engine, const struct arrival *arrival)
+static struct qp *accept_as_proxy(struct engine *engine, const struct arrival *arrival)
 {
 	uint32_t number = arrival->packet.dest_qpn;
 	struct view_qp view = target_view(engine, number);
-	struct qp *guest = find_guest(engine, number);
+	struct qp *proxy = find_proxy(engine, number);
 
 	if (!view.peer_qpn || view.mtu_shift < 8 || view.mtu_shift > 12)
 		return NULL;
 	if (arrival->packet.flags & PACKET_RESUMES) {
-		if (!guest)
-			guest = invite(engine, number);
-		else if (!transport_is_receiving(&guest->transport))
-			qp_reset(guest);
-	} else if (guest && !transport_is_receiving(&guest->transport)) {
+		if (!proxy)
+			proxy = add_proxy(engine, number);
+		else if (!transport_is_receiving(&proxy->transport))
+			qp_reset(proxy);
+	} else if (proxy && !transport_is_receiving(&proxy->transport)) {
 		return NULL;
 	}
-	if (guest)
-		follow_target(guest, view, arrival->slid);
-	return guest;
+	if (proxy)
+		follow_target(proxy, view, arrival->slid);
+	return proxy;
 }
 
 static void take_report(struct qp *target, enum ibv_event_type event)
@@ -116,7 +122,7 @@ struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival
 	unsigned int traits = opcode_traits(packet->opcode, SERVICE_XRC);
 
 	if (!qp)
-		return traits && !(traits & IS_RESPONSE) ? accept_as_guest(engine, arrival) : NULL;
+		return traits && !(traits & IS_RESPONSE) ? accept_as_proxy(engine, arrival) : NULL;
 	if (packet->opcode == OPCODE_REPORT && qp->xrc_domain &&
 	    arrival->slid == session_lid(&engine->session))
 		take_report(qp, (enum ibv_event_type)packet->immediate);
@@ -132,22 +138,46 @@ struct recv_queue *xrc_find_srq(struct transport *transport, uint32_t srqn)
 	return srq && to_xrcd(srq->xrcd)->domain == qp->xrc_domain ? &srq->queue : NULL;
 }
 
-void xrc_report(struct qp *guest, enum ibv_event_type event)
+uint32_t xrc_find_responder(const struct qp *qp, uint32_t srqn)
 {
-	struct engine *engine = guest->engine;
-	const struct packet packet = {
-		.opcode = OPCODE_REPORT,
-		.dest_qpn = guest->numbered.number,
-		.immediate = event,
-	};
-	struct ring_pair *pair = route_link_to(engine, packet.dest_qpn);
+	const struct directory *directory = qp->engine->session.directory;
+	const struct ibv_qp_attr *attr = &qp->transport.attr;
+	struct block_owner owner = directory_owner(directory, srqn);
 
-	if (!pair)
+	if (path_misaddressed(directory, qp_flow(qp), owner, &attr->ah_attr) ||
+	    owner.process == directory_owner(directory, attr->dest_qp_num).process)
+		return 0;
+	return owner.process;
+}
+
+void xrc_report(struct qp *proxy, enum ibv_event_type event)
+{
+	if (!proxy->numbered.number)
 		return;
-	if (ring_reserve(&pair->out, &packet))
-		pair_commit(pair);
-	else
-		engine_count(engine, COUNTER_SEND_DROPS, 1);
+	proxy->owed_events |= 1U << event;
+	xrc_send_reports(proxy);
+}
+
+/* A report stays within the adapter, and so meets neither faults nor the capture. */
+void xrc_send_reports(struct qp *proxy)
+{
+	struct link *link = &qp_rings(proxy)->link;
+	const struct ibv_ah_attr own = { .dlid = session_lid(&proxy->engine->session) };
+
+	/* IBV_EVENT_QP_FATAL, after which the target takes no other, has the lowest number. */
+	while (proxy->owed_events) {
+		uint32_t event = 31 - (uint32_t)__builtin_clz(proxy->owed_events);
+		struct departure out = { .packet = { .opcode = OPCODE_REPORT,
+						     .dest_qpn = proxy->numbered.number,
+						     .dlid = own.dlid,
+						     .immediate = event },
+					 .address = &own };
+
+		if (!link->ops->reserve(link, qp_flow(proxy), &out))
+			return;
+		link->ops->commit(link, qp_flow(proxy), &out);
+		proxy->owed_events &= ~(1U << event);
+	}
 }
 
 void xrc_lose_srq(struct engine *engine, const struct srq *srq)
@@ -155,15 +185,15 @@ void xrc_lose_srq(struct engine *engine, const struct srq *srq)
 	list_for_each(qp, &engine->xrc_qps, struct qp, xrc_node) {
 		if (qp->transport.responder.source == &srq->queue) {
 			transport_fail(&qp->transport);
-			qp_show_debt(qp);
+			qp_show_progress(qp);
 		}
 	}
 }
 
-void xrc_forget_guests(struct engine *engine)
+void xrc_forget_proxies(struct engine *engine)
 {
-	list_for_each_safe(guest, &engine->xrc_qps, struct qp, xrc_node)
-		dismiss(guest);
+	list_for_each_safe(proxy, &engine->xrc_qps, struct qp, xrc_node)
+		dismiss(proxy);
 }
 
 int xrc_check_alias(const struct qp *alias)
@@ -206,12 +236,13 @@ bool xrc_bequeath(struct qp *qp)
 			continue;
 		heir->role = QP_REAL;
 		heir->numbered = qp->numbered;
+		schedule_close(&qp->schedule);
 		heir->transport = qp->transport;
+		heir->transport.flow = &heir->schedule.flow;
 		heir->shows_debt = qp->shows_debt;
 		numbers_move(&qp->engine->numbers, &heir->numbered);
 		status_show_qp(heir);
-		progress_remove(qp);
-		progress_send(heir);
+		progress_send(&heir->schedule);
 		return true;
 	}
 	return false;

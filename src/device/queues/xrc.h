@@ -1,10 +1,10 @@
 /*
  * XRC targets whose SRQs are in other processes. All of this is called with the engine's lock.
  *
- * A request goes straight to the process that has its SRQ, where a guest stands in for the target
+ * A request goes straight to the process that has its SRQ, where a proxy stands in for the target
  * QP, with the attributes that the target's owner publishes. The requester lets all that it has
  * sent complete before it turns to another process, so only one responder is ever active, and order
- * holds. A guest that fails reports that to the target.
+ * holds. A proxy that fails reports that to the target.
  */
 #pragma once
 
@@ -14,18 +14,23 @@
 /* Returns the QP that takes a packet addressed to @qp, an XRC QP or NULL; or returns NULL. */
 struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival *arrival);
 
+/* The process to which a request for @srqn goes, or 0 if that is the target QP's own. */
+uint32_t xrc_find_responder(const struct qp *qp, uint32_t srqn);
+
 /* One of struct transport_ops. */
 struct recv_queue *xrc_find_srq(struct transport *transport, uint32_t srqn);
 
 /*
- * Passes an event of a guest's on to its target. IBV_EVENT_QP_FATAL only says that it has failed.
+ * Passes an event of a proxy's on to its target. IBV_EVENT_QP_FATAL only says that it has failed.
  */
-void xrc_report(struct qp *guest, enum ibv_event_type event);
+void xrc_report(struct qp *proxy, enum ibv_event_type event);
+/* Sends those that have had no room so far. */
+void xrc_send_reports(struct qp *proxy);
 
-/* Frees the guests whose targets have gone. */
-void xrc_dismiss_guests(struct engine *engine);
+/* Frees the proxies whose targets have gone. */
+void xrc_dismiss_proxies(struct engine *engine);
 /* Frees them all, when nothing else is left in the engine. */
-void xrc_forget_guests(struct engine *engine);
+void xrc_forget_proxies(struct engine *engine);
 /* Fails what is in the middle of a message for @srq. */
 void xrc_lose_srq(struct engine *engine, const struct srq *srq);
 

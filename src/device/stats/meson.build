@@ -1,4 +1,3 @@
 device_sources += files(
-  'port_counters.c',
   'status_export.c',
 )

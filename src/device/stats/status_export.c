@@ -30,7 +30,7 @@ static void show_peer(struct qp_status *entry, const struct qp *qp)
 	entry->peer_qpn = qp->transport.service == SERVICE_UD ? 0 : attr->dest_qp_num;
 	entry->peer_lid = attr->ah_attr.dlid;
 	memcpy(&entry->peer_gid, attr->ah_attr.grh.dgid.raw, sizeof(entry->peer_gid));
-	entry->is_remote = qp->remote != NULL;
+	entry->is_remote = qp_flow(qp)->remote != NULL;
 }
 
 void status_show_qp(struct qp *qp)

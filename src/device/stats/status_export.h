@@ -1,7 +1,6 @@
 /*
  * Keeps the status table (control/shared/status_table.h) up to date. All but status_take_event()
- * are called with the lock. The data path stores its own few counts, through each object's `status
- * table`.
+ * are called with the lock. The data path stores its own few counts, through each object's `stats`.
  */
 #pragma once
 

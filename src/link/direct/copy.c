@@ -26,12 +26,9 @@ static bool streak_may_go_on(struct ring_pair *pair)
 	return history->peer_sequence != known_sequence;
 }
 
-bool direct_is_worthwhile(const struct rings *rings, struct ring_pair *pair)
+bool direct_is_worthwhile(struct ring_pair *pair)
 {
-	const struct process_view *own = rings->session->view;
-
-	if (pair->direct.forbidden || pair->view == own || !own->pid_namespace ||
-	    pair->view->pid_namespace != own->pid_namespace)
+	if (pair->direct.forbidden)
 		return false;
 	if (atomic_load_explicit(&pair->view->lanes[pair->ends.theirs].draining,
 				 memory_order_relaxed)) {

@@ -1,4 +1,5 @@
 link_sources += files(
   'copy.c',
   'export.c',
+  'shortcut.c',
 )

@@ -123,8 +123,8 @@ bool side_point_back(struct ring_pair *pair, struct place *last, bool is_for_ack
 	if (!ring_make_room(&pair->out, 0, is_for_ack))
 		return false;
 	ring_next_slot(&pair->out)->packet = ring_switch;
-	pair_note_place(pair, last);
 	pair_commit(pair);
+	pair_note_place(pair, last);
 	return true;
 }
 

@@ -1,5 +1,10 @@
 link_sources += files(
   'lane_rings.c',
+  'multicast.c',
   'nontemporal.c',
+  'peer.c',
+  'receive.c',
+  'ring_link.c',
   'ring_pair.c',
+  'send.c',
 )

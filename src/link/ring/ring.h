@@ -116,11 +116,6 @@ static inline uint32_t ring_place(struct ring_producer *producer, uint32_t lengt
 	return start;
 }
 
-static inline bool packet_is_ack(const struct packet *packet)
-{
-	return opcode_operation(packet->opcode) == OP_ACKNOWLEDGE;
-}
-
 static inline struct ring_slot *ring_next_slot(const struct ring_producer *producer)
 {
 	return &producer->ring->slots[producer->position % RING_SLOTS];

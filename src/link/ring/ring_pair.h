@@ -1,12 +1,12 @@
 /*
  * Ring pairs: a pair of rings to each process that this one talks to, itself included. Opening and
- * closing one takes the whole engine, and using one takes its lane.
+ * closing one takes all lanes, and using one takes its lane.
  */
 #pragma once
 
 #include "base/clock.h"
 #include "base/list.h"
-#include "control/session.h"
+#include "link/flow.h"
 #include "link/ring/nontemporal.h"
 #include "link/ring/ring.h"
 
@@ -16,12 +16,6 @@ struct direct_history {
 	uint32_t patience; /* How long a streak may grow before the peer is woken instead. */
 	uint32_t peer_sequence;
 	uint32_t false_sequence; /* The peer claims that copy, and has been found not to make it. */
-};
-
-/* Which lanes a pair joins. */
-struct ends {
-	uint8_t ours;
-	uint8_t theirs;
 };
 
 #define ENDS_COUNT (MAX_LANES * MAX_LANES)
@@ -36,17 +30,12 @@ static inline bool ends_is_main(struct ends ends)
 	return !(ends.ours | ends.theirs);
 }
 
-/* Where a packet was sent. */
-struct place {
-	uint32_t peer; /* 0 for nowhere. */
-	uint32_t position; /* In the ring, just after it. */
-	struct ends ends;
-};
-
 struct lane_rings {
 	_Alignas(2 * CACHE_LINE) struct list all;
 	struct list unannounced;
+	struct list deferred; /* Flows that wait for a pass with all lanes. */
 	unsigned int wide_count;
+	uint8_t scratch[RING_MAX_PAYLOAD]; /* For a packet to a multicast group, or to nobody. */
 };
 
 struct ring_pair {
@@ -73,7 +62,7 @@ struct ring_pair {
 	bool has_sent; /* Since the last rings_announce(). */
 	uint32_t rung_bell;
 
-	struct list waiting; /* The engine's: QPs that wait for room, in order. */
+	struct list waiting; /* Flows that wait for room, in order. */
 	bool wants_room;
 
 	uint32_t stuck_position; /* What the peer had consumed when it was last seen to move. */
@@ -89,10 +78,14 @@ struct ring_pair {
 };
 
 struct rings {
+	struct link link;
 	struct session *session;
 	struct list all; /* The main pairs. */
 	uint32_t closings; /* While this count stays the same, pointers to pairs stay valid. */
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
+	bool must_update; /* A pair could not be mapped, and each tick tries again. */
+	bool lacks_sides; /* For want of address space, a flow uses the pair of another lane. */
+	bool has_crossed_lanes; /* A multicast has done so. The owner clears this. */
 	struct lane_rings lanes[MAX_LANES];
 	struct ring_pair *by_slot[MAX_PROCESSES];
 };
@@ -131,11 +124,11 @@ static inline bool pair_goes_up(const struct rings *rings, const struct ring_pai
 	return self == pair->peer ? pair->ends.ours < pair->ends.theirs : self < pair->peer;
 }
 
-/* Sets *@place to where the next packet will be. */
+/* Sets *@place to where the last packet is. */
 static inline void pair_note_place(const struct ring_pair *pair, struct place *place)
 {
 	place->peer = pair->peer;
-	place->position = pair->out.position + 1;
+	place->position = pair->out.position;
 	place->ends = pair->ends;
 }
 

@@ -36,7 +36,7 @@ static void drop(struct udp *udp, const struct envelope *envelope, size_t size, 
 
 static void take(struct udp *udp, struct envelope *envelope, uint8_t *bytes, size_t size)
 {
-	struct udp_arrival arrival = { .size = size };
+	struct udp_arrival arrival;
 	const uint8_t *payload = bth_decode(&arrival.packet, bytes, size);
 
 	if (!payload) {
@@ -46,8 +46,8 @@ static void take(struct udp *udp, struct envelope *envelope, uint8_t *bytes, siz
 		drop(udp, envelope, size, "their ICRC is wrong; is there a NAT on the way?");
 		udp->ops->count(udp, COUNTER_BAD_FRAMES, 1);
 	} else {
-		arrival.envelope = *envelope;
-		arrival.payload = bytes + (payload - bytes);
+		arrival.frame = (struct udp_frame){ *envelope, bytes, size };
+		arrival.payload = payload;
 		udp->ops->deliver(udp, &arrival);
 	}
 }

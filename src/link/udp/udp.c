@@ -126,20 +126,6 @@ void udp_end(struct udp *udp)
 		outbox->runs[outbox->count++] = outbox->next;
 }
 
-void udp_add_held_ack(struct udp *udp, const struct held_ack *ack)
-{
-	const struct packet packet = {
-		.opcode = SERVICE_RC | OP_ACKNOWLEDGE,
-		.pkey = DEFAULT_PKEY,
-		.dest_qpn = ack->dest_qpn,
-		.psn = ack->psn,
-		.aeth = ack->aeth,
-	};
-
-	if (ack->is_held && udp_begin(udp, &packet, &ack->destination, ack->traffic_class))
-		udp_end(udp);
-}
-
 /* Linux numbers the IPv4 packets that it makes of one datagram from 0. */
 static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 {
@@ -157,7 +143,7 @@ static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 		if (unlikely(run->is_corrupt))
 			bth_corrupt(packet + size);
 		if (unlikely(tap))
-			tap(udp, &envelope, packet, size);
+			tap(udp, &(struct udp_frame){ envelope, packet, size });
 		envelope.identification++;
 	}
 }
@@ -241,6 +227,10 @@ bool udp_flush(struct udp *udp)
 {
 	struct udp_outbox *outbox = &udp->outbox;
 
+	if (!outbox->count)
+		return true;
+	if (udp->ops->get_socket)
+		udp->socket.fd = udp->ops->get_socket(udp);
 	while (outbox->sealed < outbox->count)
 		seal(udp, &outbox->runs[outbox->sealed++], udp->tap);
 	while (outbox->sent < outbox->count) {

@@ -1,5 +1,5 @@
 /*
- * The second link: RoCEv2 packets through a UDP socket. Packets wait in an outbox, so that one
+ * RoCEv2 packets through a UDP socket. Packets wait in an outbox, so that one
  * system call sends many. Nothing here blocks, and the owner supplies a lock.
  *
  * Several processes have a socket on the same address and port, and the kernel steers by the QP
@@ -10,42 +10,36 @@
 
 #include "control/netdev.h"
 #include "control/shared/view.h"
+#include "link/udp_frame.h"
 #include "wire/bth.h"
-#include "wire/roce.h"
 
 #define UDP_OUTBOX_RUNS 64
 #define UDP_OUTBOX_BYTES (136 * 1024)
 #define UDP_INBOX_SLOTS 4
 #define UDP_MAX_DATAGRAM 65536
 
-/* Puts a BTH where the payload after it is aligned, and leaves room for a GRH in front of that. */
+/* Puts a BTH where the payload after it is aligned. */
 #define UDP_HEADROOM (CACHE_LINE - BTH_SIZE)
 
 struct udp;
 
 struct udp_arrival {
-	struct envelope envelope;
+	struct udp_frame frame;
 	struct packet packet;
-	uint8_t *payload; /* The GRH_SIZE bytes before it may be overwritten. */
-	size_t size; /* From the BTH to the ICRC. */
+	const uint8_t *payload;
 };
 
-/* The whole packet, from its BTH on. */
-static inline const uint8_t *udp_arrival_bytes(const struct udp_arrival *arrival)
-{
-	return arrival->payload - bth_headers_size(arrival->packet.opcode);
-}
-
 /* Sees each packet once, with its ICRC, before it leaves. */
-typedef void udp_tap(struct udp *udp, const struct envelope *envelope, const uint8_t *packet,
-		     size_t size);
+typedef void udp_tap(struct udp *udp, const struct udp_frame *frame);
 
 struct udp_ops {
 	/* Whether another socket on this address is the one for @qpn. */
 	bool (*is_for_another)(struct udp *udp, uint32_t qpn);
 	/* Gets each packet that is well formed. It may send. */
-	void (*deliver)(struct udp *udp, struct udp_arrival *arrival);
+	void (*deliver)(struct udp *udp, const struct udp_arrival *arrival);
 	void (*count)(struct udp *udp, enum counter counter, uint64_t amount);
+	/* May be NULL. Asked for the descriptor before sending, if the owner may have lost that. */
+	int (*get_socket)(struct udp *udp);
 };
 
 /* Packets for one QP, all but the last of one size, which the kernel takes as one datagram. */
@@ -102,9 +96,6 @@ void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct i
 uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in6_addr *destination,
 		   uint8_t traffic_class);
 void udp_end(struct udp *udp);
-
-/* Puts @ack in the outbox, if it is held and there is room. */
-void udp_add_held_ack(struct udp *udp, const struct held_ack *ack);
 
 /* Returns false if the socket is full, and packets remain. */
 bool udp_flush(struct udp *udp);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "lib/bare_qp.h"
 #include "unit/unit.h"
 
 #define LID 1
@@ -18,22 +17,25 @@ static struct sim_end *peer_of(struct sim_end *end)
 	return end == &end->sim->a ? &end->sim->b : &end->sim->a;
 }
 
-static void *begin_packet(struct transport *transport, const struct packet *packet,
-			  const struct ibv_ah_attr *destination)
+static bool reserve(struct link *link, struct flow *flow, struct departure *out)
 {
-	struct sim_end *end = end_of(transport);
+	struct sim_end *end = end_of(flow->transport);
 
-	assert_in_range(packet->length, 0, transport->max_payload);
+	assert_in_range(out->packet.length, 0, link->max_payload);
 	if (end->in_flight == SIM_WIRE_PACKETS)
-		return NULL;
-	end->wire[end->in_flight].packet = *packet;
-	return end->wire[end->in_flight].payload;
+		return false;
+	out->payload = end->wire[end->in_flight].payload;
+	return true;
 }
 
-static void end_packet(struct transport *transport)
+static void commit(struct link *link, struct flow *flow, const struct departure *out)
 {
-	end_of(transport)->in_flight++;
+	struct sim_end *end = end_of(flow->transport);
+
+	end->wire[end->in_flight++].packet = out->packet;
 }
+
+static const struct link_ops link_ops = { .reserve = reserve, .commit = commit };
 
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
 {
@@ -63,8 +65,6 @@ static void count(struct transport *transport, enum incident incident)
 }
 
 static const struct transport_ops ops = {
-	.begin_packet = begin_packet,
-	.end_packet = end_packet,
 	.complete_send = complete_send,
 	.complete_receive = complete_receive,
 	.raise_event = raise_event,
@@ -98,9 +98,9 @@ static void init_end(struct sim *sim, struct sim_end *end, uint32_t psn, uint32_
 		.ops = &ops,
 		.keys.table = &end->keys,
 		.service = SERVICE_RC,
-		.max_payload = max_payload,
 		.rq = &end->rq,
 	};
+	bare_qp_add_link(transport, &end->link, &link_ops, max_payload);
 	bare_qp_add_queues(transport, SIM_DEPTH, 1);
 	transport_modify(transport, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
 }

@@ -1,7 +1,7 @@
 /* Two connected transports on a simulated wire, in virtual time. */
 #pragma once
 
-#include "transport/transport.h"
+#include "lib/bare_qp.h"
 
 #define SIM_DEPTH 32
 #define SIM_MEMORY (128 * 1024)
@@ -18,6 +18,7 @@ struct sim_packet {
 
 struct sim_end {
 	struct transport transport;
+	struct bare_link link;
 	struct congestion path;
 	struct sim *sim;
 	struct key_table keys;

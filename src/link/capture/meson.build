@@ -1,0 +1,4 @@
+link_sources += files(
+  'capture_link.c',
+  'recorder.c',
+)

@@ -1,0 +1,3 @@
+link_sources += files(
+  'fault_link.c',
+)

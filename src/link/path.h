@@ -1,0 +1,51 @@
+/* Whether packets get through: what the switches, the cables and the two ports would do. */
+#pragma once
+
+#include "link/flow.h"
+
+/* Stands for the owner of a QP that is reached by UDP. */
+#define OWNER_OUTSIDE ((struct block_owner){ .host = OUTSIDE_FABRIC })
+
+/* Whether @gid is one of those of @host. */
+bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid);
+
+/* Returns NULL, or why a packet with @address does not come to the port that @owner is on. */
+static inline const char *path_misaddressed(const struct directory *directory,
+					    const struct flow *flow, struct block_owner owner,
+					    const struct ibv_ah_attr *address)
+{
+	const struct directory_host *host = &directory->hosts[owner.host];
+
+	if (unlikely(!owner.process))
+		return "no process has that QP number";
+	if (unlikely(host->is_ethernet != flow->transport->is_ethernet))
+		return "that QP is on a port with another link layer";
+	if (unlikely(address->dlid != directory_lid(directory, owner.host)))
+		return "that QP is on a host with another LID";
+	if (address->is_global && !host_has_gid(host, &address->grh.dgid))
+		return "that QP is on a host with another GID";
+	return NULL;
+}
+
+/* One end of a path. */
+struct path_end {
+	struct block_owner owner;
+	uint32_t qpn;
+	const struct process_view *view; /* NULL if that is not mapped. */
+};
+
+/*
+ * Returns NULL, or what stops packets that are rightly addressed to @end; with @both_ways, also
+ * those that come from there. Nothing does if directory_path_breaks() is 0, which is the quick
+ * test.
+ */
+const char *path_find_break(const struct session *session, const struct flow *flow,
+			    struct path_end end, bool both_ways);
+
+/* Whether a packet is lost for that reason. Logs it. */
+bool path_loses(const struct session *session, const struct flow *flow, struct path_end end)
+	__attribute__((cold));
+
+/* Whether the flow takes packets from that sender. It logs why not, and remembers a yes. */
+bool path_admit(const struct directory *directory, struct flow *flow,
+		const struct arrival *arrival);

@@ -1,0 +1,40 @@
+/* What the files behind ring_link.h share. */
+#pragma once
+
+#include "link/ring/lane_rings.h"
+#include "link/ring/ring_link.h"
+
+static inline struct rings *rings_of(struct link *link)
+{
+	return container_of(link, struct rings, link);
+}
+
+/* peer.c. Returns -EAGAIN if that takes all lanes. */
+int rings_obtain(struct rings *rings, struct link_lane *lane, uint32_t peer,
+		 struct ring_pair **pair);
+int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr *attr);
+bool ring_answer_may_come(struct link *link, const struct flow *flow);
+
+/* send.c */
+bool ring_link_reserve(struct link *link, struct flow *flow, struct departure *out);
+void ring_link_commit(struct link *link, struct flow *flow, const struct departure *out);
+/* Resumes the flows that wait for @pair, in order, while there is room. True if anything moved. */
+bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair);
+
+enum room {
+	ROOM_FOUND,
+	ROOM_AWAITED, /* The flow now waits for it. */
+	ROOM_NONE, /* The packet is unreliable, and has waited long enough. */
+};
+
+enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,
+			 struct departure *out);
+/* Has the flow wait for a pass with all lanes. */
+void rings_defer(struct rings *rings, struct flow *flow);
+
+/* multicast.c */
+bool group_has_room(struct rings *rings, struct flow *flow, struct departure *out);
+void group_send(struct rings *rings, const struct flow *flow, const struct departure *out);
+
+/* receive.c */
+bool ring_link_receive(struct link *link, struct link_lane *lane);

@@ -1,0 +1,82 @@
+/* As a switch would, copies a multicast packet to every process that has a QP in its group. */
+#include "base/bitmap.h"
+#include "link/port_counters.h"
+#include "link/ring/internal.h"
+
+static bool reaches(const struct rings *rings, const struct flow *flow,
+		    const struct ring_pair *pair)
+{
+	const struct path_end end = { { .process = pair->peer, .host = pair->host },
+				      MULTICAST_QPN,
+				      pair->view };
+
+	return rings->session->directory->hosts[pair->host].is_ethernet ==
+		       flow->transport->is_ethernet &&
+	       !path_find_break(rings->session, flow, end, false);
+}
+
+/* Steps *@slot past the next process that belongs to the group, and returns the pair to it. */
+static struct ring_pair *next_member(struct rings *rings, const struct flow *flow, uint16_t lid,
+				     uint32_t *slot)
+{
+	const struct directory *directory = rings->session->directory;
+
+	while (*slot < MAX_PROCESSES) {
+		uint64_t rest =
+			directory->groups[lid - FIRST_MULTICAST_LID][*slot / 64] >> *slot % 64;
+		struct ring_pair *pair;
+		uint32_t peer;
+
+		if (!rest) {
+			*slot = (uint32_t)align_up(*slot + 1, 64);
+			continue;
+		}
+		*slot += (uint32_t)__builtin_ctzll(rest);
+		peer = directory->processes[(*slot)++];
+		if (peer && !rings_obtain(rings, flow->lane, peer, &pair) &&
+		    reaches(rings, flow, pair))
+			return pair;
+	}
+	return NULL;
+}
+
+bool group_has_room(struct rings *rings, struct flow *flow, struct departure *out)
+{
+	uint32_t slot = 0;
+
+	/* Groups are served by the main pairs, whatever lane the flow is in. */
+	if (lane_defer(flow->lane)) {
+		rings_defer(rings, flow);
+		return false;
+	}
+	rings->has_crossed_lanes = true;
+	for (struct ring_pair *pair; (pair = next_member(rings, flow, out->packet.dlid, &slot));) {
+		if (pair_find_room(rings, pair, flow, out) == ROOM_AWAITED)
+			return false;
+	}
+	return true;
+}
+
+void group_send(struct rings *rings, const struct flow *flow, const struct departure *out)
+{
+	const struct packet *packet = &out->packet;
+	uint64_t reached[MAX_HOSTS / 64] = { 0 };
+	uint32_t slot = 0;
+
+	flow_count(flow, COUNTER_MULTICASTS_SENT, 1);
+	for (struct ring_pair *pair; (pair = next_member(rings, flow, packet->dlid, &slot));) {
+		void *payload = ring_reserve(&pair->out, packet);
+
+		if (!bitmap_test(reached, pair->host))
+			port_count_multicast(rings->session->view, pair->host,
+					     departure_tally(out));
+		bitmap_assign(reached, pair->host, true);
+		if (payload) {
+			memcpy(payload, out->payload, packet->length);
+			pair_commit(pair);
+			flow_count_packet(flow, packet->length);
+		} else {
+			flow_count(flow, COUNTER_SEND_DROPS, 1);
+		}
+	}
+}

@@ -1,0 +1,84 @@
+/* The process at the other end of a flow: finding it, and reading its view. */
+#include "link/ring/internal.h"
+
+int rings_obtain(struct rings *rings, struct link_lane *lane, uint32_t peer,
+		 struct ring_pair **pair)
+{
+	*pair = rings_find(rings, peer);
+	if (likely(*pair))
+		return 0;
+	return lane_defer(lane) ? -EAGAIN : rings_open(rings, peer, pair);
+}
+
+struct ring_pair *rings_reach(struct rings *rings, struct link_lane *lane, uint32_t number)
+{
+	uint32_t peer = directory_owner(rings->session->directory, number).process;
+	struct ring_pair *pair = NULL;
+
+	if (peer)
+		rings_obtain(rings, lane, peer, &pair);
+	return pair;
+}
+
+int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr *attr)
+{
+	struct rings *rings = rings_of(link);
+	const struct directory *directory = rings->session->directory;
+	struct block_owner owner = directory_owner(directory, attr->dest_qp_num);
+	struct ring_pair *pair;
+	int error;
+
+	flow->ring.pair = NULL;
+	if (path_misaddressed(directory, flow, owner, &attr->ah_attr))
+		return 0;
+	error = rings_obtain(rings, flow->lane, owner.process, &pair);
+	return error == -ENOENT ? 0 : error;
+}
+
+static struct block_owner owner_of_peer(const struct rings *rings, const struct flow *flow)
+{
+	return unlikely(flow->remote) ? OWNER_OUTSIDE :
+					directory_owner(rings->session->directory,
+							flow->transport->attr.dest_qp_num);
+}
+
+struct ring_pair *rings_peer_of(const struct rings *rings, const struct flow *flow)
+{
+	return rings_find(rings, owner_of_peer(rings, flow).process);
+}
+
+const char *rings_find_break(const struct rings *rings, const struct flow *flow)
+{
+	const struct ring_pair *pair = rings_peer_of(rings, flow);
+	const struct path_end end = { owner_of_peer(rings, flow), flow->transport->attr.dest_qp_num,
+				      pair ? pair->view : NULL };
+
+	return path_find_break(rings->session, flow, end, true);
+}
+
+struct view_qp rings_peer_qp(const struct rings *rings, const struct ring_pair *pair,
+			     uint32_t number)
+{
+	return atomic_load(&pair->view->qps[rings_view_index(rings, number)]);
+}
+
+uint16_t rings_peer_pkey_index(const struct rings *rings, const struct ring_pair *pair,
+			       uint32_t number)
+{
+	return pair->view->pkey_indexes[rings_view_index(rings, number)] % MAX_PKEYS;
+}
+
+bool ring_answer_may_come(struct link *link, const struct flow *flow)
+{
+	const struct rings *rings = rings_of(link);
+	const struct ring_pair *pair = side_at(rings, flow->ring.request);
+
+	if (!pair || rings_find_break(rings, flow))
+		return false;
+	/* A peer marks its debt before it releases the slot, so this order cannot miss both. */
+	if (ring_holds(pair->out.ring, flow->ring.request.position))
+		return true;
+	if (flow->ring.to_proxy)
+		return atomic_load(&pair->view->proxy_debts);
+	return rings_peer_qp(rings, pair, flow->transport->attr.dest_qp_num).owes_reply;
+}

@@ -1,0 +1,259 @@
+/* Takes a packet to the ring of the process that has its destination. */
+#include "base/log.h"
+#include "link/port_counters.h"
+#include "link/ring/internal.h"
+
+/* How many turns one pass gives, which bounds the time for which it holds the lane. */
+#define PASS_TURNS 64
+
+/* Replaces *@pair, a main pair, with the one between @ends. */
+static int open_side(struct rings *rings, struct flow *flow, struct ends ends,
+		     struct ring_pair **pair)
+{
+	struct ring_pair *side;
+
+	if (lane_defer(flow->lane))
+		return -EAGAIN;
+	side = rings->lacks_sides ? NULL : side_open(rings, *pair, ends);
+	if (side)
+		*pair = side;
+	else
+		rings->lacks_sides = true;
+	return 0;
+}
+
+/* Notes the pair of a connection, which its next packets will most likely take too. */
+static void cache_route(const struct rings *rings, struct flow *flow, struct ring_pair *pair,
+			uint32_t index)
+{
+	const struct transport *transport = flow->transport;
+
+	if (flow->ring.packet.peer != pair->peer ||
+	    ends_index(flow->ring.packet.ends) != ends_index(pair->ends))
+		return;
+	/* A subnet manager may change a GID, and that is not worth a look at each packet. */
+	if ((transport->service == SERVICE_RC || transport->service == SERVICE_UC) &&
+	    (!transport->attr.ah_attr.is_global || transport->is_ethernet)) {
+		flow->ring.pair = pair;
+		flow->ring.their_lane = &pair->view->qp_lanes[index];
+		flow->ring.closings = rings->closings;
+	}
+}
+
+/* Whether a fresh look would choose the same pair again. */
+static inline bool route_holds(const struct rings *rings, const struct flow *flow,
+			       const struct packet *packet)
+{
+	const struct directory *directory = rings->session->directory;
+	const struct ring_pair *pair = flow->ring.pair;
+
+	return pair && flow->ring.closings == rings->closings &&
+	       atomic_load_explicit(flow->ring.their_lane, memory_order_relaxed) ==
+		       pair->ends.theirs &&
+	       packet->dlid == directory_lid(directory, pair->host) &&
+	       !directory_path_breaks(directory, flow->host, pair->host);
+}
+
+static bool is_lost(const struct rings *rings, const struct flow *flow, struct block_owner owner,
+		    uint32_t number, const struct ibv_ah_attr *address)
+{
+	const struct directory *directory = rings->session->directory;
+	const char *reason = path_misaddressed(directory, flow, owner, address);
+
+	if (unlikely(directory_path_breaks(directory, flow->host, owner.host))) {
+		const struct ring_pair *pair = rings_find(rings, owner.process);
+
+		if (path_loses(rings->session, flow,
+			       (struct path_end){ owner, number, pair ? pair->view : NULL }))
+			return true;
+	}
+	if (unlikely(reason))
+		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH, flow_qpn(flow),
+			  "lost a packet for qp 0x%x at LID %u: %s", number, address->dlid, reason);
+	return reason;
+}
+
+/* Finds the pair to what has @number. Any error but -EAGAIN means that the packet is lost. */
+static int route(struct rings *rings, struct flow *flow, uint32_t number,
+		 const struct ibv_ah_attr *address, struct ring_pair **pair)
+{
+	struct block_owner owner = directory_owner(rings->session->directory, number);
+	uint32_t index = number_index(owner, number) % PROCESS_NUMBERS;
+	struct ring_pair *side;
+	struct ends ends;
+	int error;
+
+	if (is_lost(rings, flow, owner, number, address))
+		return -EHOSTUNREACH;
+	error = rings_obtain(rings, flow->lane, owner.process, pair);
+	if (unlikely(error))
+		return error;
+	ends = ends_between(flow, *pair, index);
+	side = side_find(*pair, ends);
+	if (unlikely(!side))
+		return open_side(rings, flow, ends, pair);
+	*pair = side;
+	cache_route(rings, flow, side, index);
+	return 0;
+}
+
+/* When either end of a connection has changed its lane, the packets must still arrive in order. */
+static bool keep_order(struct flow *flow, struct ring_pair *pair, const struct packet *packet)
+{
+	struct place *last = &flow->ring.packet;
+
+	if (likely(ends_index(last->ends) == ends_index(pair->ends)) || last->peer != pair->peer ||
+	    flow->transport->service == SERVICE_UD)
+		return true;
+	return side_point_back(pair, last, packet_is_ack(packet));
+}
+
+static inline bool may_pass(const struct flow *flow, const struct ring_pair *pair,
+			    const struct packet *packet)
+{
+	return likely(list_empty(&pair->waiting)) || flow->has_turn || packet_is_ack(packet);
+}
+
+static inline bool take_room(struct ring_pair *pair, struct flow *flow, struct departure *out)
+{
+	out->place = pair;
+	out->payload = ring_reserve(&pair->out, &out->packet);
+	flow->transport->keys.copy_to_link =
+		pair_bypasses_cache(pair, &out->packet) ? stream_copy : NULL;
+	return out->payload;
+}
+
+static void wait_for_room(struct rings *rings, struct ring_pair *pair, struct flow *flow)
+{
+	if (flow_is_waiting(flow))
+		return;
+	list_append(&pair->waiting, &flow->waiting);
+	if (!pair->wants_room) {
+		/* Room may have come before the peer could see this, so a pass must look again. */
+		pair_want_room(pair, true);
+		link_wake_by(&rings->link, flow->lane, 0);
+	}
+}
+
+enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,
+			 struct departure *out)
+{
+	if (may_pass(flow, pair, &out->packet) && keep_order(flow, pair, &out->packet) &&
+	    take_room(pair, flow, out))
+		return ROOM_FOUND;
+	if (pair_is_stalled(pair) && !transport_is_reliable(flow->transport))
+		return ROOM_NONE;
+	wait_for_room(rings, pair, flow);
+	return ROOM_AWAITED;
+}
+
+void rings_defer(struct rings *rings, struct flow *flow)
+{
+	if (!flow_is_waiting(flow))
+		list_append(&rings->lanes[flow->lane->index].deferred, &flow->waiting);
+}
+
+static bool is_multicast(const struct packet *packet)
+{
+	return packet->dest_qpn == MULTICAST_QPN && lid_is_multicast(packet->dlid) &&
+	       opcode_service(packet->opcode) == SERVICE_UD;
+}
+
+static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct departure *out)
+{
+	bool to_proxy = flow->transport->requester.responder;
+	struct ring_pair *pair;
+	int error = route(rings, flow, to_proxy ? out->packet.srqn : out->packet.dest_qpn,
+			  out->address, &pair);
+
+	if (unlikely(error == -EAGAIN)) {
+		rings_defer(rings, flow);
+		return ROOM_AWAITED;
+	}
+	if (packet_is_request(&out->packet))
+		flow->ring.to_proxy = to_proxy;
+	return unlikely(error) ? ROOM_NONE : pair_find_room(rings, pair, flow, out);
+}
+
+/* Takes any packet of any flow. One for a group, or for nobody, is built aside. */
+__attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct flow *flow,
+						     struct departure *out)
+{
+	enum room room;
+
+	flow->ring.pair = NULL;
+	if (unlikely(is_multicast(&out->packet)))
+		room = group_has_room(rings, flow, out) ? ROOM_NONE : ROOM_AWAITED;
+	else
+		room = reserve_unicast(rings, flow, out);
+	if (unlikely(room == ROOM_NONE)) {
+		out->place = NULL;
+		out->payload = rings->lanes[flow->lane->index].scratch;
+		flow->transport->keys.copy_to_link = NULL;
+	}
+	return room != ROOM_AWAITED;
+}
+
+bool ring_link_reserve(struct link *link, struct flow *flow, struct departure *out)
+{
+	struct rings *rings = rings_of(link);
+
+	if (likely(route_holds(rings, flow, &out->packet) &&
+		   may_pass(flow, flow->ring.pair, &out->packet) &&
+		   take_room(flow->ring.pair, flow, out)))
+		return true;
+	return reserve_afresh(rings, flow, out);
+}
+
+__attribute__((noinline)) static void commit_aside(struct rings *rings, struct flow *flow,
+						   const struct departure *out)
+{
+	if (packet_is_request(&out->packet))
+		flow->ring.request.peer = 0;
+	if (is_multicast(&out->packet))
+		group_send(rings, flow, out);
+	else
+		flow_count(flow, COUNTER_SEND_DROPS, 1);
+}
+
+void ring_link_commit(struct link *link, struct flow *flow, const struct departure *out)
+{
+	struct ring_pair *pair = out->place;
+
+	if (likely(pair)) {
+		pair_commit(pair);
+		pair_note_place(pair, &flow->ring.packet);
+		if (packet_is_request(&out->packet))
+			pair_note_place(pair, &flow->ring.request);
+		flow_count_packet(flow, out->packet.length);
+	} else {
+		commit_aside(rings_of(link), flow, out);
+	}
+	port_count_sent(flow->lane->counters, departure_tally(out));
+}
+
+bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair)
+{
+	bool has_moved = false;
+
+	for (int turns = 0; turns < PASS_TURNS; turns++) {
+		struct flow *flow = list_first(&pair->waiting, struct flow, waiting);
+		uint32_t position = pair->out.position;
+
+		if (!flow)
+			break;
+		flow->has_turn = true;
+		link_resume(&rings->link, flow);
+		flow->has_turn = false;
+		if (pair->out.position == position && pair->waiting.prev == &flow->waiting) {
+			/* It got nothing, and so keeps its place. */
+			list_remove(&flow->waiting);
+			list_append(pair->waiting.next, &flow->waiting);
+			break;
+		}
+		has_moved = true;
+	}
+	if (list_empty(&pair->waiting))
+		pair_want_room(pair, false);
+	return has_moved;
+}
