@@ -141,6 +141,12 @@ static void act_on_host(struct agent *agent, struct host *host, const struct fau
 	case FAULT_DEVICE_FATAL:
 		fail_device(agent, host);
 		break;
+	case FAULT_ADDR_CHANGE:
+		cm_service_raise(agent, host, LATE_ADDR_CHANGE);
+		break;
+	case FAULT_UNREACHABLE:
+		cm_service_raise(agent, host, LATE_UNREACHABLE);
+		break;
 	case FAULT_PARTITION:
 	case FAULT_HEAL:
 		set_partition(agent, host, &request->others, request->action == FAULT_PARTITION);

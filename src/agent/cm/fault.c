@@ -1,4 +1,4 @@
-/* What the connection manager forgets when a host fails. Its peers are told nothing. */
+/* What a host's faults do to its endpoints. Its peers are told nothing. */
 #include "agent/cm/internal.h"
 
 static bool is_on_device(const struct endpoint *endpoint)
@@ -50,6 +50,39 @@ void cm_service_lose_device(struct agent *agent, const struct host *host)
 			remove_endpoints(process->cm_session);
 	}
 	forget_connections(agent->cm, host);
+}
+
+/*
+ * Linux raises ADDR_CHANGE on every id of an interface whose bond fails over, and UNREACHABLE on
+ * those whose peer's entry in the neighbour table has failed.
+ */
+static bool is_struck(const struct endpoint *endpoint, enum late_event event)
+{
+	if (endpoint->group || endpoint->parent)
+		return false;
+	if (event == LATE_UNREACHABLE)
+		return endpoint->conn && endpoint->conn->state == CM_ESTABLISHED;
+	return is_on_device(endpoint);
+}
+
+void cm_service_raise(struct agent *agent, const struct host *host, enum late_event event)
+{
+	struct cm_notice notice = {
+		.input = CM_NOTICE_EVENT,
+		.event = { event, event == LATE_UNREACHABLE ? -ETIMEDOUT : 0 },
+	};
+
+	list_for_each(process, &agent->processes, struct process, node) {
+		if (process->host != host || !process->cm_session)
+			continue;
+		list_for_each(endpoint, &process->cm_session->endpoints, struct endpoint, node) {
+			notice.key = endpoint_key(endpoint);
+			if (is_struck(endpoint, event))
+				session_post(process->cm_session, &notice);
+		}
+	}
+	agent->cm->now_ns = clock_now_ns();
+	cm_service_settle(agent->cm);
 }
 
 void cm_service_lose_host(struct agent *agent, const struct host *host)

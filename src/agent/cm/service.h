@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/fabric/process.h"
+#include "control/protocol/cm.h"
 #include "wire/mad.h"
 
 int cm_service_start(struct agent *agent);
@@ -13,6 +14,8 @@ void cm_service_release(struct process *process);
 
 /* Ends whatever the host's programs have on its device, and tells them alone. */
 void cm_service_lose_device(struct agent *agent, const struct host *host);
+/* Gives @event to each rdma_cm id of the host that Linux would give it to. */
+void cm_service_raise(struct agent *agent, const struct host *host, enum late_event event);
 /* For a host whose link is down: forgets its sessions, and the DREQs that they leave. */
 void cm_service_lose_host(struct agent *agent, const struct host *host);
 

@@ -53,6 +53,20 @@ static void put_ssh_in_path(const struct cluster *cluster)
 	free(path);
 }
 
+/* What an administrator would configure. Open MPI would bind each node's first rank to core 0. */
+static void configure_middleware(void)
+{
+	static const char *const defaults[][2] = {
+		{ "DAPL_SCM_NETDEV", "eth0" },
+		{ "OMPI_MCA_hwloc_base_binding_policy", "none" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(defaults); i++) {
+		if (!setting_text(defaults[i][0]))
+			login_export(defaults[i][0], defaults[i][1]);
+	}
+}
+
 static int listen_for_power(const struct cluster *cluster)
 {
 	const struct sockaddr_un address = power_address(cluster->directory_fd);
@@ -76,6 +90,7 @@ static void build(struct init *init)
 	setrlimit(RLIMIT_NOFILE,
 		  &(struct rlimit){ init->original_files.rlim_max, init->original_files.rlim_max });
 	put_ssh_in_path(cluster);
+	configure_middleware();
 	if (launch_describe(&cluster->settings, login_export))
 		_exit(EXIT_CANNOT_LAUNCH);
 

@@ -1,4 +1,5 @@
 /* `verbena fault`: breaks a running fabric, and mends it. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,6 +64,31 @@ static int run_on_hosts(struct fabric *fabric, enum fault_action action, char **
 	int status = parse_hosts(fabric, operands, &body.hosts);
 
 	return status ? status : request_for_hosts(fabric, &body);
+}
+
+/* Takes the name as librdmacm has it, or without its prefix, in any case, with '-' for '_'. */
+static int run_event(struct fabric *fabric, enum fault_action action, char **operands)
+{
+	static const char prefix[] = "RDMA_CM_EVENT_";
+	static const char *const names[FAULT_ACTION_COUNT] = {
+		[FAULT_ADDR_CHANGE] = "ADDR_CHANGE",
+		[FAULT_DEVICE_FATAL] = "DEVICE_REMOVAL",
+		[FAULT_UNREACHABLE] = "UNREACHABLE",
+	};
+	char name[sizeof(prefix) + NAME_SIZE];
+	size_t skip;
+
+	snprintf(name, sizeof(name), "%s", *operands ? *operands : "");
+	for (char *dash; (dash = strchr(name, '-'));)
+		*dash = '_';
+	skip = strncasecmp(name, prefix, strlen(prefix)) ? 0 : strlen(prefix);
+	for (action = 0; action < FAULT_ACTION_COUNT; action++) {
+		if (names[action] && !strcasecmp(name + skip, names[action]))
+			return run_on_hosts(fabric, action, operands + 1);
+	}
+	log_error("event is given '%s', but takes ADDR_CHANGE, DEVICE_REMOVAL or UNREACHABLE",
+		  name);
+	return EXIT_USAGE;
 }
 
 static struct host_set everything(void)
@@ -206,6 +232,7 @@ static const struct form forms[] = {
 	{ "power", "on", run_on_hosts, FAULT_POWER_ON },
 	{ "qp", "error", run_on_qps, FAULT_QP_ERROR },
 	{ "device", "fatal", run_on_hosts, FAULT_DEVICE_FATAL },
+	{ "event", NULL, run_event, FAULT_NOTHING },
 	{ "clear", NULL, run_clear, FAULT_NOTHING },
 };
 
@@ -272,6 +299,7 @@ const struct command fault_command = {
 		"  power off|on [HOST...]     kill a host's programs, and tell no peer\n"
 		"  qp error NUMBER...         force a QP into the error state\n"
 		"  device fatal [HOST...]     fail every context that is open on a host\n"
+		"  event EVENT [HOST...]      raise ADDR_CHANGE, DEVICE_REMOVAL or UNREACHABLE\n"
 		"  clear [HOST...]            end all faults, or those of these hosts\n"
 		"  list                       show what is in force (the default)\n"
 		"\n"

@@ -112,6 +112,14 @@ struct cm_reply {
 #define CM_NOTICE_REMOVAL UINT32_MAX
 /* Likewise: the endpoint has joined its group, could not, or has lost it. */
 #define CM_NOTICE_GROUP (UINT32_MAX - 1)
+/* Likewise: rdma_cm is to raise an event, which changes nothing else. */
+#define CM_NOTICE_EVENT (UINT32_MAX - 2)
+
+/* As in enum rdma_cm_event_type. */
+enum late_event {
+	LATE_UNREACHABLE = 7,
+	LATE_ADDR_CHANGE = 14,
+};
 
 /* What the manager reports, as in struct cm_ops. */
 struct cm_notice {
@@ -125,5 +133,9 @@ struct cm_notice {
 			int32_t status;
 			struct path_record path;
 		} group;
+		struct {
+			uint32_t code; /* enum late_event */
+			int32_t status;
+		} event;
 	};
 };
