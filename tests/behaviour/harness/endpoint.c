@@ -173,6 +173,8 @@ static void create_objects(struct endpoint *e, void *unused)
 {
 	if (e->config.host)
 		setenv("VERBENA_HOST", e->config.host, 1);
+	if (e->config.roce_number && harness_options.udp)
+		use_roce("far", e->config.roce_number);
 	if (e->config.fabric)
 		setenv("VERBENA_FABRIC", e->config.fabric, 1);
 	e->context = open_device();
@@ -244,8 +246,9 @@ struct endpoint *endpoint_open(const struct config *config, bool in_child)
 {
 	struct endpoint *e;
 
-	if (harness_options.udp && config->type == IBV_QPT_UC && !sockets_can_hold(8 * MIB))
-		skip();
+	if (harness_options.udp && config->type == IBV_QPT_UC)
+		skip_if(!sockets_can_hold(8 * MIB),
+			"net.core.rmem_max is too small for long UC messages");
 	e = add_endpoint(&(struct endpoint){ .config = *config });
 	if (in_child) {
 		start_child(e);

@@ -108,14 +108,16 @@ extern struct harness_options harness_options;
 void skip_if(bool condition, const char *reason);
 
 #define UNRELIABLE "UC and UD repair no loss"
+#define NO_TIMEOUT "with a timeout of 0, nothing repairs the loss of a last packet"
+#define FEW_RETRIES "each loss takes a retry, and it has too few"
 
-/*
- * ACK timeouts. Each loss at the end of a message costs one, so they are short under loss. Only
- * over UDP does a timer run while the peer waits for a core, so there they are long.
- */
-#define USUAL_TIMEOUT (harness_options.udp ? 16 : harness_options.is_lossy ? 8 : 14)
-/* For a case that waits for retries to run out. */
-#define SHORT_TIMEOUT (harness_options.udp ? 14 : 10)
+/* Each loss at the end of a message costs an ACK timeout, so under loss that is short. */
+#define USUAL_TIMEOUT (harness_options.is_lossy ? 8 : 14)
+
+/* A counter of this process's fabric, by its name in `verbena status --json`. */
+uint64_t fabric_counter(const char *name);
+/* Whether both the column and the kernel let the endpoint's process copy to and from another. */
+bool expects_direct_copy(struct endpoint *from, pid_t to);
 
 int harness_run(const struct CMUnitTest *cases, size_t count, int argc, char **argv);
 /*

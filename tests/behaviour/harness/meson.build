@@ -5,7 +5,8 @@ harness_base = declare_dependency(
   dependencies: [cmocka, libibverbs, threads],
 )
 
-harness_sources = files('builder.c', 'connect.c', 'endpoint.c', 'harness.c', 'peer.c', 'traffic.c')
+harness_sources = files('builder.c', 'connect.c', 'endpoint.c', 'harness.c', 'peer.c',
+  'shortcuts.c', 'traffic.c')
 
 harness = declare_dependency(
   link_with: static_library('harness', harness_sources, dependencies: harness_base),

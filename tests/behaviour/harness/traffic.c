@@ -126,9 +126,10 @@ static void wait_recv(struct endpoint *e, void *wc)
 	*(struct ibv_wc *)wc = wait_cq(e->recv_cq);
 }
 
-static bool is_unreliable(const struct endpoint *e)
+void needs_delivery_on(enum ibv_qp_type type)
 {
-	return e->config.type == IBV_QPT_UC || e->config.type == IBV_QPT_UD;
+	if (type == IBV_QPT_UC || type == IBV_QPT_UD)
+		skip_under_loss(UNRELIABLE);
 }
 
 struct ibv_wc expect_completion(struct endpoint *e, bool receive, uint64_t id,
@@ -136,9 +137,8 @@ struct ibv_wc expect_completion(struct endpoint *e, bool receive, uint64_t id,
 {
 	struct ibv_wc wc = { 0 };
 
-	if (receive && status != IBV_WC_WR_FLUSH_ERR && is_unreliable(e) &&
-	    gettid() == harness_options.test_pid)
-		skip_under_loss(UNRELIABLE);
+	if (receive && status != IBV_WC_WR_FLUSH_ERR && gettid() == harness_options.test_pid)
+		needs_delivery_on(e->config.type);
 	run_in(e, receive ? wait_recv : wait_send, &wc, sizeof(wc));
 	_assert_string_equal(ibv_wc_status_str(wc.status), ibv_wc_status_str(status), file, line);
 	_assert_int_equal(wc.wr_id, id, file, line);

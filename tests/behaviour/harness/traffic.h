@@ -63,6 +63,9 @@ struct ibv_async_event wait_event(struct endpoint *e);
 bool stays_quiet(struct endpoint *e);
 #define assert_quiet(e) assert_true(stays_quiet(e))
 
+/* For a case that waits for a message on this type of QP, where expect_recv() would be too late. */
+void needs_delivery_on(enum ibv_qp_type type);
+
 /* Where a received message starts: after the GRH on UD. */
 static inline size_t payload_offset(const struct endpoint *e)
 {

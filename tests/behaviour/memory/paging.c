@@ -101,6 +101,7 @@ static void hole_fails_the_request_and_not_the_process(void **state)
 {
 	struct endpoint *a = open_on_demand(state);
 
+	skip_under_loss("a QP that fails in mid-READ cannot repeat a lost response");
 	map_area(0, LENGTH / 2, PROT_READ | PROT_WRITE);
 	assert_each_opcode_fails(a, true, IBV_WC_REM_ACCESS_ERR);
 	assert_each_opcode_fails(a, false, IBV_WC_LOC_PROT_ERR);

@@ -22,7 +22,8 @@ struct race {
 
 static struct endpoint *start_requester(struct request *job)
 {
-	struct endpoint *owner = open_pair(.size = SIZE, .timeout = 8, .retry_cnt = 0);
+	struct endpoint *owner = open_pair(.size = SIZE, .timeout = 8,
+					   .retry_cnt = harness_options.is_lossy ? 7 : 0);
 
 	job->rkey = register_extra(owner, 0, SIZE, FULL_ACCESS).rkey;
 	pattern_fill((job->opcode == IBV_WR_RDMA_READ ? owner : owner->other)->buf, SIZE, 1);
@@ -44,9 +45,8 @@ static void assert_untouched(struct endpoint *owner)
 	assert_null(memchr(owner->other->buf, REUSED, SIZE));
 }
 
-static void withdrawal_wins_the_race(void **state)
+static void run_races(const struct race *race)
 {
-	const struct race *race = *state;
 	uint64_t random = harness_options.seed;
 
 	for (int round = 0; round < ROUNDS; round++) {
@@ -64,18 +64,30 @@ static void withdrawal_wins_the_race(void **state)
 		peer_continue(requester->peer);
 		finish_in(requester, &job, sizeof(job));
 		assert_untouched(owner);
-		close_all_endpoints();
+		close_endpoint(requester);
+		close_endpoint(owner);
 	}
 }
 
-static void try_ten_times(struct endpoint *e, void *argument)
+static void withdrawal_wins_the_race(void **state)
+{
+	bool copies_directly = expects_direct_copy(open_pair()->other, getpid());
+	uint64_t copies_before = fabric_counter("direct_copies");
+
+	run_races(*state);
+	if (copies_directly)
+		assert_true(fabric_counter("direct_copies") > copies_before);
+}
+
+static void try_again_and_again(struct endpoint *e, void *argument)
 {
 	const struct request *job = argument;
 
-	for (int i = 0; i < 10; i++) {
+	for (int i = 0; i < 1000; i++) {
 		sleep_ms(5);
 		assert_int_equal(send_request(e, job), 0);
-		wait_cq(e->send_cq);
+		if (wait_cq(e->send_cq).status != IBV_WC_SUCCESS)
+			break;
 	}
 	getppid(); /* Tells the tracer that no direct copy is coming. */
 }
@@ -105,13 +117,12 @@ static void deregistration_disarms_a_copy_at_a_breakpoint(void **state)
 	struct endpoint *owner = start_requester(&job), *requester = owner->other;
 	pid_t pid = requester->peer->pid;
 
+	skip_if(!expects_direct_copy(requester, getpid()), "there is no direct copy here");
 	complete_send(requester, job.opcode, .length = KIB, .rkey = job.rkey);
-	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD))
-		skip();
+	skip_if(ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACESYSGOOD), "ptrace() is forbidden");
 	assert_return_code(ptrace(PTRACE_INTERRUPT, pid, 0, 0), errno);
-	start_in(requester, try_ten_times, &job, sizeof(job));
-	if (!run_to_direct_copy(pid))
-		skip(); /* Direct copy is off, or forbidden. */
+	start_in(requester, try_again_and_again, &job, sizeof(job));
+	assert_true(run_to_direct_copy(pid));
 	deregister_extra(owner);
 	reuse_memory(owner);
 	assert_return_code(ptrace(PTRACE_DETACH, pid, 0, 0), errno);

@@ -40,7 +40,7 @@ static struct config draw_config(struct end *end)
 	config.max_rd_atomic = config.max_dest_rd_atomic = 1 << draw(random, 5);
 	config.min_rnr_timer = 1 + draw(random, 12);
 	if (end->is_doomed)
-		config.timeout = min_u32(config.timeout, SHORT_TIMEOUT);
+		config.timeout = min_u32(config.timeout, 10);
 	config.srq = one_in(random, 3) && !end->is_doomed; /* A failure does not flush an SRQ. */
 	config.one_cq = one_in(random, 2);
 	config.signal_all = one_in(random, 5);

@@ -138,6 +138,9 @@ static void run_shape(const struct shape *shape, uint64_t seed)
 	struct process *p = calloc(1, sizeof(*p));
 	struct peer *peers[2];
 	int last = peer_count(shape) - 1;
+	/* The counter that shows that the traffic went the way that is under test. */
+	const char *witness = harness_options.is_lossy ? "injected_drops" : "packets_sent";
+	uint64_t count_before;
 
 	p->shape = shape;
 	p->seed = seed;
@@ -148,12 +151,16 @@ static void run_shape(const struct shape *shape, uint64_t seed)
 		peers[p->peer_number] = peer_start(run_peer, p);
 	for (int i = 0; i < shape->connections; i++)
 		open_end(p, i, peers[i % peer_count(shape)]);
+	if (shape->has_passive_peer && expects_direct_copy(p->ends[0].e, peers[0]->pid))
+		witness = "direct_copies";
+	count_before = fabric_counter(witness);
 	start_threads(p);
 	if (shape->kills_peer)
 		kill_in_mid_traffic(p, peers[0], &seed);
 	if (shape->stops_peer)
 		stop_again_and_again(p, peers[last], &seed);
 	join_threads(p);
+	assert_true(fabric_counter(witness) > count_before);
 	peer_meet(peers[last]);
 	peer_join(peers[last]);
 	for (int i = 0; i < shape->connections; i++)

@@ -49,10 +49,14 @@ static void port_is_active(void **state)
 	struct ibv_port_attr port;
 
 	assert_int_equal(a->port.state, IBV_PORT_ACTIVE);
-	assert_int_equal(a->port.link_layer, IBV_LINK_LAYER_INFINIBAND);
+	assert_int_equal(a->port.link_layer,
+			 harness_options.udp ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND);
 	assert_int_equal(a->port.active_mtu, IBV_MTU_4096);
 	assert_int_equal(a->port.max_msg_sz, GIB);
-	assert_in_range(a->port.lid, 1, 0xbfff);
+	if (harness_options.udp)
+		assert_int_equal(a->port.lid, 0);
+	else
+		assert_in_range(a->port.lid, 1, 0xbfff);
 	assert_int_equal(ibv_query_port(a->context, 0, &port), EINVAL);
 	assert_int_equal(ibv_query_port(a->context, 2, &port), EINVAL);
 }
@@ -63,6 +67,7 @@ static void gid_table_holds_the_link_local_address(void **state)
 	struct ibv_gid_entry entry, table[4];
 	union ibv_gid gid;
 
+	skip_over_udp("the GIDs of a RoCE port are made from its IP address");
 	assert_int_equal(be64toh(a->self.gid.global.subnet_prefix), 0xfe80000000000000);
 	assert_int_equal(a->self.gid.global.interface_id, ibv_get_device_guid(a->context->device));
 	assert_int_equal(ibv_query_gid_ex(a->context, PORT, 0, &entry, 0), 0);

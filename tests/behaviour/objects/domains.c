@@ -21,9 +21,12 @@ static void connect_in(struct endpoint *a, struct ibv_pd *pd)
 static void parent_domain_protects_like_its_pd(void **state)
 {
 	struct endpoint *a = open_local(.type = type_of(state));
-	struct ibv_td *td = ibv_alloc_td(a->context, &(struct ibv_td_init_attr){ 0 });
-	struct ibv_pd *parent = alloc_parent(a, td);
+	struct ibv_pd *parent;
+	struct ibv_td *td;
 
+	needs_delivery_on(type_of(state));
+	td = ibv_alloc_td(a->context, &(struct ibv_td_init_attr){ 0 });
+	parent = alloc_parent(a, td);
 	assert_non_null(td);
 	connect_in(a, parent);
 	assert_delivers(a, a->other);

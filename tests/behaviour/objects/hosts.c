@@ -1,12 +1,18 @@
 /* Simulated hosts and separate fabrics. This process uses no verb, so each child may choose. */
 #include "harness.h"
 
+#define ALPHA .host = "alpha", .roce_number = 2
+#define BETA .host = "beta", .roce_number = 3
+
 static void hosts_have_their_own_stable_addresses(void **state)
 {
-	struct endpoint *a = open_peer(.host = "alpha"), *b = open_peer(.host = "beta");
-	struct endpoint *neighbour = open_peer(.host = "alpha");
-	struct endpoint *elsewhere = open_peer(.host = "beta", .fabric = "another");
+	struct endpoint *a, *b, *neighbour, *elsewhere;
 
+	skip_over_udp("a RoCE port has no LID, and the address that its user gives it");
+	a = open_peer(ALPHA);
+	b = open_peer(BETA);
+	neighbour = open_peer(ALPHA);
+	elsewhere = open_peer(BETA, .fabric = "another");
 	assert_int_not_equal(a->self.lid, b->self.lid);
 	assert_memory_not_equal(&a->self.gid, &b->self.gid, sizeof(a->self.gid));
 	assert_int_equal(neighbour->self.lid, a->self.lid);
@@ -18,8 +24,8 @@ static void hosts_have_their_own_stable_addresses(void **state)
 
 static void traffic_crosses_hosts(void **state)
 {
-	struct endpoint *a = open_peer(.type = type_of(state), .host = "alpha");
-	struct endpoint *b = open_peer(.type = type_of(state), .host = "beta");
+	struct endpoint *a = open_peer(.type = type_of(state), ALPHA);
+	struct endpoint *b = open_peer(.type = type_of(state), BETA);
 
 	assert_delivers(connect_pair(a, b), b);
 	assert_delivers(b, a);
@@ -30,7 +36,7 @@ static void traffic_crosses_hosts(void **state)
 
 static void rdma_crosses_hosts(void **state)
 {
-	struct endpoint *a = open_peer(.host = "alpha"), *b = open_peer(.host = "beta");
+	struct endpoint *a = open_peer(ALPHA), *b = open_peer(BETA);
 
 	pattern_fill(warm_up(connect_pair(a, b))->buf, 100 * KIB, 1);
 	complete_send(a, IBV_WR_RDMA_WRITE, .length = 100 * KIB);
@@ -50,19 +56,21 @@ static void assert_unreachable(struct endpoint *a, struct endpoint *b)
 
 static void qp_number_means_nothing_on_another_host(void **state)
 {
-	struct endpoint *a = open_peer(.type = type_of(state), .host = "alpha", .timeout = 8);
+	struct endpoint *a = open_peer(.type = type_of(state), ALPHA, .timeout = 8);
 
-	introduce(a, open_peer(.type = type_of(state), .host = "beta"));
+	introduce(a, open_peer(.type = type_of(state), BETA));
 	a->remote.lid = a->self.lid;
+	a->remote.gid = a->self.gid;
 	assert_unreachable(a, a->other);
 }
 
 static void fabrics_never_meet(void **state)
 {
-	struct endpoint *b = open_peer(.type = type_of(state), .fabric = "two", .host = "beta");
+	struct endpoint *b = open_peer(.type = type_of(state), .fabric = "two", BETA);
 	struct endpoint *a =
-		open_peer(.type = type_of(state), .fabric = "one", .host = "alpha", .timeout = 8);
+		open_peer(.type = type_of(state), .fabric = "one", ALPHA, .timeout = 8);
 
+	skip_over_udp("RoCE is how fabrics do meet");
 	introduce(a, b);
 	assert_unreachable(a, b);
 }

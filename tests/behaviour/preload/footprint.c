@@ -187,18 +187,23 @@ static int count_agents(void)
 	return count;
 }
 
+static void await_agents(int count)
+{
+	for (int waited_ms = 0; count_agents() != count; waited_ms += 100) {
+		assert_in_range(waited_ms, 0, PATIENCE_MS);
+		sleep_ms(100);
+	}
+}
+
 static void agent_and_files_go_after_the_last_process(void **state)
 {
 	struct endpoint *a = warm_up(connect_pair(open_peer(), open_peer()));
 
-	assert_int_equal(count_agents(), 1);
+	await_agents(1); /* Over UDP, that of earlier cases leaves first. */
 	assert_int_equal(count_entries(fabrics_directory()), 1);
 	peer_kill(a->peer);
 	close_all_endpoints();
-	for (int waited_ms = 0; count_agents(); waited_ms += 100) {
-		assert_in_range(waited_ms, 0, PATIENCE_MS);
-		sleep_ms(100);
-	}
+	await_agents(0);
 	assert_int_equal(count_entries(fabrics_directory()), 0);
 	use_and_close();
 }

@@ -218,6 +218,7 @@ static void program_may_close_every_descriptor(void **state)
 {
 	struct endpoint *a = warm_up(open_pair(.timeout = 8, .retry_cnt = 0)), *b = a->other;
 
+	skip_under_loss(FEW_RETRIES);
 	run_in(b, close_and_reuse_descriptors, NULL, 0);
 	sleep_ms(200);
 	assert_works_both_ways(a);

@@ -9,7 +9,7 @@
 #include <sys/resource.h>
 
 #define THREADS 3
-#define ROUNDS 24
+#define ROUNDS (has_lanes() ? 24U : THREADS)
 #define BURST 1500
 #define WINDOW 16
 #define DEPTH (2 * WINDOW)
@@ -26,6 +26,25 @@ struct crew {
 	pthread_barrier_t path_break;
 	atomic_int next_worker, finished;
 };
+
+static bool has_lanes(void)
+{
+	return !harness_options.udp && !harness_options.is_lossy && !harness_options.is_checked;
+}
+
+/* The rings of further lanes lie behind the first pair, in the same file, and are mapped on use. */
+static bool has_used_further_lanes(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	bool found = false;
+	char line[512];
+
+	assert_non_null(maps);
+	while (!found && fgets(line, sizeof(line), maps))
+		found = strstr(line, "verbena-link") && !strstr(line, " 00000000 ");
+	fclose(maps);
+	return found;
+}
 
 static size_t length_of(uint32_t number)
 {
@@ -104,6 +123,8 @@ static void disturb(struct endpoint *spare, unsigned int count)
 	sleep_ms(1);
 }
 
+static bool lanes_have_formed;
+
 static void run_crew(struct peer *other, void *argument)
 {
 	struct endpoint *spare = open_local(.channel = true);
@@ -130,15 +151,25 @@ static void run_crew(struct peer *other, void *argument)
 		disturb(spare, count);
 	for (int i = 0; i < THREADS; i++)
 		thread_join(threads[i]);
+	lanes_have_formed = has_used_further_lanes();
 	peer_meet(other);
+}
+
+static void run_two_crews(peer_main *others, void *type)
+{
+	struct peer *other;
+
+	skip_under_loss(FEW_RETRIES);
+	other = peer_start(others, type);
+	run_crew(other, type);
+	peer_join(other);
+	close_all_endpoints();
 }
 
 static void order_survives_threads_trading_connections(void **state)
 {
-	struct peer *other = peer_start(run_crew, *state);
-
-	run_crew(other, *state);
-	peer_join(other);
+	/* Lanes form when the library sees threads contend, which other load can put off. */
+	wait_until((run_two_crews(run_crew, *state), lanes_have_formed || !has_lanes()));
 }
 
 static size_t mapped_bytes(void)
@@ -164,10 +195,7 @@ static void run_cramped_crew(struct peer *test, void *argument)
 
 static void peer_with_little_address_space_gets_everything(void **state)
 {
-	struct peer *other = peer_start(run_cramped_crew, *state);
-
-	run_crew(other, *state);
-	peer_join(other);
+	run_two_crews(run_cramped_crew, *state);
 }
 
 #define PROOF_WRITES 1000
@@ -215,9 +243,11 @@ static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 {
 	struct endpoint *stuck = connect_pair(open_local(), open_local());
 	struct endpoint *busy = connect_pair(open_local(), open_local());
-	pthread_t thread = thread_start(write_until_proven, busy);
 	struct sigaction usual;
+	pthread_t thread;
 
+	skip_if(!has_lanes(), "threads take turns over UDP, under --check and under --fault");
+	thread = thread_start(write_until_proven, busy);
 	trap.page = stuck->buf;
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = linger_in_verb }, &usual);
 	/* Until the library has seen both threads poll, they do take turns. */

@@ -9,9 +9,12 @@
 
 /* 2 tries of 4 ms. */
 #define IMPATIENT .timeout = 10, .retry_cnt = 1
+#define TIMERS_RUN "across a network, a stopped peer looks like a dead one"
 
 static void stopped_peer_is_waited_for(void **state)
 {
+	skip_over_udp(TIMERS_RUN);
+	skip_under_loss(FEW_RETRIES);
 	for (int warm = 0; warm < 2; warm++) {
 		struct endpoint *a = open_pair(IMPATIENT, .size = 8 * MIB), *b = a->other;
 
@@ -36,6 +39,8 @@ static void waiting_for_a_turn_in_mid_message_is_no_timeout(void **state)
 	struct endpoint *a =
 		open_pair(.timeout = 1, .retry_cnt = 0, .size = 4 * MIB, .cq_depth = 256);
 
+	skip_over_udp(TIMERS_RUN);
+	skip_under_loss(FEW_RETRIES);
 	for (int i = 0; i < 128; i++)
 		post_send(add_connection(a), IBV_WR_RDMA_WRITE, .length = 4 * MIB);
 	peer_stop(a->other->peer);
@@ -50,6 +55,8 @@ static void waiting_for_room_after_an_rnr_nak_is_no_timeout(void **state)
 	struct endpoint *a = open_pair(IMPATIENT, .size = 16 * MIB), *b = a->other;
 	struct endpoint *bulk = add_connection(a);
 
+	skip_over_udp(TIMERS_RUN);
+	skip_under_loss(FEW_RETRIES);
 	modify_qp(b, (struct ibv_qp_attr){ .min_rnr_timer = 26 }, IBV_QP_MIN_RNR_TIMER); /* 82 ms */
 	post_send(a, IBV_WR_SEND, .id = 1);
 	sleep_ms(QUIET_MS);
@@ -66,6 +73,7 @@ static void rnr_wait_ends_although_the_timeout_is_infinite(void **state)
 {
 	struct endpoint *a = open_pair(.timeout = 0);
 
+	skip_under_loss(NO_TIMEOUT);
 	post_send(a, IBV_WR_SEND);
 	sleep_ms(QUIET_MS);
 	post_recv(a->other);
@@ -76,6 +84,7 @@ static void stopped_requester_does_not_time_out(void **state)
 {
 	struct endpoint *b = open_pair(IMPATIENT, .size = 32 * MIB), *a = b->other;
 
+	skip_under_loss(FEW_RETRIES);
 	pattern_fill(b->buf, 32 * MIB, 1);
 	post_send(a, IBV_WR_RDMA_READ, .length = 32 * MIB);
 	for (int i = 0; i < 5; i++) {
@@ -108,9 +117,12 @@ static void stopped_receiver_does_not_stall_an_unreliable_sender(void **state)
 
 static void datagrams_flow_again_after_a_stall(void **state)
 {
-	struct endpoint *a = warm_up(open_pair(.type = IBV_QPT_UD, .send_depth = 512)),
-			*b = a->other;
+	struct endpoint *a =
+		warm_up(open_pair(.type = IBV_QPT_UD, .send_depth = 512, .recv_depth = 512));
+	struct endpoint *b = a->other;
 
+	for (int i = 0; i <= 400; i++)
+		post_recv(b, .length = KIB);
 	peer_stop(b->peer);
 	for (int i = 0; i < 400; i++)
 		post_send(a, IBV_WR_SEND);
@@ -118,8 +130,9 @@ static void datagrams_flow_again_after_a_stall(void **state)
 		expect_send(a, 0, IBV_WC_SUCCESS);
 	sleep_ms(300); /* The sender goes idle. */
 	peer_continue(b->peer);
-	query_qp(b); /* The receiver has dropped what it had no receives for. */
-	assert_delivers(a, b);
+	query_qp(b); /* The receiver has made room. */
+	complete_send(a, IBV_WR_SEND, .length = 8);
+	wait_until(expect_recv(b, 0, IBV_WC_SUCCESS).byte_len == GRH_SIZE + 8);
 }
 
 static void datagrams_do_not_wait_behind_a_reliable_message(void **state)
@@ -208,7 +221,8 @@ static void peer_killed_at_any_moment_wedges_nobody(void **state)
 	uint64_t random = harness_options.seed;
 
 	for (int round = 0; round < 20; round++) {
-		struct endpoint *a = open_pair(IMPATIENT), *b = a->other;
+		struct endpoint *a = connect_pair(open_local(IMPATIENT), open_peer()),
+				*b = a->other;
 
 		start_in(b, send_for_ever, NULL, 0);
 		usleep(random_next(&random) % 10000);
@@ -249,6 +263,7 @@ static void send_and_exit(struct endpoint *e, void *unused)
 
 static void posted_message_survives_its_sender(void **state)
 {
+	skip_under_loss("a sender that has gone repairs no loss");
 	for (int warm = 0; warm < 2; warm++) {
 		struct endpoint *a = open_peer(.type = type_of(state));
 		struct endpoint *b = open_peer(.type = type_of(state));
@@ -329,8 +344,7 @@ static void process_with_a_dead_peers_id_is_left_alone(void **state)
 		sleep_ms(PATIENCE_MS);
 		_exit(0);
 	}
-	if (impostor < 0)
-		skip(); /* Choosing the id takes a privilege. */
+	skip_if(impostor < 0, "choosing the id takes a privilege");
 	b->peer->pid = pid;
 	b->busy = true;
 	assert_retries_run_out(a, IBV_WR_RDMA_WRITE);

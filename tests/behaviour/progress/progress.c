@@ -100,6 +100,7 @@ static void bounce(struct endpoint *e, void *argument)
 
 static void target_that_polls_and_then_spins_is_served(void **state)
 {
+	skip_under_loss(NO_TIMEOUT);
 	/* With no timeout, no retry can hide a lost wake-up. */
 	struct endpoint *a = open_pair(.timeout = 0);
 	struct turn turn = { .opcode = opcode_of(state) };
@@ -141,6 +142,7 @@ static void sender_needs_no_call_after_posting(void **state)
 	const size_t length = 32 * MIB;
 	struct endpoint *b = warm_up(open_pair(.size = length, .timeout = 0)), *a = b->other;
 
+	skip_under_loss(NO_TIMEOUT);
 	pattern_fill(a->buf, length, 1);
 	post_recv(b, .length = length);
 	post_send(a, IBV_WR_SEND, .length = length);
@@ -153,6 +155,7 @@ static void freed_space_wakes_a_blocked_sender(void **state)
 	const size_t length = 32 * MIB;
 	struct endpoint *a = warm_up(open_pair(.size = length, .timeout = 0)), *b = a->other;
 
+	skip_under_loss(NO_TIMEOUT);
 	pattern_fill(a->buf, length, 1);
 	post_recv(b, .length = length);
 	peer_stop(b->peer);
@@ -169,6 +172,7 @@ static void large_reads_both_ways_finish(void **state)
 	struct endpoint *a = open_pair(.size = 2 * length, .timeout = 0), *b = a->other;
 	struct endpoint *both[] = { a, b };
 
+	skip_under_loss(NO_TIMEOUT);
 	pattern_fill(a->buf, length, 0);
 	pattern_fill(b->buf, length, 1);
 	for (int i = 0; i < 32; i++)
@@ -219,6 +223,8 @@ static void reply_never_overtakes_the_acknowledgement(void **state)
 {
 	struct endpoint *a = connect_pair(open_local(.one_cq = true), open_peer());
 
+	skip_under_loss("the ACK may be the packet that is lost");
+	skip_over_udp("in a ping-pong, the ACK leaves behind the reply, in one system call");
 	post_recv(a->other);
 	start_in(a->other, echo, NULL, 0);
 	for (int i = 0; i < 5 * SPIN_ROUNDS; i++) {

@@ -46,8 +46,10 @@ static void cause_completion(struct endpoint *a, uint64_t id)
 static void every_field_can_be_read(void **state)
 {
 	struct endpoint *a = open_with(type_of(state), .wc_flags = IBV_WC_STANDARD_FLAGS);
+	bool has_grh = type_of(state) == IBV_QPT_UD && path_to_remote(a).is_global;
 	struct ibv_cq_ex *cq;
 
+	needs_delivery_on(type_of(state));
 	assert_int_equal(start_poll(a), ENOENT);
 	cause_completion(a, 42);
 	cq = wait_and_start(a);
@@ -55,7 +57,7 @@ static void every_field_can_be_read(void **state)
 	assert_int_equal(cq->wr_id, 42);
 	assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_RECV);
 	assert_int_equal(ibv_wc_read_byte_len(cq), payload_offset(a) + 100);
-	assert_int_equal(ibv_wc_read_wc_flags(cq), IBV_WC_WITH_IMM);
+	assert_int_equal(ibv_wc_read_wc_flags(cq), IBV_WC_WITH_IMM | (has_grh ? IBV_WC_GRH : 0));
 	assert_int_equal(ibv_wc_read_imm_data(cq), 42);
 	assert_int_equal(ibv_wc_read_qp_num(cq), a->self.qpn);
 	assert_int_equal(ibv_wc_read_vendor_err(cq), 0);

@@ -41,6 +41,7 @@ static int change(struct endpoint *e, int number, bool attach)
 
 static struct endpoint *connect_to_itself(struct endpoint *e)
 {
+	skip_over_udp("a RoCE port has no multicast");
 	connect_pair(e, e);
 	for (int i = 0; i < 4; i++)
 		post_recv(e, .offset = 4 * KIB, .length = 2 * KIB);
@@ -81,6 +82,7 @@ static void every_member_gets_one_copy(void **state)
 	struct endpoint *members[] = { a, open_member(open_local), open_member(open_peer),
 				       open_member(open_peer) };
 
+	skip_under_loss(UNRELIABLE);
 	for (size_t i = 0; i < ARRAY_SIZE(members); i++)
 		attach(members[i], 0);
 	attach(members[2], 0); /* Twice is once. */
@@ -96,6 +98,7 @@ static void groups_are_told_apart_by_gid(void **state)
 {
 	struct endpoint *a = open_member(open_local), *b = open_member(open_peer);
 
+	skip_under_loss(UNRELIABLE);
 	attach(b, 0);
 	attach(b, 1);
 	attach(b, 2);
@@ -116,6 +119,7 @@ static void dead_member_harms_nobody(void **state)
 	struct endpoint *a = open_member(open_local), *b = open_member(open_peer);
 	struct endpoint *dead = connect_to_itself(endpoint_open(CONFIG(.type = IBV_QPT_UD), true));
 
+	skip_under_loss(UNRELIABLE);
 	attach(dead, 0);
 	attach(b, 0);
 	send_to_group(a, 0);
@@ -145,6 +149,7 @@ static void reported_limits_are_usable(void **state)
 	struct endpoint *a = open_member(open_local);
 	struct ibv_device_attr device = query_device(a->context);
 
+	skip_under_loss(UNRELIABLE);
 	for (int number = 0; number < device.max_mcast_grp; number++)
 		attach(a, number);
 	assert_int_equal(change(a, device.max_mcast_grp, true), ENOMEM);

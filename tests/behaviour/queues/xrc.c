@@ -38,6 +38,7 @@ static void create_srq(struct endpoint *e, void *fd)
 
 static struct endpoint *with_srq(struct endpoint *e, int fd)
 {
+	skip_over_udp("a RoCE port has no XRC");
 	run_in(e, create_srq, &fd, sizeof(fd));
 	return e;
 }

@@ -221,6 +221,7 @@ static void more_reads_than_the_responder_allows_are_invalid(void **state)
 	struct endpoint *a = warm_up(open_pair(.size = 32 * MIB, .max_dest_rd_atomic = 1));
 	struct ibv_wc wc;
 
+	skip_over_udp("pacing keeps a second long READ back until the first is answered");
 	for (int i = 0; i < 16; i++)
 		post_send(a, IBV_WR_RDMA_READ, .length = 32 * MIB, .unsignaled = i < 15);
 	/* The answers to earlier READs may have been cut short. */

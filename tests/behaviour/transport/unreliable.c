@@ -137,8 +137,7 @@ static void global_route_delivers_its_header(void **state)
 	const struct ibv_grh *grh = (struct ibv_grh *)b->buf;
 	struct ibv_wc wc;
 
-	if (a->port.link_layer == IBV_LINK_LAYER_ETHERNET)
-		skip();
+	skip_over_udp("on RoCE, an IP header stands in for the GRH");
 	route_globally(a, NULL);
 	post_recv(b, .length = KIB);
 	complete_send(a, IBV_WR_SEND, .length = 8);

@@ -1,7 +1,11 @@
 /* The longest message, and a very long stream. */
 #include "harness.h"
 
-#define WRITES 10000000
+/* Fewer where each costs a system call or a check. The PSN wraps half-way all the same. */
+#define WRITES                                                                           \
+	(harness_options.udp || harness_options.is_lossy || harness_options.is_checked ? \
+		 500000U :                                                               \
+		 10000000U)
 /* Neither is a power of two, and the send queue is signaled at a step that divides neither. */
 #define SEND_DEPTH 1000
 #define RECV_DEPTH 1500
@@ -85,7 +89,7 @@ static void post_numbered_write(struct endpoint *a, uint64_t number)
 	assert_int_equal(ibv_post_send(a->qp, &wr, &bad), 0);
 }
 
-static void ten_million_writes_complete_in_order(void **state)
+static void stream_of_writes_completes_in_order(void **state)
 {
 	struct endpoint *a = open_pair(.send_depth = SEND_DEPTH, .recv_depth = RECV_DEPTH,
 				       .psn = 0x1000000 - WRITES / 2);
@@ -111,7 +115,7 @@ int main(int argc, char **argv)
 		CASE_FOR(longer_message_is_a_length_error, SEND),
 		CASE_FOR(longer_message_is_a_length_error, RDMA_WRITE),
 		CASE_FOR(longer_message_is_a_length_error, RDMA_READ),
-		CASE(ten_million_writes_complete_in_order),
+		CASE(stream_of_writes_completes_in_order),
 	};
 
 	return RUN_CASES(cases, argc, argv);
