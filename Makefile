@@ -4,14 +4,14 @@
 #   make demo      move checked data between two processes
 #   make install   install under PREFIX=/usr/local, or in DESTDIR; `make uninstall` undoes it
 #   make deb       build a Debian package in $(BUILD)
-#   make test      run the tests; TESTS='--suite cli' selects, as for `meson test`
+#   make check     run the unit tests and one pass of the behaviour tests, in about a minute
+#   make test      run all that a change must pass; TESTS='--suite cli' only those, as `meson test`
 #   make test-clients  run the slow tests of large programs, which `make test` leaves out
 #   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run tests under ASan, UBSan and TSan; SANITIZE=all runs more of them
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
-#   make clang     build everything with clang, and warnings as errors
 #   make arm64     cross-build, and run the unit tests and some others under qemu-user
 #   make format    lay out the C sources
 #   make bench     measure stock programs beside their peers; ROWS='send_lat' selects
@@ -22,8 +22,8 @@ FUZZ_SECONDS ?= 0
 SANITIZE ?= broad
 SCHEDULES ?= 1000000
 
-.PHONY: products everything demo install uninstall deb test test-clients newest simulate sanitize
-.PHONY: fuzz lint format clang arm64 bench clean configure
+.PHONY: products everything demo install uninstall deb check test test-clients newest simulate
+.PHONY: sanitize fuzz lint format arm64 bench clean configure
 .NOTPARALLEL:
 
 products: configure
@@ -44,8 +44,16 @@ uninstall:
 deb: need-deb products
 	@packaging/make-deb '$(BUILD)'
 
+check: need-test configure
+	@scripts/run-tests '$(BUILD)' --suite unit --suite on-rings
+
+ifdef TESTS
 test: everything
 	@scripts/run-tests '$(BUILD)' --no-suite slow $(TESTS)
+else
+test:
+	@scripts/test-all '$(BUILD)'
+endif
 
 test-clients: need-clients everything
 	@scripts/run-tests '$(BUILD)' --suite slow $(TESTS)
@@ -62,17 +70,12 @@ sanitize: need-build need-test
 fuzz: need-build need-fuzz
 	@CC=clang scripts/configure '$(BUILD)/fuzzed' -Db_sanitize=address,undefined -Db_lundef=false \
 		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dc_link_args=-no-pie
-	@ninja -C '$(BUILD)/fuzzed' tests/fuzz/ipoib tests/fuzz/mad tests/fuzz/packet tests/fuzz/responder
+	@ninja -C '$(BUILD)/fuzzed' $(addprefix tests/fuzz/,ipoib mad packet responder)
 	@tests/fuzz/run '$(BUILD)/fuzzed' $(FUZZ_SECONDS) $(TARGETS)
-
-# Its warnings need no optimiser. tests/install/tree.sh runs an optimised build of clang's.
-clang: need-build need-test
-	@CC=clang scripts/configure '$(BUILD)/clang' --werror --optimization=0
-	@meson compile -C '$(BUILD)/clang'
 
 arm64: need-build need-arm64
 	@scripts/configure-arm64 '$(BUILD)/arm64' --werror
-	@meson test -C '$(BUILD)/arm64' --suite unit --suite arm64 --print-errorlogs
+	@scripts/run-tests '$(BUILD)/arm64' --suite unit --suite arm64
 
 lint: need-lint everything
 	@scripts/lint '$(BUILD)' $(FILES)

@@ -39,10 +39,11 @@ for operation in send write read atomic; do
 	check checked perftest ${operation}_bw -q 8 -n 500
 	check perftest ${operation}_bw -b -q 8 -n 500
 done
+# Each size is run once for each operation, and the extremes in both kinds of test.
 for operation in send write read; do
-	check perftest ${operation}_lat -a
-	check checked perftest ${operation}_lat -n 100
 	check perftest ${operation}_bw -a
+	check perftest ${operation}_lat -s 8388608 -n 20
+	check checked perftest ${operation}_lat -n 100
 done
 check checked perftest atomic_lat -A CMP_AND_SWAP
 check checked perftest atomic_bw -A CMP_AND_SWAP
@@ -53,7 +54,7 @@ for test in send_lat send_bw write_lat write_bw; do
 	check checked perftest $test -c UC
 done
 check checked perftest send_lat -c UD
-check perftest send_lat -c UD -a
+check perftest send_lat -c UD -s 4096
 check checked perftest send_bw -c UD
 check perftest send_bw -c UD -a
 check checked perftest send_bw -c UD -b

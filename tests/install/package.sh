@@ -25,9 +25,10 @@ new_stage() {
 	mount -t tmpfs none "$root/var/lib/apt/lists"
 }
 
-# in_stage NAME SCRIPT
+# in_stage NAME SCRIPT. Every other test runs what gcc's optimiser makes, so this one saves its time.
 in_stage() {
-	expect 0 env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp chroot "$stages/$1" sh -c "$2"
+	expect 0 env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/tmp CFLAGS=-O0 \
+		chroot "$stages/$1" sh -c "$2"
 }
 
 the_dockerfile_builds_an_image_that_runs_the_demo() {

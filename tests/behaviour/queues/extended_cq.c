@@ -64,7 +64,7 @@ static void every_field_can_be_read(void **state)
 	if (type_of(state) == IBV_QPT_UD) {
 		assert_int_equal(ibv_wc_read_src_qp(cq), a->remote.qpn);
 		assert_int_equal(ibv_wc_read_slid(cq), a->remote.lid);
-		assert_int_equal(ibv_wc_read_sl(cq), 0);
+		assert_int_equal(ibv_wc_read_sl(cq), harness_options.udp ? 2 : 0); /* 2: IPv4. */
 		assert_int_equal(ibv_wc_read_dlid_path_bits(cq), 0);
 	}
 	assert_int_equal(ibv_next_poll(cq), ENOENT);
