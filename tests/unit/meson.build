@@ -8,6 +8,7 @@ unit_tests = {
   'base/hashmap': [base],
   'base/idtable': [base],
   'cm/cm': [cm],
+  'control/doorbell': [control, verbs_headers],
   'control/injection': [control, verbs_headers],
   'ipoib/ipoib': [ipoib],
   'link/nontemporal': [link],

@@ -163,6 +163,22 @@ static inline uint16_t doorbells_bad_pkeys(const struct doorbells *doorbells, ui
 	return (uint16_t)min_u32(doorbells->bad_pkeys[host], UINT16_MAX);
 }
 
+/* Far from all that zeros or small numbers can become by being rung. */
+#define DOORBELL_ARMED 0x9e3779b9U
+
+/*
+ * A sleeper calls this, looks for work once more, and then waits while the futex holds the result.
+ * It must not just read the futex: a wild write could restore that value after a ring, and the ring
+ * would be lost.
+ */
+static inline uint32_t doorbell_arm(struct doorbell *doorbell, enum sleeper sleeper)
+{
+	/* Pairs with the addition in doorbell_ring(). */
+	if (atomic_load(&doorbell->rings[sleeper]) != DOORBELL_ARMED)
+		atomic_exchange(&doorbell->rings[sleeper], DOORBELL_ARMED);
+	return DOORBELL_ARMED;
+}
+
 static inline void doorbell_ring(struct doorbell *doorbell, enum sleeper sleeper)
 {
 	atomic_fetch_add(&doorbell->rings[sleeper], 1);

@@ -6,7 +6,28 @@
 #include <sys/socket.h>
 
 #include "base/log.h"
+#include "device/engine.h"
 #include "preload/umad/umad.h"
+
+int umad_file_call(struct umad_file *file, struct message *message, size_t reply_size)
+{
+	struct engine *engine = file->engine;
+	int error;
+
+	/* A child shares its parent's file, but needs its own way to the agent. */
+	if (file->pid != getpid()) {
+		if (engine_get(&engine))
+			return -EIO;
+		file->engine = engine;
+		file->pid = getpid();
+	}
+	error = engine_enter(engine);
+	if (error)
+		return error;
+	error = session_call(&engine->session, message, reply_size, 0);
+	engine_leave(engine);
+	return error;
+}
 
 /* The older header is the start of the newer one. */
 static size_t header_size(const struct umad_file *file)

@@ -24,26 +24,6 @@ static void forget_in_child(void)
 	lock = (struct lock){ 0 };
 }
 
-int umad_file_call(struct umad_file *file, struct message *message, size_t reply_size)
-{
-	struct engine *engine = file->engine;
-	int error;
-
-	/* A child shares its parent's file, but needs its own way to the agent. */
-	if (file->pid != getpid()) {
-		if (engine_get(&engine))
-			return -EIO;
-		file->engine = engine;
-		file->pid = getpid();
-	}
-	error = engine_enter(engine);
-	if (error)
-		return error;
-	error = session_call(&engine->session, message, reply_size, 0);
-	engine_leave(engine);
-	return error;
-}
-
 /* A child leaves everything: after vfork(), it is still the parent's. */
 static void drop_file(int fd)
 {

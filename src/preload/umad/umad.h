@@ -23,10 +23,10 @@ struct umad_file {
 /* Returns a descriptor or a negative errno. */
 int umad_file_open(bool is_issm, int flags);
 
+/* io.c. These are called under the files' lock, and return a count or a negative errno. */
+
 /* Like session_call(). The caller keeps the request's descriptors. */
 int umad_file_call(struct umad_file *file, struct message *message, size_t reply_size);
-
-/* umad_io.c. These are called under the files' lock, and return a count or a negative errno. */
 
 /* Does not wait. Returns -ECONNRESET if the agent has gone. */
 long umad_file_read(struct umad_file *file, void *buffer, size_t size);
