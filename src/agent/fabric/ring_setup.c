@@ -94,7 +94,8 @@ int serve_link(struct call *call)
 	if (!setup) {
 		struct process *peer = process_by_id(call->agent, id);
 
-		if (!peer || peer == process)
+		/* A process may see that its peer has died, and close their rings, before we do. */
+		if (!peer || peer == process || view_says_dead(peer->view))
 			return -ENOENT;
 		if (find_setup(peer, process->id))
 			return refuse(call, -EEXIST, "this process has already taken that link");
