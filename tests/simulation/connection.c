@@ -35,18 +35,19 @@ static int send_message(struct end *end, enum cm_type type)
 	return cm_send(&end->machine->cm, end->conn, &message, world.now_ns);
 }
 
-static void take_offer(struct end *end, const struct cm_message *offer, enum cm_news news)
+static void take_message(struct end *end, const struct cm_message *message,
+			 enum connection_event event)
 {
-	model_see_news(&end->model, news);
-	require(!memcmp(offer->private_data, private_data_of(other_end(end)), PRIVATE_SIZE),
-		"a %s has the wrong private data", cm_type_name(offer->type));
-	end->offer = *offer;
+	model_see_cm_event(&end->model, event);
+	require(!memcmp(message->private_data, private_data_of(other_end(end)), PRIVATE_SIZE),
+		"a %s has the wrong private data", cm_type_name(message->type));
+	end->peers_message = *message;
 	event_after(&end->answer, end->program->think_ns);
 }
 
 static void become_established(struct end *end)
 {
-	model_see_news(&end->model, NEWS_ESTABLISHED);
+	model_see_cm_event(&end->model, SAW_ESTABLISHED);
 	qp_start_sending(end);
 }
 
@@ -69,7 +70,7 @@ static void answer(struct event *event)
 static void see_the_end(struct end *end, enum sight sight)
 {
 	world.sights[sight]++;
-	model_see_news(&end->model, NEWS_ENDED);
+	model_see_cm_event(&end->model, SAW_END);
 	event_at(&end->answer, NEVER);
 	qp_break(end);
 }
@@ -84,7 +85,7 @@ static void report(struct cm *cm, struct cm_conn *conn, unsigned int input, cons
 	switch (input) {
 	case CM_GOT(CM_REP):
 		require(cm_message_decode(&reply, mad), "a REP is malformed");
-		take_offer(end, &reply, NEWS_REPLY);
+		take_message(end, &reply, SAW_REPLY);
 		break;
 	case CM_GOT(CM_RTU):
 	case CM_DATA_ARRIVED:
@@ -122,7 +123,7 @@ static int take_request(struct cm *cm, struct cm_conn *conn, const struct cm_mes
 	end->conn = conn;
 	conn->owner = end;
 	conn->answers_for_owner = true;
-	take_offer(end, message, NEWS_REQUEST);
+	take_message(end, message, SAW_REQUEST);
 	return 0;
 }
 

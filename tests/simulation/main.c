@@ -68,6 +68,12 @@ static void build_machine(struct machine *machine, enum side side)
 	}
 }
 
+static void keep_event_at(struct event *event, uint64_t time_ns)
+{
+	if (!event->deadline.link || event->deadline.at_ns != time_ns)
+		event_at(event, time_ns);
+}
+
 static void run_until_at_rest(void)
 {
 	for (unsigned int count = 0; count < MAX_EVENTS; count++) {
@@ -75,10 +81,9 @@ static void run_until_at_rest(void)
 
 		for (enum side side = ACTIVE; side < SIDES; side++) {
 			struct machine *machine = &world.machines[side];
-			uint64_t deadline_ns = cm_deadline_ns(&machine->cm);
 
-			if (!machine->cm_timer.deadline.link || deadline_ns != machine->cm_timer_ns)
-				event_at(&machine->cm_timer, machine->cm_timer_ns = deadline_ns);
+			keep_event_at(&machine->cm_timer, cm_deadline_ns(&machine->cm));
+			keep_event_at(&machine->arrival, sim_wire_next_ns(&machine->wire));
 		}
 		if (!world.events.first)
 			return;
@@ -107,7 +112,7 @@ static void start_schedule(void)
 
 		cm_init(&machine->cm, &connection_ops, UINT32_MAX - draw_below(&world.random, 4));
 		congestion_init(&machine->path);
-		machine->last_arrival_ns = 0;
+		network_open(machine);
 	}
 	for_each_end(end)
 	{
@@ -179,7 +184,6 @@ int main(int argc, char **argv)
 	printf("1..1\n# seed %" PRIu64 "\n", first);
 	world.is_traced = schedules == 1;
 	plan_fill_pool();
-	network_init();
 	for (enum side side = ACTIVE; side < SIDES; side++)
 		build_machine(&world.machines[side], side);
 	for (seed = first; seed - first < schedules; seed++)

@@ -3,6 +3,11 @@
 #include <endian.h>
 #include <string.h>
 
+static bool is_reliable(const struct model *model)
+{
+	return model->program->type == IBV_QPT_RC;
+}
+
 static uint64_t word_at(const uint8_t *bytes)
 {
 	uint64_t word;
@@ -52,18 +57,18 @@ uint64_t model_compare_operand(const struct model *model, unsigned int index)
 	return word_at(model->results[index]) + !model->program->requests[index].compares_equal;
 }
 
-void model_see_news(struct model *model, enum cm_news news)
+void model_see_cm_event(struct model *model, enum connection_event event)
 {
 	const struct model *peer = model->peer;
 
-	require(!model->news[NEWS_ENDED], "CM news %d came after the end", news);
-	require(!model->news[news]++, "CM news %d came twice", news);
-	if (news == NEWS_REPLY)
-		require(peer->news[NEWS_REQUEST], "a reply came to a request that nobody got");
-	if (news == NEWS_ESTABLISHED)
-		require(model->news[NEWS_REPLY] || peer->news[NEWS_ESTABLISHED],
+	require(!model->cm_events[SAW_END], "CM event %d came after the end", event);
+	require(!model->cm_events[event]++, "CM event %d came twice", event);
+	if (event == SAW_REPLY)
+		require(peer->cm_events[SAW_REQUEST], "a reply came to a request that nobody got");
+	if (event == SAW_ESTABLISHED)
+		require(model->cm_events[SAW_REPLY] || peer->cm_events[SAW_ESTABLISHED],
 			"a connection is established at its passive end first");
-	if (news == NEWS_ENDED)
+	if (event == SAW_END)
 		require(model->has_left || peer->has_left || !model->network->is_mild,
 			"a connection has ended by itself");
 }
@@ -119,6 +124,10 @@ void model_see_send(struct model *model, const struct ibv_wc *wc)
 
 	require(index >= model->sends_done && index < model->sends_posted,
 		"request %u completed twice, or was never posted", index);
+	if (!is_reliable(model)) {
+		unreliable_see_send(model, wc);
+		return;
+	}
 	while (model->sends_done < index) {
 		require(!requests[model->sends_done].is_signaled, "request %u was passed over",
 			model->sends_done);
@@ -184,6 +193,10 @@ void model_see_receive(struct model *model, const struct ibv_wc *wc)
 	require(wc->wr_id == index && index < model->receives_posted,
 		"receive %u completed out of turn", (unsigned int)wc->wr_id);
 	model->receives_done = index + 1;
+	if (!is_reliable(model)) {
+		unreliable_see_receive(model, index, wc);
+		return;
+	}
 	if (!wc->status) {
 		see_message(model, index, wc);
 		return;
@@ -203,7 +216,8 @@ void model_see_event(struct model *model, enum ibv_event_type event)
 
 	for (unsigned int i = 0; i < sender->sends_posted; i++)
 		has_bad_key |= sender->program->requests[i].flaw == FLAW_RKEY;
-	require(event == IBV_EVENT_QP_ACCESS_ERR && has_bad_key, "event %d has no reason", event);
+	require(event == IBV_EVENT_QP_ACCESS_ERR && has_bad_key && is_reliable(model),
+		"event %d has no reason", event);
 	model->is_broken = true;
 }
 
@@ -214,21 +228,23 @@ void model_check_at_rest(const struct model *model)
 	/* Only a signaled request says anything of those before it. */
 	for (unsigned int i = model->sends_done; i < model->sends_posted; i++)
 		require(!program->requests[i].is_signaled, "request %u hangs", i);
-	if (model->has_left || model->news[NEWS_ENDED])
+	if (!is_reliable(model))
+		unreliable_check_at_rest(model);
+	if (model->has_left || model->cm_events[SAW_END])
 		return;
-	require(model->news[NEWS_ESTABLISHED] || !model->news[NEWS_REQUEST],
+	require(model->cm_events[SAW_ESTABLISHED] || !model->cm_events[SAW_REQUEST],
 		"an accepted connection hangs");
-	require(model->news[NEWS_REQUEST] || model->news[NEWS_ESTABLISHED] ||
-			model->peer->news[NEWS_ENDED] || model->peer->has_left ||
-			!model->peer->news[NEWS_REQUEST],
+	require(model->cm_events[SAW_REQUEST] || model->cm_events[SAW_ESTABLISHED] ||
+			model->peer->cm_events[SAW_END] || model->peer->has_left ||
+			!model->peer->cm_events[SAW_REQUEST],
 		"a connection request hangs");
 	if (!model->network->is_mild)
 		return;
-	require(model->news[NEWS_ESTABLISHED] || model->peer->has_left,
+	require(model->cm_events[SAW_ESTABLISHED] || model->peer->has_left,
 		"a connection was never made");
 	/* Before that, a peer takes its leave with a REJ, which is not sent again if it is lost. */
-	if (model->peer->news[NEWS_ESTABLISHED] || !model->network->max_faults)
-		require(!model->news[NEWS_ESTABLISHED] || !model->peer->has_left,
+	if (model->peer->cm_events[SAW_ESTABLISHED] || !model->network->max_faults)
+		require(!model->cm_events[SAW_ESTABLISHED] || !model->peer->has_left,
 			"the end of a connection was never reported");
 }
 
@@ -273,7 +289,9 @@ static void check_buffers(const struct program *program, uint8_t buffers[][SLOT_
 	static const uint8_t zeroes[SLOT_SIZE];
 
 	for (unsigned int i = 0; i < program->request_count; i++)
-		require(!memcmp(buffers[i], zeroes, program->requests[i].length + 1),
+		require(!memcmp(buffers[i], zeroes,
+				max_u32(program->requests[i].length, receive_length(program, i)) +
+					1),
 			"buffer %u was written after its completion, or past its end", i);
 }
 
@@ -285,11 +303,17 @@ void model_finish(struct model *model)
 	while (model->sends_done < model->sends_posted) {
 		require(!model->program->requests[model->sends_done].is_signaled,
 			"request %u was neither completed nor flushed", model->sends_done);
-		see_success(model);
+		if (is_reliable(model))
+			see_success(model);
+		else
+			model->sends_done++;
 	}
 	require(next_message(peers, model->receives_done) >= model->receives_posted,
 		"a receive was neither completed nor flushed");
-	check_arena(model);
+	if (is_reliable(model))
+		check_arena(model);
+	else
+		unreliable_check_arena(model);
 	check_buffers(model->program, model->memory->results);
 	check_buffers(peers, model->memory->inbox);
 }

@@ -52,15 +52,23 @@ static uint32_t draw_length(uint64_t *random, uint32_t limit)
 	return draw_one_in(random, 2) ? min_u32(edge - !!edge, limit) : draw_below(random, limit);
 }
 
-static void draw_request(struct request *request, uint32_t arena_size, uint64_t *random)
+static void draw_request(struct request *request, const struct program *program, uint64_t *random)
 {
 	static const enum ibv_wr_opcode opcodes[] = {
-		IBV_WR_SEND,	  IBV_WR_SEND_WITH_IMM,	       IBV_WR_RDMA_WRITE,
-		IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE_WITH_IMM,  IBV_WR_ATOMIC_CMP_AND_SWP,
-		IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD,
+		IBV_WR_SEND,
+		IBV_WR_SEND_WITH_IMM,
+		IBV_WR_RDMA_WRITE,
+		IBV_WR_RDMA_WRITE_WITH_IMM,
+		IBV_WR_RDMA_READ,
+		IBV_WR_RDMA_READ,
+		IBV_WR_ATOMIC_CMP_AND_SWP,
+		IBV_WR_ATOMIC_FETCH_AND_ADD,
 	};
+	/* How many of those each type has. */
+	static const uint8_t counts[] = { [IBV_QPT_RC] = 8, [IBV_QPT_UC] = 4, [IBV_QPT_UD] = 2 };
+	const uint32_t arena_size = program->arena_size;
 
-	*request = (struct request){ .opcode = opcodes[draw_below(random, ARRAY_SIZE(opcodes))] };
+	*request = (struct request){ .opcode = opcodes[draw_below(random, counts[program->type])] };
 	if (request_is_atomic(request)) {
 		request->length = request->split = sizeof(uint64_t);
 		request->target = sizeof(uint64_t) * draw_below(random, 2);
@@ -97,34 +105,42 @@ static void add_fences(struct program *program)
 	}
 }
 
-static void add_flaw(struct request *request, uint64_t *random)
+static void add_flaw(struct request *request, enum ibv_qp_type type, uint64_t *random)
 {
 	if (!request->length)
 		return;
 	if (!request_has_result(request) && draw_one_in(random, 3))
 		request->flaw = FLAW_LKEY;
+	else if (type == IBV_QPT_UD && draw_one_in(random, 2))
+		request->flaw = FLAW_RKEY;
 	else
 		request->flaw = request_is_send(request) ? FLAW_SHORT_RECEIVE : FLAW_RKEY;
 }
 
-static void draw_requests(struct program *program, uint64_t *random)
+static void draw_requests(struct program *program, enum ibv_mtu mtu, uint64_t *random)
 {
 	program->arena_size = draw_one_in(random, 16) ? MAX_LENGTH : 16 + draw_below(random, 1200);
+	if (program->type == IBV_QPT_UD)
+		program->arena_size = 128U << mtu;
 	program->arena_source = draw_below(random, POOL_SIZE - MAX_LENGTH);
 	program->request_count = draw_below(random, (MAX_REQUESTS >> draw_below(random, 3)) + 1);
 	for (unsigned int i = 0; i < program->request_count; i++)
-		draw_request(&program->requests[i], program->arena_size, random);
+		draw_request(&program->requests[i], program, random);
 	if (!program->request_count)
 		return;
 	program->requests[program->request_count - 1].is_signaled = true;
 	add_fences(program);
 	if (draw_one_in(random, 12))
-		add_flaw(&program->requests[draw_below(random, program->request_count)], random);
+		add_flaw(&program->requests[draw_below(random, program->request_count)],
+			 program->type, random);
 }
 
-static void draw_program(struct program *program, bool is_mild, uint64_t *random)
+static void draw_program(struct program *program, const struct network *network, uint64_t *random)
 {
-	draw_requests(program, random);
+	const bool is_mild = network->is_mild;
+
+	draw_requests(program, network->mtu, random);
+	program->has_prompt_receiver = program->type != IBV_QPT_RC && !draw_one_in(random, 4);
 	/* Half of the connections see their PSNs wrap. */
 	program->psn = 0xffffff - draw_below(random, draw_one_in(random, 2) ? 32 : 0xffffff);
 	program->depth = (uint8_t)(1 + draw_below(random, 16 >> draw_below(random, 4)));
@@ -139,10 +155,17 @@ static void draw_program(struct program *program, bool is_mild, uint64_t *random
 
 void plan_draw(struct plan *plan, uint64_t *random)
 {
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_RC,
+						  IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
+
 	draw_network(&plan->network, random);
 	plan->connection_count = draw_one_in(random, 4) ? MAX_CONNECTIONS : 1;
 	for (unsigned int i = 0; i < plan->connection_count; i++) {
-		for (enum side side = ACTIVE; side < SIDES; side++)
-			draw_program(&plan->programs[i][side], plan->network.is_mild, random);
+		enum ibv_qp_type type = types[draw_below(random, ARRAY_SIZE(types))];
+
+		for (enum side side = ACTIVE; side < SIDES; side++) {
+			plan->programs[i][side].type = type;
+			draw_program(&plan->programs[i][side], &plan->network, random);
+		}
 	}
 }

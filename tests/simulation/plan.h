@@ -24,7 +24,7 @@ enum side {
 enum flaw {
 	FLAW_NONE,
 	FLAW_LKEY,
-	FLAW_RKEY,
+	FLAW_RKEY, /* On UD, the Q_Key. */
 	FLAW_SHORT_RECEIVE,
 };
 
@@ -51,6 +51,8 @@ enum mishap {
 };
 
 struct program {
+	enum ibv_qp_type type;
+	bool has_prompt_receiver; /* The peer posts every receive before it connects. */
 	struct request requests[MAX_REQUESTS];
 	unsigned int request_count;
 	uint32_t arena_size, arena_source; /* Of the peer's arena: it starts as part of the pool. */
@@ -128,4 +130,21 @@ static inline bool request_has_result(const struct request *request)
 static inline bool request_takes_receive(const struct request *request)
 {
 	return request_is_send(request) || request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+/* What comes before a message in its receive buffer. */
+static inline uint32_t header_size(const struct program *program)
+{
+	return program->type == IBV_QPT_UD ? sizeof(struct ibv_grh) : 0;
+}
+
+/* Of the receive that the peer posts for a request. On UC and UD, any message may end up in it. */
+static inline uint32_t receive_length(const struct program *program, unsigned int index)
+{
+	const struct request *request = &program->requests[index];
+
+	if (request->flaw == FLAW_SHORT_RECEIVE)
+		return header_size(program) + request->length - 1;
+	return program->type == IBV_QPT_RC ? request->length :
+					     header_size(program) + program->arena_size;
 }

@@ -3,6 +3,7 @@
 #include "world.h"
 
 #define WRONG_TAG 0x80
+#define QKEY 0x1234
 
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
 {
@@ -27,6 +28,8 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 	trace("qp 0x%x completes receive %u with status %d", wc->qp_num, (unsigned int)wc->wr_id,
 	      wc->status);
 	model_see_receive(&end_of(transport)->model, wc);
+	world.sights[SIGHT_UC_MESSAGE] += !wc->status && transport->service == SERVICE_UC;
+	world.sights[SIGHT_UD_MESSAGE] += !wc->status && transport->service == SERVICE_UD;
 }
 
 static void raise_event(struct transport *transport, enum ibv_event_type event)
@@ -38,6 +41,8 @@ static void count(struct transport *transport, enum incident incident)
 {
 	world.sights[SIGHT_RETRANSMISSION] += incident == INCIDENT_RETRANSMISSION;
 	world.sights[SIGHT_RNR_NAK] += incident == INCIDENT_RNR_NAK;
+	world.sights[SIGHT_UNRELIABLE_DROP] +=
+		incident == INCIDENT_DROP && !transport_is_reliable(transport);
 }
 
 void qp_wake(struct end *end)
@@ -92,6 +97,14 @@ static void fill_sges(struct ibv_sge sges[2], uint64_t address, uint32_t split, 
 	sges[1] = (struct ibv_sge){ address + split, length - split, key };
 }
 
+static void address_datagram(const struct end *end, struct send_wqe *wqe)
+{
+	wqe->datagram.address =
+		(struct ibv_ah_attr){ .dlid = other_machine(end->machine)->address.lid };
+	wqe->datagram.qpn = end->peers_message.qpn;
+	wqe->datagram.qkey = QKEY;
+}
+
 static void build_request(struct end *end, unsigned int index, struct send_wqe *wqe)
 {
 	const struct request *request = &end->program->requests[index];
@@ -109,13 +122,17 @@ static void build_request(struct end *end, unsigned int index, struct send_wqe *
 			    .compare = model_compare_operand(&end->model, index),
 			    .rkey = other_end(end)->region.key },
 	};
+	if (end->program->type == IBV_QPT_UD)
+		address_datagram(end, wqe);
 	if (request_has_result(request))
 		fill_sges(wqe->sges, offsetof(struct memory, results) + (size_t)index * SLOT_SIZE,
 			  request->split, request->length, end->region.key);
 	else
 		fill_sges(wqe->sges, request->source, request->split, request->length,
 			  end->machine->pool_region.key);
-	if (request->flaw == FLAW_RKEY)
+	if (request->flaw == FLAW_RKEY && end->program->type == IBV_QPT_UD)
+		wqe->datagram.qkey ^= WRONG_TAG;
+	else if (request->flaw == FLAW_RKEY)
 		wqe->remote.rkey ^= WRONG_TAG;
 	/* In the second SGE, so that a part of the message may have left by then. */
 	if (request->flaw == FLAW_LKEY)
@@ -148,7 +165,7 @@ static void post_receive(struct event *event)
 	while (!end->is_dead && end->model.receives_posted < sender->request_count) {
 		unsigned int index = end->model.receives_posted++;
 		const struct request *request = &sender->requests[index];
-		uint32_t length = request->length - (request->flaw == FLAW_SHORT_RECEIVE);
+		uint32_t length = receive_length(sender, index);
 		struct ibv_sge sges[2];
 		const struct ibv_recv_wr wr = { .wr_id = index, .sg_list = sges, .num_sge = 2 };
 
@@ -159,6 +176,8 @@ static void post_receive(struct event *event)
 		require(!recv_queue_post(&end->rq, &wr), "receive %u was refused", index);
 		if (transport_state(&end->transport) == IBV_QPS_ERR)
 			transport_fail(&end->transport);
+		if (sender->has_prompt_receiver)
+			continue;
 		event_after(event, request->receive_pause_ns);
 		return;
 	}
@@ -166,6 +185,9 @@ static void post_receive(struct event *event)
 
 void qp_open(struct end *end)
 {
+	static const enum service services[] = {
+		[IBV_QPT_RC] = SERVICE_RC, [IBV_QPT_UC] = SERVICE_UC, [IBV_QPT_UD] = SERVICE_UD
+	};
 	static const struct transport_ops ops = {
 		.complete_send = complete_send,
 		.complete_receive = complete_receive,
@@ -178,11 +200,12 @@ void qp_open(struct end *end)
 		.ops = &ops,
 		.keys = { .table = &end->machine->keys,
 			  .qpn = 0xa0 + 0x10 * end->machine->side + end->connection },
-		.service = SERVICE_RC,
+		.service = services[end->program->type],
+		.port_mtu = world.plan.network.mtu,
 		.rq = &end->rq,
 	};
-	bare_qp_add_link(&end->transport, &end->link, &network_link_ops,
-			 world.plan.network.max_payload);
+	sim_wire_attach(&end->machine->wire, &end->transport, &end->link,
+			world.plan.network.max_payload);
 	bare_qp_add_queues(&end->transport, MAX_REQUESTS, 2);
 	end->turn.happen = take_turn;
 	end->tick.happen = tick;
@@ -196,23 +219,24 @@ void qp_connect(struct end *end)
 	const struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTS,
 		.qp_access_flags = REMOTE_ACCESS,
+		.qkey = QKEY,
 		.path_mtu = world.plan.network.mtu,
 		.ah_attr.dlid = end->conn->peer.lid,
-		.dest_qp_num = end->offer.qpn,
-		.rq_psn = end->offer.starting_psn,
+		.dest_qp_num = end->peers_message.qpn,
+		.rq_psn = end->peers_message.starting_psn,
 		.sq_psn = end->program->psn,
-		.max_dest_rd_atomic = end->offer.initiator_depth,
+		.max_dest_rd_atomic = end->peers_message.initiator_depth,
 		.max_rd_atomic = end->program->depth,
 		.min_rnr_timer = end->program->rnr_timer,
 		.timeout = end->program->timeout,
 		.retry_cnt = end->program->retry_count,
-		.rnr_retry = end->offer.rnr_retry_count,
+		.rnr_retry = end->peers_message.rnr_retry_count,
 	};
 
 	if (transport_state(&end->transport) == IBV_QPS_ERR)
 		return;
 	transport_modify(&end->transport, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
-	if (world.plan.network.is_paced)
+	if (world.plan.network.is_paced && end->program->type == IBV_QPT_RC)
 		pacer_set_path(&end->transport, &end->machine->path);
 }
 

@@ -7,10 +7,8 @@
 #include <stdio.h>
 
 #include "cm/cm.h"
-#include "lib/bare_qp.h"
+#include "lib/sim_wire.h"
 #include "model.h"
-
-#define MAX_PAYLOAD 2048
 
 struct event {
 	struct deadline deadline;
@@ -22,12 +20,12 @@ struct end {
 	unsigned int connection;
 	const struct program *program;
 	struct transport transport;
-	struct bare_link link;
+	struct sim_link link;
 	struct recv_queue rq;
 	struct memory_key region;
 
 	struct cm_conn *conn;
-	struct cm_message offer; /* The peer's REQ or REP. */
+	struct cm_message peers_message; /* The peer's REQ or REP. */
 	bool is_dead;
 	bool has_told_of_data;
 
@@ -42,29 +40,31 @@ struct machine {
 	struct cm_port port;
 	struct cm_address address;
 	struct event cm_timer;
-	uint64_t cm_timer_ns;
 	struct key_table keys;
 	struct memory_key pool_region;
 	struct congestion path;
 	struct end ends[MAX_CONNECTIONS];
 
-	unsigned int in_flight;
-	uint64_t last_arrival_ns;
+	struct sim_wire wire; /* To the other machine. */
+	struct event arrival;
 };
 
 /* X(CONSTANT, text): what the schedules must have come across, if there were many. */
-#define SIGHTS(X)                                     \
-	X(SUCCESS, "requests succeeded")              \
-	X(FLUSH, "requests flushed")                  \
-	X(REFUSAL, "requests refused")                \
-	X(RETRIES_OUT, "out of retries")              \
-	X(RNR_RETRIES_OUT, "out of RNR retries")      \
-	X(RETRANSMISSION, "retransmissions")          \
-	X(RNR_NAK, "RNR NAKs")                        \
-	X(ESTABLISHED, "established by an RTU")       \
-	X(ESTABLISHED_BY_DATA, "established by data") \
-	X(REJECTED, "rejected")                       \
-	X(UNREACHABLE, "CM timeouts")                 \
+#define SIGHTS(X)                                       \
+	X(SUCCESS, "requests succeeded")                \
+	X(FLUSH, "requests flushed")                    \
+	X(REFUSAL, "requests refused")                  \
+	X(RETRIES_OUT, "out of retries")                \
+	X(RNR_RETRIES_OUT, "out of RNR retries")        \
+	X(RETRANSMISSION, "retransmissions")            \
+	X(RNR_NAK, "RNR NAKs")                          \
+	X(UC_MESSAGE, "UC messages received")           \
+	X(UD_MESSAGE, "UD messages received")           \
+	X(UNRELIABLE_DROP, "UC and UD packets dropped") \
+	X(ESTABLISHED, "established by an RTU")         \
+	X(ESTABLISHED_BY_DATA, "established by data")   \
+	X(REJECTED, "rejected")                         \
+	X(UNREACHABLE, "CM timeouts")                   \
 	X(DISCONNECTED, "disconnected")
 
 enum sight {
@@ -123,8 +123,7 @@ static inline struct end *end_of(struct transport *transport)
 }
 
 /* network.c */
-void network_init(void);
-extern const struct link_ops network_link_ops;
+void network_open(struct machine *machine);
 void network_send_mad(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 		      const struct mad *mad);
 

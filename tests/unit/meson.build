@@ -1,5 +1,6 @@
 recording = meson.project_source_root() / 'tests/roce/rxe-roce.pcap'
 recorded_frames = declare_dependency(compile_args: '-DRECORDED_FRAMES="@0@"'.format(recording))
+sim_wire = declare_dependency(sources: files('../lib/sim_wire.c'))
 transport_sim = declare_dependency(sources: 'transport/transport_sim.c')
 
 # Each entry is a cmocka program, LAYER/NAME.c, and the layers that it links.
@@ -7,7 +8,7 @@ unit_tests = {
   'base/deadlines': [base],
   'base/hashmap': [base],
   'base/idtable': [base],
-  'cm/cm': [cm],
+  'cm/cm': [cm, transport, sim_wire],
   'control/doorbell': [control, verbs_headers],
   'control/injection': [control, verbs_headers],
   'ipoib/ipoib': [ipoib],
@@ -16,7 +17,7 @@ unit_tests = {
   'mgmt/rmpp': [mgmt],
   'mgmt/sa': [mgmt],
   'mgmt/subnet': [mgmt],
-  'transport/transport': [transport, transport_sim],
+  'transport/transport': [transport, transport_sim, sim_wire],
   'wire/cm_wire': [wire],
   'wire/crc32': [wire],
   'wire/frame': [wire],

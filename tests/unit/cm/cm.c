@@ -179,8 +179,7 @@ static void an_unanswered_req_is_retried_and_then_fails(void **state)
 	const uint64_t period_ns = cm_time_ns(20) + cm_time_ns(14);
 
 	start("start:REQ", "REQ:MRA");
-	sim.flight_count = 0;
-	sim.is_cut = true;
+	sim_cut(&sim);
 	sim_run_until(&sim, NEVER);
 	assert_string_equal(sim.sides[ACTIVE].events, "timeout");
 	assert_int_equal(sim.sent_by_type[CM_REQ], 1 + SIM_MAX_RETRIES);
@@ -355,8 +354,7 @@ static void mangled_messages_leave_nothing_behind(void **state)
 			if (sim.sides[who].conn)
 				sim_send(&sim, who, step % 2 ? CM_REP : CM_RTU);
 		}
-		sim.is_cut = true;
-		sim.flight_count = 0;
+		sim_cut(&sim);
 		sim_finish(&sim);
 	}
 }

@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "cm/cm.h"
+#include "lib/sim_wire.h"
 #include "unit/unit.h"
 
 #define SIM_SERVICE 0x1234
 #define SIM_LATENCY_NS NS_PER_US
-#define SIM_MAX_FLIGHTS 256
 #define SIM_MAX_RETRIES 15
 
 enum fault {
@@ -37,20 +37,14 @@ struct side {
 	char script[128];
 	char events[256];
 	uint32_t qpn;
-};
-
-struct flight {
-	uint64_t at_ns;
-	int to;
-	struct mad mad;
+	struct sim *sim;
+	struct sim_wire wire; /* To the other side. */
 };
 
 struct sim {
 	struct cm cm;
 	struct side sides[2];
 	uint64_t now_ns;
-	struct flight flights[SIM_MAX_FLIGHTS];
-	size_t flight_count;
 
 	unsigned int sent;
 	unsigned int sent_by_type[CM_TYPE_COUNT];
@@ -61,30 +55,40 @@ struct sim {
 	bool answers_for_owners;
 };
 
-static inline void sim_fly(struct sim *sim, int to, const struct mad *mad, uint64_t delay_ns)
+static inline struct sim_fate sim_decide(struct sim_wire *wire, const struct sim_frame *frame)
 {
-	assert_true(sim->flight_count < SIM_MAX_FLIGHTS);
-	sim->flights[sim->flight_count++] = (struct flight){ sim->now_ns + delay_ns, to, *mad };
+	static const struct sim_fate fates[FAULT_COUNT] = {
+		[FAULT_LOSE] = { .is_lost = true },
+		[FAULT_DUPLICATE] = { .is_duplicated = true },
+		[FAULT_DUPLICATE_LATE] = { .is_duplicated = true, .copy_late_ns = NS_PER_MS },
+		[FAULT_CROSS] = { .late_ns = 19 * SIM_LATENCY_NS },
+	};
+	struct sim *sim = container_of(wire, struct side, wire)->sim;
+	enum fault fault = sim->sent < ARRAY_SIZE(sim->faults) ? sim->faults[sim->sent] : 0;
+
+	return fates[sim->is_cut ? FAULT_LOSE : fault];
 }
 
 static inline void sim_transmit(struct cm *cm, const struct cm_port *port,
 				const struct cm_address *to, const struct mad *mad)
 {
 	struct sim *sim = container_of(cm, struct sim, cm);
-	enum fault fault = sim->sent < ARRAY_SIZE(sim->faults) ? sim->faults[sim->sent] : 0;
-	int peer = !port->index;
 	struct cm_message message;
 
 	assert_true(cm_message_decode(&message, mad));
-	assert_int_equal(to->lid, sim->sides[peer].address.lid);
+	assert_int_equal(to->lid, sim->sides[!port->index].address.lid);
+	sim_wire_send_mad(&sim->sides[port->index].wire, mad);
 	sim->sent++;
 	sim->sent_by_type[message.type]++;
 	sim->last_sent = *mad;
-	if (fault == FAULT_LOSE || sim->is_cut)
-		return;
-	sim_fly(sim, peer, mad, fault == FAULT_CROSS ? 20 * SIM_LATENCY_NS : SIM_LATENCY_NS);
-	if (fault == FAULT_DUPLICATE || fault == FAULT_DUPLICATE_LATE)
-		sim_fly(sim, peer, mad, fault == FAULT_DUPLICATE ? SIM_LATENCY_NS : NS_PER_MS);
+}
+
+/* Also loses what is in flight. */
+static inline void sim_cut(struct sim *sim)
+{
+	sim->is_cut = true;
+	sim_wire_clear(&sim->sides[ACTIVE].wire);
+	sim_wire_clear(&sim->sides[PASSIVE].wire);
 }
 
 static inline int sim_send(struct sim *sim, int who, enum cm_type type)
@@ -192,6 +196,25 @@ static inline const struct cm_port *sim_local_peer(struct cm *cm, const struct c
 	return sim->peers_are_local && !sim->is_cut ? &sim->sides[!conn->port->index].port : NULL;
 }
 
+static inline void sim_deliver(struct sim *sim, int to, const struct mad *mad)
+{
+	struct side *side = &sim->sides[to];
+	bool had_conn = side->conn;
+
+	cm_receive(&sim->cm, &side->port, &sim->sides[!to].address, mad, sim->now_ns);
+	if (!had_conn && side->conn)
+		sim_report(&sim->cm, side->conn,
+			   side->conn->state == CM_REQ_RCVD ? CM_GOT(CM_REQ) : CM_GOT(CM_SIDR_REQ),
+			   mad);
+}
+
+static inline void sim_arrive(struct sim_wire *wire, const struct sim_frame *frame)
+{
+	struct side *from = container_of(wire, struct side, wire);
+
+	sim_deliver(from->sim, !from->port.index, &frame->mad);
+}
+
 static inline void sim_init(struct sim *sim, const char *active, const char *passive)
 {
 	static const struct cm_ops ops = { .transmit = sim_transmit,
@@ -208,45 +231,30 @@ static inline void sim_init(struct sim *sim, const char *active, const char *pas
 		side->address.lid = (uint16_t)(1 + who);
 		side->address.gid.s6_addr[15] = (uint8_t)(1 + who);
 		side->qpn = 0x10 + who;
+		side->sim = sim;
+		side->wire = (struct sim_wire){ .now_ns = &sim->now_ns,
+						.decide = sim_decide,
+						.deliver = sim_arrive,
+						.latency_ns = SIM_LATENCY_NS };
+		sim_wire_init(&side->wire);
 		snprintf(side->script, sizeof(side->script), " %s", who ? passive : active);
 	}
-}
-
-static inline void sim_deliver(struct sim *sim, int to, const struct mad *mad)
-{
-	struct side *side = &sim->sides[to];
-	bool had_conn = side->conn;
-
-	cm_receive(&sim->cm, &side->port, &sim->sides[!to].address, mad, sim->now_ns);
-	if (!had_conn && side->conn)
-		sim_report(&sim->cm, side->conn,
-			   side->conn->state == CM_REQ_RCVD ? CM_GOT(CM_REQ) : CM_GOT(CM_SIDR_REQ),
-			   mad);
 }
 
 /* Runs until nothing is left to happen before @end_ns. */
 static inline void sim_run_until(struct sim *sim, uint64_t end_ns)
 {
-	for (;;) {
-		struct flight *first = NULL;
-		struct flight flight;
+	struct sim_wire *out = &sim->sides[ACTIVE].wire, *back = &sim->sides[PASSIVE].wire;
 
-		for (size_t i = 0; i < sim->flight_count; i++) {
-			if (!first || sim->flights[i].at_ns < first->at_ns)
-				first = &sim->flights[i];
-		}
-		if (min_u64(first ? first->at_ns : NEVER, cm_deadline_ns(&sim->cm)) >= end_ns)
+	for (;;) {
+		uint64_t arrival_ns = min_u64(sim_wire_next_ns(out), sim_wire_next_ns(back));
+		uint64_t next_ns = min_u64(arrival_ns, cm_deadline_ns(&sim->cm));
+
+		if (next_ns >= end_ns)
 			return;
-		if (!first || cm_deadline_ns(&sim->cm) < first->at_ns) {
-			sim->now_ns = cm_deadline_ns(&sim->cm);
+		sim->now_ns = next_ns;
+		if (!sim_wire_deliver(out) && !sim_wire_deliver(back))
 			assert_true(cm_run_timer(&sim->cm, sim->now_ns));
-			continue;
-		}
-		flight = *first;
-		memmove(first, first + 1,
-			(size_t)(sim->flights + --sim->flight_count - first) * sizeof(*first));
-		sim->now_ns = flight.at_ns;
-		sim_deliver(sim, flight.to, &flight.mad);
 	}
 }
 

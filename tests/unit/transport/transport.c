@@ -49,7 +49,7 @@ static void a_repeated_read_of_a_region_that_has_gone_is_no_error(void **state)
 
 	sim_post_send(&sim->a, IBV_WR_RDMA_READ, 0, 100, 0);
 	transport_transmit(&sim->a.transport, UINT32_MAX);
-	again.packet = sim->a.wire[0].packet;
+	again.packet = sim_wire_first(&sim->a.wire)->packet;
 	sim_run(sim, LONG_NS);
 	assert_int_equal(sim->a.sends[0].status, IBV_WC_SUCCESS);
 	keys_remove(&sim->b.keys, &sim->b.region);
@@ -147,7 +147,7 @@ static void a_paced_sender_stops_at_its_window(void **state)
 	sim->peer_is_slow = true;
 	sim_post_send(&sim->a, IBV_WR_RDMA_WRITE, 0, SIM_MEMORY, 0);
 	sim_run(sim, 0);
-	assert_int_equal(sim->a.in_flight, 16);
+	assert_int_equal(sim->a.wire.in_flight, 16);
 	sim->peer_is_slow = false;
 	sim_run(sim, 0);
 	assert_int_equal(sim->a.send_count, 1);
@@ -193,9 +193,7 @@ static void reads_in_parts_survive_a_bad_wire(void **state)
 
 		sim_pace(sim);
 		sim->random = random_next(&random);
-		sim->drop_percent = round % 10;
-		sim->duplicate_percent = round % 7;
-		sim->reorder_percent = round % 3;
+		sim_spoil(sim, round % 10, round % 7, round % 3);
 		for (uint32_t i = 0; i < SIM_MEMORY; i++)
 			sim->b.memory[i] = (uint8_t)(i % 251);
 		sim_post_send(&sim->a, IBV_WR_RDMA_READ, 0, first, 0);
@@ -301,9 +299,7 @@ static void everything_happens_once_and_in_order_on_a_bad_wire(void **state)
 		struct plan from_a[SIM_DEPTH], from_b[SIM_DEPTH];
 
 		sim->random = random_next(&random);
-		sim->drop_percent = random_next(&random) % 5;
-		sim->duplicate_percent = random_next(&random) % 10;
-		sim->reorder_percent = random_next(&random) % 5;
+		sim_spoil(sim, round % 5, round / 5 % 10, round / 50 % 5);
 		if (round % 4 == 2)
 			sim_pace(sim);
 		post_plan(sim, &sim->a, &sim->b, from_a);

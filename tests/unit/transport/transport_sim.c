@@ -1,11 +1,10 @@
 #include "transport_sim.h"
 
-#include <string.h>
-
 #include "base/clock.h"
 #include "unit/unit.h"
 
 #define LID 1
+#define SPACING_NS 100
 
 static struct sim_end *end_of(struct transport *transport)
 {
@@ -17,25 +16,34 @@ static struct sim_end *peer_of(struct sim_end *end)
 	return end == &end->sim->a ? &end->sim->b : &end->sim->a;
 }
 
-static bool reserve(struct link *link, struct flow *flow, struct departure *out)
+static bool happens(struct sim *sim, unsigned int percent)
 {
-	struct sim_end *end = end_of(flow->transport);
-
-	assert_in_range(out->packet.length, 0, link->max_payload);
-	if (end->in_flight == SIM_WIRE_PACKETS)
-		return false;
-	out->payload = end->wire[end->in_flight].payload;
-	return true;
+	return random_next(&sim->random) % 100 < percent;
 }
 
-static void commit(struct link *link, struct flow *flow, const struct departure *out)
+static struct sim_fate decide(struct sim_wire *wire, const struct sim_frame *frame)
 {
-	struct sim_end *end = end_of(flow->transport);
+	struct sim *sim = container_of(wire, struct sim_end, wire)->sim;
+	struct sim_fate fate = { .is_lost = happens(sim, sim->drop_percent) };
 
-	end->wire[end->in_flight++].packet = out->packet;
+	if ((int)opcode_operation(frame->packet.opcode) == sim->drop_next) {
+		sim->drop_next = -1;
+		fate.is_lost = true;
+	}
+	fate.is_duplicated = happens(sim, sim->duplicate_percent);
+	if (happens(sim, sim->reorder_percent))
+		fate.late_ns = random_next(&sim->random) % (4 * SPACING_NS);
+	return fate;
 }
 
-static const struct link_ops link_ops = { .reserve = reserve, .commit = commit };
+static void deliver(struct sim_wire *wire, const struct sim_frame *frame)
+{
+	const struct arrival arrival = { .packet = frame->packet,
+					 .payload = frame->payload,
+					 .slid = LID };
+
+	transport_receive(&peer_of(container_of(wire, struct sim_end, wire))->transport, &arrival);
+}
 
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
 {
@@ -100,7 +108,12 @@ static void init_end(struct sim *sim, struct sim_end *end, uint32_t psn, uint32_
 		.service = SERVICE_RC,
 		.rq = &end->rq,
 	};
-	bare_qp_add_link(transport, &end->link, &link_ops, max_payload);
+	end->wire = (struct sim_wire){ .now_ns = &sim->now_ns,
+				       .decide = decide,
+				       .deliver = deliver,
+				       .room = SIM_WIRE_PACKETS };
+	sim_wire_init(&end->wire);
+	sim_wire_attach(&end->wire, transport, &end->link, max_payload);
 	bare_qp_add_queues(transport, SIM_DEPTH, 1);
 	transport_modify(transport, &attr, IBV_QP_RQ_PSN | IBV_QP_SQ_PSN);
 }
@@ -124,8 +137,18 @@ void sim_pace(struct sim *sim)
 	pacer_set_path(&sim->b.transport, &sim->b.path);
 }
 
+void sim_spoil(struct sim *sim, unsigned int drop_percent, unsigned int duplicate_percent,
+	       unsigned int reorder_percent)
+{
+	sim->drop_percent = drop_percent;
+	sim->duplicate_percent = duplicate_percent;
+	sim->reorder_percent = reorder_percent;
+	sim->a.wire.spacing_ns = sim->b.wire.spacing_ns = SPACING_NS;
+}
+
 static void destroy_end(struct sim_end *end)
 {
+	sim_wire_clear(&end->wire);
 	idtable_clear(&end->keys.ids);
 	bare_qp_free_queues(&end->transport);
 }
@@ -163,33 +186,6 @@ void sim_post_receive(struct sim_end *end, uint32_t offset, uint32_t length)
 	assert_int_equal(recv_queue_post(&end->rq, &wr), 0);
 }
 
-static bool happens(struct sim *sim, unsigned int percent)
-{
-	return random_next(&sim->random) % 100 < percent;
-}
-
-/* Lets one packet from @end arrive, or get lost. */
-static void carry(struct sim *sim, struct sim_end *end)
-{
-	unsigned int index = 0;
-	struct arrival arrival;
-	bool is_lost;
-
-	if (happens(sim, sim->reorder_percent))
-		index = random_next(&sim->random) % min_u32(end->in_flight, 4);
-	arrival = (struct arrival){ .packet = end->wire[index].packet,
-				    .payload = end->wire[index].payload,
-				    .slid = LID };
-	is_lost = (int)opcode_operation(arrival.packet.opcode) == sim->drop_next;
-	if (is_lost)
-		sim->drop_next = -1;
-	else if (!happens(sim, sim->drop_percent))
-		transport_receive(&peer_of(end)->transport, &arrival);
-	if (is_lost || !happens(sim, sim->duplicate_percent))
-		memmove(&end->wire[index], &end->wire[index + 1],
-			(--end->in_flight - index) * sizeof(end->wire[0]));
-}
-
 /* Returns false if there was nothing to do. */
 static bool step(struct sim *sim)
 {
@@ -201,10 +197,8 @@ static bool step(struct sim *sim)
 		moved |= transport_transmit(&end->transport,
 					    1 + random_next(&sim->random) % 4096) == TRANSMIT_MORE;
 		for (uint64_t burst = 1 + random_next(&sim->random) % 4;
-		     burst && end->in_flight && !sim->peer_is_slow; burst--) {
-			carry(sim, end);
-			moved = true;
-		}
+		     burst && !sim->peer_is_slow; burst--)
+			moved |= sim_wire_deliver(&end->wire);
 	}
 	return moved;
 }
@@ -223,6 +217,9 @@ void sim_run(struct sim *sim, uint64_t duration_ns)
 				transport_tick(&sim->b.transport, sim->now_ns, sim->peer_is_slow));
 		if (step(sim))
 			continue;
+		if (!sim->peer_is_slow)
+			deadline_ns = min_u64(deadline_ns, min_u64(sim_wire_next_ns(&sim->a.wire),
+								   sim_wire_next_ns(&sim->b.wire)));
 		if (deadline_ns > end_ns)
 			break;
 		sim->now_ns = deadline_ns;

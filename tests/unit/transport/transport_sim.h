@@ -1,7 +1,7 @@
 /* Two connected transports on a simulated wire, in virtual time. */
 #pragma once
 
-#include "lib/bare_qp.h"
+#include "lib/sim_wire.h"
 
 #define SIM_DEPTH 32
 #define SIM_MEMORY (128 * 1024)
@@ -11,14 +11,9 @@
 
 struct sim;
 
-struct sim_packet {
-	struct packet packet;
-	uint8_t payload[SIM_MAX_PAYLOAD];
-};
-
 struct sim_end {
 	struct transport transport;
-	struct bare_link link;
+	struct sim_link link;
 	struct congestion path;
 	struct sim *sim;
 	struct key_table keys;
@@ -26,9 +21,7 @@ struct sim_end {
 	struct recv_queue rq;
 	_Alignas(8) uint8_t memory[SIM_MEMORY];
 
-	/* What it has sent that has not arrived. */
-	struct sim_packet wire[SIM_WIRE_PACKETS];
-	unsigned int in_flight;
+	struct sim_wire wire; /* To its peer. */
 
 	struct ibv_wc sends[SIM_DEPTH], receives[SIM_DEPTH];
 	unsigned int send_count, receive_count;
@@ -49,6 +42,9 @@ struct sim {
 struct sim *sim_create(uint32_t psn, uint32_t max_payload);
 /* Paces both ends, as on UDP. */
 void sim_pace(struct sim *sim);
+/* Makes a wire that took no time, and had no faults, a bad one. */
+void sim_spoil(struct sim *sim, unsigned int drop_percent, unsigned int duplicate_percent,
+	       unsigned int reorder_percent);
 void sim_destroy(struct sim *sim);
 
 /* Offsets are into each end's `memory`. The request can still be changed before sim_run(). */
