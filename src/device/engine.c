@@ -219,32 +219,48 @@ void engine_drain(struct engine *engine)
 	}
 }
 
-void engine_leave(struct engine *engine)
+static inline void flush_lane(struct engine *engine, struct lane *lane)
+{
+	if (unlikely(link_stack_flush(&engine->links, &lane->link)))
+		wakeup_note_slow_call(engine);
+	if (unlikely(progress_has_backlog(&lane->progress)))
+		wakeup_request(engine);
+}
+
+__attribute__((noinline)) static void leave_with_chores(struct engine *engine)
 {
 	struct doorbell *doorbell = engine->doorbell;
 	unsigned int sleepers;
 
-	if (unlikely(held_lane)) {
-		lane_leave(engine);
-		return;
-	}
-	while (unlikely(engine->has_overrun)) {
+	while (engine->has_overrun) {
 		engine->has_overrun = false;
 		engine->ops->fail_after_overrun(engine);
 	}
-	for_each_lane(lane, engine) {
-		if (unlikely(engine->links.top->ops->flush(engine->links.top, &lane->link)))
-			wakeup_note_slow_call(engine);
-		if (unlikely(progress_has_backlog(&lane->progress)))
-			wakeup_request(engine);
-	}
-	if (unlikely(engine->split.is_wanted))
+	for_each_lane(lane, engine)
+		flush_lane(engine, lane);
+	if (engine->split.is_wanted)
 		lane_balance_resume(engine);
 
 	/* Woken under the lock, our own threads would only run into it. */
 	sleepers = engine->wakeup.to_wake;
 	engine->wakeup.to_wake = 0;
 	lock_release(&engine->lock);
-	for (; unlikely(sleepers); sleepers &= sleepers - 1)
+	for (; sleepers; sleepers &= sleepers - 1)
 		doorbell_ring(doorbell, (enum sleeper)__builtin_ctz(sleepers));
+}
+
+void engine_leave(struct engine *engine)
+{
+	if (unlikely(held_lane)) {
+		lane_leave(engine);
+		return;
+	}
+	if (likely(engine->links.rings.lane_count == 1)) {
+		flush_lane(engine, engine->lanes);
+		if (likely(!engine->wakeup.to_wake && !engine->has_overrun)) {
+			lock_release(&engine->lock);
+			return;
+		}
+	}
+	leave_with_chores(engine);
 }

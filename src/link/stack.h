@@ -57,3 +57,12 @@ static inline bool link_stack_has_lanes(const struct link_stack *stack)
 {
 	return stack->top == &stack->rings.link && !stack->rings.lacks_sides;
 }
+
+/* As flush() of the top link. Every verb ends with this, and on bare rings there is seldom work. */
+static inline bool link_stack_flush(struct link_stack *stack, struct link_lane *lane)
+{
+	if (unlikely(stack->top != &stack->rings.link))
+		return stack->top->ops->flush(stack->top, lane);
+	rings_announce(&stack->rings.lanes[lane->index]);
+	return false;
+}

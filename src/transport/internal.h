@@ -1,6 +1,8 @@
 /* What the transport's files share. */
 #pragma once
 
+#include <string.h>
+
 #include "transport/transport.h"
 
 /* Counted against a turn's budget for each packet, so that small ones end a turn too. */
@@ -97,6 +99,16 @@ static inline uint32_t request_part_end(const struct transport *transport,
 	return min_u32((offset & ~(part - 1)) + part, wqe->length);
 }
 
+/* Copies part of a request's data. */
+static inline bool request_gather(const struct transport *transport, const struct send_wqe *wqe,
+				  uint32_t offset, uint32_t length, void *to)
+{
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return sges_gather(&transport->keys, wqe->sges, offset, length, to);
+	memcpy(to, (const uint8_t *)wqe->sges + offset, length);
+	return true;
+}
+
 /* pacer.c, for a transport that has a path. */
 enum probe {
 	PROBE_NONE,
@@ -117,9 +129,6 @@ enum probe pacer_probe(struct transport *transport, uint64_t now_ns);
 
 /* requester.c */
 enum transmit_result requester_transmit(struct transport *transport, uint32_t budget);
-/* Copies part of a request's data. */
-bool request_gather(const struct transport *transport, const struct send_wqe *wqe, uint32_t offset,
-		    uint32_t length, void *to);
 
 /* completer.c */
 void completer_receive(struct transport *transport, const struct arrival *arrival,

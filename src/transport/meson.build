@@ -1,6 +1,6 @@
 transport = declare_dependency(
   link_with: static_library('transport',
-    'completer.c', 'datagram.c', 'keys.c', 'pacer.c', 'queues.c', 'replies.c', 'requester.c',
+    'completer.c', 'datagram.c', 'fast_path.c', 'keys.c', 'pacer.c', 'queues.c', 'replies.c', 'requester.c',
     'responder.c', 'transport.c',
     dependencies: [wire, verbs_headers],
   ),

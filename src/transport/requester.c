@@ -1,6 +1,4 @@
 /* Turns work requests into packets. */
-#include <string.h>
-
 #include "base/bytes.h"
 #include "transport/internal.h"
 
@@ -24,15 +22,6 @@ const struct request_kind request_kinds[] = {
 	[IBV_WR_LOCAL_INV] = { IBV_WC_LOCAL_INV, .is_local = true },
 	[IBV_WR_BIND_MW] = { IBV_WC_BIND_MW, .is_local = true },
 };
-
-bool request_gather(const struct transport *transport, const struct send_wqe *wqe, uint32_t offset,
-		    uint32_t length, void *to)
-{
-	if (!(wqe->flags & IBV_SEND_INLINE))
-		return sges_gather(&transport->keys, wqe->sges, offset, length, to);
-	memcpy(to, (const uint8_t *)wqe->sges + offset, length);
-	return true;
-}
 
 /* Adapters store the limit as a logarithm, so that 0 acts as 1. */
 static bool has_too_many_reads(const struct transport *transport, const struct send_wqe *wqe)

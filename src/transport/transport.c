@@ -118,7 +118,7 @@ static inline bool admits(struct transport *transport, const struct arrival *arr
 	return false;
 }
 
-void transport_receive(struct transport *transport, const struct arrival *arrival)
+void transport_receive_any(struct transport *transport, const struct arrival *arrival)
 {
 	unsigned int traits = opcode_traits(arrival->packet.opcode, transport->service);
 
@@ -133,7 +133,7 @@ void transport_receive(struct transport *transport, const struct arrival *arriva
 	}
 }
 
-enum transmit_result transport_transmit(struct transport *transport, uint32_t budget)
+enum transmit_result transport_transmit_any(struct transport *transport, uint32_t budget)
 {
 	enum transmit_result first, second;
 	bool requester_first = transport->requester.turn;

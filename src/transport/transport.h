@@ -175,6 +175,10 @@ void transport_acknowledge(struct transport *transport);
 /* Takes one turn at sending replies and requests, about @budget bytes of each. */
 enum transmit_result transport_transmit(struct transport *transport, uint32_t budget);
 
+/* transport_receive() and transport_transmit() try fast_path.c first, and then these. */
+void transport_receive_any(struct transport *transport, const struct arrival *arrival);
+enum transmit_result transport_transmit_any(struct transport *transport, uint32_t budget);
+
 /*
  * Starts and ends timers, and returns the next deadline, which may be NEVER. The acknowledgement
  * timer does not start while @answer_may_come: a link that loses nothing knows when a peer is

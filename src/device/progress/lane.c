@@ -77,7 +77,7 @@ void lane_leave(struct engine *engine)
 	struct lane *lane = held_lane;
 	bool needs_engine = lane->link.needs_all;
 
-	engine->links.top->ops->flush(engine->links.top, &lane->link);
+	link_stack_flush(&engine->links, &lane->link);
 	lane->link.is_alone = lane->link.needs_all = false;
 	held_lane = NULL;
 	lock_release(&lane->lock);
