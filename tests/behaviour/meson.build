@@ -57,6 +57,7 @@ behaviour_options = {
 }
 on_adapter = [verbena, 'run', '--']
 columns = ['rings', 'indirect', 'udp', 'check', 'lossy']
+longest = ['lanes', 'limits', 'liveness', 'retries', 'volume']  # These start first.
 loss = 'drop=1%,reorder=1%,duplicate=1%'
 
 behaviour_programs = {}
@@ -77,7 +78,7 @@ foreach path, ways : behaviour_tests
   }
   foreach way, command : commands
     if way in columns + ways
-      test(name + '-' + way, with_fabric, args: command,
+      test(name + '-' + way, with_fabric, args: command, priority: name in longest ? 1 : 0,
         kwargs: behaviour_options + {'suite': ['behaviour', 'on-' + way]})
     endif
   endforeach

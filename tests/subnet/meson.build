@@ -12,5 +12,6 @@ foreach name, program : {
 endforeach
 
 foreach name : ['diagnostics', 'opensm', 'walkthrough']
-  test(name, with_fabric, args: files(name + '.sh'), env: fabric_env, kwargs: subnet_options)
+  test(name, with_fabric, args: files(name + '.sh'), env: fabric_env, priority: 1,
+    kwargs: subnet_options)
 endforeach

@@ -6,12 +6,16 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-static const char *fabrics_directory(void)
-{
-	const char *path = getenv("VERBENA_DIR");
+static char fabrics_directory[PATH_MAX];
 
-	assert_non_null(path); /* The fabric must be this test's own: use tests/with-fabric. */
-	return path ? path : "";
+/* `verbena run` keeps an agent for the job. Here only the library starts one. */
+static void use_another_directory(void)
+{
+	const char *usual = getenv("VERBENA_DIR");
+
+	assert_non_null(usual); /* The fabric must be this test's own: use tests/with-fabric. */
+	snprintf(fabrics_directory, sizeof(fabrics_directory), "%s/.own", usual);
+	setenv("VERBENA_DIR", fabrics_directory, 1);
 }
 
 static int count_entries(const char *path)
@@ -54,7 +58,7 @@ static struct footprint measure(void)
 static void process_that_uses_no_verb_gains_nothing(void **state)
 {
 	assert_int_equal(measure().threads, 1);
-	assert_int_equal(count_entries(fabrics_directory()), 0);
+	assert_int_equal(count_entries(fabrics_directory), 0);
 }
 
 static void use_and_close(void)
@@ -159,7 +163,6 @@ static void waiting_for_a_stopped_peer_does_not_spin(void **state)
 static bool is_our_agent(const char *pid)
 {
 	char path[PATH_MAX], text[PATH_MAX] = "";
-	const char *directory = fabrics_directory();
 	FILE *file;
 	size_t size;
 
@@ -172,7 +175,7 @@ static bool is_our_agent(const char *pid)
 		return false;
 	size = fread(text, 1, sizeof(text), file);
 	fclose(file);
-	return memmem(text, size, directory, strlen(directory) + 1);
+	return memmem(text, size, fabrics_directory, strlen(fabrics_directory) + 1);
 }
 
 static int count_agents(void)
@@ -200,11 +203,11 @@ static void agent_and_files_go_after_the_last_process(void **state)
 	struct endpoint *a = warm_up(connect_pair(open_peer(), open_peer()));
 
 	await_agents(1); /* Over UDP, that of earlier cases leaves first. */
-	assert_int_equal(count_entries(fabrics_directory()), 1);
+	assert_int_equal(count_entries(fabrics_directory), 1);
 	peer_kill(a->peer);
 	close_all_endpoints();
 	await_agents(0);
-	assert_int_equal(count_entries(fabrics_directory()), 0);
+	assert_int_equal(count_entries(fabrics_directory), 0);
 	use_and_close();
 }
 
@@ -219,5 +222,6 @@ int main(int argc, char **argv)
 		CASE(agent_and_files_go_after_the_last_process),
 	};
 
+	use_another_directory();
 	return RUN_CASES(cases, argc, argv);
 }
