@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/shm.h"
 #include "control/admission.h"
 #include "control/spawn.h"
 
@@ -108,28 +109,38 @@ static int connect_as_owner(int socket, const char *path)
 	return !error && agent.uid != geteuid() ? -EACCES : error;
 }
 
-int client_connect(struct client *client, const struct settings *settings)
+/* Returns a connected socket. @path is room for that of the fabric's directory. */
+static int open_socket(const struct settings *settings, char path[PATH_MAX])
 {
 	int socket =
 		sys_above_stdio((int)sys_call(socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-	char path[PATH_MAX];
+	int error;
+
+	if (socket >= 0 && admission_applies(settings) && !admission_connect(socket))
+		return socket;
+	settings_fabric_directory(settings, path);
+	error = socket < 0 ? socket : connect_as_owner(socket, path);
+	if (!error)
+		return socket;
+	sys_close(socket);
+	if (error == -ENOENT || error == -ECONNREFUSED)
+		return -ENOENT;
+	log_error("cannot reach the fabric in %s: %s", path,
+		  error == -EACCES ? "it belongs to another user" : strerror(-error));
+	return error;
+}
+
+int client_connect(struct client *client, const struct settings *settings)
+{
+	char *path = pages_alloc(PATH_MAX); /* The program's thread may have a small stack. */
+	int socket = path ? open_socket(settings, path) : -ENOMEM;
 	struct message hello;
 	int error;
 
+	pages_free(path, PATH_MAX);
 	client->socket.fd = -1;
-	settings_fabric_directory(settings, path);
-	if (socket >= 0 && admission_applies(settings) && !admission_connect(socket))
-		error = 0;
-	else
-		error = socket < 0 ? socket : connect_as_owner(socket, path);
-	if (error) {
-		sys_close(socket);
-		if (error == -ENOENT || error == -ECONNREFUSED)
-			return -ENOENT;
-		log_error("cannot reach the fabric in %s: %s", path,
-			  error == -EACCES ? "it belongs to another user" : strerror(-error));
-		return error;
-	}
+	if (socket < 0)
+		return socket;
 
 	/* An agent that has answered stays for as long as the connection does. */
 	guarded_fd_adopt(&client->socket, socket);

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,20 +12,29 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "base/random.h"
+#include "base/shm.h"
 
 #define NAME_RULE \
 	"a name of 1 to 63 letters, digits, '.', '_' or '-' that starts with no '.' or '-'"
 
+/* Leaves room for the names of a fabric and of what is in its directory. */
+#define ROOT_SIZE (PATH_MAX - NAME_SIZE * 4)
+
+struct kept_path {
+	const struct kept_path *next;
+	char text[PATH_MAX];
+};
+
 void settings_init(struct settings *settings)
 {
 	*settings = (struct settings){
+		.root = "",
 		.root_is_default = true,
+		.pcap = "",
 		.fabric = DEFAULT_NAME,
 		.host.name = DEFAULT_NAME,
 		.profile = default_profile,
 	};
-	/* Not $TMPDIR or $XDG_RUNTIME_DIR: launchers change those, and would split the fabric. */
-	snprintf(settings->root, sizeof(settings->root), "/tmp/verbena-%u", geteuid());
 }
 
 bool name_is_valid(const char *name)
@@ -36,30 +46,61 @@ bool name_is_valid(const char *name)
 		       length;
 }
 
-/* Leaves @path alone if the absolute form of @value does not fit in its @size bytes. */
-static bool set_path(char *path, size_t size, const char *value)
+static bool make_absolute(char *path, size_t size, const char *value)
 {
-	char absolute[PATH_MAX];
-	char cwd[PATH_MAX] = "";
-	bool relative = value[0] != '/';
+	bool is_relative = value[0] != '/';
+	size_t used;
 
-	if (!value[0] || (relative && !getcwd(cwd, sizeof(cwd))) ||
-	    (size_t)snprintf(absolute, size, "%s%s%s", cwd, relative ? "/" : "", value) >= size)
+	if (!value[0] || (is_relative && !getcwd(path, size)))
 		return false;
-	memcpy(path, absolute, strlen(absolute) + 1);
+	used = strlen(path);
+	return (size_t)snprintf(path + used, size - used, "%s%s", is_relative ? "/" : "", value) <
+	       size - used;
+}
+
+/* Leaves *@path alone if the absolute form of @value needs more than @size bytes. */
+static bool set_path(const char **path, size_t size, const char *value)
+{
+	static const struct kept_path *_Atomic kept;
+	struct kept_path *fresh = pages_alloc(sizeof(*fresh));
+	bool fits = fresh && make_absolute(fresh->text, size, value);
+	const struct kept_path *found = fits ? kept : NULL;
+
+	while (found && strcmp(found->text, fresh->text) != 0)
+		found = found->next;
+	if (fits)
+		*path = found ? found->text : fresh->text;
+	if (found || !fits) {
+		pages_free(fresh, sizeof(*fresh));
+		return fits;
+	}
+	while (!atomic_compare_exchange_weak(&kept, &fresh->next, fresh))
+		;
 	return true;
+}
+
+static int set_default_root(struct settings *settings)
+{
+	char root[sizeof("/tmp/verbena-4294967295")];
+
+	/* Not $TMPDIR or $XDG_RUNTIME_DIR: launchers change those, and would split the fabric. */
+	snprintf(root, sizeof(root), "/tmp/verbena-%u", geteuid());
+	if (set_path(&settings->root, ROOT_SIZE, root))
+		return 0;
+	log_error("no memory for the settings");
+	return -ENOMEM;
 }
 
 const char *settings_set_pcap(struct settings *settings, const char *value)
 {
-	if (!set_path(settings->pcap, sizeof(settings->pcap), value))
+	if (!set_path(&settings->pcap, PATH_MAX, value))
 		return "the path of a file, shorter than 4096 bytes";
 	return NULL;
 }
 
 static const char *settings_set_root(struct settings *settings, const char *value)
 {
-	if (!set_path(settings->root, sizeof(settings->root), value))
+	if (!set_path(&settings->root, ROOT_SIZE, value))
 		return "the path of a directory, shorter than 3840 bytes";
 	settings->root_is_default = false;
 	return NULL;
@@ -222,6 +263,8 @@ int settings_from_environment(struct settings *settings)
 
 	log_read_environment();
 	settings_init(settings);
+	if (set_default_root(settings))
+		return -ENOMEM;
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
 		const char *value = setting_text(variables[i].name);
 		const char *accepted = value ? variables[i].set(settings, value) : NULL;

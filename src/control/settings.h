@@ -53,13 +53,14 @@ struct host_spec {
 	struct netdev netdev; /* Of an Ethernet port. An InfiniBand port has only its `mtu`. */
 };
 
+/* Small enough for any thread's stack: its paths are kept elsewhere, until the process exits. */
 struct settings {
-	char root[PATH_MAX - NAME_SIZE * 4]; /* Holds one directory for each fabric. Absolute. */
+	const char *root; /* Holds one directory for each fabric. Absolute. */
 	bool root_is_default;
 	char fabric[NAME_SIZE];
 	struct host_spec host;
 	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
-	char pcap[PATH_MAX]; /* Absolute, or empty. */
+	const char *pcap; /* Absolute, or empty. */
 	enum direct_copy_mode direct_copy;
 	struct profile profile;
 	enum check_mode check;

@@ -161,17 +161,33 @@ static int read_report(int fd, uint64_t deadline_ns)
 	return -EIO;
 }
 
+static int spawn_with_settings(const struct settings *settings, int report_fd)
+{
+	struct {
+		char root[sizeof(ENV_DIR "=") + PATH_MAX];
+		char fabric[sizeof(ENV_FABRIC "=") + NAME_SIZE];
+	} *variables = pages_alloc(sizeof(*variables));
+	int error;
+
+	if (!variables)
+		return -ENOMEM;
+	snprintf(variables->root, sizeof(variables->root), ENV_DIR "=%s",
+		 settings->root_is_default ? "" : settings->root);
+	snprintf(variables->fabric, sizeof(variables->fabric), ENV_FABRIC "=%s", settings->fabric);
+	error = spawn_part(AGENT_PROGRAM,
+			   (char *const[]){ variables->root, variables->fabric, NULL }, report_fd,
+			   STDERR_FILENO);
+	pages_free(variables, sizeof(*variables));
+	return error;
+}
+
 int spawn_agent(const struct settings *settings, uint64_t deadline_ns)
 {
-	char root[sizeof(ENV_DIR "=") + PATH_MAX], fabric[sizeof(ENV_FABRIC "=") + NAME_SIZE];
-	char *const environment[] = { fabric, settings->root_is_default ? NULL : root, NULL };
 	int report[2];
 	int error = (int)sys_call(pipe2, report, O_CLOEXEC);
 
-	snprintf(root, sizeof(root), ENV_DIR "=%s", settings->root);
-	snprintf(fabric, sizeof(fabric), ENV_FABRIC "=%s", settings->fabric);
 	if (!error) {
-		error = spawn_part(AGENT_PROGRAM, environment, report[1], STDERR_FILENO);
+		error = spawn_with_settings(settings, report[1]);
 		sys_close(report[1]);
 		if (error)
 			sys_close(report[0]);

@@ -1,5 +1,7 @@
 executable('confined', 'confined.c',
   include_directories: src_include, dependencies: [libibverbs, librdmacm])
+executable('small_stack', 'small_stack.c',
+  include_directories: src_include, dependencies: [libibverbs, librdmacm, threads])
 executable('launcher', 'launcher.c', link_args: '-static', override_options: ['b_sanitize=none'])
 
 foreach name : ['sandbox', 'verdict']

@@ -6,6 +6,7 @@ source "$(dirname "$0")/../lib/tap.sh"
 
 confined=$(dirname "$VERBENA")/tests/launch/confined
 launcher=$(dirname "$VERBENA")/tests/launch/launcher
+small_stack=$(dirname "$VERBENA")/tests/launch/small_stack
 container=(unshare --user --map-root-user --pid --fork --kill-child --mount-proc)
 finding='error \[mr-access-flags\].*make_mistake confined\.c:[0-9]+'
 
@@ -126,6 +127,15 @@ another_user_needs_the_secret() {
 	contains "$err" "opening an RDMA device"
 }
 
+a_small_stack_is_enough() {
+	expect 0 "$VERBENA" run "$@" -- "$small_stack"
+}
+
+a_small_stack_is_enough_to_start_the_agent() {
+	eval "$("$VERBENA" env --check --profile connectx6)"
+	expect 0 "$small_stack"
+}
+
 a_static_program_gets_one_line_and_still_runs() {
 	expect 0 "$VERBENA" run -- "$launcher" ibv_devices
 	contains "$out" verbena0
@@ -156,6 +166,10 @@ check a_daemon_does_not_hold_up_a_pipe
 check reused_descriptors_are_left_alone
 check a_daemon_that_leaves_root_stays_in_the_fabric
 check another_user_needs_the_secret
+check a_small_stack_is_enough
+check a_small_stack_is_enough --check=pedantic --pcap packets --fault delay=10us
+check a_small_stack_is_enough --check --roce "127.$((RANDOM % 250 + 1)).$((RANDOM % 250)).1"
+check a_small_stack_is_enough_to_start_the_agent
 check a_static_program_gets_one_line_and_still_runs
 check a_setuid_program_gets_one_line
 finish

@@ -19,7 +19,7 @@ static struct place place_of_fabric(void)
 	struct place place;
 
 	assert_int_equal(settings_from_environment(&settings), 0);
-	memcpy(place.root, settings.root, sizeof(settings.root));
+	snprintf(place.root, sizeof(place.root), "%s", settings.root);
 	settings_fabric_directory(&settings, place.directory);
 	agent_address(&place.socket, place.directory, -1);
 	return place;

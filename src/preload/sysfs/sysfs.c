@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/shm.h"
 #include "control/protocol/protocol.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/mounts.h"
@@ -95,9 +96,8 @@ static bool find_directory(int at, char buffer[PATH_MAX])
 }
 
 /* ".." is the parent of what the links so far lead to. The root directory is "". */
-__attribute__((noinline)) static bool step_up(char buffer[PATH_MAX])
+static bool step_up_with(char buffer[PATH_MAX], char canonical[PATH_MAX])
 {
-	char canonical[PATH_MAX];
 	size_t length = strlen(buffer);
 
 	if (length + 1 >= PATH_MAX)
@@ -109,6 +109,16 @@ __attribute__((noinline)) static bool step_up(char buffer[PATH_MAX])
 	*strrchr(canonical, '/') = '\0';
 	memcpy(buffer, canonical, strlen(canonical) + 1);
 	return true;
+}
+
+/* The program's thread may have too little stack for a second path. */
+static bool step_up(char buffer[PATH_MAX])
+{
+	char *canonical = pages_alloc(PATH_MAX);
+	bool exists = canonical && step_up_with(buffer, canonical);
+
+	pages_free(canonical, PATH_MAX);
+	return exists;
 }
 
 static bool step_down(char buffer[PATH_MAX], const char *component, size_t length)

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <string.h>
 
+#include "base/append.h"
 #include "base/log.h"
 #include "base/shm.h"
 #include "control/client.h"
@@ -13,16 +14,19 @@
 /* A connection that only keeps the agent, and so the tree, in place. Forked children share it. */
 struct visit {
 	struct client client;
-	char root[PATH_MAX]; /* Canonical. */
+	struct settings settings;
+	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
+	char root[PATH_MAX]; /* The same, but canonical. */
 };
 
 /* Never changed or freed once it is here, since another thread may be reading it. */
 static struct visit *_Atomic current_visit;
 
-static int request_tree(struct visit *visit, const struct settings *settings)
+/* Not inlined, so that its frame is not on the stack while the agent is started. */
+__attribute__((noinline)) static int request_tree(struct visit *visit)
 {
-	char fabric[PATH_MAX];
-	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
+	const struct settings *settings = &visit->settings;
+	char *tree = visit->tree;
 	const struct sysfs_request request = { settings->host, settings->profile };
 	struct message message;
 	int error;
@@ -33,9 +37,9 @@ static int request_tree(struct visit *visit, const struct settings *settings)
 		log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
 		return error;
 	}
-	settings_fabric_directory(settings, fabric);
-	snprintf(tree, sizeof(tree), "%s/%.*s", fabric, (int)sizeof(struct sysfs_reply) - 1,
-		 message.body);
+	settings_fabric_directory(settings, tree);
+	append_text(tree, sizeof(visit->tree), "/%.*s", (int)sizeof(struct sysfs_reply) - 1,
+		    message.body);
 	if (!real_libc()->realpath(tree, visit->root))
 		return log_fail(-ENOENT, "cannot find %s: %s", tree, strerror(errno));
 	return 0;
@@ -49,15 +53,14 @@ static void end_visit(struct visit *visit)
 
 static struct visit *start_visit(void)
 {
-	struct settings settings;
-	struct visit *visit;
+	struct visit *visit = pages_alloc(sizeof(*visit));
 
-	/* Starting the agent there would bring us back here. */
-	if (settings_from_environment(&settings) || mount_of(settings.root))
+	if (!visit)
 		return NULL;
-	visit = pages_alloc(sizeof(*visit));
-	if (visit && (client_connect_or_start(&visit->client, &settings) ||
-		      request_tree(visit, &settings))) {
+	visit->client.socket.fd = -1;
+	/* Starting the agent in one of our mounts would bring us back here. */
+	if (settings_from_environment(&visit->settings) || mount_of(visit->settings.root) ||
+	    client_connect_or_start(&visit->client, &visit->settings) || request_tree(visit)) {
 		end_visit(visit);
 		return NULL;
 	}
