@@ -30,7 +30,7 @@
 #define MAX_BURST 128U
 
 static struct shared {
-	pthread_barrier_t path_break;
+	pthread_barrier_t barrier;
 	struct {
 		uint64_t address;
 		uint32_t rkey;
@@ -47,10 +47,10 @@ static struct ibv_qp *qps[MAX_QPS + 1];
 
 static void meet(void)
 {
-	pthread_barrier_wait(&shared->path_break);
+	pthread_barrier_wait(&shared->barrier);
 }
 
-/* A child that fails would leave the others at a path break. */
+/* A child that fails would leave the others at a barrier. */
 static void end_if_failed(int signal, siginfo_t *child, void *context)
 {
 	if (child->si_status)
@@ -68,7 +68,7 @@ static void start_processes(unsigned int count, size_t message_size)
 	must(shared != MAP_FAILED, "mmap");
 	pthread_barrierattr_init(&attributes);
 	pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-	pthread_barrier_init(&shared->path_break, &attributes, count);
+	pthread_barrier_init(&shared->barrier, &attributes, count);
 	sigaction(SIGCHLD, &watch, NULL);
 	for (unsigned int i = 1; i < count && !rank; i++) {
 		pid_t child = fork();

@@ -106,6 +106,7 @@ static void start_schedule(void)
 	world.random = hash_u64(seed);
 	world.now_ns = START_NS;
 	world.faults = 0;
+	world.digest = 0;
 	plan_draw(&world.plan, &world.random);
 	for (enum side side = ACTIVE; side < SIDES; side++) {
 		struct machine *machine = &world.machines[side];
@@ -155,6 +156,18 @@ static void run_schedule(void)
 	finish_schedule();
 }
 
+#define COMPARED_EVERY 8
+
+static void compare_with_general_path(void)
+{
+	uint64_t digest = world.digest;
+
+	world.shuns_fast_path = true;
+	run_schedule();
+	world.shuns_fast_path = false;
+	require(world.digest == digest, "the fast path has changed what is on the wire");
+}
+
 static void report_sights(uint64_t schedules)
 {
 	static const char *const texts[] = {
@@ -186,8 +199,11 @@ int main(int argc, char **argv)
 	plan_fill_pool();
 	for (enum side side = ACTIVE; side < SIDES; side++)
 		build_machine(&world.machines[side], side);
-	for (seed = first; seed - first < schedules; seed++)
+	for (seed = first; seed - first < schedules; seed++) {
 		run_schedule();
+		if (seed % COMPARED_EVERY == 0)
+			compare_with_general_path();
+	}
 	report_sights(schedules);
 	printf("ok 1 - %" PRIu64 " schedules agree with the model\n", schedules);
 	return EXIT_SUCCESS;

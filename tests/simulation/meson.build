@@ -1,5 +1,7 @@
 simulate = executable('simulate',
-  'connection.c', 'main.c', 'model.c', 'network.c', 'plan.c', 'queue_pair.c', 'unreliable.c',
+  'connection.c', 'fast_path.c', 'main.c', 'model.c', 'network.c', 'plan.c', 'queue_pair.c',
+  'unreliable.c',
+  link_args: '-Wl,--wrap=transport_receive_any,--wrap=transport_transmit_any',
   include_directories: '..',
   dependencies: [transport, cm, sim_wire],
 )

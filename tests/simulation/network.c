@@ -1,4 +1,6 @@
 /* A wire each way between the machines, which loses, repeats and delays as the plan says. */
+#include <string.h>
+
 #include "world.h"
 
 #define LONGEST_DELAY_NS (20 * NS_PER_MS)
@@ -22,7 +24,7 @@ static void receive_packet(struct machine *from, const struct sim_frame *frame)
 			continue;
 		trace("qp 0x%x gets opcode 0x%02x, PSN 0x%06x, %u bytes, AETH 0x%x",
 		      packet->dest_qpn, packet->opcode, packet->psn, packet->length, packet->aeth);
-		transport_receive(&end->transport, &arrival);
+		qp_receive(&end->transport, &arrival);
 		qp_wake(end);
 		return;
 	}
@@ -52,12 +54,25 @@ static bool strikes(unsigned int permille)
 	return true;
 }
 
+/* The model checks the payloads. */
+static void add_to_digest(const struct packet *packet)
+{
+	uint64_t words[sizeof(*packet) / sizeof(uint64_t)];
+
+	memcpy(words, packet, sizeof(words));
+	world.digest += world.now_ns;
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		world.digest = hash_u64(world.digest ^ words[i]);
+}
+
 static struct sim_fate decide(struct sim_wire *wire, const struct sim_frame *frame)
 {
 	const struct network *network = &world.plan.network;
 	uint64_t time_ns = world.now_ns - START_NS;
 	struct sim_fate fate = { 0 };
 
+	if (!frame->is_mad)
+		add_to_digest(&frame->packet);
 	if ((time_ns >= network->outage_start_ns && time_ns < network->outage_end_ns) ||
 	    strikes(network->drop_permille)) {
 		trace("side %d loses %s", sender_on(wire)->side,

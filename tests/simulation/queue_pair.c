@@ -56,7 +56,7 @@ static void transmit(struct end *end)
 {
 	struct transport *transport = &end->transport;
 
-	if (transport_transmit(transport, 1 + draw_below(&world.random, 8192)) == TRANSMIT_MORE)
+	if (qp_transmit(transport, 1 + draw_below(&world.random, 8192)) == TRANSMIT_MORE)
 		qp_wake(end);
 	if (transport->pacer.path)
 		pacer_watch(transport, world.now_ns);

@@ -50,21 +50,23 @@ struct machine {
 };
 
 /* X(CONSTANT, text): what the schedules must have come across, if there were many. */
-#define SIGHTS(X)                                       \
-	X(SUCCESS, "requests succeeded")                \
-	X(FLUSH, "requests flushed")                    \
-	X(REFUSAL, "requests refused")                  \
-	X(RETRIES_OUT, "out of retries")                \
-	X(RNR_RETRIES_OUT, "out of RNR retries")        \
-	X(RETRANSMISSION, "retransmissions")            \
-	X(RNR_NAK, "RNR NAKs")                          \
-	X(UC_MESSAGE, "UC messages received")           \
-	X(UD_MESSAGE, "UD messages received")           \
-	X(UNRELIABLE_DROP, "UC and UD packets dropped") \
-	X(ESTABLISHED, "established by an RTU")         \
-	X(ESTABLISHED_BY_DATA, "established by data")   \
-	X(REJECTED, "rejected")                         \
-	X(UNREACHABLE, "CM timeouts")                   \
+#define SIGHTS(X)                                         \
+	X(SUCCESS, "requests succeeded")                  \
+	X(FLUSH, "requests flushed")                      \
+	X(REFUSAL, "requests refused")                    \
+	X(RETRIES_OUT, "out of retries")                  \
+	X(RNR_RETRIES_OUT, "out of RNR retries")          \
+	X(FAST_SEND, "packets sent by the fast path")     \
+	X(FAST_RECEIVE, "packets taken by the fast path") \
+	X(RETRANSMISSION, "retransmissions")              \
+	X(RNR_NAK, "RNR NAKs")                            \
+	X(UC_MESSAGE, "UC messages received")             \
+	X(UD_MESSAGE, "UD messages received")             \
+	X(UNRELIABLE_DROP, "UC and UD packets dropped")   \
+	X(ESTABLISHED, "established by an RTU")           \
+	X(ESTABLISHED_BY_DATA, "established by data")     \
+	X(REJECTED, "rejected")                           \
+	X(UNREACHABLE, "CM timeouts")                     \
 	X(DISCONNECTED, "disconnected")
 
 enum sight {
@@ -82,6 +84,8 @@ extern struct world {
 	struct machine machines[SIDES];
 	unsigned int faults;
 	bool is_traced;
+	bool shuns_fast_path;
+	uint64_t digest; /* Of every packet, and when it left. */
 	uint64_t sights[SIGHT_COUNT];
 } world;
 
@@ -126,6 +130,10 @@ static inline struct end *end_of(struct transport *transport)
 void network_open(struct machine *machine);
 void network_send_mad(struct cm *cm, const struct cm_port *port, const struct cm_address *to,
 		      const struct mad *mad);
+
+/* fast_path.c: the transport's two calls, by the path that `shuns_fast_path` says. */
+void qp_receive(struct transport *transport, const struct arrival *arrival);
+enum transmit_result qp_transmit(struct transport *transport, uint32_t budget);
 
 /* queue_pair.c */
 void qp_open(struct end *end);

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#define DECOYS 64
+#define DECOYS 960 /* Beyond the number of the RoCE socket. */
 
 static void assert_works_both_ways(struct endpoint *a)
 {

@@ -1,6 +1,7 @@
 /* Threads that poll separate CQs, which the library lets run in parallel. */
 #include "harness.h"
 
+#include <fcntl.h>
 #include <malloc.h>
 #include <sched.h>
 #include <signal.h>
@@ -18,12 +19,13 @@
 /* One end of a connection on which both ends send numbered messages. */
 struct stream {
 	struct endpoint *e;
+	struct ibv_mw *window;
 	uint32_t posted, completed, received;
 };
 
 struct crew {
 	struct stream streams[THREADS];
-	pthread_barrier_t path_break;
+	pthread_barrier_t barrier;
 	atomic_int next_worker, finished;
 };
 
@@ -81,6 +83,10 @@ static void step(struct stream *stream, uint32_t goal)
 		uint32_t number = stream->posted++;
 		size_t offset = number % WINDOW * SLOT;
 
+		/* Every lane reads the keys, so this takes the whole adapter for a moment. */
+		if (number % 512 == 0)
+			assert_int_equal(
+				ibv_bind_mw(e->qp, stream->window, &(struct ibv_mw_bind){ 0 }), 0);
 		pattern_fill(e->buf + offset, length_of(number), number);
 		post_send(e, IBV_WR_SEND_WITH_IMM, .id = number, .imm = number, .offset = offset,
 			  .length = length_of(number));
@@ -103,7 +109,7 @@ static void *work(void *argument)
 		if (round == ROUNDS)
 			wait_until((step(stream, goal),
 				    stream->completed == goal && stream->received == goal));
-		pthread_barrier_wait(&crew->path_break);
+		pthread_barrier_wait(&crew->barrier);
 	}
 	crew->finished++;
 	return NULL;
@@ -142,15 +148,19 @@ static void run_crew(struct peer *other, void *argument)
 		for (uint64_t slot = 0; slot < DEPTH; slot++)
 			post_slot(e, slot);
 		crew.streams[i].e = e;
+		crew.streams[i].window = ibv_alloc_mw(e->pd, IBV_MW_TYPE_1);
+		assert_non_null(crew.streams[i].window);
 	}
 	peer_meet(other);
-	pthread_barrier_init(&crew.path_break, NULL, THREADS);
+	pthread_barrier_init(&crew.barrier, NULL, THREADS);
 	for (int i = 0; i < THREADS; i++)
 		threads[i] = thread_start(work, &crew);
 	for (unsigned int count = 0; crew.finished < THREADS; count++)
 		disturb(spare, count);
 	for (int i = 0; i < THREADS; i++)
 		thread_join(threads[i]);
+	for (int i = 0; i < THREADS; i++)
+		assert_int_equal(ibv_dealloc_mw(crew.streams[i].window), 0);
 	lanes_have_formed = has_used_further_lanes();
 	peer_meet(other);
 }
@@ -247,6 +257,7 @@ static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 	pthread_t thread;
 
 	skip_if(!has_lanes(), "threads take turns over UDP, under --check and under --fault");
+	trap.is_proven = false;
 	thread = thread_start(write_until_proven, busy);
 	trap.page = stuck->buf;
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = linger_in_verb }, &usual);
@@ -256,12 +267,34 @@ static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 	thread_join(thread);
 }
 
+static void windows_and_xrc_leave_other_threads_parallel(void **state)
+{
+	struct endpoint *owner = open_local();
+	struct ibv_xrcd_init_attr domain = { .comp_mask = IBV_XRCD_INIT_ATTR_FD |
+							  IBV_XRCD_INIT_ATTR_OFLAGS,
+					     .fd = -1,
+					     .oflags = O_CREAT };
+	struct ibv_qp_init_attr_ex target = { .qp_type = IBV_QPT_XRC_RECV,
+					      .comp_mask = IBV_QP_INIT_ATTR_XRCD };
+	struct ibv_mw *window;
+
+	skip_if(!has_lanes(), "threads take turns over UDP, under --check and under --fault");
+	owner->xrcd = target.xrcd = ibv_open_xrcd(owner->context, &domain);
+	assert_non_null(owner->xrcd);
+	replace_qp(owner, ibv_create_qp_ex(owner->context, &target));
+	window = ibv_alloc_mw(owner->pd, IBV_MW_TYPE_2);
+	assert_non_null(window);
+	thread_stuck_in_a_verb_holds_up_no_other(state);
+	assert_int_equal(ibv_dealloc_mw(window), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		CASE_ON_RC_UC(order_survives_threads_trading_connections),
 		CASE_ON(peer_with_little_address_space_gets_everything, RC),
 		CASE(thread_stuck_in_a_verb_holds_up_no_other),
+		CASE(windows_and_xrc_leave_other_threads_parallel),
 	};
 
 	return RUN_CASES(cases, argc, argv);

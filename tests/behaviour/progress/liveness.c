@@ -191,6 +191,36 @@ static void unreaped_peer_is_dead_too(void **state)
 	peer_kill(peer);
 }
 
+static void touch_much_memory(struct endpoint *e, void *unused)
+{
+	const size_t size = 64 * MIB;
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	assert_ptr_not_equal(memory, MAP_FAILED);
+	madvise(memory, size, MADV_NOHUGEPAGE);
+	memset(memory, 1, size);
+}
+
+/* A process with much memory is long in dying, and its peers see that before its socket closes. */
+static void connecting_to_a_dying_peer_succeeds(void **state)
+{
+	struct endpoint *a = open_local(), *b = open_peer(), *late = open_sibling(a);
+	siginfo_t info = { 0 };
+
+	run_in(b, touch_much_memory, NULL, 0);
+	introduce(a, b);
+	late->remote = b->self;
+	peer_stop(b->peer);
+	advance_qp(a, IBV_QPS_RTS);
+	post_send(a, IBV_WR_SEND);
+	kill(b->peer->pid, SIGKILL);
+	while (!waitid(P_PID, b->peer->pid, &info, WEXITED | WNOWAIT | WNOHANG) && !info.si_pid) {
+		advance_qp(late, IBV_QPS_RTS);
+		set_state(late, IBV_QPS_RESET);
+	}
+	peer_kill(b->peer);
+}
+
 static void peer_killed_under_a_full_ring_wakes_a_sleeper(void **state)
 {
 	struct endpoint *a = warm_up(open_pair(IMPATIENT, .size = 32 * MIB, .channel = true));
@@ -381,6 +411,7 @@ int main(int argc, char **argv)
 		FOR_EACH_KIND(killed_peer_exhausts_the_retries),
 		CASE(peer_killed_before_any_traffic_exhausts_the_retries),
 		CASE(unreaped_peer_is_dead_too),
+		CASE(connecting_to_a_dying_peer_succeeds),
 		CASE(peer_killed_under_a_full_ring_wakes_a_sleeper),
 		CASE(peer_killed_at_any_moment_wedges_nobody),
 		CASE(receiver_that_exits_at_once_has_acknowledged),
