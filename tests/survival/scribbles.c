@@ -284,7 +284,7 @@ static void a_copy_that_never_ends_does_not_hold_up_deregistration(void **state)
 }
 
 /* The receiver of a datagram hears of its new link from the agent alone. */
-static void wiped_doorbells_lose_no_news(void **state)
+static void wiped_doorbells_lose_no_wakeup(void **state)
 {
 	struct scene scene = set_scene();
 	struct endpoint *receiver = open_peer(.type = IBV_QPT_UD);
@@ -317,7 +317,7 @@ int main(int argc, char **argv)
 		CASE(status_survives_a_spoilt_status_table),
 		CASE(a_direct_copy_goes_to_no_other_process),
 		CASE(a_copy_that_never_ends_does_not_hold_up_deregistration),
-		CASE(wiped_doorbells_lose_no_news),
+		CASE(wiped_doorbells_lose_no_wakeup),
 	};
 
 	return RUN_CASES(cases, argc, argv);

@@ -95,7 +95,7 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 		engine->split.is_wanted && lane_balance_is_attended(engine, now_ns);
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
-	rings = atomic_load(&engine->doorbell->rings[SLEEPER_THREAD]);
+	rings = doorbell_arm(engine->doorbell, SLEEPER_THREAD);
 	if (wakeup->thread_must_exit || progress_check_notices(engine))
 		return;
 	if (!wakeup->leader && program_is_polling(engine)) {
