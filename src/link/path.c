@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "control/silence.h"
 #include "link/udp_frame.h"
 
 bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
@@ -44,26 +45,6 @@ static const char *find_order(const struct session *session, const struct flow *
 	return NULL;
 }
 
-static const char *explain(const struct directory *directory, unsigned int breaks, uint32_t from,
-			   uint32_t to)
-{
-	const struct directory_host *own = &directory->hosts[from];
-	unsigned int outages = to < MAX_HOSTS ? directory->hosts[to].outages : 0;
-
-	if (own->outages & OUTAGE_CABLE)
-		return "`verbena fault` has taken this host's link down";
-	if (outages & OUTAGE_POWER)
-		return "`verbena fault` has cut the power of the peer's host";
-	if (outages & OUTAGE_CABLE)
-		return "`verbena fault` has taken the peer's link down";
-	if (breaks & PATH_BREAK_PARTITION)
-		return "`verbena fault` has partitioned the two hosts";
-	if (breaks & (PATH_BREAK_SOURCE_DOWN | PATH_BREAK_TARGET_DOWN))
-		return own->state == IBV_PORT_ACTIVE ? "the peer's port is not active" :
-						       "this host's port is not active";
-	return "the subnet's switches have no route between the two hosts";
-}
-
 const char *path_find_break(const struct session *session, const struct flow *flow,
 			    struct path_end end, bool both_ways)
 {
@@ -75,7 +56,7 @@ const char *path_find_break(const struct session *session, const struct flow *fl
 			      (both_ways ? directory_path_breaks(directory, host, flow->host) : 0);
 
 	if (breaks & ~PATH_BREAK_ORDERS)
-		return explain(directory, breaks, flow->host, host);
+		return silence_explain_path(directory, breaks, flow->host, host);
 	return breaks ? find_order(session, flow, end) : NULL;
 }
 

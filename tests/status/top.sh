@@ -95,7 +95,7 @@ status_names_a_broken_way() {
 	contains "$("$VERBENA" status)" "has partitioned the two hosts"
 	"$VERBENA" fault link down client
 	await has_problems port-down
-	matches "$("$VERBENA" status)" "DOWN.*its port is DOWN.*that host's port is not active"
+	matches "$("$VERBENA" status)" "DOWN.*its port is DOWN.*the peer's link down"
 	equals "$("$VERBENA" run --host client -- \
 		cat /sys/class/infiniband/verbena0/ports/1/counters/link_downed)" 1
 }

@@ -4,6 +4,7 @@
 
 #include "check/report/findings.h"
 #include "check/rules/history.h"
+#include "control/silence.h"
 
 static bool peer_has_ended(const struct qp *qp)
 {
@@ -94,6 +95,7 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 	const struct ring_pair *pair = reasons_last_pair(qp);
 	struct report *report = &reason->report;
 	struct view_qp shown;
+	enum silence silence;
 
 	if (diagnose_path(qp, reason))
 		return true;
@@ -109,9 +111,14 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 			report->rule == RULE_ADDRESS_MISMATCH) &&
 		       !was_connected;
 	shown = rings_peer_qp(qp_rings(qp), pair, peer);
-	if (shown.peer_qpn == qp->numbered.number && diagnose_pkeys(qp, pair, report))
+	silence = silence_of_peer((struct peer_qp){ .exists = shown.exists,
+						    .has_failed = shown.has_failed,
+						    .is_receiving = shown.peer_qpn != 0,
+						    .peer_qpn = shown.peer_qpn },
+				  qp->numbered.number);
+	if (silence == SILENCE_UNEXPLAINED && diagnose_pkeys(qp, pair, report))
 		return true;
-	if (shown.peer_qpn && shown.peer_qpn != qp->numbered.number) {
+	if (silence == SILENCE_OTHER_PEER) {
 		finding_begin(report, was_connected ? RULE_PEER_GONE : RULE_QPN_MISMATCH, "",
 			      "the peer's qp 0x%x is connected to qp 0x%x, not to this one", peer,
 			      (uint32_t)shown.peer_qpn);
@@ -121,9 +128,10 @@ bool silence_diagnose(const struct qp *qp, struct reason *reason)
 			snprintf(report->message, sizeof(report->message),
 				 "this side sends from PSN %u, but the peer's qp 0x%x expects %u",
 				 qp->transport.attr.sq_psn, peer, reason->value);
-	} else if (shown.has_failed || (!shown.peer_qpn && was_connected)) {
+	} else if (silence == SILENCE_FAILED || (silence != SILENCE_UNEXPLAINED && was_connected)) {
 		finding_begin(report, RULE_PEER_GONE, "", "the peer's qp 0x%x %s", peer,
-			      shown.has_failed ? "is in ERR" : "has been reset or destroyed");
+			      silence == SILENCE_FAILED ? "is in ERR" :
+							  "has been reset or destroyed");
 		return true;
 	} else {
 		return false;

@@ -1,10 +1,8 @@
 #include "device/progress/thread_exit.h"
 
-#include <dirent.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "base/guest_thread.h"
+#include "base/task.h"
 #include "device/engine.h"
 
 static atomic_bool has_left;
@@ -29,31 +27,16 @@ bool main_thread_has_left(void)
 	return has_left;
 }
 
-static bool is_live_host_thread(const char *id)
+static bool is_live_host_thread(pid_t id, int unused)
 {
-	char path[NAME_MAX + 32], text[256];
-	const char *name_end;
+	struct task task = { 0 };
 
-	snprintf(path, sizeof(path), "/proc/self/task/%s/stat", id);
 	/* One that has just ended may have started another, which this listing does not show. */
-	if (sys_read_file(path, text, sizeof(text)) <= 0)
-		return true;
-	name_end = strrchr(text, ')');
-	return !name_end ||
-	       !(strstr(text, "(" GUEST_THREAD_NAME ")") || !strncmp(name_end, ") Z", 3));
+	return task_read(id, &task) || !(task.is_guest || task.state == 'Z');
 }
 
 void exit_if_only_guests_remain(void)
 {
-	DIR *threads = opendir("/proc/self/task");
-	const struct dirent *entry;
-
-	if (!threads)
-		return;
-	do
-		entry = readdir(threads);
-	while (entry && (entry->d_name[0] == '.' || !is_live_host_thread(entry->d_name)));
-	closedir(threads);
-	if (!entry)
+	if (!task_count_own(is_live_host_thread, 0, 1))
 		exit(EXIT_SUCCESS);
 }

@@ -3,6 +3,7 @@
 
 #include "cli/inspect/status/diagnose.h"
 #include "cli/inspect/status/format.h"
+#include "control/silence.h"
 
 static bool qp_is_still(const struct exam *exam, const struct process_snapshot *process,
 			const struct qp_status *qp)
@@ -37,18 +38,24 @@ static bool check_way(struct exam *exam)
 	uint32_t here = exam->process->status->host, there = peer->status->host;
 	unsigned int path_breaks = directory_path_breaks(directory, here, there) |
 				   directory_path_breaks(directory, there, here);
-	const char *reason = "the switches have no way there";
 
 	if (!path_breaks)
 		return false;
 	if (host_of(exam, exam->process)->state != IBV_PORT_ACTIVE)
 		return true; /* That has been said. */
-	if (path_breaks & (PATH_BREAK_SOURCE_DOWN | PATH_BREAK_TARGET_DOWN))
-		reason = "that host's port is not active";
-	else if (path_breaks & PATH_BREAK_PARTITION)
-		reason = "`verbena fault` has partitioned the two hosts";
 	return report(exam, PROBLEM_PEER_UNREACHABLE, "qp 0x%x cannot reach %s: %s",
-		      exam->qp->number, peer->label, reason);
+		      exam->qp->number, peer->label,
+		      silence_explain_path(directory, path_breaks, here, there));
+}
+
+static struct peer_qp peer_qp_of(const struct qp_status *qp)
+{
+	if (!qp)
+		return (struct peer_qp){ .exists = false };
+	return (struct peer_qp){ .exists = true,
+				 .has_failed = qp->state == IBV_QPS_ERR,
+				 .is_receiving = qp->state >= IBV_QPS_RTR,
+				 .peer_qpn = qp->peer_qpn };
 }
 
 static bool check_peer_qp(struct exam *exam)
@@ -56,30 +63,40 @@ static bool check_peer_qp(struct exam *exam)
 	const struct qp_status *qp = exam->qp, *other = exam->peer.qp;
 	const struct host_status *host = host_of(exam, exam->peer.process);
 	const char *label = exam->peer.process->label;
+	struct peer_qp shown = peer_qp_of(other);
+	bool is_ud = other && other->type == IBV_QPT_UD;
 
-	if (qp->peer_lid != host->lid && !host->spec.is_ethernet)
+	if (other && qp->peer_lid != host->lid && !host->spec.is_ethernet)
 		return report(exam, PROBLEM_PEER_MISMATCH,
 			      "qp 0x%x sends to LID %u, but qp 0x%x of %s is at LID %u", qp->number,
-			      qp->peer_lid, other->number, label, host->lid);
-	if (!qp_is_still(exam, exam->peer.process, other))
+			      qp->peer_lid, qp->peer_qpn, label, host->lid);
+	if (other && !qp_is_still(exam, exam->peer.process, other))
 		return false;
-	if (other->state < IBV_QPS_RTR)
+	switch (silence_of_peer(shown, qp->number)) {
+	case SILENCE_NO_SUCH_QP:
+		return report(
+			exam, PROBLEM_PEER_GONE,
+			"qp 0x%x is connected to qp 0x%x, which %s has destroyed or never had",
+			qp->number, qp->peer_qpn, label);
+	case SILENCE_NOT_READY:
 		return report(exam, PROBLEM_PEER_NOT_READY,
 			      "qp 0x%x is connected to qp 0x%x of %s, which is still in %s and "
 			      "takes nothing before RTR",
-			      qp->number, other->number, label, qp_state_name(other->state));
-	if (other->state == IBV_QPS_ERR)
+			      qp->number, qp->peer_qpn, label,
+			      qp_state_name(other ? other->state : IBV_QPS_RESET));
+	case SILENCE_FAILED:
 		return report(exam, PROBLEM_PEER_FAILED,
 			      "qp 0x%x is connected to qp 0x%x of %s, which is in ERR", qp->number,
-			      other->number, label);
-	if (other->peer_qpn != qp->number)
+			      qp->peer_qpn, label);
+	case SILENCE_OTHER_PEER:
 		return report(exam, PROBLEM_PEER_MISMATCH,
 			      "qp 0x%x is connected to qp 0x%x of %s, but that one is %s 0x%x",
-			      qp->number, other->number, label,
-			      other->type == IBV_QPT_UD ? "a UD QP, and cannot answer qp" :
-							  "connected to qp",
-			      other->type == IBV_QPT_UD ? qp->number : other->peer_qpn);
-	return false;
+			      qp->number, qp->peer_qpn, label,
+			      is_ud ? "a UD QP, and cannot answer qp" : "connected to qp",
+			      is_ud ? qp->number : shown.peer_qpn);
+	default:
+		return false;
+	}
 }
 
 static bool check_peer(struct exam *exam)
@@ -101,12 +118,7 @@ static bool check_peer(struct exam *exam)
 			      "qp 0x%x is connected to %s, which is stopped", qp->number,
 			      peer->process->label);
 	/* A process that shows no QP at all keeps its status table private. */
-	if (!peer->qp && peer->process->extent.qps)
-		return report(
-			exam, PROBLEM_PEER_GONE,
-			"qp 0x%x is connected to qp 0x%x, which %s has destroyed or never had",
-			qp->number, qp->peer_qpn, peer->process->label);
-	return peer->qp && check_peer_qp(exam);
+	return peer->process->extent.qps && check_peer_qp(exam);
 }
 
 static bool check_outstanding(struct exam *exam)
