@@ -7,6 +7,7 @@
 
 #include "base/append.h"
 #include "base/number.h"
+#include "base/shm.h"
 #include "control/capacity.h"
 #include "control/identity.h"
 #include "control/settings.h"
@@ -245,13 +246,11 @@ bool profile_is_packed(const char *text)
 	return !strncmp(text, PACKED_PREFIX, strlen(PACKED_PREFIX));
 }
 
-static bool parse_packed(struct profile *profile, const char *packed)
+static bool parse_copy(struct profile *profile, const char *packed, char copy[PROFILE_PACKED_SIZE])
 {
-	char copy[PROFILE_PACKED_SIZE];
-
 	*profile = default_profile;
 	if (!profile_is_packed(packed) ||
-	    (size_t)snprintf(copy, sizeof(copy), "%s", packed) >= sizeof(copy))
+	    (size_t)snprintf(copy, PROFILE_PACKED_SIZE, "%s", packed) >= PROFILE_PACKED_SIZE)
 		return false;
 	for (char *rest = copy + strlen(PACKED_PREFIX), *value; (value = strsep(&rest, ","));) {
 		const struct profile_key *key = profile_find_key(strsep(&value, "="));
@@ -260,6 +259,15 @@ static bool parse_packed(struct profile *profile, const char *packed)
 			return false;
 	}
 	return true;
+}
+
+static bool parse_packed(struct profile *profile, const char *packed)
+{
+	char *copy = pages_alloc(PROFILE_PACKED_SIZE); /* The caller's stack may be small. */
+	bool is_parsed = copy && parse_copy(profile, packed, copy);
+
+	pages_free(copy, PROFILE_PACKED_SIZE);
+	return is_parsed;
 }
 
 bool profile_unpack(struct profile *profile, const char *packed)

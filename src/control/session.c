@@ -64,7 +64,8 @@ static bool map_own_memory(struct session *session, int fd, size_t size)
 	return session->stats;
 }
 
-static int join_with_view(struct session *session)
+/* These two are not inlined: their messages would be on the stack while the agent is started. */
+__attribute__((noinline)) static int join_with_view(struct session *session)
 {
 	size_t size = shared_size();
 	int fd = shm_create("verbena-view", size);
@@ -101,7 +102,7 @@ int session_offer_socket(struct session *session, enum request_type type, struct
 	return error;
 }
 
-static int open_roce_port(struct session *session)
+__attribute__((noinline)) static int open_roce_port(struct session *session)
 {
 	uint64_t deadline_ns = clock_now_ns() + PORT_PATIENCE_NS;
 	struct message message;
@@ -121,7 +122,8 @@ static int try_to_join(struct session *session, const struct settings *settings)
 {
 	int error;
 
-	*session = (struct session){ .settings = *settings };
+	memset(session, 0, sizeof(*session));
+	session->settings = *settings;
 	error = client_connect_or_start(&session->client, settings);
 	if (!error)
 		error = join_with_view(session);
