@@ -18,35 +18,36 @@ uint32_t lock_new_tag(void)
 	return lock_thread_tag;
 }
 
-static bool spin_for(struct lock *lock)
+/* Gets the lock with @mark, unless its holder keeps it for long. */
+static bool spin_for(struct lock *lock, uint32_t mark)
 {
-	for (int i = 0; i < SPINS; i++) {
-		if (!lock_is_held(lock) && lock_grab(lock))
-			return true;
+	bool is_won = false;
+
+	atomic_fetch_add_explicit(&lock->spinners, 1, memory_order_relaxed);
+	for (int i = 0; i < SPINS && !is_won; i++) {
 		cpu_relax();
+		is_won = !lock_is_held(lock) &&
+			 atomic_compare_exchange_strong(&lock->state, &(uint32_t){ 0 },
+							lock_tag() | mark);
 	}
-	return false;
+	atomic_fetch_sub_explicit(&lock->spinners, 1, memory_order_relaxed);
+	return is_won;
 }
 
-static void sleep_for(struct lock *lock)
-{
-	for (uint32_t state = 0;; state = atomic_load(&lock->state)) {
-		uint32_t marked = (state ? state : lock_tag()) | LOCK_HAS_SLEEPERS;
-		bool was_free = !state;
-
-		if (!atomic_compare_exchange_strong(&lock->state, &state, marked))
-			continue;
-		if (was_free)
-			return;
-		futex_wait(&lock->state, marked, NEVER);
-	}
-}
-
+/*
+ * lock_try() passes a sleeper: until that has a core again, giving way would idle the lock. Once
+ * woken it cannot know whether others still sleep, and so marks the lock as if they did.
+ */
 void lock_wait(struct lock *lock)
 {
 	atomic_fetch_add_explicit(&lock->waiters, 1, memory_order_relaxed);
-	if (!spin_for(lock))
-		sleep_for(lock);
+	for (uint32_t mark = 0; !spin_for(lock, mark); mark = LOCK_HAS_SLEEPERS) {
+		uint32_t state = atomic_load(&lock->state);
+
+		if (state &&
+		    atomic_compare_exchange_strong(&lock->state, &state, state | LOCK_HAS_SLEEPERS))
+			futex_wait(&lock->state, state | LOCK_HAS_SLEEPERS, NEVER);
+	}
 	atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 }
 
@@ -58,8 +59,7 @@ void lock_wake(struct lock *lock)
 void lock_acquire_last(struct lock *lock)
 {
 	/* A waiter that has just been woken may need this very core. */
-	for (int i = 0; i < SPINS && atomic_load_explicit(&lock->waiters, memory_order_relaxed);
-	     i++)
+	for (int i = 0; i < SPINS && lock_has_waiters(lock); i++)
 		sys_call(sched_yield, 0);
 	lock_acquire(lock);
 }

@@ -1,6 +1,6 @@
 /*
  * A mutex for threads of one process, some of which take it in a tight loop. Those use lock_try(),
- * which gives way to every thread that waits in lock_acquire(); an ordinary mutex would let them
+ * which gives way to every thread that spins in lock_acquire(); an ordinary mutex would let them
  * starve it. All zeroes is a free lock.
  */
 #pragma once
@@ -14,7 +14,8 @@
 
 struct lock {
 	_Atomic uint32_t state;
-	_Atomic uint32_t waiters;
+	_Atomic uint16_t spinners;
+	_Atomic uint16_t waiters; /* Those, and the sleepers. */
 };
 
 extern _Thread_local uint32_t lock_thread_tag __attribute__((tls_model("initial-exec")));
@@ -51,10 +52,15 @@ static inline bool lock_is_held(const struct lock *lock)
 	return atomic_load_explicit(&lock->state, memory_order_relaxed);
 }
 
+static inline bool lock_has_waiters(const struct lock *lock)
+{
+	return atomic_load_explicit(&lock->waiters, memory_order_relaxed);
+}
+
 static inline bool lock_try(struct lock *lock)
 {
-	return !atomic_load_explicit(&lock->waiters, memory_order_relaxed) && !lock_is_held(lock) &&
-	       lock_grab(lock);
+	return !atomic_load_explicit(&lock->spinners, memory_order_relaxed) &&
+	       !lock_is_held(lock) && lock_grab(lock);
 }
 
 static inline void lock_acquire(struct lock *lock)

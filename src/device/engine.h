@@ -174,12 +174,13 @@ static inline int engine_enter_lane(struct engine *engine, struct lane *_Atomic 
 	return lane_enter(engine, home);
 }
 
-/* The same for a poller, which gives way to every other thread. */
+/* The same for a poller, which gives way to other threads, and seldom waits for one. */
 static inline bool engine_try_lane(struct engine *engine, struct lane *_Atomic *home)
 {
-	if (engine_is_parallel(engine))
-		return lane_try(engine, home);
-	return lock_try(&engine->lock) && engine_stay_whole(engine);
+	if (!engine_is_parallel(engine) && likely(lock_try(&engine->lock)) &&
+	    engine_stay_whole(engine))
+		return true;
+	return lane_try(engine, home);
 }
 
 /* Wakes whoever has been given work meanwhile, and releases the engine or the lane. */

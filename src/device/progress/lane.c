@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "device/engine.h"
 
+/* The holder may have lost its core, and gets one sooner if those who need its lock sleep. */
+#define TRIES_BEFORE_WAITING 64
+
 _Thread_local struct lane *held_lane __attribute__((tls_model("initial-exec")));
 
 void lanes_init(struct engine *engine)
@@ -65,11 +68,23 @@ int lane_enter(struct engine *engine, struct lane *_Atomic *home)
 	}
 }
 
-bool lane_try(struct engine *engine, struct lane *_Atomic *home)
+bool lane_try_alone(struct engine *engine, struct lane *_Atomic *home)
 {
 	struct lane *lane = *home;
 
-	return !held_lane && lock_try(&lane->lock) && stay(engine, lane, home);
+	return !held_lane && engine_is_parallel(engine) && lock_try(&lane->lock) &&
+	       stay(engine, lane, home);
+}
+
+bool lane_try(struct engine *engine, struct lane *_Atomic *home)
+{
+	static _Thread_local unsigned int failures __attribute__((tls_model("initial-exec")));
+
+	if (lane_try_alone(engine, home)) {
+		failures = 0;
+		return true;
+	}
+	return ++failures % TRIES_BEFORE_WAITING == 0 && !lane_enter(engine, home);
 }
 
 void lane_leave(struct engine *engine)

@@ -15,6 +15,8 @@
 struct lane {
 	_Alignas(2 * CACHE_LINE) struct lock lock;
 	_Atomic uint32_t polls; /* Passes made by threads that held only this lane. */
+	uint32_t last_poller;
+	_Atomic uint32_t turns; /* Changes of poller among those passes. */
 	struct engine *engine;
 	struct link_lane link;
 	struct progress progress;
@@ -37,6 +39,9 @@ void lanes_close(struct engine *engine);
 
 /* Whether a signal handler has interrupted the holder of a lane. */
 bool lanes_are_mine(const struct engine *engine);
+
+/* Takes the lane only while the engine is split, and only if it is free. */
+bool lane_try_alone(struct engine *engine, struct lane *_Atomic *home);
 
 /* The slow paths of the functions with these names in engine.h. */
 int lane_enter(struct engine *engine, struct lane *_Atomic *home);

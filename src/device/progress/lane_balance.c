@@ -9,8 +9,10 @@
 /* Threads that merely share a core take turns far less often than this between reviews. */
 #define BUSY_TURNS 16
 
-/* Each lane must be polled in this time. */
+/* A lane that is not polled in this time is served by the background thread, */
 #define ROLL_CALL_NS (NS_PER_MS / 2)
+/* until even a thread that waits for a core among very many would have had one. */
+#define ABSENCE_NS (250 * NS_PER_MS)
 
 /* Sorting takes time in proportion to the QPs, and may take this part of the whole. */
 #define SORT_SHARE 64
@@ -118,14 +120,15 @@ static uint32_t give_out_lanes(struct engine *engine)
 	return count;
 }
 
-/* A group whose thread has no lane of its own stays put, as long as somebody polls there. */
+/* Threads with no lane of their own share all. A group that none polls stays put, if it can. */
 static struct lane *choose_lane(struct engine *engine, const struct lane_binding *group)
 {
 	const struct split *split = &engine->split;
 	uint32_t index = group->poller ? lane_of(split, group->poller) : MAX_LANES;
 
 	if (index == MAX_LANES)
-		index = group->lane->link.index;
+		index = group->poller ? hash_u64(group->poller) % MAX_LANES :
+					group->lane->link.index;
 	while (!split->pollers[index])
 		index = (index + 1) % MAX_LANES;
 	return &engine->lanes[index];
@@ -170,10 +173,13 @@ static bool sort(struct engine *engine)
 	return count > 1;
 }
 
-static void start_roll_call(struct engine *engine, uint64_t now_ns)
+static void start_roll_calls(struct engine *engine, uint64_t now_ns)
 {
-	for (int index = 0; index < MAX_LANES; index++)
+	for (int index = 0; index < MAX_LANES; index++) {
 		engine->split.seen_polls[index] = engine->lanes[index].polls;
+		engine->split.polled_ns[index] = now_ns;
+		engine->lanes[index].turns = 0;
+	}
 	engine->split.next_roll_call_ns = now_ns + ROLL_CALL_NS;
 }
 
@@ -188,28 +194,52 @@ void lane_balance_review(struct engine *engine, uint64_t now_ns)
 		return;
 	engine->links.rings.has_crossed_lanes = false;
 	split->is_wanted = sort(engine);
-	start_roll_call(engine, now_ns);
+	start_roll_calls(engine, now_ns);
 	split->pause_ns = split->is_wanted ? 0 : min_u64(split->pause_ns * 2 + 1, MAX_PAUSE_NS);
 	split->pause_ns = max_u64(split->pause_ns, (clock_now_ns() - now_ns) * SORT_SHARE);
 	split->next_try_ns = now_ns + split->pause_ns;
 }
 
+/* Does what the lane's thread would. It does nothing for the holder of the whole engine. */
+static void stand_in(struct engine *engine, struct lane *lane, uint64_t now_ns)
+{
+	struct lane *_Atomic home = lane;
+
+	if (!lane_try_alone(engine, &home))
+		return;
+	progress_run(engine);
+	progress_tick(engine, now_ns);
+	engine_leave(engine);
+}
+
 bool lane_balance_is_attended(struct engine *engine, uint64_t now_ns)
 {
 	struct split *split = &engine->split;
+	bool has_spare_lane = lane_of(split, 0) < MAX_LANES, has_poller = false;
 
 	if (now_ns < split->next_roll_call_ns)
 		return true;
 	for (int index = 0; index < MAX_LANES; index++) {
-		const struct lane *lane = &engine->lanes[index];
+		struct lane *lane = &engine->lanes[index];
 
+		if (!split->pollers[index])
+			continue;
 		/* A thread that has lost its core in a lane would keep us out of it anyway. */
-		if (split->pollers[index] && lane->polls == split->seen_polls[index] &&
-		    !lock_is_held(&lane->lock))
+		if (lane->polls != split->seen_polls[index] || lock_is_held(&lane->lock)) {
+			split->seen_polls[index] = lane->polls;
+			split->polled_ns[index] = now_ns;
+			has_poller = true;
+		} else {
+			stand_in(engine, lane, now_ns);
+		}
+		/* Threads have come or gone, and so it is time to sort again. */
+		if (now_ns - split->polled_ns[index] > ABSENCE_NS ||
+		    (has_spare_lane && lane->turns > BUSY_TURNS && now_ns >= split->next_try_ns))
 			return false;
 	}
-	start_roll_call(engine, now_ns);
-	return true;
+	if (has_poller)
+		split->next_roll_call_ns = now_ns + ROLL_CALL_NS;
+	return has_poller;
 }
 
 bool lane_balance_has_vacant_lane(const struct engine *engine)

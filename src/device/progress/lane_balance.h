@@ -2,7 +2,7 @@
  * When the engine is split, and what goes in which lane. Programs create their objects in one
  * thread and use them in another, so this follows what it sees: when threads take turns at polling,
  * each gets a lane, with its CQs and all that is tied to those. The engine stays split only while
- * every such lane is polled, so nobody ever sleeps on its behalf.
+ * threads poll, so nobody ever sleeps on its behalf.
  */
 #pragma once
 
@@ -20,6 +20,7 @@ struct split {
 	/* The background thread's own. */
 	uint32_t pollers[MAX_LANES]; /* The lock tag of each lane's thread, or 0. */
 	uint32_t seen_polls[MAX_LANES];
+	uint64_t polled_ns[MAX_LANES];
 	uint64_t next_roll_call_ns;
 };
 
@@ -32,7 +33,7 @@ static inline void lane_balance_note_poller(struct split *split, uint32_t poller
 /* For the background thread, with the engine's lock, when the program has been polling. */
 void lane_balance_review(struct engine *engine, uint64_t now_ns);
 
-/* For that thread, with or without the lock: whether each lane has been polled lately. */
+/* For that thread, with or without the lock: whether the lanes still fit the threads. */
 bool lane_balance_is_attended(struct engine *engine, uint64_t now_ns);
 
 /* With the lock. A lane that has lost its thread still gets multicasts and stragglers. */

@@ -96,7 +96,7 @@ static void give_way(struct engine *engine)
 	engine_leave(engine);
 	for (int tries = 0; tries < PASSES_PER_CLOCK; tries++) {
 		cpu_relax();
-		if (lock_try(&engine->lock))
+		if (!lock_has_waiters(&engine->lock) && lock_try(&engine->lock))
 			return;
 	}
 	lock_acquire_last(&engine->lock);
@@ -153,6 +153,10 @@ static void count_lane_poll(struct engine *engine, struct lane *lane)
 	uint32_t polls = atomic_load_explicit(&lane->polls, memory_order_relaxed) + 1;
 
 	atomic_store_explicit(&lane->polls, polls, memory_order_relaxed);
+	if (unlikely(lane->last_poller != lock_tag())) {
+		lane->last_poller = lock_tag();
+		lane->turns++;
+	}
 	if (polls % POLLS_PER_CLOCK == 0)
 		progress_tick(engine, clock_now_ns());
 }
