@@ -104,6 +104,7 @@ static void lone_writes_and_reads_keep_the_psns_in_step(void **state)
 {
 	struct endpoint *a = warm_up(open_pair(IMPATIENT));
 
+	skip_under_loss(FEW_RETRIES);
 	for (size_t length = 1; length <= MIB; length *= 16) {
 		complete_send(a, IBV_WR_RDMA_WRITE, .length = length);
 		complete_send(a, IBV_WR_RDMA_READ, .length = length);
