@@ -16,6 +16,9 @@ struct breach {
 	uint32_t value; /* The key, for a rule about keys; the expected PSN, for one about those. */
 };
 
+/* The value of a breach with no QP, if the call goes on all the same. Its text starts with that. */
+#define BREACH_IS_TOLERATED 1
+
 /* Explains a refusal or a drop, if the user asked for that with VERBENA_LOG=1 or --check. */
 void log_breach(struct breach breach, const char *format, ...) PRINTF_LIKE(2, 3)
 	__attribute__((cold));
@@ -32,6 +35,11 @@ extern void (*log_listener)(struct breach breach, const char *text);
 /* The call that the program is making breaks a rule. */
 #define log_refusal(error, broken, ...) \
 	(log_breach((struct breach){ .rule = (broken) }, __VA_ARGS__), (error))
+
+/* It does, but hardware lets it pass, and so does the device. */
+#define log_mistake(broken, verb, ...)                                                \
+	log_breach((struct breach){ .rule = (broken), .value = BREACH_IS_TOLERATED }, \
+		   verb ": " __VA_ARGS__)
 
 /*
  * A request or a packet does. The text starts with the QP's number. Call it under the engine's

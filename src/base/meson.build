@@ -1,7 +1,7 @@
 base = declare_dependency(
   link_with: static_library('base',
-    'append.c', 'deadlines.c', 'hashmap.c', 'idtable.c', 'lock.c', 'log.c', 'number.c', 'rule.c',
-    'shm.c', 'sys.c',
+    'append.c', 'deadlines.c', 'hashmap.c', 'idtable.c', 'lock.c', 'log.c', 'notifier.c', 'number.c',
+    'rule.c', 'shm.c', 'sys.c',
     include_directories: src_include,
   ),
   include_directories: src_include,

@@ -11,6 +11,7 @@
 #include "check/rules/guard.h"
 #include "check/rules/hangs.h"
 #include "check/rules/history.h"
+#include "check/rules/lifetimes.h"
 #include "device/queues/cq.h"
 
 /* Why the thread's call is going to fail. A thread needs no `struct caller` to be told. */
@@ -20,6 +21,7 @@ static _Thread_local struct {
 	enum object_kind kind; /* Of the object that the stacks are about. */
 	uint16_t created;
 	uint16_t changed;
+	uint16_t destroyed;
 } refusal __attribute__((tls_model("initial-exec")));
 
 static void call_concerns(const struct object *object)
@@ -40,13 +42,44 @@ static void object_busy(const struct context *context, struct object *object)
 	}
 }
 
+static void object_missing(const struct object *object)
+{
+	struct lifetime lifetime = lifetimes_recall(object);
+
+	refusal.kind = lifetime.kind;
+	refusal.created = lifetime.created;
+	refusal.destroyed = lifetime.destroyed;
+}
+
+static void object_destroyed(struct object *object)
+{
+	history_object_destroyed(object);
+	lifetimes_object_destroyed(object);
+}
+
+static void report_mistake(struct breach breach, const char *text)
+{
+	int length = (int)strcspn(text, ":");
+	struct report report;
+
+	if (rule_level(breach.rule) == LEVEL_PEDANTIC && !findings_are_pedantic())
+		return;
+	finding_begin(&report, breach.rule, "", "%s", text + length + strlen(": "));
+	snprintf(report.call, sizeof(report.call), "%.*s", length, text);
+	stack_describe(&report, "called", caller_stack());
+	finding_submit(&report, caller_stack());
+}
+
 static void listen_to_log(struct breach breach, const char *text)
 {
-	if (!breach.qpn) {
+	if (!breach.qpn && breach.value == BREACH_IS_TOLERATED) {
+		report_mistake(breach, text);
+	} else if (!breach.qpn) {
 		refusal.rule = breach.rule;
 		snprintf(refusal.text, sizeof(refusal.text), "%s", text);
 	} else if (watched_engine) {
 		faults_note(watched_engine, breach, text);
+		lifetimes_note(watched_engine, breach);
 	}
 }
 
@@ -86,6 +119,7 @@ static void report_call(const char *function, int error)
 		report.is_error = false;
 	stack_describe(&report, "called", stack);
 	stack_describe(&report, "QP modified", refusal.changed);
+	stack_describe(&report, "destroyed", refusal.destroyed);
 	stack_describe(&report, history_creation_label(refusal.kind), refusal.created);
 	memset(&refusal, 0, sizeof(refusal));
 	finding_submit(&report, stack);
@@ -118,9 +152,9 @@ static void call_ends(void)
 
 static void context_closing(struct context *context)
 {
+	caller_locate();
 	if (!findings_are_pedantic() || context->engine->is_inherited)
 		return;
-	caller_locate();
 	engine_lock(context->engine);
 	history_context_closing(context);
 	engine_leave(context->engine);
@@ -207,7 +241,10 @@ static const struct observer checker = {
 	.wait_ends = wait_ends,
 	.may_await_cm_events = may_await_cm_events,
 	.object_created = history_object_created,
-	.object_destroyed = history_object_destroyed,
+	.object_destroyed = object_destroyed,
+	.object_missing = object_missing,
+	.acknowledges = lifetimes_acknowledges,
+	.receives_discarded = lifetimes_receives_discarded,
 	.object_busy = object_busy,
 	.object_changed = history_object_changed,
 	.send_posted = send_posted,

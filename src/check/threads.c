@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/select.h>
 
 #include "base/guest_thread.h"
@@ -82,14 +83,18 @@ static bool select_has(uint64_t count, uint64_t set, int fd)
 	       word >> fd % NFDBITS & 1;
 }
 
-static bool epoll_has(int epoll, int fd)
+/* What @epoll watches @fd for, or 0. */
+static unsigned long epoll_events(int epoll, int fd)
 {
 	static char text[65536]; /* Only the watchdog comes here. */
 	char name[16], wanted[32];
+	const char *entry;
 
 	snprintf(name, sizeof(name), "%d", epoll);
-	snprintf(wanted, sizeof(wanted), "tfd: %8d ", fd);
-	return read_fact("/proc/self/fdinfo", name, text, sizeof(text)) && strstr(text, wanted);
+	snprintf(wanted, sizeof(wanted), "tfd: %8d events:", fd);
+	entry = read_fact("/proc/self/fdinfo", name, text, sizeof(text)) ? strstr(text, wanted) :
+									   NULL;
+	return entry ? strtoul(entry + strlen(wanted), NULL, 16) : 0;
 }
 
 /* Returns the number of the system call that the thread is asleep in, or -1. */
@@ -106,11 +111,21 @@ static long read_call(const char *directory, uint64_t *first, uint64_t *second)
 	return rest == text ? -1 : call;
 }
 
+static bool is_epoll_wait(long call)
+{
+#ifdef SYS_epoll_wait
+	if (call == SYS_epoll_wait)
+		return true;
+#endif
+	return call == SYS_epoll_pwait;
+}
+
 static bool waits_for(const char *directory, int fd)
 {
 	uint64_t first = 0, second = 0;
+	long call = read_call(directory, &first, &second);
 
-	switch (read_call(directory, &first, &second)) {
+	switch (call) {
 #ifdef SYS_poll
 	case SYS_poll:
 #endif
@@ -121,14 +136,22 @@ static bool waits_for(const char *directory, int fd)
 #endif
 	case SYS_pselect6:
 		return select_has(first, second, fd);
-#ifdef SYS_epoll_wait
-	case SYS_epoll_wait:
-#endif
-	case SYS_epoll_pwait:
-		return epoll_has((int)first, fd);
 	default:
-		return false;
+		return is_epoll_wait(call) && epoll_events((int)first, fd);
 	}
+}
+
+static bool waits_for_edge(const char *directory, int fd)
+{
+	uint64_t epoll = 0, second;
+
+	return is_epoll_wait(read_call(directory, &epoll, &second)) &&
+	       !(~epoll_events((int)epoll, fd) & (EPOLLIN | EPOLLET));
+}
+
+bool threads_one_waits_for_edge(int fd)
+{
+	return count_threads(waits_for_edge, fd) > 0;
 }
 
 bool threads_one_waits_for(int fd)

@@ -11,5 +11,8 @@ bool threads_program_has_one(void);
 /* Whether a thread is asleep in poll(), select() or epoll_wait() until @fd is readable. */
 bool threads_one_waits_for(int fd);
 
+/* Whether one is asleep in epoll_wait() until @fd has a new event, as with EPOLLET. */
+bool threads_one_waits_for_edge(int fd);
+
 /* Whether @thread is asleep on a futex within the @size bytes at @address. */
 bool threads_sleeps_within(pid_t thread, uint64_t address, size_t size);

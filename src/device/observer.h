@@ -9,6 +9,7 @@
 struct acknowledgements;
 struct context;
 struct ibv_comp_channel;
+struct ibv_context;
 struct ibv_wc;
 struct object;
 struct qp;
@@ -18,6 +19,8 @@ struct recv_wqe;
 struct history {
 	uint16_t created; /* Where: the id of a stack. */
 	uint16_t changed;
+	uint16_t reset; /* The latest move to RESET that discarded receives. */
+	uint32_t posted_at_reset;
 	uint32_t mark; /* What the watchdog saw last, and for how many looks. */
 	uint32_t looks;
 	uint64_t amount;
@@ -44,7 +47,14 @@ struct observer {
 	/* librdmacm is destroying its id at @address, and waits by itself for acknowledgements. */
 	void (*may_await_cm_events)(uint64_t address);
 
+	void (*object_missing)(const struct object *object); /* It must not be read. */
+	/* The program is about to acknowledge @count events of the kind that @acknowledged counts.
+	 */
+	void (*acknowledges)(struct ibv_context *context, const struct object *object,
+			     const uint32_t *acknowledged, uint32_t count);
+
 	/* These are called with it. */
+	void (*receives_discarded)(struct qp *qp); /* By the move to RESET that is under way. */
 	void (*object_created)(struct object *object);
 	void (*object_destroyed)(struct object *object);
 	void (*object_busy)(const struct context *context, struct object *object);

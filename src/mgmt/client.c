@@ -4,6 +4,7 @@
 #include "base/bitmap.h"
 #include "base/bytes.h"
 #include "mgmt/transaction.h"
+#include "wire/cm.h"
 #include "wire/packet.h"
 
 #define CLASS_LIMIT 0x50
@@ -28,6 +29,13 @@ static struct mad_client *find_server(const struct subnet_node *node,
 			return client;
 	}
 	return NULL;
+}
+
+/* The connection manager is no client here, but on Linux it is. */
+static bool belongs_to_cm(const struct mad_registration *wanted)
+{
+	return wanted->mgmt_class == CM_CLASS && wanted->class_version == CM_CLASS_VERSION &&
+	       wanted->methods[0] >> MAD_METHOD_SEND & 1;
 }
 
 static const struct mad_refusal *check_registration(const struct mad_registration *wanted)
@@ -63,7 +71,7 @@ const struct mad_refusal *client_register(struct mad_client *client, struct subn
 
 	if (refusal)
 		return refusal;
-	if (find_server(node, registration))
+	if (find_server(node, registration) || belongs_to_cm(registration))
 		return &taken;
 	*client = (struct mad_client){
 		.node = node,

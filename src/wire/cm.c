@@ -6,8 +6,6 @@
 
 #include "base/log.h"
 
-#define CM_CLASS 0x07
-#define CM_CLASS_VERSION 2
 #define CM_FIRST_ATTRIBUTE 0x10
 
 /* Offsets count from the end of the MAD's header. Private data fills the end of every message. */

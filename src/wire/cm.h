@@ -5,6 +5,9 @@
 
 #include "wire/mad.h"
 
+#define CM_CLASS 0x07
+#define CM_CLASS_VERSION 2
+
 #define CM_MAX_PRIVATE_DATA 224
 #define CM_MAX_INFO 72
 #define CM_MAX_TIME 31

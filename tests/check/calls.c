@@ -143,7 +143,8 @@ static void retry_count_too_large(bool wrong)
 	struct ibv_qp_attr attr = qp_attributes(a, IBV_QPS_RTS);
 
 	attr.retry_cnt = 7 + wrong;
-	fails_if(wrong, EINVAL, modify_qp(a, attr, required_mask(IBV_QPT_RC, IBV_QPS_RTS)));
+	assert_int_equal(modify_qp(a, attr, required_mask(IBV_QPT_RC, IBV_QPS_RTS)), 0);
+	assert_int_equal(query_qp(a).retry_cnt, wrong ? 0 : 7);
 }
 
 static void send_before_rts(bool wrong)
@@ -264,7 +265,8 @@ int main(int argc, char **argv)
 		SCENARIO(skipped_state, "error", "qp-transition",
 			 "from INIT to RTS*; called; QP modified"),
 		SCENARIO(attribute_missing, "error", "qp-attr-mask", "needs IBV_QP_RQ_PSN"),
-		SCENARIO(retry_count_too_large, "error", "qp-attr-range", "IBV_QP_RETRY_CNT is 8"),
+		SCENARIO(retry_count_too_large, "error", "qp-attr-range",
+			 "ibv_modify_qp: *IBV_QP_RETRY_CNT is 8*becomes 0"),
 		SCENARIO(send_before_rts, "error", "qp-not-ready", "before it is in RTS"),
 		SCENARIO(read_on_uc, "error", "wr-opcode", "no opcode 4"),
 		SCENARIO(too_many_sges_for_the_qp, "error", "wr-sge-count",

@@ -141,6 +141,58 @@ static void wrong_psn_with_no_timeout(bool wrong)
 	peer_kill(b->peer);
 }
 
+static void take_events_by_edge(struct endpoint *e, void *count)
+{
+	struct epoll_event event = { .events = EPOLLIN | EPOLLET };
+	int epoll = epoll_create1(EPOLL_CLOEXEC);
+
+	assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_ADD, e->channel->fd, &event), 0);
+	assert_int_equal(epoll_wait(epoll, &event, 1, -1), 1);
+	for (int i = 0; i < *(int *)count; i++)
+		take_cq_event(e->channel);
+	arm_cq(e->recv_cq, false);
+	epoll_wait(epoll, &event, 1, -1);
+}
+
+static void one_event_for_each_edge(bool wrong)
+{
+	struct endpoint *a = open_pair(.channel = true), *b = a->other;
+
+	for (int i = 0; i < 2; i++) {
+		run_in(b, arm, NULL, 0);
+		post_recv(b);
+		complete_send(a, IBV_WR_SEND);
+		run_in(b, poll_one, NULL, 0);
+	}
+	start_in(b, take_events_by_edge, &(int){ 2 - wrong }, sizeof(int));
+	let_it_hang(wrong);
+	peer_kill(b->peer);
+}
+
+static void acknowledge_and_destroy(struct endpoint *e, void *count)
+{
+	ibv_ack_cq_events(take_cq_event(e->channel), *(unsigned int *)count - 1);
+	destroy_qp(e);
+	ibv_destroy_cq(e->recv_cq);
+	e->recv_cq = NULL;
+}
+
+static void acknowledged_twice(bool wrong)
+{
+	struct endpoint *a = open_pair(.channel = true), *b = a->other;
+
+	run_in(b, arm, NULL, 0);
+	post_recv(b);
+	complete_send(a, IBV_WR_SEND);
+	start_in(b, acknowledge_and_destroy, &(unsigned int){ 1 + wrong }, sizeof(unsigned int));
+	if (!wrong) {
+		finish_in(b, &(unsigned int){ 0 }, sizeof(unsigned int));
+		return;
+	}
+	let_it_hang(wrong);
+	peer_kill(b->peer);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
@@ -151,6 +203,9 @@ int main(int argc, char **argv)
 		SCENARIO(not_drained_under_epoll, "warning", "cq-not-drained", "; last armed"),
 		SCENARIO(event_never_acknowledged, "error", "event-not-acked",
 			 "ibv_destroy_cq: waiting for 1 of"),
+		SCENARIO(acknowledged_twice, "error", "event-acked-twice",
+			 "ibv_ack_cq_events: 2 event*only 1 were taken*; called; CQ created"),
+		SCENARIO(one_event_for_each_edge, "warning", "event-stranded", "EPOLLET"),
 		SCENARIO(srq_runs_dry, "warning", "rnr-stall", "its SRQ is empty*; posted"),
 		SCENARIO(wrong_psn_with_no_timeout, "error", "psn-mismatch", "waits for ever"),
 	};

@@ -9,10 +9,13 @@ scenario = declare_dependency(
 check_options = behaviour_options + {'suite': 'check'}
 reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
 
-foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'requests']
+modes = {'hazards': '--check=pedantic', 'profile': '--profile=mthca'}
+
+foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'lifetimes', 'profile',
+    'requests']
   program = executable(name, name + '.c',
     link_with: rdma_harness, dependencies: [scenario, librdmacm])
-  mode = name == 'hazards' ? '--check=pedantic' : '--check'
+  mode = modes.get(name, '--check')
   test('rules-' + name, with_fabric, args: [reporting, mode, program], kwargs: check_options)
   if name == 'calls'
     test('rules-calls-extended', with_fabric, args: [reporting, program, '--extended'],

@@ -119,7 +119,7 @@ static void opcode_of_a_flushed_request(bool wrong)
 	assert_int_equal(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }), 0);
 	assert_int_equal(ibv_wc_read_qp_num(cq), a->qp->qp_num);
 	if (wrong)
-		assert_int_equal(ibv_wc_read_opcode(cq), IBV_WC_RECV);
+		assert_int_not_equal(ibv_wc_read_opcode(cq), IBV_WC_RECV);
 	ibv_end_poll(cq);
 	destroy_qp(a);
 	assert_int_equal(ibv_destroy_cq(attr.recv_cq), 0);

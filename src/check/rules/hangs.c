@@ -111,6 +111,23 @@ static bool report_channel(struct channel *channel, const struct cq *cq)
 	return true;
 }
 
+/* An edge that has not been reported yet would end the wait, so this one has been used up. */
+static void look_at_events(struct event_queue *queue, const char *call, uint16_t created)
+{
+	struct report report;
+
+	if (list_empty(&queue->sources) || queue->has_ended || ++queue->looks < PATIENCE ||
+	    queue->looks > 4 * PATIENCE || !threads_one_waits_for_edge(queue->notifier.fd.fd))
+		return;
+	queue->looks = 4 * PATIENCE;
+	finding_begin(&report, RULE_EVENT_STRANDED, call,
+		      "an event is waiting on descriptor %d, but epoll_wait() watches that with "
+		      "EPOLLET, and sleeps until the next",
+		      queue->notifier.fd.fd);
+	stack_describe(&report, "created", created);
+	finding_submit(&report, created);
+}
+
 static void look_at_channel(struct channel *channel)
 {
 	struct history *history = &channel->object.history;
@@ -121,6 +138,7 @@ static void look_at_channel(struct channel *channel)
 	else if (!history->mark && report_channel(channel, suspect))
 		history->mark = IS_REPORTED;
 	history->more = NULL;
+	look_at_events(channel->events, "ibv_get_cq_event", history->created);
 }
 
 static void look_at_destroyer(const struct wait *wait)
@@ -174,6 +192,7 @@ void hangs_look(const struct list *contexts)
 	lock_release(&callers_lock);
 
 	list_for_each(context, contexts, struct context, watched) {
+		look_at_events(context->async_events, "ibv_get_async_event", 0);
 		list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node)
 			look_at_qp(qp);
 		list_for_each(cq, &context->objects[OBJECT_CQ], struct cq, object.node) {

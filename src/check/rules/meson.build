@@ -4,5 +4,6 @@ check_sources += files(
   'guard.c',
   'hangs.c',
   'history.c',
+  'lifetimes.c',
   'silence.c',
 )

@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "base/clock.h"
 #include "device/cm/client.h"
@@ -15,69 +14,23 @@ struct cm_event {
 	struct cm_local_event local;
 };
 
-/*
- * A datagram socket that is connected to itself, so that nobody else can send to it. Unlike with an
- * eventfd, a thread can wait on it without consuming anything.
- */
-static int open_signal_socket(void)
-{
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	socklen_t size = sizeof(address);
-	int fd = (int)sys_call(socket, AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	int error;
-
-	if (fd < 0)
-		return fd;
-	error = (int)sys_call(bind, fd, &address, sizeof(address.sun_family));
-	if (!error)
-		error = (int)sys_call(getsockname, fd, &address, &size);
-	if (!error)
-		error = (int)sys_call(connect, fd, &address, size);
-	if (error)
-		sys_close(fd);
-	return error ? error : fd;
-}
-
-static void take_signal(const struct cm_channel *channel)
-{
-	char byte;
-
-	sys_call(recvfrom, guarded_fd_get(&channel->fd), &byte, 1, MSG_DONTWAIT, NULL, NULL);
-}
-
-/*
- * Wakes a thread and an edge-triggered epoll, even if there were events before. The new signal goes
- * in before the old one comes out, so the descriptor stays readable.
- */
-static void signal_events(struct cm_channel *channel)
-{
-	sys_call(sendto, guarded_fd_get(&channel->fd), "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-	if (channel->is_signalled)
-		take_signal(channel);
-	channel->is_signalled = true;
-}
-
 static void clear_signal_if_empty(struct cm_channel *channel)
 {
-	if (channel->is_signalled && list_empty(&channel->events)) {
-		channel->is_signalled = false;
-		take_signal(channel);
-	}
+	if (list_empty(&channel->events))
+		notifier_clear(&channel->notifier);
 }
 
 int cm_channel_open(bool is_rdma_cm, struct cm_channel **opened)
 {
 	struct cm_channel *channel = calloc(1, sizeof(*channel));
 	int error = channel ? cm_client_get(&channel->client) : -ENOMEM;
-	int fd = error ? error : open_signal_socket();
 
-	if (fd < 0) {
-		if (!error)
-			cm_client_put(channel->client);
+	if (!error && (error = notifier_open(&channel->notifier)))
+		cm_client_put(channel->client);
+	if (error) {
 		free(channel);
-		return fd;
+		return error;
 	}
-	guarded_fd_adopt(&channel->fd, fd);
 	channel->is_rdma_cm = is_rdma_cm;
 	list_init(&channel->events);
 	list_init(&channel->ids);
@@ -98,6 +51,7 @@ void cm_channel_close(struct cm_channel *channel)
 	list_for_each_safe(id, &channel->ids, struct cm_id, node)
 		cm_id_destroy(id);
 	list_remove(&channel->node);
+	notifier_close_sender(&channel->notifier);
 	channel->client = NULL;
 	if (!channel->waiters)
 		free(channel);
@@ -113,7 +67,7 @@ static struct cm_event *append_event(struct cm_id *id)
 	event->id = id;
 	list_append(&id->events, &event->in_id);
 	list_append(&id->channel->events, &event->in_channel);
-	signal_events(id->channel);
+	notifier_signal(&id->channel->notifier);
 	return event;
 }
 
@@ -173,7 +127,7 @@ void cm_id_migrate(struct cm_id *id, struct cm_channel *channel)
 		move_id(request, channel);
 	clear_signal_if_empty(old);
 	if (!list_empty(&channel->events))
-		signal_events(channel);
+		notifier_signal(&channel->notifier);
 }
 
 /* Returns with the lock held, and whether the channel is still open. */
@@ -209,7 +163,7 @@ static int peek(struct cm_channel *channel, int fd)
 
 static int wait_for_signal(struct cm_channel *channel)
 {
-	int fd = guarded_fd_get(&channel->fd);
+	int fd = guarded_fd_get(&channel->notifier.fd);
 	int flags = (int)sys_call(fcntl, fd, F_GETFL, 0);
 	int saved_errno = errno;
 	int error;
@@ -286,8 +240,8 @@ void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_deli
 	channel->taker = gettid();
 	channel->taken_ns = clock_now_ns();
 	/* A signal wakes one thread. */
-	if (channel->waiters && channel->is_signalled)
-		signal_events(channel);
+	if (channel->waiters && channel->notifier.is_signalled)
+		notifier_signal(&channel->notifier);
 	/* On a real fabric, what the peer sent earlier would have arrived first. */
 	if (ends_connection(delivery->input))
 		cm_client_drain(channel->client);

@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 
+#include "base/notifier.h"
 #include "base/sys.h"
 #include "cm/view.h"
 #include "control/protocol/cm.h"
@@ -37,8 +38,7 @@ struct cm_client {
 struct cm_channel {
 	struct cm_client *client; /* NULL once closed. */
 	struct list node;
-	struct guarded_fd fd; /* Readable while there are events. The program closes it. */
-	bool is_signalled;
+	struct notifier notifier; /* Readable while there are events. The program closes it. */
 	bool is_rdma_cm;
 	uint32_t waiters;
 	pid_t taker; /* The thread that took the last event, until one asks for the next. */
@@ -61,6 +61,7 @@ struct cm_id {
 	bool is_listening;
 	bool holds_name; /* A port or a service that another process may be waiting for. */
 	bool is_muted; /* Notices change the view, but make no events. */
+	struct cm_notice *early; /* What came for a muted request before its answer, or NULL. */
 	bool is_removed; /* With its device. It can only be destroyed. */
 
 	struct list requests; /* A listener's, until they are taken. */
@@ -154,3 +155,8 @@ int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_at
 
 /* Whether the kernel that this process runs on has @address. */
 bool address_is_local(const struct in6_addr *address);
+/* The same for a link-local address, with its interface. */
+bool link_address_is_local(const struct sockaddr_in6 *address);
+
+/* For a request that the program has accepted. What came for it meanwhile becomes an event. */
+void cm_id_unmute(struct cm_id *id);

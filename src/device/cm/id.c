@@ -45,6 +45,7 @@ static void free_id(struct cm_id *id)
 	hashmap_remove(&id->channel->client->ids, &id->by_key);
 	list_remove(&id->sibling);
 	list_remove(&id->node);
+	free(id->early);
 	free(id);
 }
 
@@ -100,6 +101,23 @@ static bool add_request(struct cm_id *listener, const struct cm_notice *notice)
 	return true;
 }
 
+/* The program cannot be told yet, and so must still be able to answer. */
+static bool keep_until_answer(struct cm_id *id, const struct cm_notice *notice)
+{
+	if (!id->early && (id->early = malloc(sizeof(*id->early))))
+		*id->early = *notice;
+	return id->early;
+}
+
+void cm_id_unmute(struct cm_id *id)
+{
+	id->is_muted = false;
+	if (id->early)
+		cm_id_post(id, id->early);
+	free(id->early);
+	id->early = NULL;
+}
+
 bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice)
 {
 	struct cm_id *id = find_id(client, notice->listener ? notice->listener : notice->key);
@@ -120,6 +138,8 @@ bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice
 		return add_request(id, notice);
 	if (!id->is_muted)
 		return cm_id_post(id, notice);
+	if (id->view.state == CM_REQ_RCVD)
+		return keep_until_answer(id, notice);
 	tell_view(id, notice);
 	return true;
 }
@@ -241,6 +261,14 @@ static bool can_bind(const void *address, size_t size)
 
 	sys_close(fd);
 	return result;
+}
+
+bool link_address_is_local(const struct sockaddr_in6 *address)
+{
+	struct sockaddr_in6 any_port = *address;
+
+	any_port.sin6_port = 0;
+	return can_bind(&any_port, sizeof(any_port));
 }
 
 bool address_is_local(const struct in6_addr *address)

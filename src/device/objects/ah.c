@@ -74,6 +74,33 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	return 0;
 }
 
+int address_find_mac(struct ibv_context *context, const struct ibv_ah_attr *attr,
+		     uint8_t mac[ETHERNET_LL_SIZE])
+{
+	const struct port *port = &engine_of(context)->port;
+	const uint8_t *gid = attr->grh.dgid.raw;
+	struct ibv_ah_attr resolved = *attr;
+	int error;
+
+	if (!port->is_ethernet)
+		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "the port is not Ethernet");
+	resolved.is_global = 1;
+	error = address_resolve(port, &resolved);
+	if (error)
+		return error;
+	/* No frame of ours has a MAC. A group's is as on any Ethernet, and a port's is made up. */
+	memcpy(mac, gid + GID_SIZE - ETHERNET_LL_SIZE, ETHERNET_LL_SIZE);
+	if (!gid_is_multicast(gid)) {
+		memcpy(mac, (uint8_t[]){ 0x02, 0x00 }, 2);
+	} else if (gid_is_ipv4(gid)) {
+		memcpy(mac, (uint8_t[]){ 0x01, 0x00, 0x5e }, 3);
+		mac[3] &= 0x7f;
+	} else {
+		memcpy(mac, (uint8_t[]){ 0x33, 0x33 }, 2);
+	}
+	return 0;
+}
+
 static int destroy_object(struct object *object)
 {
 	return ah_destroy(&container_of(object, struct ah, object)->ibv);
@@ -96,7 +123,7 @@ int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah *
 		free(ah);
 		return error;
 	}
-	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
+	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd, .handle = ah->object.handle };
 	ah->attr = resolved;
 	to_pd(pd)->object.users++;
 	engine_leave(engine_of(pd->context));

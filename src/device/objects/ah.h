@@ -26,3 +26,7 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 
 int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah **ah);
 int ah_destroy(struct ibv_ah *ah);
+
+/* The Ethernet address that goes with the destination's GID. */
+int address_find_mac(struct ibv_context *context, const struct ibv_ah_attr *attr,
+		     uint8_t mac[ETHERNET_LL_SIZE]);

@@ -2,11 +2,27 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
+#include "device/objects/handles.h"
 #include "device/queues/cq.h"
 
+/*
+ * As on Linux, closing the context only ends the channel's events. Its descriptor stays the
+ * program's, and another thread may be on its way into a wait.
+ */
 static int destroy_object(struct object *object)
 {
-	return channel_destroy(&container_of(object, struct channel, object)->ibv);
+	struct channel *channel = container_of(object, struct channel, object);
+	struct engine *engine = object->context->engine;
+	int error = object_enter_last(&object->context->verbs.context, object);
+
+	if (error)
+		return error;
+	event_queue_end(channel->events);
+	object->context = NULL;
+	handles_add(object);
+	engine_leave(engine);
+	return 0;
 }
 
 int channel_create(struct ibv_context *context, struct ibv_comp_channel **created)
@@ -25,8 +41,8 @@ int channel_create(struct ibv_context *context, struct ibv_comp_channel **create
 		free(channel);
 		return error;
 	}
-	channel->ibv =
-		(struct ibv_comp_channel){ .context = context, .fd = channel->events->fd.fd };
+	channel->ibv = (struct ibv_comp_channel){ .context = context,
+						  .fd = channel->events->notifier.fd.fd };
 	engine_leave(engine_of(context));
 	*created = &channel->ibv;
 	return 0;
@@ -35,11 +51,19 @@ int channel_create(struct ibv_context *context, struct ibv_comp_channel **create
 int channel_destroy(struct ibv_comp_channel *ibv)
 {
 	struct channel *channel = to_channel(ibv);
-	int error = object_enter_last(ibv->context, &channel->object);
 
-	if (error)
-		return error;
-	engine_leave(engine_of(ibv->context));
+	if (channel->object.context) {
+		int error = object_enter_last(ibv->context, &channel->object);
+
+		if (error)
+			return error;
+		engine_leave(engine_of(ibv->context));
+	} else {
+		OBSERVE(call_begins);
+		log_mistake(RULE_STALE_OBJECT, "ibv_destroy_comp_channel",
+			    "the channel's context has been closed");
+		handles_remove(&channel->object);
+	}
 	event_queue_destroy(channel->events);
 	free(channel);
 	return 0;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "device/objects/handles.h"
 #include "device/objects/profile_limits.h"
 
 static const struct {
@@ -71,7 +72,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 	context->verbs.context = (struct ibv_context){
 		.device = device,
 		.cmd_fd = context->command_fd.fd,
-		.async_fd = context->async_events->fd.fd,
+		.async_fd = context->async_events->notifier.fd.fd,
 		.num_comp_vectors = (int)engine_profile(context->engine)->num_comp_vectors,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
@@ -81,6 +82,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 		release(context);
 		return error;
 	}
+	handles_add_context(context);
 	OBSERVE(context_opened, context);
 	*opened = context;
 	return 0;
@@ -104,6 +106,12 @@ void context_close(struct context *context)
 			object->destroy(object);
 		}
 	}
+	/* A child leaves its parent's objects as they are. */
+	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
+		list_for_each(object, &context->objects[kind], struct object, node)
+			handles_remove(object);
+	}
+	handles_remove_context(context);
 	OBSERVE(context_closed, context);
 	port_events_unsubscribe(context);
 	release(context);
@@ -141,7 +149,13 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 		engine_leave(engine);
 		return error;
 	}
-	*object = (struct object){ .kind = kind, .destroy = destroy };
+	*object = (struct object){
+		.context = context,
+		.kind = kind,
+		.handle = ++context->last_handle,
+		.destroy = destroy,
+	};
+	handles_add(object);
 	list_append(&context->objects[kind], &object->node);
 	engine->object_counts[kind]++;
 	OBSERVE(object_created, object);
@@ -151,6 +165,7 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 static void forget(struct engine *engine, struct object *object)
 {
 	OBSERVE(object_destroyed, object);
+	handles_remove(object);
 	list_remove(&object->node);
 	engine->object_counts[object->kind]--;
 }

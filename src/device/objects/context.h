@@ -1,6 +1,7 @@
 /* An open device, and the objects that belong to it. */
 #pragma once
 
+#include "base/hashmap.h"
 #include "device/engine.h"
 #include "device/objects/event_queue.h"
 #include "device/objects/port_events.h"
@@ -9,7 +10,10 @@
 /* Embedded in every object that a context owns. */
 struct object {
 	struct list node;
+	struct hashmap_node by_address;
+	struct context *context;
 	enum object_kind kind;
+	uint32_t handle; /* Unless it has a number or a key that serves as one. */
 	uint32_t users; /* Other objects that depend on this one. */
 	/* The object's own destroy verb, for when its context closes first. */
 	int (*destroy)(struct object *object);
@@ -23,6 +27,8 @@ struct context {
 	struct subscription subscription;
 	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
 	struct list objects[OBJECT_KIND_COUNT];
+	struct hashmap_node by_address;
+	uint32_t last_handle;
 	bool is_relic; /* It only holds the parent's objects, after context_claim(). */
 	_Atomic bool is_changing_hands;
 	bool is_closing; /* Nobody is left to acknowledge events. */

@@ -2,50 +2,20 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "device/memory/dm.h"
-#include "device/memory/mr.h"
-#include "device/memory/mw.h"
-#include "device/objects/ah.h"
-#include "device/objects/comp_channel.h"
+#include "device/objects/handles.h"
 #include "device/objects/pd.h"
-#include "device/objects/xrcd.h"
-#include "device/queues/cq.h"
-#include "device/queues/qp.h"
-#include "device/queues/srq.h"
-
-/* Every public structure begins with its context. */
-#define CONTEXT_BEFORE(type) (offsetof(type, object) - offsetof(type, ibv))
-
-static void repoint(struct object *object, struct context *context)
-{
-	static const size_t distances[OBJECT_KIND_COUNT] = {
-		[OBJECT_AH] = CONTEXT_BEFORE(struct ah),
-		[OBJECT_QP] = CONTEXT_BEFORE(struct qp),
-		[OBJECT_SRQ] = CONTEXT_BEFORE(struct srq),
-		[OBJECT_MW] = CONTEXT_BEFORE(struct mw),
-		[OBJECT_MR] = CONTEXT_BEFORE(struct mr),
-		[OBJECT_DM] = CONTEXT_BEFORE(struct dm),
-		[OBJECT_CQ] = CONTEXT_BEFORE(struct cq),
-		[OBJECT_CHANNEL] = CONTEXT_BEFORE(struct channel),
-		[OBJECT_XRCD] = CONTEXT_BEFORE(struct xrcd),
-		[OBJECT_PD] = CONTEXT_BEFORE(struct pd),
-		[OBJECT_TD] = CONTEXT_BEFORE(struct td),
-	};
-
-	*(struct ibv_context **)((char *)object - distances[object->kind]) =
-		&context->verbs.context;
-}
 
 /* Leaves the parent's objects to @relic, whose engine goes on refusing them. */
 static void set_aside(struct context *context, struct context *relic)
 {
 	*relic = *context;
 	relic->is_relic = true;
+	handles_add_context(relic);
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
 		list_init(&relic->objects[kind]);
 		list_for_each_safe(object, &context->objects[kind], struct object, node) {
 			list_append(&relic->objects[kind], &object->node);
-			repoint(object, relic);
+			handles_move(object, relic);
 		}
 		list_init(&context->objects[kind]);
 	}
@@ -58,20 +28,24 @@ static void renew_domains(struct context *context, struct context *relic)
 		if (pd->parent.pd)
 			continue;
 		list_remove(&pd->object.node);
-		repoint(&pd->object, context);
-		if (pd_add(pd))
-			repoint(&pd->object, relic);
+		handles_remove(&pd->object);
+		handles_move(&pd->object, context);
+		if (pd_add(pd)) {
+			handles_move(&pd->object, relic);
+			handles_add(&pd->object);
+		}
 	}
 }
 
 static void use_events(struct context *context, struct event_queue *events)
 {
-	long flags = sys_call(fcntl, guarded_fd_get(&context->async_events->fd), F_GETFL, 0);
+	long flags =
+		sys_call(fcntl, guarded_fd_get(&context->async_events->notifier.fd), F_GETFL, 0);
 
 	if (flags > 0 && flags & O_NONBLOCK)
-		sys_call(fcntl, events->fd.fd, F_SETFL, O_NONBLOCK);
+		sys_call(fcntl, events->notifier.fd.fd, F_SETFL, O_NONBLOCK);
 	context->async_events = events;
-	context->verbs.context.async_fd = events->fd.fd;
+	context->verbs.context.async_fd = events->notifier.fd.fd;
 }
 
 static void take_over(struct context *context, struct engine *engine)

@@ -1,7 +1,6 @@
 #include "device/objects/event_queue.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,19 +16,19 @@
 
 int event_queue_create(struct engine *engine, struct event_queue **created)
 {
-	int fd = (int)sys_call(eventfd2, 0, O_CLOEXEC);
-	struct event_queue *queue;
+	struct event_queue *queue = malloc(sizeof(*queue));
+	int error;
 
-	if (fd < 0)
-		return log_fail(fd, "cannot create a descriptor for events: %s", strerror(-fd));
-	queue = malloc(sizeof(*queue));
-	if (!queue) {
-		sys_close(fd);
+	if (!queue)
 		return -ENOMEM;
-	}
 	*queue = (struct event_queue){ .engine = engine, .users = 1 };
+	error = notifier_open(&queue->notifier);
+	if (error) {
+		free(queue);
+		return log_fail(error, "cannot create a descriptor for events: %s",
+				strerror(-error));
+	}
 	list_init(&queue->sources);
-	guarded_fd_adopt(&queue->fd, fd);
 	engine_hold(engine);
 	*created = queue;
 	return 0;
@@ -47,7 +46,8 @@ void event_queue_destroy(struct event_queue *queue)
 {
 	bool is_locked = !queue->engine->is_inherited && !engine_enter(queue->engine);
 
-	guarded_fd_close(&queue->fd);
+	guarded_fd_close(&queue->notifier.fd);
+	notifier_close_sender(&queue->notifier);
 	if (is_locked)
 		engine_leave(queue->engine);
 	put_queue(queue);
@@ -69,28 +69,18 @@ static void wake_followers(struct event_queue *queue)
 
 static void signal_descriptor(struct event_queue *queue)
 {
-	const uint64_t one = 1;
-
-	sys_write(guarded_fd_get(&queue->fd), &one, sizeof(one));
-	queue->is_signalled = true;
+	notifier_signal(&queue->notifier);
+	queue->looks = 0;
 	wake_followers(queue);
 }
 
 /* Makes the descriptor agree with the queue. */
 static void settle_descriptor(struct event_queue *queue)
 {
-	if (!list_empty(&queue->sources) || queue->has_ended) {
-		if (!queue->is_signalled)
-			signal_descriptor(queue);
-	} else if (queue->is_signalled) {
-		int fd = guarded_fd_get(&queue->fd);
-		uint64_t count;
-
-		/* The program may have read it itself, and we must not block. */
-		if (sys_wait_fd(fd, POLLIN, 0) > 0)
-			sys_read(fd, &count, sizeof(count));
-		queue->is_signalled = false;
-	}
+	if (list_empty(&queue->sources) && !queue->has_ended)
+		notifier_clear(&queue->notifier);
+	else if (!queue->notifier.is_signalled)
+		signal_descriptor(queue);
 }
 
 void event_raise(struct event_queue *queue, struct event_source *source)
@@ -134,6 +124,7 @@ static bool pop(struct event_queue *queue, struct ibv_async_event *event)
 	if (--source->pending)
 		list_append(&queue->sources, &source->node);
 	source->delivered++;
+	queue->looks = 0;
 	*event = source->event;
 	return true;
 }
@@ -283,7 +274,7 @@ int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event 
 	if (error)
 		return error;
 	if (list_empty(&queue->sources)) {
-		long flags = sys_call(fcntl, queue->fd.fd, F_GETFL, 0);
+		long flags = sys_call(fcntl, queue->notifier.fd.fd, F_GETFL, 0);
 
 		if (flags < 0 || !(flags & O_NONBLOCK))
 			return wait_for_event(queue, may_lead, event);
@@ -309,7 +300,10 @@ void acknowledgements_await(struct acknowledgements acknowledgements, uint32_t d
 	if ((int32_t)(delivered - *acknowledgements.count) > 0)
 		log_reason("a destroy call is waiting for %u events to be acknowledged",
 			   delivered - *acknowledgements.count);
-	while ((int32_t)(delivered - *acknowledgements.count) > 0)
+	else if (delivered != *acknowledgements.count)
+		log_reason("a destroy call waits for ever: %u event(s) too many were acknowledged",
+			   *acknowledgements.count - delivered);
+	while (delivered != *acknowledgements.count)
 		pthread_cond_wait(acknowledgements.cond, acknowledgements.mutex);
 	pthread_mutex_unlock(acknowledgements.mutex);
 }

@@ -8,7 +8,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/list.h"
-#include "base/sys.h"
+#include "base/notifier.h"
 
 struct engine;
 
@@ -23,8 +23,8 @@ struct event_source {
 struct event_queue {
 	struct engine *engine;
 	struct list sources;
-	struct guarded_fd fd;
-	bool is_signalled;
+	struct notifier notifier;
+	uint32_t looks; /* The observer's, since an event came or went. */
 	bool has_ended;
 	_Atomic uint32_t arrivals; /* A futex for the threads that wait without leading. */
 	uint32_t followers;
@@ -61,5 +61,5 @@ struct acknowledgements {
 	((struct acknowledgements){ &(object)->mutex, &(object)->cond, &(object)->field })
 
 void acknowledgements_add(struct acknowledgements acknowledgements, uint32_t count);
-/* Blocks, as the destroy calls of libibverbs do, until the count has reached @delivered. */
+/* Blocks, as the destroy calls of libibverbs do, until the count equals @delivered. */
 void acknowledgements_await(struct acknowledgements acknowledgements, uint32_t delivered);

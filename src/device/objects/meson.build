@@ -4,6 +4,7 @@ device_sources += files(
   'context.c',
   'context_fork.c',
   'event_queue.c',
+  'handles.c',
   'pd.c',
   'port.c',
   'port_events.c',

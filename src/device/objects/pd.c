@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/objects/profile_limits.h"
 
 /* The rest of a deep queue takes memory only if it is used. */
 #define MAX_TOUCHED (64 * 1024)
@@ -30,7 +31,7 @@ int pd_add(struct pd *pd)
 		object_abandon(context, &pd->object);
 		return id;
 	}
-	pd->ibv.handle = (uint32_t)id;
+	pd->ibv.handle = pd->object.handle = (uint32_t)id;
 	if (pd->parent.pd)
 		to_pd(pd->parent.pd)->object.users++;
 	if (pd->parent.td)
@@ -68,6 +69,8 @@ int pd_create_parent(struct ibv_context *context, const struct ibv_parent_domain
 	struct ibv_parent_domain_init_attr parent = { .pd = attr->pd, .td = attr->td };
 
 	context_claim(context);
+	if (feature_check(context, "parent domains", KEY_parent_domains))
+		return -EOPNOTSUPP;
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a parent domain needs domains of the same context");
@@ -99,7 +102,7 @@ int pd_destroy(struct ibv_pd *ibv)
 	if (pd->parent.pd)
 		to_pd(pd->parent.pd)->object.users--;
 	else
-		idtable_remove(&engine->pds, ibv->handle);
+		idtable_remove(&engine->pds, pd->object.handle);
 	if (pd->parent.td)
 		to_td(pd->parent.td)->object.users--;
 	engine_leave(engine);
@@ -119,6 +122,8 @@ int td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr,
 	struct td *td;
 	int error;
 
+	if (feature_check(context, "thread domains", KEY_parent_domains))
+		return -EOPNOTSUPP;
 	if (attr->comp_mask)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a thread domain's comp_mask must be 0");

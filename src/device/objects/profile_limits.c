@@ -1,7 +1,5 @@
 #include "device/objects/profile_limits.h"
 
-#include <inttypes.h>
-
 #include "base/log.h"
 #include "device/queues/qp.h"
 
@@ -11,6 +9,7 @@ static const struct {
 } optional_opcodes[] = {
 	{ KEY_atomics, 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD },
 	{ KEY_atomic_write, 1U << IBV_WR_ATOMIC_WRITE },
+	{ KEY_send_with_imm, 1U << IBV_WR_SEND_WITH_IMM },
 	{ KEY_invalidation, 1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_SEND_WITH_INV },
 	{ KEY_max_mw, 1U << IBV_WR_BIND_MW },
 };
@@ -20,16 +19,20 @@ static uint64_t value_of(const struct profile *profile, enum profile_key_index k
 	return profile_get(profile, &profile_keys[key]);
 }
 
+int limit_refuse(const struct profile *profile, const struct misfit *misfit)
+{
+	return log_refusal(-EINVAL, RULE_DEVICE_LIMIT, "%s%s", misfit->text,
+			   profile_blame(profile, misfit->key).bytes);
+}
+
 int limit_check(struct ibv_context *context, const char *name, uint64_t value,
 		enum profile_key_index key)
 {
-	const struct profile *profile = profile_of(context);
+	struct misfit misfit;
 
-	if (value <= value_of(profile, key))
-		return 0;
-	return log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-			   "%s is %" PRIu64 ", but the device's limit is %" PRIu64 "%s", name,
-			   value, value_of(profile, key), profile_blame(profile, key).bytes);
+	return size_fits(profile_of(context), name, value, key, &misfit) ?
+		       0 :
+		       limit_refuse(profile_of(context), &misfit);
 }
 
 int limit_check_room(const struct engine *engine, const char *things, uint32_t count,
@@ -91,7 +94,7 @@ void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
 			  wqe->sge_count, profile_blame(profile, KEY_max_sge_rd).bytes);
 		wqe->status = IBV_WC_LOC_QP_OP_ERR;
 	} else if (wqe->opcode == IBV_WR_RDMA_WRITE && !wqe->length && profile->empty_write_fails) {
-		log_fault(RULE_WR_LENGTH, qpn, "an RDMA WRITE of no bytes fails%s",
+		log_fault(RULE_EMPTY_WRITE, qpn, "an RDMA WRITE of no bytes fails%s",
 			  profile_blame(profile, KEY_empty_write_fails).bytes);
 		wqe->status = IBV_WC_LOC_QP_OP_ERR;
 	}

@@ -1,9 +1,14 @@
 /* Enforcing the profile. Each refusal says whether the profile is its cause. */
 #pragma once
 
+#include "control/queue_sizes.h"
 #include "device/objects/context.h"
 
 struct qp;
+
+/* An iWARP QP is connected by its CM alone, whose addresses have this in a field with no other use.
+ */
+#define IWARP_CM_DLID 0x4957
 
 static inline const struct profile *engine_profile(const struct engine *engine)
 {
@@ -27,6 +32,9 @@ static inline const struct profile *profile_of(struct ibv_context *context)
 /* Returns -EINVAL if @value, which the program calls @name, is above the limit @key. */
 int limit_check(struct ibv_context *context, const char *name, uint64_t value,
 		enum profile_key_index key);
+
+/* Logs @misfit, and returns -EINVAL. */
+int limit_refuse(const struct profile *profile, const struct misfit *misfit);
 
 /* Returns -ENOMEM if @count, the number of @things that exist, has reached the limit @key. */
 int limit_check_room(const struct engine *engine, const char *things, uint32_t count,

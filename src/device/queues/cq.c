@@ -32,6 +32,25 @@ static void overrun(struct cq *cq)
 	event_raise(to_context(cq->ibv.context)->async_events, &cq->error_event);
 }
 
+/*
+ * Most drivers set only wr_id, status, qp_num and vendor_err. The junk is such that a test of the
+ * opcode for IBV_WC_RECV gives the wrong answer.
+ */
+static void describe_failure(struct cq *cq, struct ibv_wc *wc)
+{
+	const struct profile *profile = engine_profile(cq->engine);
+	uint32_t junk = wc->opcode & IBV_WC_RECV ? 0x5a5a5a5a : 0xa5a5a5a5;
+
+	if (wc->status != IBV_WC_WR_FLUSH_ERR)
+		engine_count(cq->engine, COUNTER_FAILED_COMPLETIONS, 1);
+	wc->vendor_err = profile_vendor_err(profile, wc->status);
+	if (profile->failed_wc_has_opcode)
+		return;
+	wc->opcode = (enum ibv_wc_opcode)junk;
+	wc->byte_len = wc->imm_data = wc->src_qp = junk;
+	wc->slid = (uint16_t)junk;
+}
+
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
 	     bool solicited)
 {
@@ -49,8 +68,8 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 	entry->wc = *wc;
 	if (unlikely(cq->has_timestamps))
 		entry->time_ns = clock_now_ns();
-	if (unlikely(wc->status) && wc->status != IBV_WC_WR_FLUSH_ERR)
-		engine_count(cq->engine, COUNTER_FAILED_COMPLETIONS, 1);
+	if (unlikely(wc->status))
+		describe_failure(cq, &entry->wc);
 
 	if (cq->arming == ARMED_FOR_ANY ||
 	    (cq->arming == ARMED_FOR_SOLICITED && (solicited || wc->status))) {
@@ -75,6 +94,37 @@ void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn)
 			*cq_entry(cq, kept++) = *entry;
 	}
 	cq_set_count(cq, kept);
+}
+
+void cq_disown(struct cq *cq, const uint32_t *freed, uint32_t qpn)
+{
+	for (uint32_t i = 0; i < cq_count(cq); i++) {
+		struct completion *entry = cq_entry(cq, i);
+
+		if (entry->freed == freed && (!qpn || entry->wc.qp_num == qpn)) {
+			*entry->freed += entry->slots;
+			entry->freed = &cq->disowned;
+		}
+	}
+}
+
+int cq_check_batch(struct ibv_cq *cq)
+{
+	if (!cq || !lock_is_mine(&to_cq(cq)->reader))
+		return 0;
+	OBSERVE(call_concerns, &to_cq(cq)->object);
+	return log_refusal(
+		-EDEADLK, RULE_POLL_BATCH_OPEN,
+		"this thread has not ended its ibv_start_poll(), which holds the CQ's lock");
+}
+
+__attribute__((cold, noinline)) static int check_batch_to_poll(struct ibv_cq *cq)
+{
+	int error = cq_check_batch(cq);
+
+	if (error)
+		OBSERVE(call_failed, "ibv_poll_cq", error);
+	return error;
 }
 
 /* Returns 1 with the lock held, 0 if there is nothing to poll, or an errno. */
@@ -123,9 +173,12 @@ static inline int end_poll(struct cq *cq, int polled)
 int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
 	struct cq *cq = to_cq(ibv);
-	int state = begin_poll(cq, (uint32_t)count);
 	int polled = 0;
+	int state;
 
+	if (unlikely(lock_is_held(&cq->reader)) && check_batch_to_poll(ibv))
+		return -EDEADLK;
+	state = begin_poll(cq, (uint32_t)count);
 	if (state <= 0)
 		return state;
 	while (polled < count && cq_count(cq))
@@ -256,6 +309,7 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	      struct ibv_cq **created)
 {
 	struct buffer buffer;
+	uint32_t capacity;
 	struct cq *cq;
 	int error;
 
@@ -267,7 +321,8 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	if (!cq)
 		return -ENOMEM;
 	init(cq, context, attr);
-	error = alloc_entries(&buffer, cq->parent_domain, attr->cqe);
+	capacity = size_cq(profile_of(context), attr->cqe);
+	error = alloc_entries(&buffer, cq->parent_domain, capacity);
 	if (!error)
 		error = object_enter_new(context, &cq->object, OBJECT_CQ, destroy_cq_object);
 	if (!error && (error = status_add_cq(cq)))
@@ -277,7 +332,8 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 		free(cq);
 		return error;
 	}
-	use_entries(cq, &buffer, attr->cqe);
+	cq->ibv.handle = cq->object.handle;
+	use_entries(cq, &buffer, capacity);
 	count_uses(cq, 1);
 	engine_leave(cq->engine);
 	*created = &cq->ibv;
@@ -314,8 +370,11 @@ int cq_resize(struct ibv_cq *ibv, int capacity)
 	int error = check_capacity(ibv->context, (uint32_t)capacity);
 	struct buffer buffer;
 
+	if (!error)
+		error = cq_check_batch(ibv);
 	if (error)
 		return error;
+	capacity = (int)size_cq(profile_of(ibv->context), (uint32_t)capacity);
 	error = alloc_entries(&buffer, cq->parent_domain, (uint32_t)capacity);
 	if (!error)
 		error = move_entries(cq, &buffer, (uint32_t)capacity);

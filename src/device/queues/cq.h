@@ -36,6 +36,8 @@ struct cq {
 	atomic_bool has_overrun; /* May be read without the lock. */
 	bool ignores_overrun;
 	bool has_timestamps;
+	/* Held from ibv_start_poll() to ibv_end_poll(), and covers `current`. */
+	struct lock reader;
 
 	struct event_source completion_event;
 	struct event_source error_event;
@@ -43,8 +45,7 @@ struct cq {
 	struct buffer buffer;
 	struct ibv_pd *parent_domain;
 
-	/* Held from ibv_start_poll() to ibv_end_poll(), and covers `current`. */
-	struct lock reader;
+	uint32_t disowned; /* What completions free that have outlived their queue. */
 	struct completion current;
 };
 
@@ -95,15 +96,20 @@ int cq_resize(struct ibv_cq *cq, int capacity);
 int cq_destroy(struct ibv_cq *cq);
 int cq_arm(struct ibv_cq *cq, bool solicited_only);
 
+/* Returns -EDEADLK inside this thread's own ibv_start_poll(). @cq may be NULL. */
+int cq_check_batch(struct ibv_cq *cq);
+
 /* Runs the engine. Returns a count, or -EOVERFLOW once a CQ that has overrun is empty. */
 int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
 /* The same for one completion, which it leaves in cq->current. */
 int cq_poll_current(struct cq *cq);
 
-/* These two are called with the engine's lock. */
+/* These three are called with the engine's lock. */
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
 	     bool solicited);
 /*
  * Removes the completions of the work queue that has @freed: only those of @qpn, unless that is 0.
  */
 void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn);
+/* Leaves those completions to be polled, but frees their slots now. */
+void cq_disown(struct cq *cq, const uint32_t *freed, uint32_t qpn);

@@ -31,8 +31,13 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
 	int error;
 
-	if (attr && attr->comp_mask) {
+	if (attr && attr->comp_mask)
 		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "comp_mask must be 0");
+	else
+		error = unlikely(lock_is_held(&cq_of(ex)->reader)) ?
+				cq_check_batch(&cq_of(ex)->ibv) :
+				0;
+	if (error) {
 		OBSERVE(call_failed, "ibv_start_poll", error);
 		return -error;
 	}

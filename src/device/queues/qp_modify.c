@@ -1,10 +1,12 @@
 /* Which changes of state and attributes a QP accepts. The table is the one that Linux enforces. */
 
+#include "base/capability.h"
 #include "base/log.h"
 #include "device/fault/inject.h"
 #include "device/objects/ah.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/query.h"
+#include "device/queues/cq.h"
 #include "device/queues/qp.h"
 #include "device/queues/xrc.h"
 
@@ -59,6 +61,11 @@ static const struct transition {
 	  .optional = { IBV_QP_CUR_STATE | IBV_QP_QKEY, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS } },
 };
 /* clang-format on */
+
+/* Linux checks none of these, and a driver puts each in a field that keeps the low bits. */
+#define NARROW_FIELDS (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER | IBV_QP_DEST_QPN)
+
+#define CONTROLLED_QKEY 0x80000000U
 
 #define FIELD(bit, member, min, max)                                                \
 	{                                                                           \
@@ -187,25 +194,64 @@ static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth
 	return 0;
 }
 
+static int check_qkey(const struct qp *qp, uint32_t qkey)
+{
+	const struct profile *profile = engine_profile(qp->engine);
+
+	if (!(qkey & CONTROLLED_QKEY) || !profile->needs_privilege || has_capability(CAP_NET_RAW))
+		return 0;
+	return log_refusal(-EPERM, RULE_NEEDS_PRIVILEGE,
+			   "qp 0x%x: qkey 0x%x has its top bit set, which needs CAP_NET_RAW%s",
+			   qp->numbered.number, qkey,
+			   profile_blame(profile, KEY_needs_privilege).bytes);
+}
+
+/* @bytes is the field in the merged attributes. */
+static int check_range(const struct qp *qp, const struct field *field, uint8_t *bytes)
+{
+	int narrow = NARROW_FIELDS |
+		     (engine_profile(qp->engine)->truncates_timeout ? IBV_QP_TIMEOUT : 0);
+	uint32_t value = field_value(field, bytes), kept = value & field->max;
+
+	if (value >= field->min && value <= field->max)
+		return 0;
+	if (!(field->bit & narrow))
+		return log_refusal(-EINVAL,
+				   field->bit == IBV_QP_PORT ? RULE_PORT_INDEX : RULE_QP_ATTR_RANGE,
+				   "qp 0x%x: %s is %u, but its range is %u to %u",
+				   qp->numbered.number, field->name, value, field->min, field->max);
+	log_mistake(RULE_QP_ATTR_RANGE, "ibv_modify_qp",
+		    "qp 0x%x: %s is %u, but its range is %u to %u, so it becomes %u",
+		    qp->numbered.number, field->name, value, field->min, field->max, kept);
+	if (field->size == sizeof(kept))
+		memcpy(bytes, &kept, sizeof(kept));
+	else
+		*bytes = (uint8_t)kept;
+	return 0;
+}
+
+static uint8_t round_read_depth(uint8_t depth, uint64_t most)
+{
+	return depth ? (uint8_t)min_u64(round_up_pow2(depth), most) : 0;
+}
+
 /* Checks the fields of @given that @mask names, and copies them to @merged. */
 static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 			const struct ibv_qp_attr *given, int mask)
 {
+	const struct profile *profile = engine_profile(qp->engine);
+
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
-		const uint8_t *bytes = (const uint8_t *)given + field->offset;
-		uint32_t value;
+		uint8_t *bytes = (uint8_t *)merged + field->offset;
 
 		if (!(mask & field->bit))
 			continue;
-		value = field_value(field, bytes);
-		if (value < field->min || value > field->max)
-			return log_refusal(
-				-EINVAL,
-				field->bit == IBV_QP_PORT ? RULE_PORT_INDEX : RULE_QP_ATTR_RANGE,
-				"qp 0x%x: %s is %u, but its range is %u to %u", qp->numbered.number,
-				field->name, value, field->min, field->max);
-		memcpy((uint8_t *)merged + field->offset, bytes, field->size);
+		memcpy(bytes, (const uint8_t *)given + field->offset, field->size);
+		if (check_range(qp, field, bytes))
+			return -EINVAL;
 	}
+	if (mask & IBV_QP_QKEY && check_qkey(qp, merged->qkey))
+		return -EPERM;
 	if (port_check_index(PORT_NUMBER, merged->pkey_index, qp->engine->port.pkey_count,
 			     "P_Key") ||
 	    check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
@@ -213,6 +259,12 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 	    check_read_depth(qp, "IBV_QP_MAX_DEST_RD_ATOMIC", merged->max_dest_rd_atomic,
 			     KEY_max_qp_rd_atom))
 		return -EINVAL;
+	if (profile->rounds_rd_atomic) {
+		merged->max_rd_atomic =
+			round_read_depth(merged->max_rd_atomic, profile->max_qp_init_rd_atom);
+		merged->max_dest_rd_atomic =
+			round_read_depth(merged->max_dest_rd_atomic, profile->max_qp_rd_atom);
+	}
 	/* Programs pass random numbers, and Linux keeps the low bits. */
 	merged->rq_psn &= PSN_MASK;
 	merged->sq_psn &= PSN_MASK;
@@ -221,7 +273,7 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 			-EINVAL, RULE_QP_ATTR_RANGE,
 			"qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u%s",
 			qp->numbered.number, 128U << merged->path_mtu, 128U << qp->engine->port.mtu,
-			profile_blame(engine_profile(qp->engine), KEY_active_mtu).bytes);
+			profile_blame(profile, KEY_active_mtu).bytes);
 	return mask & IBV_QP_AV ? address_resolve(&qp->engine->port, &merged->ah_attr) : 0;
 }
 
@@ -260,6 +312,22 @@ static int relevant_mask(const struct qp *qp, int mask)
 	}
 }
 
+/* iWARP has no RNR NAK, and no way to connect a QP but the CM. To drain a QP is to close it. */
+static int adapt_to_iwarp(const struct qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	const struct profile *profile = engine_profile(qp->engine);
+
+	if (mask & IBV_QP_AV && attr->ah_attr.dlid != IWARP_CM_DLID)
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION,
+				   "qp 0x%x can be connected only through rdma_cm%s",
+				   qp->numbered.number,
+				   profile_blame(profile, KEY_transport).bytes);
+	attr->rnr_retry = 0;
+	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_SQD)
+		attr->qp_state = IBV_QPS_ERR;
+	return 0;
+}
+
 static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 {
 	struct ibv_qp_attr merged = qp->transport.attr;
@@ -274,10 +342,13 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	if (error)
 		return error;
 	qp_hide(qp);
-	if (merged.qp_state == IBV_QPS_RESET)
+	if (merged.qp_state == IBV_QPS_RESET) {
+		if (qp->rq.taken != qp->rq.posted)
+			OBSERVE(receives_discarded, qp);
 		qp_reset(qp);
-	else
+	} else {
 		transport_modify(&qp->transport, &merged, mask);
+	}
 	qp_show(qp);
 	OBSERVE(object_changed, &qp->object);
 	progress_send(qp);
@@ -286,15 +357,22 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	return 0;
 }
 
-int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
+int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 {
 	struct engine *engine = to_qp(ibv)->engine;
+	struct ibv_qp_attr attr = *given;
 	struct qp *qp;
 	int error;
 
 	OBSERVE(call_begins);
-	if (mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+	if (engine_profile(engine)->transport == IBV_TRANSPORT_IWARP &&
+	    adapt_to_iwarp(to_qp(ibv), &attr, mask))
+		return -EINVAL;
+	if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RESET) {
+		if (cq_check_batch(ibv->send_cq) || cq_check_batch(ibv->recv_cq))
+			return -EDEADLK;
 		inject_linger(to_qp(ibv));
+	}
 	error = context_enter(ibv->context);
 	if (error)
 		return error;
@@ -303,12 +381,12 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *attr, int mask)
 		progress_run(engine);
 	qp = xrc_resolve(to_qp(ibv));
 	if (qp)
-		error = modify(qp, attr, relevant_mask(qp, mask));
+		error = modify(qp, &attr, relevant_mask(qp, mask));
 	else
 		error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				    "only the process that made an XRC receive QP can change it");
 	if (!error && mask & IBV_QP_STATE)
-		ibv->state = attr->qp_state;
+		ibv->state = attr.qp_state;
 	engine_leave(engine);
 	if (error)
 		OBSERVE(call_concerns, &to_qp(ibv)->object);

@@ -48,7 +48,8 @@ static int alloc_queue(struct ibv_pd *pd, uint32_t depth, uint32_t max_sge,
 {
 	int error;
 
-	recv_queue_init(queue, depth, max_u32(max_sge, 1), pd->handle);
+	recv_queue_init(queue, size_srq(profile_of(pd->context), depth), max_u32(max_sge, 1),
+			pd->handle);
 	error = buffer_alloc(buffer, pd, recv_queue_bytes(queue), BUFFER_SRQ);
 	queue->storage = buffer->memory;
 	return error;
@@ -83,6 +84,7 @@ static int add(struct srq *srq)
 		object_abandon(srq->ibv.context, &srq->object);
 		return error;
 	}
+	srq->ibv.handle = srq->object.handle;
 	srq->binding.lane = engine->lanes;
 	count_uses(srq, 1);
 	engine_leave(engine);
@@ -131,6 +133,7 @@ int srq_create(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr,
 		free_srq(srq);
 		return error;
 	}
+	attr->attr.max_wr = srq->queue.depth;
 	attr->attr.max_sge = srq->queue.max_sge;
 	*created = &srq->ibv;
 	return 0;

@@ -94,11 +94,12 @@ static int take_handle(struct idtable *table, void *object, uint32_t *handle, ui
 int status_add_cq(struct cq *cq)
 {
 	struct status_table *stats = cq->engine->session.stats;
-	int error = take_handle(&cq->engine->handles.cqs, cq, &cq->ibv.handle, &stats->extent.cqs);
+	int error =
+		take_handle(&cq->engine->handles.cqs, cq, &cq->object.handle, &stats->extent.cqs);
 
 	if (error)
 		return error;
-	cq->stats = &stats->cqs[cq->ibv.handle];
+	cq->stats = &stats->cqs[cq->object.handle];
 	*cq->stats = (struct cq_status){ .has_channel = cq->ibv.channel != NULL };
 	return 0;
 }
@@ -106,7 +107,7 @@ int status_add_cq(struct cq *cq)
 void status_remove_cq(struct cq *cq)
 {
 	cq->stats->depth = 0;
-	idtable_remove(&cq->engine->handles.cqs, cq->ibv.handle);
+	idtable_remove(&cq->engine->handles.cqs, cq->object.handle);
 }
 
 /* The CQ stays until the event has been acknowledged. */
@@ -118,7 +119,7 @@ void status_take_event(const struct cq *cq)
 int status_add_srq(struct srq *srq)
 {
 	struct engine *engine = engine_of(srq->ibv.context);
-	int error = take_handle(&engine->handles.srqs, srq, &srq->ibv.handle,
+	int error = take_handle(&engine->handles.srqs, srq, &srq->object.handle,
 				&engine->session.stats->extent.srqs);
 
 	if (!error)
@@ -130,11 +131,11 @@ void status_show_srq(struct srq *srq)
 {
 	struct status_table *stats = engine_of(srq->ibv.context)->session.stats;
 
-	show_receives(&stats->srqs[srq->ibv.handle].receives, &srq->queue);
+	show_receives(&stats->srqs[srq->object.handle].receives, &srq->queue);
 }
 
 void status_remove_srq(struct srq *srq)
 {
 	srq->queue.stats->depth = 0;
-	idtable_remove(&engine_of(srq->ibv.context)->handles.srqs, srq->ibv.handle);
+	idtable_remove(&engine_of(srq->ibv.context)->handles.srqs, srq->object.handle);
 }

@@ -2,7 +2,9 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+#include "base/capability.h"
 #include "base/log.h"
+#include "device/objects/profile_limits.h"
 #include "preload/ucma/ucma.h"
 #include "wire/cm_ip.h"
 
@@ -107,6 +109,39 @@ static bool is_ours(const struct ucma_id *id, int family, const struct in6_addr 
 	return IN6_ARE_ADDR_EQUAL(host, &own->address) || address_is_local(host);
 }
 
+static bool is_link_local(const union ucma_address *address)
+{
+	return address->family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->ipv6.sin6_addr);
+}
+
+/* What Linux asks of the address itself, and of the process. */
+static int check_bindable(const struct ucma_id *id, const union ucma_address *address,
+			  const struct cm_bind *bind)
+{
+	const struct profile *profile = engine_profile(id->core->channel->client->engine);
+	bool is_mapped = address->family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&bind->address);
+
+	if (is_link_local(address) && !address->ipv6.sin6_scope_id)
+		return log_refusal(
+			-EINVAL, RULE_BAD_ARGUMENT,
+			"rdma_bind_addr: the link-local address %s needs a sin6_scope_id",
+			text_of(address).bytes);
+	if (is_mapped)
+		return log_fail(-EADDRNOTAVAIL, "rdma_bind_addr: %s can be bound only as AF_INET",
+				text_of(address).bytes);
+	if (!IN6_IS_ADDR_UNSPECIFIED(&bind->address) &&
+	    !is_ours(id, bind->family, &bind->address) &&
+	    !(is_link_local(address) && link_address_is_local(&address->ipv6)))
+		return log_fail(-EADDRNOTAVAIL, "rdma_bind_addr: this host has no address %s",
+				text_of(address).bytes);
+	if (bind->port && bind->port < IPPORT_RESERVED && profile->needs_privilege &&
+	    !has_capability(CAP_NET_BIND_SERVICE))
+		return log_refusal(-EACCES, RULE_NEEDS_PRIVILEGE,
+				   "rdma_bind_addr: port %u needs CAP_NET_BIND_SERVICE%s",
+				   bind->port, profile_blame(profile, KEY_needs_privilege).bytes);
+	return 0;
+}
+
 static int prepare_bind(struct ucma_id *id, const union ucma_address *address, struct cm_bind *bind)
 {
 	if (!ucma_address_size(address))
@@ -125,10 +160,7 @@ static int prepare_bind(struct ucma_id *id, const union ucma_address *address, s
 	if (!bind->port_space)
 		return log_fail(-EPROTONOSUPPORT,
 				"rdma_bind_addr: the service ID is not in the id's port space");
-	if (!IN6_IS_ADDR_UNSPECIFIED(&bind->address) && !is_ours(id, bind->family, &bind->address))
-		return log_fail(-EADDRNOTAVAIL, "rdma_bind_addr: this host has no address %s",
-				text_of(address).bytes);
-	return 0;
+	return check_bindable(id, address, bind);
 }
 
 static int finish_bind(struct ucma_id *id, const union ucma_address *address,

@@ -26,12 +26,12 @@ static int open_channel(struct cm_channel **channel, struct cm_host *host)
 	if (error)
 		return leave(error);
 	*host = (*channel)->client->host;
-	return leave((*channel)->fd.fd);
+	return leave((*channel)->notifier.fd.fd);
 }
 
 static void close_channel(struct cm_channel *channel)
 {
-	struct guarded_fd fd = channel->fd;
+	struct guarded_fd fd = channel->notifier.fd;
 
 	if (!enter(channel)) {
 		cm_channel_close(channel);

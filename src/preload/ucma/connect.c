@@ -1,5 +1,6 @@
 /* Listening, connecting and disconnecting. */
 #include "base/log.h"
+#include "device/objects/profile_limits.h"
 #include "preload/ucma/ucma.h"
 #include "wire/cm_ip.h"
 
@@ -170,7 +171,7 @@ int ucma_accept(struct ucma_call *call)
 	error = send_with_data(id, &answer, param->private_data, param->private_data_len);
 	if (!error && param->valid) {
 		id->uid = command->uid;
-		id->core->is_muted = false;
+		cm_id_unmute(id->core);
 	}
 	/* As on Linux, a request whose acceptance fails is rejected. */
 	if (error && cm_view_allows(&id->core->view, answer.type))
@@ -240,6 +241,8 @@ int ucma_init_qp_attr(struct ucma_call *call)
 		attr.rq_psn = id->psn;
 	if (attr.qp_attr_mask & IBV_QP_TIMEOUT && id->has_ack_timeout)
 		attr.timeout = id->ack_timeout;
+	if (engine_profile(id->core->channel->client->engine)->transport == IBV_TRANSPORT_IWARP)
+		attr.ah_attr.dlid = IWARP_CM_DLID;
 	if (!error)
 		ucma_respond(call, &attr, sizeof(attr));
 	return error;

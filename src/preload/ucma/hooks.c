@@ -31,7 +31,7 @@ struct cm_channel *ucma_channel_of(int fd)
 {
 	struct cm_channel *channel = descriptor_object(fd, &ops);
 
-	return channel && guarded_fd_get(&channel->fd) == fd ? channel : NULL;
+	return channel && guarded_fd_get(&channel->notifier.fd) == fd ? channel : NULL;
 }
 
 static int open_channel(int flags)
@@ -45,7 +45,7 @@ static int open_channel(int flags)
 	error = watches_forks ? cm_channel_open(true, &channel) : -ENOMEM;
 	if (error)
 		return error;
-	fd = channel->fd.fd;
+	fd = channel->notifier.fd.fd;
 	if (flags & O_NONBLOCK)
 		sys_call(fcntl, fd, F_SETFL, O_NONBLOCK);
 	drop_channel(fd);

@@ -9,6 +9,9 @@
 #include "control/identity.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/query.h"
+#include "device/queues/cq.h"
+#include "device/queues/qp.h"
+#include "device/queues/srq.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/sysfs.h"
 #include "preload/verbs/verbs.h"
@@ -24,9 +27,14 @@ static struct {
 			 .dev_path = "/sys/class/infiniband_verbs/" DEVICE_NODE,
 		 } };
 
+/* The device is the program's for as long as it has a list, and for good once it has opened it. */
+static atomic_int list_count;
+static atomic_bool was_opened;
+
 /* The first call decides, as other threads may be reading the name from then on. */
-static void name_device(const char *name)
+static void name_device(const struct profile *profile)
 {
+	const char *name = profile->device;
 	static struct lock lock;
 	struct ibv_device *device = &the_device.ibv;
 
@@ -35,6 +43,9 @@ static void name_device(const char *name)
 		snprintf(device->name, sizeof(device->name), "%s", name);
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
 			 name);
+		device->transport_type = (enum ibv_transport_type)profile->transport;
+		if (profile->transport == IBV_TRANSPORT_IWARP)
+			device->node_type = IBV_NODE_RNIC;
 	}
 	lock_release(&lock);
 }
@@ -53,7 +64,8 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	list = calloc(2, sizeof(struct ibv_device *));
 	if (!list)
 		return NULL;
-	name_device(settings.profile.device);
+	name_device(&settings.profile);
+	list_count++;
 	list[0] = &the_device.ibv;
 	if (count)
 		*count = 1;
@@ -62,6 +74,7 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 
 VERB void ibv_free_device_list(struct ibv_device **list)
 {
+	list_count -= list != NULL;
 	free(list);
 }
 
@@ -90,13 +103,18 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (try_as_errno(ibv_open_device,
 			 device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
 		return NULL;
+	if (!atomic_exchange(&was_opened, true) && !list_count) {
+		OBSERVE(call_begins);
+		log_mistake(RULE_DEVICE_AFTER_LIST, "ibv_open_device",
+			    "the list that the device came in has been freed");
+	}
 	verbs_install_ops(&context->verbs);
 	return &context->verbs.context;
 }
 
 VERB int ibv_close_device(struct ibv_context *context)
 {
-	if (inject_call_error(TARGET_ibv_close_device))
+	if (inject_call_error(TARGET_ibv_close_device) || as_errno(handle_check(context)))
 		return -1;
 	context_close(to_context(context));
 	return 0;
@@ -105,7 +123,8 @@ VERB int ibv_close_device(struct ibv_context *context)
 VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	struct ibv_device_attr_ex all;
-	int error = unless_injected(ibv_query_device, query_device(context, &all));
+	int error = unless_injected(ibv_query_device,
+				    handle_check(context) ?: query_device(context, &all));
 
 	if (!error)
 		*attr = all.orig_attr;
@@ -117,7 +136,8 @@ VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
 			struct _compat_ibv_port_attr *attr)
 {
 	struct ibv_port_attr all;
-	int error = unless_injected(ibv_query_port, query_port(context, port, &all));
+	int error = unless_injected(ibv_query_port,
+				    handle_check(context) ?: query_port(context, port, &all));
 
 	if (!error)
 		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
@@ -136,8 +156,9 @@ VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64
 VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
-	int error =
-		unless_injected(ibv_query_gid, query_gid(context, port, (uint32_t)index, &entry));
+	int error = unless_injected(ibv_query_gid,
+				    handle_check(context) ?:
+					    query_gid(context, port, (uint32_t)index, &entry));
 
 	if (!error)
 		*gid = entry.gid;
@@ -191,7 +212,9 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 
 VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	return try_as_minus_one(ibv_query_pkey, query_pkey(context, port, (uint32_t)index, pkey));
+	return try_as_minus_one(ibv_query_pkey,
+				handle_check(context) ?:
+					query_pkey(context, port, (uint32_t)index, pkey));
 }
 
 VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
@@ -212,19 +235,33 @@ VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pk
 
 VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return try_as_minus_one(ibv_get_async_event,
-				event_take(to_context(context)->async_events, false, event));
+	return try_as_minus_one(
+		ibv_get_async_event,
+		handle_check(context) ?:
+					event_take(to_context(context)->async_events, false, event));
+}
+
+static void acknowledge(struct ibv_context *context, const struct object *object,
+			struct acknowledgements acknowledgements)
+{
+	OBSERVE(acknowledges, context, object, acknowledgements.count, 1);
+	acknowledgements_add(acknowledgements, 1);
 }
 
 VERB void ibv_ack_async_event(struct ibv_async_event *event)
 {
+	struct ibv_cq *cq = event->element.cq;
+	struct ibv_srq *srq = event->element.srq;
+	struct ibv_qp *qp = event->element.qp;
+
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
-		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.cq, async_events_completed),
-				     1);
+		acknowledge(cq->context, &to_cq(cq)->object,
+			    ACKNOWLEDGEMENTS(cq, async_events_completed));
 		break;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.srq, events_completed), 1);
+		acknowledge(srq->context, &to_srq(srq)->object,
+			    ACKNOWLEDGEMENTS(srq, events_completed));
 		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
@@ -232,7 +269,8 @@ VERB void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		acknowledgements_add(ACKNOWLEDGEMENTS(event->element.qp, events_completed), 1);
+		acknowledge(qp->context, &to_qp(qp)->object,
+			    ACKNOWLEDGEMENTS(qp, events_completed));
 		break;
 	default:
 		break;

@@ -3,6 +3,7 @@
 #include "device/memory/mr.h"
 #include "device/objects/ah.h"
 #include "device/objects/comp_channel.h"
+#include "device/objects/profile_limits.h"
 #include "device/queues/cq.h"
 #include "device/queues/multicast.h"
 #include "device/queues/srq.h"
@@ -12,12 +13,13 @@ VERB struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
 	struct ibv_pd *pd;
 
-	return try_as_errno(ibv_alloc_pd, pd_create(context, &pd)) ? NULL : pd;
+	return try_as_errno(ibv_alloc_pd, handle_check(context) ?: pd_create(context, &pd)) ? NULL :
+											      pd;
 }
 
 VERB int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-	return try_as_errno(ibv_dealloc_pd, pd_destroy(pd));
+	return try_as_errno(ibv_dealloc_pd, handle_check_to_destroy(pd) ?: pd_destroy(pd));
 }
 
 VERB struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
@@ -25,7 +27,9 @@ VERB struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t le
 {
 	struct ibv_mr *mr;
 
-	return try_as_errno(ibv_reg_mr, mr_register(pd, address, length, iova, access, &mr)) ?
+	return try_as_errno(ibv_reg_mr,
+			    handle_check(pd) ?:
+					       mr_register(pd, address, length, iova, access, &mr)) ?
 		       NULL :
 		       mr;
 }
@@ -41,6 +45,13 @@ VERB struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, 
 	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, (unsigned int)access);
 }
 
+static int check_change(struct ibv_mr *mr, int flags, struct ibv_pd *pd)
+{
+	if (handle_check(mr) || (flags & IBV_REREG_MR_CHANGE_PD && handle_check(pd)))
+		return -EINVAL;
+	return feature_check(mr->context, "ibv_rereg_mr()", KEY_rereg_mr);
+}
+
 /* libibverbs itself refuses only a malformed call. Any other failure is the command's. */
 VERB int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *address, size_t length,
 		      int access)
@@ -53,27 +64,31 @@ VERB int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *add
 		return IBV_REREG_MR_ERR_INPUT;
 	}
 	if (try_as_errno(ibv_rereg_mr,
-			 mr_change(mr, flags, pd, address, length, (unsigned int)access)))
+			 check_change(mr, flags, pd) ?:
+				 mr_change(mr, flags, pd, address, length, (unsigned int)access)))
 		return IBV_REREG_MR_ERR_CMD;
 	return 0;
 }
 
 VERB int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	return try_as_errno(ibv_dereg_mr, mr_deregister(mr));
+	return try_as_errno(ibv_dereg_mr, handle_check_to_destroy(mr) ?: mr_deregister(mr));
 }
 
 VERB struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
 {
 	struct ibv_comp_channel *channel;
 
-	return try_as_errno(ibv_create_comp_channel, channel_create(context, &channel)) ? NULL :
-											  channel;
+	return try_as_errno(ibv_create_comp_channel,
+			    handle_check(context) ?: channel_create(context, &channel)) ?
+		       NULL :
+		       channel;
 }
 
 VERB int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 {
-	return try_as_errno(ibv_destroy_comp_channel, channel_destroy(channel));
+	return try_as_errno(ibv_destroy_comp_channel,
+			    handle_check_to_destroy(channel) ?: channel_destroy(channel));
 }
 
 VERB struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
@@ -87,17 +102,21 @@ VERB struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq
 	};
 	struct ibv_cq *cq;
 
-	return try_as_errno(ibv_create_cq, cq_create(context, &attr, &cq)) ? NULL : cq;
+	return try_as_errno(ibv_create_cq, handle_check(context)		  ?:
+						   handle_check_optional(channel) ?:
+						   cq_create(context, &attr, &cq)) ?
+		       NULL :
+		       cq;
 }
 
 VERB int ibv_resize_cq(struct ibv_cq *cq, int cqe)
 {
-	return try_as_errno(ibv_resize_cq, cq_resize(cq, cqe));
+	return try_as_errno(ibv_resize_cq, handle_check(cq) ?: cq_resize(cq, cqe));
 }
 
 VERB int ibv_destroy_cq(struct ibv_cq *cq)
 {
-	return try_as_errno(ibv_destroy_cq, cq_destroy(cq));
+	return try_as_errno(ibv_destroy_cq, handle_check_to_destroy(cq) ?: cq_destroy(cq));
 }
 
 VERB int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
@@ -111,6 +130,7 @@ VERB int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, 
 
 VERB void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
 {
+	OBSERVE(acknowledges, cq->context, &to_cq(cq)->object, &cq->comp_events_completed, count);
 	acknowledgements_add(ACKNOWLEDGEMENTS(cq, comp_events_completed), count);
 }
 
@@ -124,7 +144,7 @@ VERB struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr 
 	};
 	struct ibv_srq *srq;
 
-	if (try_as_errno(ibv_create_srq, srq_create(pd->context, &attr, &srq)))
+	if (try_as_errno(ibv_create_srq, handle_check(pd) ?: srq_create(pd->context, &attr, &srq)))
 		return NULL;
 	basic->attr = attr.attr;
 	return srq;
@@ -132,17 +152,30 @@ VERB struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr 
 
 VERB int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
-	return try_as_errno(ibv_modify_srq, srq_modify(srq, attr, mask));
+	return try_as_errno(ibv_modify_srq, handle_check(srq) ?: srq_modify(srq, attr, mask));
 }
 
 VERB int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return try_as_errno(ibv_query_srq, srq_query(srq, attr));
+	return try_as_errno(ibv_query_srq, handle_check(srq) ?: srq_query(srq, attr));
 }
 
 VERB int ibv_destroy_srq(struct ibv_srq *srq)
 {
-	return try_as_errno(ibv_destroy_srq, srq_destroy(srq));
+	return try_as_errno(ibv_destroy_srq, handle_check_to_destroy(srq) ?: srq_destroy(srq));
+}
+
+/* A field that the QP's type has no use for may hold anything. */
+int verbs_check_qp_handles(const struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return attr->comp_mask & IBV_QP_INIT_ATTR_XRCD ? handle_check(attr->xrcd) : 0;
+	if ((attr->comp_mask & IBV_QP_INIT_ATTR_PD && handle_check_optional(attr->pd)) ||
+	    handle_check_optional(attr->send_cq))
+		return -EINVAL;
+	if (attr->qp_type == IBV_QPT_XRC_SEND)
+		return 0;
+	return handle_check_optional(attr->recv_cq) ?: handle_check_optional(attr->srq);
 }
 
 VERB struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *basic)
@@ -160,7 +193,9 @@ VERB struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *ba
 	};
 	struct ibv_qp *qp;
 
-	if (try_as_errno(ibv_create_qp, qp_create(pd->context, &attr, &qp)))
+	if (try_as_errno(ibv_create_qp, handle_check(pd)		      ?:
+						verbs_check_qp_handles(&attr) ?:
+						qp_create(pd->context, &attr, &qp)))
 		return NULL;
 	basic->cap = attr.cap;
 	return qp;
@@ -173,13 +208,13 @@ VERB struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 
 VERB int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	return try_as_errno(ibv_modify_qp, qp_modify(qp, attr, mask));
+	return try_as_errno(ibv_modify_qp, handle_check(qp) ?: qp_modify(qp, attr, mask));
 }
 
 VERB int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		      struct ibv_qp_init_attr *init_attr)
 {
-	return try_as_errno(ibv_query_qp, qp_query(qp, attr, init_attr));
+	return try_as_errno(ibv_query_qp, handle_check(qp) ?: qp_query(qp, attr, init_attr));
 }
 
 /* The last word of a message lands last, but the rest of it lands in any order. */
@@ -190,21 +225,26 @@ VERB int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode
 
 VERB int ibv_destroy_qp(struct ibv_qp *qp)
 {
-	return try_as_errno(ibv_destroy_qp, qp_destroy(qp));
+	return try_as_errno(ibv_destroy_qp, handle_check_to_destroy(qp)		?:
+						    cq_check_batch(qp->send_cq) ?:
+						    cq_check_batch(qp->recv_cq) ?:
+										  qp_destroy(qp));
 }
 
 VERB struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ibv_ah *ah;
 
-	return try_as_errno(ibv_create_ah, ah_create(pd, attr, &ah)) ? NULL : ah;
+	return try_as_errno(ibv_create_ah, handle_check(pd) ?: ah_create(pd, attr, &ah)) ? NULL :
+											   ah;
 }
 
 VERB int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
 			     struct ibv_grh *grh, struct ibv_ah_attr *attr)
 {
 	return try_as_minus_one(ibv_init_ah_from_wc,
-				address_of_sender(context, port, wc, grh, attr));
+				handle_check(context) ?:
+					address_of_sender(context, port, wc, grh, attr));
 }
 
 VERB struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, struct ibv_grh *grh,
@@ -212,23 +252,33 @@ VERB struct ibv_ah *ibv_create_ah_from_wc(struct ibv_pd *pd, struct ibv_wc *wc, 
 {
 	struct ibv_ah_attr attr;
 
-	if (inject_call_error(TARGET_ibv_create_ah_from_wc) ||
+	if (inject_call_error(TARGET_ibv_create_ah_from_wc) || as_errno(handle_check(pd)) ||
 	    ibv_init_ah_from_wc(pd->context, port, wc, grh, &attr))
 		return NULL;
 	return ibv_create_ah(pd, &attr);
 }
 
+VERB int ibv_resolve_eth_l2_from_gid(struct ibv_context *context, struct ibv_ah_attr *attr,
+				     uint8_t mac[ETHERNET_LL_SIZE], uint16_t *vlan)
+{
+	int error = handle_check(context) ?: address_find_mac(context, attr, mac);
+
+	if (!error && vlan)
+		*vlan = UINT16_MAX;
+	return -as_errno(error);
+}
+
 VERB int ibv_destroy_ah(struct ibv_ah *ah)
 {
-	return try_as_errno(ibv_destroy_ah, ah_destroy(ah));
+	return try_as_errno(ibv_destroy_ah, handle_check_to_destroy(ah) ?: ah_destroy(ah));
 }
 
 VERB int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return try_as_errno(ibv_attach_mcast, multicast_attach(qp, gid, lid));
+	return try_as_errno(ibv_attach_mcast, handle_check(qp) ?: multicast_attach(qp, gid, lid));
 }
 
 VERB int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return try_as_errno(ibv_detach_mcast, multicast_detach(qp, gid, lid));
+	return try_as_errno(ibv_detach_mcast, handle_check(qp) ?: multicast_detach(qp, gid, lid));
 }

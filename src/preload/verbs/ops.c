@@ -14,23 +14,31 @@
 #include "device/queues/srq.h"
 #include "preload/verbs/verbs.h"
 
+/* No driver sets errno when it refuses a post. */
+static inline int end_post(const char *function, int error)
+{
+	if (unlikely(error))
+		OBSERVE(call_failed, function, error);
+	return -error;
+}
+
 static int op_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-	return as_errno(post_send(qp, wr, bad_wr));
+	return end_post(__func__, post_send(qp, wr, bad_wr));
 }
 
 static int op_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
-	return as_errno(post_receive(qp, wr, bad_wr));
+	return end_post(__func__, post_receive(qp, wr, bad_wr));
 }
 
 static int op_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 			    struct ibv_recv_wr **bad_wr)
 {
-	return as_errno(post_srq_receive(srq, wr, bad_wr));
+	return end_post(__func__, post_srq_receive(srq, wr, bad_wr));
 }
 
-/* For the profile's quirk post_returns_minus_one. */
+/* For the profile's keys post_returns_minus_one and srq_post_returns_minus_one. */
 
 static int terse_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
@@ -57,7 +65,7 @@ static struct ibv_mw *op_alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	struct ibv_mw *mw;
 
-	return try_as_errno(ibv_alloc_mw, mw_create(pd, type, &mw)) ? NULL : mw;
+	return try_as_errno(ibv_alloc_mw, handle_check(pd) ?: mw_create(pd, type, &mw)) ? NULL : mw;
 }
 
 static int op_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
@@ -67,7 +75,7 @@ static int op_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *
 
 static int op_dealloc_mw(struct ibv_mw *mw)
 {
-	return try_as_errno(ibv_dealloc_mw, mw_destroy(mw));
+	return try_as_errno(ibv_dealloc_mw, handle_check_to_destroy(mw) ?: mw_destroy(mw));
 }
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
@@ -118,13 +126,36 @@ static int op_query_rt_values(struct ibv_context *context, struct ibv_values_ex 
 	return 0;
 }
 
+static int check_cq_handles(const struct ibv_cq_init_attr_ex *attr)
+{
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD && handle_check(attr->parent_domain))
+		return -EINVAL;
+	return handle_check_optional(attr->channel);
+}
+
+static int check_open_handles(const struct ibv_qp_open_attr *attr)
+{
+	return attr->comp_mask & IBV_QP_OPEN_ATTR_XRCD ? handle_check(attr->xrcd) : 0;
+}
+
+static int check_srq_handles(const struct ibv_srq_init_attr_ex *attr)
+{
+	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_PD && handle_check(attr->pd))
+		return -EINVAL;
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) || attr->srq_type != IBV_SRQT_XRC)
+		return 0;
+	if (attr->comp_mask & IBV_SRQ_INIT_ATTR_XRCD && handle_check(attr->xrcd))
+		return -EINVAL;
+	return attr->comp_mask & IBV_SRQ_INIT_ATTR_CQ ? handle_check(attr->cq) : 0;
+}
+
 static struct ibv_cq_ex *op_create_cq_ex(struct ibv_context *context,
 					 struct ibv_cq_init_attr_ex *attr)
 {
 	struct ibv_cq *cq;
 
 	if (as_errno(feature_check(context, "extended CQs", KEY_extended_cq)) ||
-	    try_as_errno(ibv_create_cq, cq_create(context, attr, &cq)))
+	    try_as_errno(ibv_create_cq, check_cq_handles(attr) ?: cq_create(context, attr, &cq)))
 		return NULL;
 	cq_reader_install(to_cq(cq));
 	inject_into_cq(&to_cq(cq)->ex);
@@ -135,7 +166,8 @@ static struct ibv_qp *op_create_qp_ex(struct ibv_context *context, struct ibv_qp
 {
 	struct ibv_qp *qp;
 
-	if (try_as_errno(ibv_create_qp, qp_create(context, attr, &qp)))
+	if (try_as_errno(ibv_create_qp,
+			 verbs_check_qp_handles(attr) ?: qp_create(context, attr, &qp)))
 		return NULL;
 	inject_into_qp(qp);
 	return qp;
@@ -145,7 +177,9 @@ static struct ibv_qp *op_open_qp(struct ibv_context *context, struct ibv_qp_open
 {
 	struct ibv_qp *qp;
 
-	return try_as_errno(ibv_open_qp, qp_open(context, attr, &qp)) ? NULL : qp;
+	return try_as_errno(ibv_open_qp, check_open_handles(attr) ?: qp_open(context, attr, &qp)) ?
+		       NULL :
+		       qp;
 }
 
 static struct ibv_srq *op_create_srq_ex(struct ibv_context *context,
@@ -153,7 +187,10 @@ static struct ibv_srq *op_create_srq_ex(struct ibv_context *context,
 {
 	struct ibv_srq *srq;
 
-	return try_as_errno(ibv_create_srq, srq_create(context, attr, &srq)) ? NULL : srq;
+	return try_as_errno(ibv_create_srq,
+			    check_srq_handles(attr) ?: srq_create(context, attr, &srq)) ?
+		       NULL :
+		       srq;
 }
 
 static int op_get_srq_num(struct ibv_srq *srq, uint32_t *number)
@@ -170,7 +207,7 @@ static struct ibv_xrcd *op_open_xrcd(struct ibv_context *context, struct ibv_xrc
 
 static int op_close_xrcd(struct ibv_xrcd *xrcd)
 {
-	return try_as_errno(ibv_close_xrcd, xrcd_close(xrcd));
+	return try_as_errno(ibv_close_xrcd, handle_check_to_destroy(xrcd) ?: xrcd_close(xrcd));
 }
 
 static struct ibv_td *op_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
@@ -182,7 +219,7 @@ static struct ibv_td *op_alloc_td(struct ibv_context *context, struct ibv_td_ini
 
 static int op_dealloc_td(struct ibv_td *td)
 {
-	return try_as_errno(ibv_dealloc_td, td_destroy(td));
+	return try_as_errno(ibv_dealloc_td, handle_check_to_destroy(td) ?: td_destroy(td));
 }
 
 static struct ibv_pd *op_alloc_parent_domain(struct ibv_context *context,
@@ -190,27 +227,39 @@ static struct ibv_pd *op_alloc_parent_domain(struct ibv_context *context,
 {
 	struct ibv_pd *pd;
 
-	return try_as_errno(ibv_alloc_parent_domain, pd_create_parent(context, attr, &pd)) ? NULL :
-											     pd;
+	return try_as_errno(ibv_alloc_parent_domain, handle_check_optional(attr->pd)	     ?:
+							     handle_check_optional(attr->td) ?:
+							     pd_create_parent(context, attr, &pd)) ?
+		       NULL :
+		       pd;
 }
 
 static struct ibv_mr *op_alloc_null_mr(struct ibv_pd *pd)
 {
 	struct ibv_mr *mr;
 
-	return try_as_errno(ibv_alloc_null_mr, mr_register_null(pd, &mr)) ? NULL : mr;
+	return try_as_errno(ibv_alloc_null_mr,
+			    handle_check(pd)						    ?:
+				    feature_check(pd->context, "null regions", KEY_null_mr) ?:
+				    mr_register_null(pd, &mr)) ?
+		       NULL :
+		       mr;
 }
 
 static int op_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 			struct ibv_sge *sges, uint32_t count)
 {
-	return try_as_errno(ibv_advise_mr, mr_advise(pd, advice, flags, sges, count));
+	return try_as_errno(ibv_advise_mr,
+			    handle_check(pd)						    ?:
+				    feature_check(pd->context, "on-demand paging", KEY_odp) ?:
+				    mr_advise(pd, advice, flags, sges, count));
 }
 
 static struct ibv_dm *op_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
 	struct ibv_dm *dm;
 
+	context_claim(context);
 	if (try_as_errno(ibv_alloc_dm, dm_create(context, attr, &dm)))
 		return NULL;
 	inject_into_dm(dm);
@@ -219,7 +268,7 @@ static struct ibv_dm *op_alloc_dm(struct ibv_context *context, struct ibv_alloc_
 
 static int op_free_dm(struct ibv_dm *dm)
 {
-	return try_as_errno(ibv_free_dm, dm_destroy(dm));
+	return try_as_errno(ibv_free_dm, handle_check_to_destroy(dm) ?: dm_destroy(dm));
 }
 
 static struct ibv_mr *op_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
@@ -227,7 +276,10 @@ static struct ibv_mr *op_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *dm, uint64_
 {
 	struct ibv_mr *mr;
 
-	return try_as_errno(ibv_reg_dm_mr, dm_register(pd, dm, offset, length, access, &mr)) ?
+	return try_as_errno(ibv_reg_dm_mr,
+			    handle_check(pd)	     ?:
+				    handle_check(dm) ?:
+				    dm_register(pd, dm, offset, length, access, &mr)) ?
 		       NULL :
 		       mr;
 }
@@ -251,6 +303,8 @@ void verbs_install_ops(struct verbs_context *verbs)
 		verbs->context.ops.post_recv = terse_post_recv;
 		verbs->context.ops.post_srq_recv = terse_post_srq_recv;
 	}
+	if (profile_of(&verbs->context)->srq_post_returns_minus_one)
+		verbs->context.ops.post_srq_recv = terse_post_srq_recv;
 	inject_into_context(&verbs->context);
 	verbs->query_port = op_query_port;
 	verbs->query_device_ex = op_query_device_ex;

@@ -45,9 +45,6 @@ REFUSE_VOID(ibv_unimport_dm)
 DEFINE_REFUSAL(int, ibv_query_ece, EOPNOTSUPP, true)
 DEFINE_REFUSAL(int, ibv_set_ece, EOPNOTSUPP, true)
 
-/* The port is not Ethernet. */
-REFUSE_ERRNO(ibv_resolve_eth_l2_from_gid)
-
 /* dma-buf, and memory that a provider steers. */
 REFUSE_POINTER(ibv_reg_dmabuf_mr)
 REFUSE_DESCRIPTOR(ibv_dm_export_dmabuf_fd)

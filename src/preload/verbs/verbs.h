@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
+#include "device/objects/handles.h"
 #include "device/observer.h"
 #include "preload/verbs/inject.h"
 
@@ -29,6 +30,9 @@ static inline int end_verb(const char *function, int error)
 
 /* For verbs that return 0, or -1 with errno. */
 #define as_minus_one(error) (as_errno(error) ? -1 : 0)
+
+/* Those of the objects that a new QP is to use. */
+int verbs_check_qp_handles(const struct ibv_qp_init_attr_ex *attr);
 
 /* Fills in the functions that the header's inline verbs call. */
 void verbs_install_ops(struct verbs_context *verbs);
