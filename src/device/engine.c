@@ -13,6 +13,7 @@
 
 static pthread_mutex_t lifetime_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct engine *current;
+static _Atomic unsigned int users; /* Only the holder of that lock may make it 0, or not 0. */
 
 /* The child has none of the engine's shared mappings and not its thread, so it must start anew. */
 static void disown_in_child(void)
@@ -23,6 +24,7 @@ static void disown_in_child(void)
 		client_close(&current->session.client);
 		link_stack_disown(&current->links);
 		current = NULL;
+		users = 0;
 	}
 }
 
@@ -163,25 +165,42 @@ int engine_get(struct engine **engine)
 	int error = current ? 0 : create(&current);
 
 	if (current)
-		current->users++;
+		users++;
 	*engine = current;
 	unlock_lifetime(cancel_state);
 	return error;
 }
 
+/* Adds @change to the users if there are more than @floor. */
+static bool count_users_above(unsigned int floor, int change)
+{
+	unsigned int count = users;
+
+	while (count > floor &&
+	       !atomic_compare_exchange_weak(&users, &count, count + (unsigned int)change))
+		continue;
+	return count > floor;
+}
+
+struct engine *engine_try_get(void)
+{
+	return count_users_above(0, 1) ? current : NULL;
+}
+
 void engine_hold(struct engine *engine)
 {
-	int cancel_state = lock_lifetime();
-
-	engine->users++;
-	unlock_lifetime(cancel_state);
+	if (!engine->is_inherited)
+		users++;
 }
 
 void engine_put(struct engine *engine)
 {
-	int cancel_state = lock_lifetime();
+	int cancel_state;
 
-	if (!engine->is_inherited && !--engine->users) {
+	if (engine->is_inherited || count_users_above(1, -1))
+		return;
+	cancel_state = lock_lifetime();
+	if (!--users) {
 		current = NULL;
 		thread_stop(engine);
 		destroy(engine);

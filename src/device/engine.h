@@ -72,7 +72,6 @@ struct engine {
 	uint32_t object_counts[OBJECT_KIND_COUNT];
 
 	pthread_t thread;
-	unsigned int users; /* Under a lock of its own. */
 };
 
 /*
@@ -80,6 +79,8 @@ struct engine {
  * background thread; the last engine_put() undoes that. Neither is called under the lock.
  */
 int engine_get(struct engine **engine);
+/* Returns NULL if there is none. It takes no lock. */
+struct engine *engine_try_get(void);
 void engine_hold(struct engine *engine);
 void engine_put(struct engine *engine);
 

@@ -7,7 +7,7 @@ loader_hooks = static_library('loader_hooks',
   dependencies: base,
 )
 hooks = static_library('hooks',
-  'libc/fd_table.c', 'libc/lifetime.c',
+  'libc/fd_table.c', 'libc/lifetime.c', 'libc/waits.c',
   'sysfs/counter_files.c', 'sysfs/listing.c', 'sysfs/mounts.c',
   'sysfs/netlink.c', 'sysfs/open.c', 'sysfs/paths.c', 'sysfs/sysfs.c', 'sysfs/tree.c',
   'sysfs/walk.c', 'ucma/hooks.c',

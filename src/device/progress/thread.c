@@ -64,6 +64,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	wakeup->thread_state = state;
 	wakeup->thread_wakes_ns = until_ns;
 	wakeup->polls = 0;
+	wakeup->loop_naps -= wakeup->loop_naps > 0;
 	engine->lanes[0].link.is_polled = state == THREAD_NAPPING;
 	engine_leave(engine);
 	if (may_nap_on)

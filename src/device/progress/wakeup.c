@@ -5,8 +5,6 @@
 #include "base/clock.h"
 #include "device/engine.h"
 
-/* A few wake-ups' worth. */
-#define SPIN_NS (60 * NS_PER_US)
 #define PASSES_PER_CLOCK 16
 #define POLLS_PER_CLOCK 32
 #define MAX_SPIN_MISSES 7
@@ -21,6 +19,8 @@
  * program would seem idle, and the background thread would fight it for the lock.
  */
 #define POLLS_PER_SLOW_CALL 4
+
+_Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
 
 static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
 {
@@ -81,8 +81,12 @@ void wakeup_hand_over(struct engine *engine)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 
-	wakeup->polls = 0;
+	thread_has_armed = true;
 	engine->split.is_wanted = false;
+	if (wakeup->loop_naps && wakeup->thread_state == THREAD_NAPPING)
+		return;
+	if (!wakeup->loop_naps)
+		wakeup->polls = 0;
 	if (wakeup->leader || wakeup->thread_state == THREAD_RUNNING)
 		return;
 	/* A pass is bounded, so one that found work may have left some. */
@@ -102,16 +106,32 @@ static void give_way(struct engine *engine)
 	lock_acquire_last(&engine->lock);
 }
 
+bool spin_may_pay(struct spin_history *history)
+{
+	if (!history->skips)
+		return true;
+	history->skips--;
+	return false;
+}
+
+void spin_history_add(struct spin_history *history, bool has_paid)
+{
+	if (has_paid) {
+		history->misses = 0;
+	} else {
+		history->skips = (1U << history->misses) - 1;
+		history->misses += history->misses < MAX_SPIN_MISSES;
+	}
+}
+
 bool wakeup_spin(struct engine *engine, struct spin_history *history,
 		 bool (*is_done)(const struct engine *engine))
 {
 	uint64_t deadline_ns = NEVER;
 	bool has_moved = false;
 
-	if (history->skips) {
-		history->skips--;
+	if (!spin_may_pay(history))
 		return false;
-	}
 	for (unsigned int pass = 1; !is_done(engine); pass++) {
 		wakeup_set_draining(engine, true);
 		give_way(engine);
@@ -132,12 +152,7 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 			}
 		}
 	}
-	if (has_moved || is_done(engine)) {
-		history->misses = 0;
-	} else {
-		history->skips = (1U << history->misses) - 1;
-		history->misses += history->misses < MAX_SPIN_MISSES;
-	}
+	spin_history_add(history, has_moved || is_done(engine));
 	return has_moved;
 }
 

@@ -18,6 +18,12 @@ struct lane;
  */
 #define BUSY_POLLS 16
 
+/* How many naps an event loop may miss before its program counts as blocked elsewhere. */
+#define LOOP_NAPS 2
+
+/* Whether this thread has ever armed a CQ, or waited for its event. */
+extern _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
+
 enum thread_state {
 	THREAD_RUNNING,
 	THREAD_NAPPING, /* The program polls, and the thread will check on it shortly. */
@@ -33,6 +39,13 @@ struct spin_history {
 	uint8_t skips; /* How many more waits go straight to sleep. */
 };
 
+/* A few wake-ups' worth. */
+#define SPIN_NS (60 * NS_PER_US)
+
+/* Asked before each spin. */
+bool spin_may_pay(struct spin_history *history);
+void spin_history_add(struct spin_history *history, bool has_paid);
+
 struct wakeup {
 	enum thread_state thread_state;
 	uint64_t thread_wakes_ns;
@@ -43,8 +56,9 @@ struct wakeup {
 	uint64_t leader_quits_at; /* A count of packets received. */
 	struct spin_history leader_spins;
 
-	uint32_t
-		polls; /* Passes made by pollers since the thread last looked, or a CQ was armed. */
+	/* Passes made by pollers since the thread last looked, or the engine was handed over. */
+	uint32_t polls;
+	uint32_t loop_naps; /* If not 0, an event loop is turning: see event_loop.h. */
 	uint32_t bell_generation;
 	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
 };
@@ -61,7 +75,10 @@ void wakeup_set_draining(struct engine *engine, bool draining);
 void wakeup_request(struct engine *engine);
 /* Makes sure that the timers are looked at by about @deadline_ns. */
 void wakeup_by(struct engine *engine, uint64_t deadline_ns);
-/* The program is about to stop looking: makes sure that the next packet wakes somebody. */
+/*
+ * The program is about to stop looking: makes sure that the next packet wakes somebody, unless an
+ * event loop will see to that before it blocks.
+ */
 void wakeup_hand_over(struct engine *engine);
 
 /*

@@ -12,8 +12,10 @@
 #include <fts.h>
 #include <ftw.h>
 #include <glob.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -30,6 +32,7 @@ int __open_2(const char *path, int flags);
 int __open64_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 int __openat64_2(int directory, const char *path, int flags);
+int __poll_chk(struct pollfd *fds, nfds_t count, int timeout_ms, size_t room);
 ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
@@ -60,6 +63,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__open_2) \
 	X(__openat64_2) \
 	X(__openat_2) \
+	X(__poll_chk) \
 	X(__read_chk) \
 	X(__readlink_chk) \
 	X(__readlinkat_chk) \
@@ -76,6 +80,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(dlopen) \
 	X(dlvsym) \
 	X(eaccess) \
+	X(epoll_pwait) \
+	X(epoll_wait) \
 	X(euidaccess) \
 	X(faccessat) \
 	X(fopen) \
@@ -109,6 +115,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(openat) \
 	X(openat64) \
 	X(opendir) \
+	X(poll) \
 	X(pread) \
 	X(pread64) \
 	X(read) \

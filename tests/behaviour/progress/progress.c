@@ -256,9 +256,53 @@ static void many_senders_reach_one_receiver(void **state)
 	}
 }
 
+/* Takes messages as a server would, until the library has left the engine to this thread. */
+static struct endpoint *turn_event_loop(void)
+{
+	struct endpoint *a = warm_up(open_pair(.channel = true)), *b = a->other;
+
+	for (int i = 0; i < 100; i++) {
+		post_recv(a, .length = 8);
+		arm_cq(a->recv_cq, false);
+		post_send(b, IBV_WR_SEND, .length = 8);
+		assert_true(readable_within(a->channel->fd, PATIENCE_MS));
+		take_cq_event(a->channel);
+		expect_recv(a, 0, IBV_WC_SUCCESS);
+		expect_send(b, 0, IBV_WC_SUCCESS);
+	}
+	return a;
+}
+
+static void event_loop_that_blocks_elsewhere_is_still_served(void **state)
+{
+	struct endpoint *a = turn_event_loop();
+
+	post_recv(a, .length = 8);
+	assert_false(readable_within(a->channel->fd, 0));
+	arm_cq(a->recv_cq, false);
+	/* This thread waits for the peer in read(). */
+	complete_send(a->other, IBV_WR_SEND, .length = 8);
+	assert_true(readable_within(a->channel->fd, 0));
+	take_cq_event(a->channel);
+}
+
+static void event_loop_times_out_amid_traffic(void **state)
+{
+	struct endpoint *a = turn_event_loop();
+	struct request write = { .opcode = IBV_WR_RDMA_WRITE, .length = 8 };
+
+	arm_cq(a->recv_cq, false);
+	start_in(a->other, repeat_until_refused, &write, sizeof(write));
+	for (int i = 0; i < 10; i++)
+		assert_false(readable_within(a->channel->fd, 2));
+	peer_kill(a->other->peer);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
+		CASE(event_loop_that_blocks_elsewhere_is_still_served),
+		CASE(event_loop_times_out_amid_traffic),
 		CASE(blocked_target_is_served),
 		CASE(computing_target_is_served),
 		CASE(target_asleep_on_its_channel_is_served),
