@@ -26,7 +26,8 @@ static bool has_heard(const struct agent *agent, const struct process *process)
 		if (process->view->events_seen[event] != entry->events[event])
 			return false;
 	}
-	return process->view->orders_obeyed == orders_of(agent, process)->issued;
+	return process->view->orders_obeyed == orders_of(agent, process)->issued &&
+	       process->view->fault_changes_seen == entry->fault_changes;
 }
 
 static void set_both_ways(struct agent *agent, const struct host *a, const struct host *b,
@@ -99,18 +100,38 @@ static void fail_device(struct agent *agent, struct host *host)
 	cm_service_lose_device(agent, host);
 }
 
-/* The processes go first, so that none can react to its port going down. */
-static void cut_power(struct agent *agent, struct host *host)
+static void notify_host(struct agent *agent, const struct host *host)
 {
-	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host && process->pid > 0 && !view_says_dead(process->view))
-			kill(process->pid, SIGKILL);
-	}
-	port_set_outage(agent, host, OUTAGE_POWER, true);
 	list_for_each(process, &agent->processes, struct process, node) {
 		if (process->host == host)
 			process_notify(agent, process);
 	}
+}
+
+static void set_packet_faults(struct agent *agent, const struct host *host,
+			      const struct packet_faults *faults)
+{
+	struct directory_host *entry = &agent->directory->hosts[host->index];
+
+	if (!packet_faults_exist(faults) && !packet_faults_exist(&entry->faults))
+		return;
+	entry->faults = *faults;
+	entry->fault_changes++;
+	notify_host(agent, host);
+}
+
+/* The processes go first, so that none can react to its port going down. */
+static void cut_power(struct agent *agent, struct host *host)
+{
+	list_for_each(process, &agent->processes, struct process, node) {
+		if (process->host != host || view_says_dead(process->view))
+			continue;
+		agent->directory->lost_power[process_slot(process->id)] = process->id;
+		if (process->pid > 0)
+			kill(process->pid, SIGKILL);
+	}
+	port_set_outage(agent, host, OUTAGE_POWER, true);
+	notify_host(agent, host);
 	cm_service_lose_host(agent, host);
 }
 
@@ -146,6 +167,9 @@ static void act_on_host(struct agent *agent, struct host *host, const struct fau
 		break;
 	case FAULT_UNREACHABLE:
 		cm_service_raise(agent, host, LATE_UNREACHABLE);
+		break;
+	case FAULT_SET_PACKETS:
+		set_packet_faults(agent, host, &request->packets);
 		break;
 	case FAULT_PARTITION:
 	case FAULT_HEAL:
@@ -222,6 +246,7 @@ bool faults_are_in_force(const struct agent *agent)
 
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		if (agent->hosts[i]->outages & (OUTAGE_CABLE | OUTAGE_POWER) ||
+		    packet_faults_exist(&agent->directory->hosts[i].faults) ||
 		    find_partitioned(agent, agent->hosts[i], &others))
 			return true;
 	}
@@ -241,6 +266,7 @@ int serve_fault_list(struct call *call)
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		memcpy(list->hosts[i].name, agent->hosts[i]->spec.name, NAME_SIZE);
 		list->hosts[i].outages = agent->hosts[i]->outages;
+		list->hosts[i].packets = agent->directory->hosts[i].faults;
 		find_partitioned(agent, agent->hosts[i], &list->hosts[i].partitioned_from);
 	}
 	pages_free(list, sizeof(*list));

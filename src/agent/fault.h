@@ -6,7 +6,7 @@
 int serve_fault(struct call *call);
 int serve_fault_list(struct call *call);
 
-/* Whether a link, a host's power or a partition waits to be restored. */
+/* Whether any fault waits to be cleared. */
 bool faults_are_in_force(const struct agent *agent);
 
 /* Lifts PATH_BREAK_ORDERS from each host whose processes have all seen their notifications. */

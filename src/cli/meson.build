@@ -17,6 +17,7 @@ cli_sources = files(
   'fault/fabric.c',
   'fault/fault.c',
   'fault/list.c',
+  'fault/spec.c',
   'inspect/status.c',
   'inspect/status/diagnose_qp.c',
   'inspect/status/diagnosis.c',

@@ -17,6 +17,22 @@ bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
 	       (host->is_ethernet && !memcmp(gid, &host->address, sizeof(*gid)));
 }
 
+uint16_t path_addressed_host(const struct directory *directory, const struct flow *flow,
+			     const struct ibv_ah_attr *address)
+{
+	bool is_ethernet = flow->transport->is_ethernet;
+
+	for (uint16_t index = 0; index < MAX_HOSTS && directory->hosts[index].guid; index++) {
+		const struct directory_host *host = &directory->hosts[index];
+
+		if (host->is_ethernet == is_ethernet &&
+		    (is_ethernet ? host_has_gid(host, &address->grh.dgid) :
+				   address->dlid && address->dlid == host->lid))
+			return index;
+	}
+	return flow->host;
+}
+
 /* Whether the QP at @end will fail as soon as its process hears from the agent. */
 static bool is_ordered_to_fail(const struct directory *directory, struct path_end end)
 {
@@ -49,9 +65,7 @@ const char *path_find_break(const struct session *session, const struct flow *fl
 			    struct path_end end, bool both_ways)
 {
 	const struct directory *directory = session->directory;
-	/* A number that nobody has is on no host, and so only our own port is on the way there. */
-	uint32_t host =
-		end.owner.process || end.owner.host == OUTSIDE_FABRIC ? end.owner.host : flow->host;
+	uint32_t host = end.owner.host;
 	unsigned int breaks = directory_path_breaks(directory, flow->host, host) |
 			      (both_ways ? directory_path_breaks(directory, host, flow->host) : 0);
 

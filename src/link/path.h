@@ -27,6 +27,13 @@ static inline const char *path_misaddressed(const struct directory *directory,
 	return NULL;
 }
 
+/*
+ * For a QP number that nobody has, as after a power cut: the host that has @address, or else our
+ * own, whose port is on the way to anywhere.
+ */
+uint16_t path_addressed_host(const struct directory *directory, const struct flow *flow,
+			     const struct ibv_ah_attr *address) __attribute__((cold));
+
 /* One end of a path. */
 struct path_end {
 	struct block_owner owner;

@@ -38,6 +38,22 @@ options_apply_to_every_node() {
 		-e infiniband.lrh.slid | sort -u | wc -l)" 2
 }
 
+one_verdict_covers_all_nodes() {
+	cc -g "$tests/../examples/bugs/stale_key.c" -o stale_key -libverbs
+	cluster 9 --nodes 3 --error-exitcode 9 --report findings -- \
+		sh -c 'ssh node3 ./stale_key; ssh node2 ./stale_key; true'
+	equals "$(grep -c 'error \[mr-stale-lkey\]' .err)" 1
+	equals "$(jq -c '[.type, .count, .host, .hosts]' findings | xargs)" \
+		"[finding,1,node3,null] [repeated,2,node3,[node2,node3]]"
+	matches "$(verbena report findings)" 'seen +2 times on node3, node2'
+}
+
+traffic_can_be_required() {
+	inside "--nodes 3 --require-traffic" rping_between node2 node3
+	cluster 1 --require-traffic -- ssh node2 ibv_devinfo
+	contains "$err" "no RDMA data moved"
+}
+
 power_silences_the_whole_node() {
 	local status=0
 
@@ -78,8 +94,10 @@ for endpoint in msg rdm dgram; do
 done
 check inside "--profile e810" rping_between node1 node2
 check inside "--profile e810" by_tcp 47592 fi_pingpong -p verbs -e msg -S 1024 -I 10 -c
-check inside "--profile e810" by_tcp 13337 env UCX_TLS=rc,ud ucx_perftest -t tag_lat -n 100 -w 1
+check inside "--profile e810" by_tcp 13337 env UCX_TLS=ud ucx_perftest -t tag_lat -n 100 -w 1
 check options_apply_to_every_node
+check as_it_is one_verdict_covers_all_nodes
+check traffic_can_be_required
 check inside "" power_silences_the_whole_node
 check inside "--nodes 4" a_partition_leaves_the_ethernet
 finish

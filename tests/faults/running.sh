@@ -87,7 +87,7 @@ power off d"
 	fault partition b
 	fault list --json
 	equals "$(jq -c . <<<"$out")" \
-		'{"links_down":[],"powered_off":["d"],"partitions":[["a","b"],["b","c"],["b","d"],["b",null]]}'
+		'{"links_down":[],"powered_off":["d"],"partitions":[["a","b"],["b","c"],["b","d"],["b",null]],"packets":{}}'
 	fault clear
 	in_force ""
 }
@@ -153,12 +153,76 @@ perftest_runs_out_of_retries() {
 	contains "$(<client)" "Failed status 12"
 }
 
+# checker_blames CAUSE
+checker_blames() {
+	equals "$(jq -r 'select(.type == "finding" and .call == "ibv_post_send") |
+		"\(.severity) \(.rule) \(.message)"' findings)" "warning path-down \`verbena fault\` $1"
+}
+
+# the_checker_names_the_fault CAUSE FAULT...
 the_checker_names_the_fault() {
 	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/findings
-	perftest_runs_out_of_retries partition server client
-	equals "$(jq -r 'select(.type == "finding" and .call == "ibv_post_send") |
-		"\(.severity) \(.rule) \(.message)"' findings)" \
-		"warning path-down \`verbena fault\` has partitioned the two hosts"
+	perftest_runs_out_of_retries "${@:2}"
+	checker_blames "$1"
+}
+
+the_checker_remembers_a_power_cut() {
+	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/findings
+	start_stream -u 14
+	fault power off server
+	fault power on server
+	ends_with 1 "$client"
+	checker_blames "has cut the power of the peer's host"
+}
+
+# count HOST COUNTER
+count() {
+	status ".hosts[] | select(.name == \"$1\").counters.$2"
+}
+
+# exceeds HOST COUNTER VALUE
+exceeds() {
+	(($(count "$1" "$2") > $3))
+}
+
+# rping ends at the first wrong byte.
+packet_faults_come_and_go_under_traffic() {
+	local drops
+
+	start_server 7174 rping -s -p 7174 -S 20000 -V
+	on_host client rping -c -a "$server_address" -p 7174 -S 20000 -V &
+	await has_sent client
+	for faults in drop=1% duplicate=5%,reorder=5%,drop=1%; do
+		drops=$(count client injected_drops)
+		fault set client "$faults" --seed 1
+		await exceeds client injected_drops $((drops + 2))
+		fault clear
+		drops=$(count client injected_drops)
+		await exceeds client bytes_sent $(($(count client bytes_sent) + 5000000))
+		equals "$(count client injected_drops)" "$drops"
+	done
+	equals "$(count server injected_drops)" 0
+	kill -0 "$server" $!
+}
+
+a_later_program_has_them_beside_its_own() {
+	start_server 7174 rping -s -p 7174 -C 5
+	fault set --host client duplicate=100% --seed 1
+	VERBENA_FAULT=delay=1us run_client rping -c -a "$server_address" -p 7174 -C 5 -V
+	at_least "$(count client injected_duplicates)" 10
+	at_least "$(count client injected_delays)" 10
+}
+
+lists_packet_faults() {
+	make_hosts a b c
+	expect 0 "$VERBENA" fault set a b drop=0.25%, rate=10Gbit
+	contains "$err" "use --seed"
+	fault set b,c delay=1.5ms
+	in_force $'set a drop=0.25%,rate=10000Mbit\nset b delay=1500us\nset c delay=1500us'
+	fault clear a
+	fault set b none
+	fault --json
+	equals "$(jq -c .packets .out)" '{"c":"delay=1500us"}'
 }
 
 a_host_comes_back_after_a_power_cut() {
@@ -199,12 +263,23 @@ check refuses 2 "write a group as a,b, with no space" partition a, b
 check refuses 2 "needs a QP number" qp error
 check refuses 2 "'0x1000000' is no QP number" qp error 0x1000000
 check refuses 1 "there is no QP 1 (0x1)" qp error 1
-check refuses 2 "does not expect 'a'" clear a
+check refuses 1 "no host 'c'" clear c
+check refuses 2 "set needs faults" set
+check refuses 2 "a percentage from 0% to 100%" set a drop=1
+check refuses 2 "takes drop=, reorder=" set a
+check refuses 2 "give the rest to \`verbena run --fault\`" set a drop=1%,ibv_reg_mr=ENOMEM
+check refuses 1 "no host 'c'" set c delay=1us
+check refuses 2 "takes ADDR_CHANGE, DEVICE_REMOVAL or UNREACHABLE" event REJECTED a
 check needs_a_running_fabric_for_names
 check asyncwatch_prints_the_events
 check perftest_runs_out_of_retries link down server
 check perftest_runs_out_of_retries device fatal server
-check the_checker_names_the_fault
+check the_checker_names_the_fault "has partitioned the two hosts" partition server client
+check the_checker_names_the_fault "has cut the power of the peer's host" power off server
+check the_checker_remembers_a_power_cut
+check packet_faults_come_and_go_under_traffic
+check a_later_program_has_them_beside_its_own
+check lists_packet_faults
 check a_host_comes_back_after_a_power_cut
 check rping_hears_of_a_fatal_device
 finish

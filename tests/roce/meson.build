@@ -4,7 +4,7 @@ test('command', with_fabric, args: files('command.sh'), env: fabric_env,
   suite: 'roce', protocol: 'tap', timeout: 300)
 
 # Both ends spin, so these run alone.
-foreach name : ['linux', 'namespaces']
+foreach name : ['linux', 'namespaces', 'router']
   test(name, with_fabric, args: files(name + '.sh'), env: fabric_env,
     suite: 'roce', protocol: 'tap', timeout: 900, is_parallel: false)
 endforeach

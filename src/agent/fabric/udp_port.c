@@ -104,7 +104,7 @@ void roce_port_send(const struct host *host, const struct in6_addr *address, con
 		return;
 	packet = mad_packet(port->psn++);
 	packet.flags |= is_corrupt ? PACKET_IS_CORRUPT : 0;
-	payload = udp_begin(&port->udp, &packet, address, 0);
+	payload = udp_begin(&port->udp, &packet, address, 0, 0);
 	if (!payload) {
 		count(&port->udp, COUNTER_SEND_DROPS, 1);
 		return;
@@ -278,7 +278,7 @@ static void send_last_acks(struct udp *udp, const struct process_view *view)
 		struct packet ack;
 
 		if (last_ack_read(shown, &ack) && last_ack_goes_outside(shown) &&
-		    udp_begin(udp, &ack, &shown->destination, shown->traffic_class))
+		    udp_begin(udp, &ack, &shown->destination, shown->traffic_class, 0))
 			udp_end(udp);
 	}
 	udp_flush(udp);

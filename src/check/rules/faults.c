@@ -9,6 +9,9 @@
 #include "check/rules/history.h"
 #include "check/rules/silence.h"
 
+/* A way across a data centre has fewer routers than this. */
+#define LOW_HOP_LIMIT 8
+
 static bool is_about_key(enum rule rule)
 {
 	return rule == RULE_MR_STALE_LKEY || rule == RULE_MR_STALE_RKEY ||
@@ -193,13 +196,28 @@ static bool ask_peer(const struct qp *qp, enum ibv_wc_status status, struct reas
 	}
 }
 
+/* A router's "time exceeded" does not come back to us, so this is only a suspicion. */
+static void hint_at_hop_limit(const struct qp *qp, struct report *report)
+{
+	unsigned int limit = qp->transport.attr.ah_attr.grh.hop_limit;
+
+	if (!qp_flow(qp)->remote || qp->transport.requester.acknowledged || !limit ||
+	    limit >= LOW_HOP_LIMIT)
+		return;
+	append_text(report->message, sizeof(report->message),
+		    " With a grh.hop_limit of %u, packets die at router number %u", limit, limit);
+}
+
 static void explain_locally(const struct qp *qp, enum ibv_wc_status status, struct reason *reason)
 {
+	bool is_silence = status == IBV_WC_RETRY_EXC_ERR;
+
 	if (!reasons_fetch_own(qp, REASON_FOR_FAILURE, reason))
 		finding_begin(&reason->report,
-			      status == IBV_WC_RETRY_EXC_ERR ? RULE_RETRY_EXCEEDED :
-							       RULE_COMPLETION_FAILED,
-			      "", "qp 0x%x: a request has failed", qp->numbered.number);
+			      is_silence ? RULE_RETRY_EXCEEDED : RULE_COMPLETION_FAILED, "",
+			      "qp 0x%x: a request has failed", qp->numbered.number);
+	if (is_silence)
+		hint_at_hop_limit(qp, &reason->report);
 }
 
 static bool injects_losses(const struct process_view *view)

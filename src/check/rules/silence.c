@@ -73,11 +73,21 @@ static bool has_lost_a_lid(const struct qp *qp)
 		attr->ah_attr.dlid != directory_lid(session->directory, peer.host));
 }
 
+/* The host may have its power back by now. */
+static bool peer_has_lost_power(const struct qp *qp)
+{
+	uint32_t peer = history_peer_process(qp);
+
+	return peer && qp->engine->session.directory->lost_power[process_slot(peer)] == peer;
+}
+
 /* Whether the fabric is down now, or was when the last request was lost. */
 static bool diagnose_path(const struct qp *qp, struct reason *reason)
 {
 	const char *path_break = rings_find_break(qp_rings(qp), qp_flow(qp));
 
+	if (!path_break && peer_has_lost_power(qp))
+		path_break = "`verbena fault` has cut the power of the peer's host";
 	if (!path_break && has_lost_a_lid(qp))
 		path_break = "the subnet manager has given one end of the connection another LID";
 	if (path_break) {

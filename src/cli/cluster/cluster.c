@@ -9,8 +9,8 @@
 #include "cli/cluster/fabric.h"
 #include "cli/cluster/protocol.h"
 #include "cli/cluster/userns.h"
-#include "cli/run/check_setup.h"
 #include "cli/run/child.h"
+#include "cli/run/supervise.h"
 
 #define DEFAULT_NODES 2
 
@@ -27,6 +27,7 @@ static const struct command_option options[] = {
 	  .value = "N",
 	  .help = "start node1 to nodeN, up to 250 (default: 2)",
 	  .set = set_nodes },
+	VERDICT_OPTIONS,
 	{ 0 },
 };
 
@@ -64,16 +65,14 @@ static int run_cluster(const struct settings *settings, char **command)
 	static struct cluster cluster;
 	bool owns_fabric = !setting_text(ENV_FABRIC);
 	struct client client = { .socket.fd = -1 };
-	int status = EXIT_CANNOT_LAUNCH;
+	int status;
 
 	cluster.settings = *settings;
 	cluster.node_count = (unsigned int)node_count;
 	cluster.command = command;
 	if (cluster_fabric_take(&cluster, &client))
-		return status;
-	if (checking_prepare(false))
-		return EXIT_USAGE;
-	status = run_init(&cluster.settings, &cluster);
+		return EXIT_CANNOT_LAUNCH;
+	status = supervise_job(&cluster.settings, run_init, &cluster);
 	if (owns_fabric)
 		down_command.run(&cluster.settings, NULL);
 	return status;

@@ -11,6 +11,7 @@
 #include "cli/cluster/protocol.h"
 #include "cli/fault/fabric.h"
 #include "cli/fault/list.h"
+#include "cli/fault/spec.h"
 #include "wire/packet.h"
 
 /* Each `run` returns an exit status, after saying why if that is not 0. */
@@ -64,6 +65,28 @@ static int run_on_hosts(struct fabric *fabric, enum fault_action action, char **
 	int status = parse_hosts(fabric, operands, &body.hosts);
 
 	return status ? status : request_for_hosts(fabric, &body);
+}
+
+/* No host's name has a '=', and a spec that has a space after a comma is several words. */
+static int run_set(struct fabric *fabric, enum fault_action action, char **operands)
+{
+	struct fault_request body = { .action = action };
+	char spec[LOG_LINE_MAX] = "", **words = operands;
+	int status;
+
+	while (*words && words[1] && !strchr(*words, '='))
+		words++;
+	if (!*words) {
+		log_error("set needs faults, as in: verbena fault set server drop=1%%");
+		return EXIT_USAGE;
+	}
+	for (char **word = words; *word; word++)
+		append_text(spec, sizeof(spec), "%s%s", *spec ? "," : "", *word);
+	*words = NULL;
+	if (!spec_parse(&body.packets, spec, fabric->settings))
+		return EXIT_USAGE;
+	status = parse_hosts(fabric, operands, &body.hosts);
+	return status ? status : fabric_request(fabric, &body);
 }
 
 /* Takes the name as librdmacm has it, or without its prefix, in any case, with '-' for '_'. */
@@ -197,7 +220,8 @@ static int refuse_operand(const char *word)
 
 static int run_clear(struct fabric *fabric, enum fault_action action, char **operands)
 {
-	static const enum fault_action repairs[] = { FAULT_HEAL, FAULT_POWER_ON, FAULT_LINK_UP };
+	static const enum fault_action repairs[] = { FAULT_HEAL, FAULT_SET_PACKETS, FAULT_POWER_ON,
+						     FAULT_LINK_UP };
 	struct fault_request body = { .others = everything() };
 	int status = EXIT_SUCCESS;
 
@@ -232,6 +256,7 @@ static const struct form forms[] = {
 	{ "power", "on", run_on_hosts, FAULT_POWER_ON },
 	{ "qp", "error", run_on_qps, FAULT_QP_ERROR },
 	{ "device", "fatal", run_on_hosts, FAULT_DEVICE_FATAL },
+	{ "set", NULL, run_set, FAULT_SET_PACKETS },
 	{ "event", NULL, run_event, FAULT_NOTHING },
 	{ "clear", NULL, run_clear, FAULT_NOTHING },
 };
@@ -281,7 +306,16 @@ static const char *set_json(const char *value)
 	return NULL;
 }
 
+static const char *set_seed(const char *value)
+{
+	struct settings trial;
+	const char *accepted = settings_set_seed(&trial, value);
+
+	return !accepted && setenv(ENV_SEED, value, 1) ? "a value that fits in memory" : accepted;
+}
+
 static const struct command_option options[] = {
+	{ "seed", 0, "N", "repeat the faults of an earlier set", set_seed },
 	{ "json", 0, NULL, "list as one JSON object", set_json },
 	{ 0 },
 };
@@ -293,6 +327,7 @@ const struct command fault_command = {
 	.description =
 		"Returns once the fault is in effect. FAULT is one of:\n"
 		"\n"
+		"  set [HOST...] SPEC         lose or delay what a host sends, as with --fault\n"
 		"  link down|up [HOST...]     pull a host's cable, or put it back\n"
 		"  partition HOSTS [HOSTS...] keep groups such as a,b apart; a lone one, from all\n"
 		"  heal [HOSTS...]            undo that\n"
@@ -304,7 +339,8 @@ const struct command fault_command = {
 		"  list                       show what is in force (the default)\n"
 		"\n"
 		"Without HOST, it is the one on which `verbena run` would put a program.\n",
-	.examples = "  verbena fault link down\n"
+	.examples = "  verbena fault set server drop=1%,delay=50us\n"
+		    "  verbena fault link down\n"
 		    "  verbena fault partition a,b c\n"
 		    "  verbena fault qp error 0x400\n"
 		    "  verbena fault clear\n",

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/bitmap.h"
+#include "cli/fault/spec.h"
 #include "cli/json.h"
 
 static bool are_apart(const struct fault_list *list, uint32_t host, uint32_t other)
@@ -35,6 +36,9 @@ void fault_list_print(const struct fault_list *list)
 			printf("power off %s\n", list->hosts[host].name);
 		if (list->hosts[host].outages & OUTAGE_CABLE)
 			printf("link down %s\n", list->hosts[host].name);
+		if (packet_faults_exist(&list->hosts[host].packets))
+			printf("set %s %s\n", list->hosts[host].name,
+			       spec_text(&list->hosts[host].packets).bytes);
 		print_partition(list, host);
 	}
 }
@@ -66,10 +70,24 @@ static json_t *partitions(const struct fault_list *list)
 	return array;
 }
 
+static json_t *packet_specs(const struct fault_list *list)
+{
+	json_t *object = json_object();
+
+	for (uint32_t host = 0; host < list->host_count; host++) {
+		const struct packet_faults *faults = &list->hosts[host].packets;
+
+		if (packet_faults_exist(faults))
+			object = json_joined(object, json_pack("{ss}", list->hosts[host].name,
+							       spec_text(faults).bytes));
+	}
+	return object;
+}
+
 bool fault_list_print_json(const struct fault_list *list)
 {
-	return json_print(json_pack("{so so so}", "links_down", hosts_with(list, OUTAGE_CABLE),
+	return json_print(json_pack("{so so so so}", "links_down", hosts_with(list, OUTAGE_CABLE),
 				    "powered_off", hosts_with(list, OUTAGE_POWER), "partitions",
-				    partitions(list)),
+				    partitions(list), "packets", packet_specs(list)),
 			  0);
 }

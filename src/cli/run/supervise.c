@@ -3,12 +3,12 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/log.h"
 #include "cli/options.h"
 #include "cli/run/check_setup.h"
+#include "cli/run/child.h"
 #include "control/admission.h"
 #include "control/client.h"
 #include "control/job.h"
@@ -89,47 +89,17 @@ int become_job(const struct settings *settings, job_body *body, void *argument)
 	return prepare(settings, false) ?: body(settings, argument);
 }
 
-/* Those that others send to ask something of a program. Job control stops us by itself. */
-static sigset_t passed_signals(void)
-{
-	static const int numbers[] = { SIGHUP,	SIGINT,	 SIGQUIT, SIGTERM, SIGUSR1,
-				       SIGUSR2, SIGALRM, SIGABRT, SIGCHLD };
-	sigset_t set;
-
-	sigemptyset(&set);
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-		sigaddset(&set, numbers[i]);
-	return set;
-}
-
-static int await_child(pid_t child, const sigset_t *signals)
-{
-	int status = 0;
-
-	/* As a container's first process we get every orphan too. */
-	for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) != child;) {
-		siginfo_t info;
-		int number = ended > 0 ? 0 : sigwaitinfo(signals, &info);
-
-		/* What the terminal sends has reached the child too. */
-		if (number > 0 && number != SIGCHLD &&
-		    (info.si_code != SI_KERNEL || number == SIGHUP))
-			kill(child, number);
-	}
-	return status;
-}
-
 /* Returns a wait status. */
 static int run_child(const struct settings *settings, job_body *body, void *argument)
 {
-	sigset_t signals = passed_signals(), saved;
+	sigset_t signals = child_signals(), saved;
 	sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
 	pid_t parent = getpid(), child;
 
 	sigprocmask(SIG_BLOCK, &signals, &saved);
 	child = fork();
 	if (child > 0)
-		return await_child(child, &signals);
+		return child_await(child);
 	if (child < 0) {
 		log_error("cannot start a process: %s", strerror(errno));
 		return W_EXITCODE(EXIT_CANNOT_LAUNCH, 0);
@@ -139,20 +109,6 @@ static int run_child(const struct settings *settings, job_body *body, void *argu
 	signal(SIGCHLD, on_child);
 	sigprocmask(SIG_SETMASK, &saved, NULL);
 	_exit(getppid() == parent ? body(settings, argument) : EXIT_CANNOT_LAUNCH);
-}
-
-static int end_like(int status)
-{
-	sigset_t none;
-
-	if (!WIFSIGNALED(status))
-		return WEXITSTATUS(status);
-	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
-	signal(WTERMSIG(status), SIG_DFL);
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
-	raise(WTERMSIG(status));
-	return 128 + WTERMSIG(status);
 }
 
 static void explain_no_traffic(const struct job_verdict *verdict)
@@ -173,7 +129,7 @@ int supervise_job(const struct settings *settings, job_body *body, void *argumen
 	status = run_child(settings, body, argument);
 	if (job_exists(&job) && job_conclude(&job, &verdict) && verdict_is_wanted()) {
 		log_error("there is no verdict, as " REPORTER_PROGRAM " has gone");
-		return status ? end_like(status) : EXIT_CANNOT_LAUNCH;
+		return status ? child_end_like(status) : EXIT_CANNOT_LAUNCH;
 	}
 	if (error_status && verdict.errors)
 		return (int)error_status;
@@ -181,5 +137,5 @@ int supervise_job(const struct settings *settings, job_body *body, void *argumen
 		explain_no_traffic(&verdict);
 		return EXIT_FAILURE;
 	}
-	return end_like(status);
+	return child_end_like(status);
 }

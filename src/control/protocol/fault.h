@@ -16,6 +16,7 @@ enum fault_action {
 	FAULT_QP_ERROR,
 	FAULT_ADDR_CHANGE,
 	FAULT_UNREACHABLE,
+	FAULT_SET_PACKETS,
 	FAULT_ACTION_COUNT,
 };
 
@@ -30,6 +31,7 @@ struct fault_request {
 	struct host_set hosts;
 	struct host_set others; /* The far side of a partition. */
 	struct host_spec new_host;
+	struct packet_faults packets;
 };
 
 /* Packets obey a fault at once. Its events may take a moment to reach the programs. */
@@ -43,5 +45,6 @@ struct fault_list {
 		char name[NAME_SIZE];
 		uint32_t outages;
 		struct host_set partitioned_from;
+		struct packet_faults packets;
 	} hosts[MAX_HOSTS];
 };

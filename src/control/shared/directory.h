@@ -9,6 +9,7 @@
 
 #include "base/sys.h"
 #include "base/util.h"
+#include "control/fate.h"
 #include "control/identity.h"
 #include "wire/pkey.h"
 #include "wire/port.h"
@@ -74,6 +75,10 @@ struct directory_host {
 	_Atomic uint16_t pkeys[MAX_PKEYS];
 	/* How many there have ever been, so that a process misses none, however late it looks. */
 	_Atomic uint32_t events[PORT_EVENT_COUNT];
+
+	/* From `verbena fault set`. Whoever reads them during a change is soon told of another. */
+	struct packet_faults faults;
+	_Atomic uint32_t fault_changes; /* Raised after each. */
 };
 
 /* Why packets from one host do not reach another. */
@@ -107,6 +112,7 @@ struct directory {
 	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
 	_Atomic uint8_t path_breaks[OUTSIDE_FABRIC + 1][OUTSIDE_FABRIC + 1]; /* From, to. */
 	struct qp_orders orders[MAX_PROCESSES];
+	_Atomic uint32_t lost_power[MAX_PROCESSES]; /* The last id in each slot that has. */
 };
 
 static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)

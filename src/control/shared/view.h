@@ -171,7 +171,8 @@ struct process_view {
 	/* How much it has acted on, of its host's events and of its struct qp_orders. */
 	_Atomic uint32_t events_seen[PORT_EVENT_COUNT];
 	_Atomic uint32_t orders_obeyed;
-	_Atomic bool reads_news; /* Otherwise it has no adapter, and those two mean nothing. */
+	_Atomic uint32_t fault_changes_seen;
+	_Atomic bool reads_news; /* Otherwise it has no adapter, and those three mean nothing. */
 
 	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];

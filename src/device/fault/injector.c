@@ -190,26 +190,52 @@ static void install(struct injector *injector, struct engine *engine)
 	engine->injector = injector;
 }
 
+static uint64_t prefer(uint64_t value, uint64_t fallback)
+{
+	return value ? value : fallback;
+}
+
+int injector_apply_packet_faults(struct engine *engine)
+{
+	struct session *session = &engine->session;
+	const struct packet_faults *own = &session->settings.injection.packets;
+	/* Pairs with the increment in the agent's set_packet_faults(). */
+	uint32_t changes = session_host(session)->fault_changes;
+	const struct packet_faults set = session_host(session)->faults;
+	const struct packet_faults faults = {
+		.seed = packet_faults_use_chance(&set) ? set.seed : own->seed,
+		.drop = prefer(set.drop, own->drop),
+		.reorder = prefer(set.reorder, own->reorder),
+		.duplicate = prefer(set.duplicate, own->duplicate),
+		.corrupt = prefer(set.corrupt, own->corrupt),
+		.delay_ns = prefer(set.delay_ns, own->delay_ns),
+		.rate = prefer(set.rate, own->rate),
+	};
+	int error = link_stack_set_faults(&engine->links, &faults);
+
+	session->view->fault_changes_seen = changes;
+	return error;
+}
+
 int injector_start(struct engine *engine)
 {
-	const struct injection *injection = &engine->session.settings.injection;
-	struct packet_faults faults = injection->packets;
+	struct injection *injection = &engine->session.settings.injection;
 	struct injector *injector;
 
 	exact_start();
 	if (injection_lacks_seed(injection))
-		faults.seed = injection_choose_seed();
+		injection->packets.seed = injection_choose_seed();
 	if (injection->is_lazy || exact_aims_at(TARGET_SEND) || exact_aims_at(TARGET_RECV)) {
 		injector = pages_alloc(sizeof(*injector));
 		if (!injector)
 			return log_fail(-ENOMEM, "no memory for --fault");
 		injector->engine = engine;
 		injector->is_lazy = injection->is_lazy;
-		injector->seed = faults.seed;
+		injector->seed = injection->packets.seed;
 		lazy_start(injector);
 		install(injector, engine);
 	}
-	return link_stack_set_faults(&engine->links, &faults);
+	return injector_apply_packet_faults(engine);
 }
 
 void injector_stop(struct engine *engine)

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "base/log.h"
+#include "device/fault/injector.h"
 #include "device/objects/comp_channel.h"
 #include "device/queues/qp.h"
 
@@ -121,6 +122,9 @@ void port_events_read(struct engine *engine)
 	while (tell_round(engine))
 		continue;
 	obey_orders(engine);
+	if (engine->session.view->fault_changes_seen !=
+	    session_host(&engine->session)->fault_changes)
+		injector_apply_packet_faults(engine);
 }
 
 int port_events_subscribe(struct context *context)

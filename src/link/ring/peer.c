@@ -50,9 +50,13 @@ struct ring_pair *rings_peer_of(const struct rings *rings, const struct flow *fl
 const char *rings_find_break(const struct rings *rings, const struct flow *flow)
 {
 	const struct ring_pair *pair = rings_peer_of(rings, flow);
-	const struct path_end end = { owner_of_peer(rings, flow), flow->transport->attr.dest_qp_num,
-				      pair ? pair->view : NULL };
+	const struct ibv_qp_attr *attr = &flow->transport->attr;
+	struct path_end end = { owner_of_peer(rings, flow), attr->dest_qp_num,
+				pair ? pair->view : NULL };
 
+	if (!end.owner.process && !flow->remote)
+		end.owner.host =
+			path_addressed_host(rings->session->directory, flow, &attr->ah_attr);
 	return path_find_break(rings->session, flow, end, true);
 }
 

@@ -60,6 +60,8 @@ static bool is_lost(const struct rings *rings, const struct flow *flow, struct b
 	const struct directory *directory = rings->session->directory;
 	const char *reason = path_misaddressed(directory, flow, owner, address);
 
+	if (unlikely(!owner.process))
+		owner.host = path_addressed_host(directory, flow, address);
 	if (unlikely(directory_path_breaks(directory, flow->host, owner.host))) {
 		const struct ring_pair *pair = rings_find(rings, owner.process);
 

@@ -83,7 +83,7 @@ static uint32_t packets_in(const struct udp_run *run)
 }
 
 uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in6_addr *destination,
-		   uint8_t traffic_class)
+		   uint8_t traffic_class, uint8_t hop_limit)
 {
 	struct udp_outbox *outbox = &udp->outbox;
 	uint16_t size = (uint16_t)bth_packet_size(packet);
@@ -99,6 +99,7 @@ uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in
 		.packet_size = size,
 		/* We do not answer congestion marks, and so must not invite them. */
 		.traffic_class = traffic_class & ~IPTOS_ECN_MASK,
+		.hop_limit = hop_limit,
 		.is_corrupt = packet->flags & PACKET_IS_CORRUPT,
 	};
 	return bth_encode(bytes_of(udp, &outbox->next), packet);
@@ -109,7 +110,7 @@ static bool run_takes(const struct udp_run *run, const struct udp_run *packet)
 	return run->dest_qpn == packet->dest_qpn && packet->size <= run->packet_size &&
 	       run->size % run->packet_size == 0 && packets_in(run) < MAX_RUN_PACKETS &&
 	       run->size + packet->size <= MAX_RUN_BYTES &&
-	       run->traffic_class == packet->traffic_class &&
+	       run->traffic_class == packet->traffic_class && run->hop_limit == packet->hop_limit &&
 	       !(run->is_corrupt | packet->is_corrupt) &&
 	       IN6_ARE_ADDR_EQUAL(&run->destination, &packet->destination);
 }
@@ -129,7 +130,8 @@ void udp_end(struct udp *udp)
 /* Linux numbers the IPv4 packets that it makes of one datagram from 0. */
 static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 {
-	struct envelope envelope = { .ip.hop_limit = ROCE_HOP_LIMIT,
+	struct envelope envelope = { .ip.hop_limit =
+					     run->hop_limit ? run->hop_limit : ROCE_HOP_LIMIT,
 				     .ip.traffic_class = run->traffic_class,
 				     .source_port = ROCE_PORT };
 
@@ -152,7 +154,7 @@ static void seal(struct udp *udp, const struct udp_run *run, udp_tap *tap)
 struct parts {
 	union socket_address destination;
 	struct iovec data;
-	_Alignas(struct cmsghdr) uint8_t control[2 * CMSG_SPACE(sizeof(int))];
+	_Alignas(struct cmsghdr) uint8_t control[3 * CMSG_SPACE(sizeof(int))];
 };
 
 static void add_control(struct msghdr *header, int level, int type, const void *value, size_t size)
@@ -185,6 +187,9 @@ static void describe(struct udp *udp, const struct udp_run *run, struct msghdr *
 	if (run->traffic_class)
 		add_control(header, is_ipv4 ? SOL_IP : SOL_IPV6, is_ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &(int){ run->traffic_class }, sizeof(int));
+	if (run->hop_limit)
+		add_control(header, is_ipv4 ? SOL_IP : SOL_IPV6, is_ipv4 ? IP_TTL : IPV6_HOPLIMIT,
+			    &(int){ run->hop_limit }, sizeof(int));
 }
 
 /* Returns how many of the runs have left, or the error of the first. */

@@ -50,6 +50,7 @@ struct udp_run {
 	uint32_t size;
 	uint16_t packet_size;
 	uint8_t traffic_class;
+	uint8_t hop_limit;
 	bool is_corrupt; /* Such a packet is a run by itself. */
 };
 
@@ -91,10 +92,11 @@ void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct i
 
 /*
  * Returns where the payload goes, or NULL if both the outbox and the socket are full. The packet
- * joins the outbox at udp_end(), and is abandoned if that does not follow.
+ * joins the outbox at udp_end(), and is abandoned if that does not follow. A @hop_limit of 0
+ * stands for the route's.
  */
 uint8_t *udp_begin(struct udp *udp, const struct packet *packet, const struct in6_addr *destination,
-		   uint8_t traffic_class);
+		   uint8_t traffic_class, uint8_t hop_limit);
 void udp_end(struct udp *udp);
 
 /* Returns false if the socket is full, and packets remain. */

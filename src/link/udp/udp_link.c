@@ -127,7 +127,8 @@ static void *begin(struct udp_link *udp, const struct departure *out)
 	memcpy(&address, out->address->grh.dgid.raw, GID_SIZE);
 	if (bare.flags & PACKET_HAS_GRH)
 		bare.length -= GRH_SIZE;
-	return udp_begin(&udp->udp, &bare, &address, out->address->grh.traffic_class);
+	return udp_begin(&udp->udp, &bare, &address, out->address->grh.traffic_class,
+			 out->address->grh.hop_limit);
 }
 
 static void release_ack(struct udp_link *udp)

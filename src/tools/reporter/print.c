@@ -9,6 +9,7 @@
 #include "base/sys.h"
 #include "control/settings.h"
 #include "tools/common/rule_text.h"
+#include "tools/common/text.h"
 
 #define JSON_VERSION 1
 /* In the text. A stack of the object's history needs less than that of the mistake. */
@@ -21,24 +22,13 @@ static const char *severity(const struct report *report)
 	return report->is_error ? "error" : "warning";
 }
 
-/* Names come from the user's files, and must not steer a terminal. */
-static void put_plain(FILE *out, const char *text)
-{
-	for (const uint8_t *at = (const uint8_t *)text; *at; at++) {
-		bool is_c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0;
-
-		at += is_c1;
-		putc(is_c1 || *at < ' ' || *at == 0x7f ? '?' : *at, out);
-	}
-}
-
 static void put_place(FILE *out, const struct place *place)
 {
 	if (place->function) {
-		put_plain(out, place->function);
+		text_put_plain(out, place->function);
 		putc(' ', out);
 	}
-	put_plain(out, basename(place->file ? place->file : place->module));
+	text_put_plain(out, basename(place->file ? place->file : place->module));
 	if (place->file)
 		fprintf(out, ":%d", place->line);
 	else
@@ -65,7 +55,7 @@ static void put_finding(FILE *out, const struct finding *finding)
 
 	fprintf(out, "==%d== %s [%s] ", report->pid, severity(report), rule_id(report->rule));
 	fprintf(out, "%s%s", report->call, *report->call ? ": " : "");
-	put_plain(out, report->message);
+	text_put_plain(out, report->message);
 	putc('\n', out);
 	if (*finding->host && strcmp(finding->host, DEFAULT_NAME) != 0)
 		fprintf(out, "  %-16s %s\n", "host", finding->host);
@@ -241,7 +231,7 @@ void print_total(const struct finding_digest *digest, uint64_t total)
 	put_hosts(text.out, digest->hosts);
 	if (digest->suppression) {
 		fprintf(text.out, ", by line %u: ", digest->suppression->line);
-		put_plain(text.out, digest->suppression->pattern);
+		text_put_plain(text.out, digest->suppression->pattern);
 	} else {
 		fprintf(text.out, " (%s)", json_string_value(json_object_get(record, "severity")));
 	}
