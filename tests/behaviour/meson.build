@@ -76,6 +76,12 @@ foreach path, ways : behaviour_tests
     'seccomp': [on_adapter, program, '--forbid-direct-copy'],
     'nobody': [files('as-nobody'), program],
   }
+  # Each loss makes a whole window go again, so a gibibyte takes too long for `make test`.
+  if name == 'volume'
+    test('volume-lossy-longest', with_fabric, args: [commands['lossy'], 'longest_*'],
+      kwargs: behaviour_options + {'suite': 'slow'})
+    commands += {'lossy': [commands['lossy'], '!(longest_*)']}
+  endif
   foreach way, command : commands
     if way in columns + ways
       test(name + '-' + way, with_fabric, args: command, priority: name in longest ? 1 : 0,

@@ -26,7 +26,7 @@ struct config {
 	uint32_t psn; /* Of the first packet sent. */
 	uint8_t timeout, retry_cnt, rnr_retry, min_rnr_timer, max_rd_atomic, max_dest_rd_atomic;
 	const char *host, *fabric; /* For a child of a process that has not used verbs. */
-	unsigned int roce_number; /* Over UDP, which roce_address() that host has. */
+	unsigned int roce_number; /* Over UDP, which roce_address() it then has. */
 };
 
 /* The defaults, with the fields given as arguments changed: CONFIG(.srq = true). */

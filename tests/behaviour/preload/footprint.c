@@ -80,12 +80,14 @@ static void last_close_releases_everything(void **state)
 	/* The kernel lists a thread for a moment after it has been joined. */
 	wait_until((after = measure()).threads == before.threads);
 	assert_int_equal(after.descriptors, before.descriptors);
-	assert_int_equal(after.shared_mappings, before.shared_mappings);
+	/* The checker's counts stay, for the verdict at the end of the job. */
+	assert_in_range(after.shared_mappings - before.shared_mappings, 0, harness_options.is_checked);
 
 	/* libc keeps a thread's stack and heap for the next, so only growth is a leak. */
 	for (int i = 0; i < 20; i++)
 		use_and_close();
 	assert_in_range(measure().mapped_bytes, 0, after.mapped_bytes + MIB);
+	assert_int_equal(measure().shared_mappings, after.shared_mappings);
 }
 
 static void departed_peers_cost_nothing(void **state)

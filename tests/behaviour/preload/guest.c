@@ -167,7 +167,7 @@ static void start_a_fabric(struct peer *test, void *unused)
 	sigemptyset(&signals);
 	sigaddset(&signals, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &signals, NULL);
-	open_local(.fabric = "childless");
+	open_local(.fabric = "childless", .roce_number = 2);
 	assert_int_equal(waitpid(-1, NULL, WNOHANG | __WALL), -1);
 	assert_int_equal(errno, ECHILD);
 	assert_return_code(sigpending(&signals), errno);
@@ -305,7 +305,7 @@ static void run_without_standard_streams(struct peer *test, void *unused)
 	struct endpoint *a;
 
 	close_range(STDIN_FILENO, STDERR_FILENO, 0);
-	a = open_local(.fabric = "daemon");
+	a = open_local(.fabric = "daemon", .roce_number = 3);
 	connect_pair(a, open_local());
 	/* A daemon points them at /dev/null, whatever they are by now. */
 	null = open("/dev/null", O_RDWR);

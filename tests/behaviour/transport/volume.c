@@ -13,22 +13,36 @@
 /* The sender is never more than both queues ahead of the receiver. */
 #define SLOTS (SEND_DEPTH + RECV_DEPTH + 1)
 
+#define LONGEST_LIMIT_S 540
+
+/* On a busy machine, this may take more than the usual patience. */
+static struct ibv_wc move_longest(struct endpoint *a, enum ibv_wr_opcode opcode, size_t offset)
+{
+	struct ibv_wc wc;
+
+	post_send(a, opcode, .offset = offset, .length = GIB);
+	while (!ibv_poll_cq(a->send_cq, 1, &wc))
+		sleep_ms(1);
+	assert_int_equal(wc.status, IBV_WC_SUCCESS);
+	return wc;
+}
+
 static void longest_message_arrives(void **state)
 {
 	struct endpoint *a = open_pair(.size = GIB + 1), *b = a->other;
 
+	alarm(LONGEST_LIMIT_S);
 	/* Each step shifts the bytes by one, so the one before cannot have done its work. */
 	pattern_fill(warm_up(a)->buf, GIB, 1);
 	post_recv(b, .offset = 1, .length = GIB);
-	complete_send(a, IBV_WR_SEND, .length = GIB);
+	move_longest(a, IBV_WR_SEND, 0);
 	assert_int_equal(expect_recv(b, 0, IBV_WC_SUCCESS).byte_len, GIB);
 	assert_pattern(b->buf + 1, GIB, 1);
 
-	complete_send(a, IBV_WR_RDMA_WRITE, .length = GIB);
+	move_longest(a, IBV_WR_RDMA_WRITE, 0);
 	assert_pattern(b->buf, GIB, 1);
 
-	post_send(a, IBV_WR_RDMA_READ, .offset = 1, .length = GIB);
-	assert_int_equal(expect_send(a, 0, IBV_WC_SUCCESS).byte_len, GIB);
+	assert_int_equal(move_longest(a, IBV_WR_RDMA_READ, 1).byte_len, GIB);
 	assert_pattern(a->buf + 1, GIB, 1);
 }
 
