@@ -57,7 +57,8 @@ behaviour_options = {
 }
 on_adapter = [verbena, 'run', '--']
 columns = ['rings', 'indirect', 'udp', 'check', 'lossy']
-longest = ['lanes', 'limits', 'liveness', 'retries', 'volume']  # These start first.
+# These start first.
+longest = ['lanes', 'limits', 'liveness', 'model', 'progress', 'retries', 'volume']
 loss = 'drop=1%,reorder=1%,duplicate=1%'
 
 behaviour_programs = {}

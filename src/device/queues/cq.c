@@ -170,32 +170,50 @@ static inline int end_poll(struct cq *cq, int polled)
 	return unlikely(is_dead) ? -EOVERFLOW : 0;
 }
 
+/*
+ * Releasing the lock may wake a thread that takes this one's core, and completes something.
+ * Programs take an empty poll to mean that nothing has.
+ */
+static inline bool was_overtaken(const struct cq *cq, int result)
+{
+	return !result && unlikely(cq_count(cq));
+}
+
 int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
 	struct cq *cq = to_cq(ibv);
-	int polled = 0;
-	int state;
+	int result;
 
 	if (unlikely(lock_is_held(&cq->reader)) && check_batch_to_poll(ibv))
 		return -EDEADLK;
-	state = begin_poll(cq, (uint32_t)count);
-	if (state <= 0)
-		return state;
-	while (polled < count && cq_count(cq))
-		wcs[polled++] = pop(cq)->wc;
-	return end_poll(cq, polled);
+	do {
+		int state = begin_poll(cq, (uint32_t)count), polled = 0;
+
+		if (state <= 0)
+			return state;
+		while (polled < count && cq_count(cq))
+			wcs[polled++] = pop(cq)->wc;
+		result = end_poll(cq, polled);
+	} while (count > 0 && was_overtaken(cq, result));
+	return result;
 }
 
 int cq_poll_current(struct cq *cq)
 {
-	int state = begin_poll(cq, 1);
+	int result;
 
-	if (state <= 0)
-		return state;
-	if (!cq_count(cq))
-		return end_poll(cq, 0);
-	cq->current = *pop(cq);
-	return end_poll(cq, 1);
+	do {
+		int state = begin_poll(cq, 1);
+		bool has_one;
+
+		if (state <= 0)
+			return state;
+		has_one = cq_count(cq);
+		if (has_one)
+			cq->current = *pop(cq);
+		result = end_poll(cq, has_one);
+	} while (was_overtaken(cq, result));
+	return result;
 }
 
 int cq_arm(struct ibv_cq *ibv, bool solicited_only)

@@ -81,7 +81,8 @@ static void last_close_releases_everything(void **state)
 	wait_until((after = measure()).threads == before.threads);
 	assert_int_equal(after.descriptors, before.descriptors);
 	/* The checker's counts stay, for the verdict at the end of the job. */
-	assert_in_range(after.shared_mappings - before.shared_mappings, 0, harness_options.is_checked);
+	assert_in_range(after.shared_mappings - before.shared_mappings, 0,
+			harness_options.is_checked);
 
 	/* libc keeps a thread's stack and heap for the next, so only growth is a leak. */
 	for (int i = 0; i < 20; i++)
