@@ -174,6 +174,55 @@ static void a_fatal_device_takes_its_ids_along(void)
 	end_id(id);
 }
 
+static void bind_to_loopback(struct peer *test, void *unused)
+{
+	struct rdma_cm_id *listener, *bound;
+
+	move_to_beta();
+	listener = listen_at(RDMA_PS_TCP, ip("127.0.0.1", SERVICE), 1);
+	assert_null(listener->verbs);
+	assert_address(rdma_get_local_addr(listener), "127.0.0.1", SERVICE);
+	bound = new_id(RDMA_PS_TCP);
+	assert_fails(rdma_bind_addr(bound, beta(SERVICE)), EADDRNOTAVAIL);
+	assert_int_equal(rdma_bind_addr(bound, beta(SERVICE + 1)), 0);
+	assert_non_null(bound->verbs);
+	peer_meet(test);
+	expect_cm(answer(listener), ESTABLISHED);
+	peer_meet(test);
+}
+
+static void loopback_is_a_wildcard_on_a_host_with_an_address(void)
+{
+	end_id(connect_to(start_server(bind_to_loopback)));
+}
+
+static void late_events_leave_the_connection_standing(void)
+{
+	struct peer *server = start_server(serve);
+	struct rdma_cm_id *id = connect_to(server), *idle = new_id(RDMA_PS_TCP);
+	struct rdma_cm_id *resolved = route_to(new_id(RDMA_PS_TCP), beta(SERVICE));
+	struct rdma_cm_id *wildcard = listen_at(RDMA_PS_TCP, ip("0.0.0.0", SERVICE), 1);
+
+	fault("event UNREACHABLE alpha");
+	assert_int_equal(expect_cm(id, UNREACHABLE).event.status, -ETIMEDOUT);
+	fault("event rdma-cm-event-addr-change alpha");
+	assert_int_equal(expect_cm(id, ADDR_CHANGE).event.status, 0);
+	expect_cm(resolved, ADDR_CHANGE);
+	fault("--fabric %s event ADDR_CHANGE beta", far_fabric());
+	assert_no_event(id);
+	assert_no_event(idle);
+	assert_no_event(wildcard);
+	assert_int_equal(try_fault("event ESTABLISHED alpha"), 2);
+
+	assert_int_equal(rdma_disconnect(id), 0);
+	peer_meet(server);
+	assert_int_equal(expect_cm(id, DISCONNECTED).event.status, 0);
+	end_id(id);
+	fault("event DEVICE_REMOVAL alpha");
+	expect_cm(resolved, DEVICE_REMOVAL);
+	end_id(resolved);
+}
+
 struct script {
 	void (*play)(void);
 };
@@ -202,6 +251,8 @@ int main(int argc, char **argv)
 		CASE_IN_CHILD(a_request_gets_through_after_the_cut),
 		CASE_IN_CHILD(power_loss_sends_no_disconnect),
 		CASE_IN_CHILD(a_fatal_device_takes_its_ids_along),
+		CASE_IN_CHILD(late_events_leave_the_connection_standing),
+		CASE_IN_CHILD(loopback_is_a_wildcard_on_a_host_with_an_address),
 	};
 
 	return RUN_CASES(cases, argc, argv);

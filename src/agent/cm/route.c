@@ -25,12 +25,6 @@ static const struct host *machine_host(struct cm_session *session, uint64_t serv
 	return own;
 }
 
-static bool is_loopback(const struct in6_addr *address)
-{
-	return IN6_IS_ADDR_LOOPBACK(address) ||
-	       (IN6_IS_ADDR_V4MAPPED(address) && address->s6_addr[12] == IN_LOOPBACKNET);
-}
-
 /*
  * With --roce, "localhost" is this host, unless it may be another fabric's on the same interface.
  */
@@ -39,10 +33,10 @@ static bool means_own_host(struct cm_session *session, const struct cm_resolve *
 	const struct host *own = session->process->host;
 	const struct in6_addr *target = &request->target;
 
-	if (!is_loopback(target) ||
+	if (!address_is_loopback(target) ||
 	    (IN6_IS_ADDR_V4MAPPED(target) && load_be32(target->s6_addr + 12) != INADDR_LOOPBACK))
 		return false;
-	return !is_loopback(&own->spec.address) ||
+	return !address_is_loopback(&own->spec.address) ||
 	       listener_exists(session->service, own, request->service_id);
 }
 

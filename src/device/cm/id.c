@@ -132,6 +132,10 @@ bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice
 			id->group = notice->group.path;
 		return cm_id_raise(id, (struct cm_local_event){ .status = notice->group.status });
 	}
+	if (id && notice->input == CM_NOTICE_EVENT)
+		return !id->channel->is_rdma_cm || id->is_muted ||
+		       cm_id_raise(id, (struct cm_local_event){ .code = notice->event.code,
+								.status = notice->event.status });
 	if (!id || notice->input >= CM_INPUT_COUNT)
 		return true;
 	if (notice->listener)

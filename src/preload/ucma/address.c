@@ -142,8 +142,23 @@ static int check_bindable(const struct ucma_id *id, const union ucma_address *ad
 	return 0;
 }
 
+/*
+ * Linux takes a loopback address for the wildcard. The default host is the exception, since
+ * 127.0.0.1 is all the address that its port has.
+ */
+static bool stands_for_wildcard(const struct ucma_id *id, const struct in6_addr *address)
+{
+	const struct in6_addr *own = &ucma_host(id)->address;
+	const struct in6_addr localhost = ipv4_mapped(htonl(INADDR_LOOPBACK));
+
+	return address_is_loopback(address) && !IN6_ARE_ADDR_EQUAL(address, own) &&
+	       !IN6_ARE_ADDR_EQUAL(own, &localhost);
+}
+
 static int prepare_bind(struct ucma_id *id, const union ucma_address *address, struct cm_bind *bind)
 {
+	int error;
+
 	if (!ucma_address_size(address))
 		return log_fail(-EAFNOSUPPORT, "rdma_bind_addr: no family %d", address->family);
 	if (id->state != UCMA_IDLE)
@@ -160,7 +175,10 @@ static int prepare_bind(struct ucma_id *id, const union ucma_address *address, s
 	if (!bind->port_space)
 		return log_fail(-EPROTONOSUPPORT,
 				"rdma_bind_addr: the service ID is not in the id's port space");
-	return check_bindable(id, address, bind);
+	error = check_bindable(id, address, bind);
+	if (stands_for_wildcard(id, &bind->address))
+		bind->address = in6addr_any;
+	return error;
 }
 
 static int finish_bind(struct ucma_id *id, const union ucma_address *address,
