@@ -223,7 +223,7 @@ static int lead(struct waiter *waiter)
 	if (leader_is_done(engine))
 		return 0;
 
-	seen = atomic_load(rings);
+	seen = doorbell_arm(engine->doorbell, SLEEPER_CALLER);
 	if (!wakeup_set_bell(engine, SLEEPER_CALLER) || leader_is_done(engine)) {
 		engine_leave(engine);
 		lock_acquire_last(&engine->lock);

@@ -120,30 +120,6 @@ VERB int ibv_close_device(struct ibv_context *context)
 	return 0;
 }
 
-VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
-{
-	struct ibv_device_attr_ex all;
-	int error = unless_injected(ibv_query_device,
-				    handle_check(context) ?: query_device(context, &all));
-
-	if (!error)
-		*attr = all.orig_attr;
-	return as_errno(error);
-}
-
-/* Programs that call this symbol were built when the structure ended at `flags`. */
-VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
-			struct _compat_ibv_port_attr *attr)
-{
-	struct ibv_port_attr all;
-	int error = unless_injected(ibv_query_port,
-				    handle_check(context) ?: query_port(context, port, &all));
-
-	if (!error)
-		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
-	return as_errno(error);
-}
-
 VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
 	int error = unless_injected(ibv_query_port_speed, port_check(port));

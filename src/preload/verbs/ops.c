@@ -78,6 +78,32 @@ static int op_dealloc_mw(struct ibv_mw *mw)
 	return try_as_errno(ibv_dealloc_mw, handle_check_to_destroy(mw) ?: mw_destroy(mw));
 }
 
+/* These two are symbols, and entries of the table as well. */
+
+VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	struct ibv_device_attr_ex all;
+	int error = unless_injected(ibv_query_device,
+				    handle_check(context) ?: query_device(context, &all));
+
+	if (!error)
+		*attr = all.orig_attr;
+	return as_errno(error);
+}
+
+/* Programs that call this symbol were built when the structure ended at `flags`. */
+VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
+			struct _compat_ibv_port_attr *attr)
+{
+	struct ibv_port_attr all;
+	int error = unless_injected(ibv_query_port,
+				    handle_check(context) ?: query_port(context, port, &all));
+
+	if (!error)
+		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
+	return as_errno(error);
+}
+
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
 static int copy_out(int error, void *to, size_t room, const void *from, size_t size)
 {
