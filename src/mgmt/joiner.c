@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mgmt/internal.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/topology/topology.h"
 #include "wire/packet.h"
 
 /* A new manager ignores joins until its first sweep is over, so they are repeated often. */
@@ -19,14 +20,14 @@
 
 struct joiner {
 	struct mad_client client;
-	struct list attendances;
+	struct list memberships;
 	struct hashmap by_mgid;
 	struct hashmap by_tid;
 	uint32_t last_tid;
 };
 
 /* What the host wants of one group. It has at most one MAD out for it at a time. */
-struct attendance {
+struct membership {
 	struct joiner *joiner;
 	struct list node;
 	struct hashmap_node by_mgid;
@@ -38,43 +39,43 @@ struct attendance {
 	bool is_leaving; /* What the MAD that is out asks for. */
 };
 
-static struct subnet *subnet_of(const struct attendance *attendance)
+static struct subnet *subnet_of(const struct membership *membership)
 {
-	return attendance->joiner->client.node->subnet;
+	return membership->joiner->client.node->subnet;
 }
 
-static void stop_asking(struct attendance *attendance)
+static void stop_asking(struct membership *membership)
 {
-	if (hashmap_linked(&attendance->by_tid))
-		client_cancel(&attendance->joiner->client, (uint32_t)attendance->by_tid.key.low);
-	hashmap_remove(&attendance->joiner->by_tid, &attendance->by_tid);
+	if (hashmap_linked(&membership->by_tid))
+		client_cancel(&membership->joiner->client, (uint32_t)membership->by_tid.key.low);
+	hashmap_remove(&membership->joiner->by_tid, &membership->by_tid);
 }
 
-static void destroy(struct attendance *attendance)
+static void destroy(struct membership *membership)
 {
-	subnet_timer_stop(subnet_of(attendance), &attendance->step);
-	stop_asking(attendance);
-	hashmap_remove(&attendance->joiner->by_mgid, &attendance->by_mgid);
-	list_remove(&attendance->node);
-	free(attendance);
+	subnet_timer_stop(subnet_of(membership), &membership->step);
+	stop_asking(membership);
+	hashmap_remove(&membership->joiner->by_mgid, &membership->by_mgid);
+	list_remove(&membership->node);
+	free(membership);
 }
 
 /* Ends the joins that still wait, and tells the others that they are over. */
-static void fail(struct attendance *attendance, int error)
+static void fail(struct membership *membership, int error)
 {
-	list_for_each_safe(join, &attendance->joins, struct join, node) {
+	list_for_each_safe(join, &membership->joins, struct join, node) {
 		if (!join->is_answered && error == -ENETRESET)
 			continue;
 		list_remove(&join->node);
-		join->attendance = NULL;
+		join->membership = NULL;
 		join->report(join, join->is_answered ? -ENETRESET : error, NULL);
 	}
 }
 
 /* The group's former LID is in the record too, and an administrator keeps it if it can. */
-static bool ask(struct attendance *attendance, uint8_t method)
+static bool ask(struct membership *membership, uint8_t method)
 {
-	struct joiner *joiner = attendance->joiner;
+	struct joiner *joiner = membership->joiner;
 	const struct subnet_node *host = joiner->client.node;
 	const struct mad_header header = {
 		.base_version = MAD_BASE_VERSION,
@@ -98,25 +99,25 @@ static bool ask(struct attendance *attendance, uint8_t method)
 		.retries = joins ? JOIN_RETRIES : LEAVE_RETRIES,
 	};
 
-	attendance->group.port_gid = node_gid(host);
-	attendance->group.join_state = JOIN_FULL;
+	membership->group.port_gid = node_gid(host);
+	membership->group.join_state = JOIN_FULL;
 	mad_header_encode(&header, &mad);
 	sa_header_encode(
 		&(struct sa_header){ .components = joins ? JOIN_COMPONENTS : LEAVE_COMPONENTS },
 		mad.bytes + RMPP_PAYLOAD_OFFSET);
-	member_record_encode(&attendance->group, mad.bytes + SA_DATA_OFFSET);
+	member_record_encode(&membership->group, mad.bytes + SA_DATA_OFFSET);
 	if (client_send(&joiner->client, &message))
 		return false;
-	hashmap_add(&joiner->by_tid, &attendance->by_tid, (struct hashmap_key){ 0, header.tid });
-	attendance->is_leaving = !joins;
+	hashmap_add(&joiner->by_tid, &membership->by_tid, (struct hashmap_key){ 0, header.tid });
+	membership->is_leaving = !joins;
 	return true;
 }
 
-static void answer_joins(struct attendance *attendance)
+static void answer_joins(struct membership *membership)
 {
-	list_for_each(join, &attendance->joins, struct join, node) {
+	list_for_each(join, &membership->joins, struct join, node) {
 		if (!join->is_answered)
-			join->report(join, 0, &attendance->group);
+			join->report(join, 0, &membership->group);
 		join->is_answered = true;
 	}
 }
@@ -124,45 +125,45 @@ static void answer_joins(struct attendance *attendance)
 /* Brings what the administrator knows into line with what the host wants. */
 static void take_step(struct subnet *subnet, struct subnet_timer *timer)
 {
-	struct attendance *attendance = container_of(timer, struct attendance, step);
-	bool is_wanted = !list_empty(&attendance->joins);
+	struct membership *membership = container_of(timer, struct membership, step);
+	bool is_wanted = !list_empty(&membership->joins);
 
-	if (hashmap_linked(&attendance->by_tid))
+	if (hashmap_linked(&membership->by_tid))
 		return;
-	if (is_wanted && attendance->is_member) {
-		answer_joins(attendance);
-		return;
-	}
-	if (is_wanted != attendance->is_member &&
-	    ask(attendance, is_wanted ? METHOD_SET : METHOD_DELETE)) {
-		attendance->is_member = false;
+	if (is_wanted && membership->is_member) {
+		answer_joins(membership);
 		return;
 	}
-	fail(attendance, -ENOMEM);
-	destroy(attendance);
+	if (is_wanted != membership->is_member &&
+	    ask(membership, is_wanted ? METHOD_SET : METHOD_DELETE)) {
+		membership->is_member = false;
+		return;
+	}
+	fail(membership, -ENOMEM);
+	destroy(membership);
 }
 
-static void schedule(struct attendance *attendance)
+static void schedule(struct membership *membership)
 {
-	subnet_timer_start(subnet_of(attendance), &attendance->step, 0);
+	subnet_timer_start(subnet_of(membership), &membership->step, 0);
 }
 
-static void take_grant(struct attendance *attendance, const struct member_record *group)
+static void take_grant(struct membership *membership, const struct member_record *group)
 {
-	struct joiner *joiner = attendance->joiner;
+	struct joiner *joiner = membership->joiner;
 
-	if (group->mlid != attendance->group.mlid)
-		fail(attendance, -ENETRESET);
-	attendance->group = *group;
-	attendance->is_member = true;
-	hashmap_remove(&joiner->by_mgid, &attendance->by_mgid);
-	hashmap_add(&joiner->by_mgid, &attendance->by_mgid, gid_key(&group->mgid));
+	if (group->mlid != membership->group.mlid)
+		fail(membership, -ENETRESET);
+	membership->group = *group;
+	membership->is_member = true;
+	hashmap_remove(&joiner->by_mgid, &membership->by_mgid);
+	hashmap_add(&joiner->by_mgid, &membership->by_mgid, gid_key(&group->mgid));
 }
 
 static void take_answer(struct mad_client *client, const struct mad_message *message)
 {
 	struct joiner *joiner = container_of(client, struct joiner, client);
-	struct attendance *attendance;
+	struct membership *membership;
 	struct member_record group;
 	struct mad_header header;
 	struct hashmap_key key;
@@ -171,20 +172,20 @@ static void take_answer(struct mad_client *client, const struct mad_message *mes
 	memcpy(&mad, message->bytes, message->size);
 	mad_header_decode(&header, &mad);
 	key = (struct hashmap_key){ 0, (uint32_t)header.tid };
-	attendance = hashmap_find(&joiner->by_tid, key, struct attendance, by_tid);
-	if (!attendance)
+	membership = hashmap_find(&joiner->by_tid, key, struct membership, by_tid);
+	if (!membership)
 		return;
-	hashmap_remove(&joiner->by_tid, &attendance->by_tid);
-	schedule(attendance);
-	if (attendance->is_leaving)
+	hashmap_remove(&joiner->by_tid, &membership->by_tid);
+	schedule(membership);
+	if (membership->is_leaving)
 		return;
 	group = member_record_decode(mad.bytes + SA_DATA_OFFSET);
 	if (message->has_timed_out)
-		fail(attendance, -ETIMEDOUT);
+		fail(membership, -ETIMEDOUT);
 	else if (header.status || !lid_is_multicast(group.mlid))
-		fail(attendance, header.status == STATUS_SA_NO_RESOURCES ? -ENOMEM : -EINVAL);
+		fail(membership, header.status == STATUS_SA_NO_RESOURCES ? -ENOMEM : -EINVAL);
 	else
-		take_grant(attendance, &group);
+		take_grant(membership, &group);
 }
 
 static struct joiner *obtain_joiner(struct subnet_node *host)
@@ -196,54 +197,54 @@ static struct joiner *obtain_joiner(struct subnet_node *host)
 	joiner = calloc(1, sizeof(*joiner));
 	if (!joiner)
 		return NULL;
-	list_init(&joiner->attendances);
+	list_init(&joiner->memberships);
 	joiner->client.deliver = take_answer;
 	client_register(&joiner->client, host, &(struct mad_registration){ .qpn = GSI_QPN });
 	host->joiner = joiner;
 	return joiner;
 }
 
-static struct attendance *obtain_attendance(struct joiner *joiner,
+static struct membership *obtain_membership(struct joiner *joiner,
 					    const struct member_record *wanted)
 {
-	struct attendance *attendance =
-		hashmap_find(&joiner->by_mgid, gid_key(&wanted->mgid), struct attendance, by_mgid);
+	struct membership *membership =
+		hashmap_find(&joiner->by_mgid, gid_key(&wanted->mgid), struct membership, by_mgid);
 
-	if (attendance)
-		return attendance;
-	attendance = calloc(1, sizeof(*attendance));
-	if (!attendance)
+	if (membership)
+		return membership;
+	membership = calloc(1, sizeof(*membership));
+	if (!membership)
 		return NULL;
-	attendance->joiner = joiner;
-	attendance->step.fire = take_step;
-	attendance->group = *wanted;
-	list_init(&attendance->joins);
-	list_append(&joiner->attendances, &attendance->node);
+	membership->joiner = joiner;
+	membership->step.fire = take_step;
+	membership->group = *wanted;
+	list_init(&membership->joins);
+	list_append(&joiner->memberships, &membership->node);
 	if (!IN6_IS_ADDR_UNSPECIFIED(&wanted->mgid))
-		hashmap_add(&joiner->by_mgid, &attendance->by_mgid, gid_key(&wanted->mgid));
-	return attendance;
+		hashmap_add(&joiner->by_mgid, &membership->by_mgid, gid_key(&wanted->mgid));
+	return membership;
 }
 
 int join_start(struct join *join, struct subnet_node *host, const struct member_record *wanted)
 {
 	struct joiner *joiner = obtain_joiner(host);
 
-	join->attendance = joiner ? obtain_attendance(joiner, wanted) : NULL;
-	if (!join->attendance)
+	join->membership = joiner ? obtain_membership(joiner, wanted) : NULL;
+	if (!join->membership)
 		return -ENOMEM;
 	join->is_answered = false;
-	list_append(&join->attendance->joins, &join->node);
-	schedule(join->attendance);
+	list_append(&join->membership->joins, &join->node);
+	schedule(join->membership);
 	return 0;
 }
 
 void join_end(struct join *join)
 {
-	if (!join->attendance)
+	if (!join->membership)
 		return;
 	list_remove(&join->node);
-	schedule(join->attendance);
-	join->attendance = NULL;
+	schedule(join->membership);
+	join->membership = NULL;
 }
 
 void host_reregister(struct subnet_node *host)
@@ -251,10 +252,10 @@ void host_reregister(struct subnet_node *host)
 	host->subnet->ops->reregister(host->subnet, host);
 	if (!host->joiner)
 		return;
-	list_for_each(attendance, &host->joiner->attendances, struct attendance, node) {
-		stop_asking(attendance);
-		attendance->is_member = false;
-		schedule(attendance);
+	list_for_each(membership, &host->joiner->memberships, struct membership, node) {
+		stop_asking(membership);
+		membership->is_member = false;
+		schedule(membership);
 	}
 }
 
@@ -264,8 +265,8 @@ void joiner_destroy(struct subnet_node *host)
 
 	if (!joiner)
 		return;
-	list_for_each_safe(attendance, &joiner->attendances, struct attendance, node)
-		destroy(attendance);
+	list_for_each_safe(membership, &joiner->memberships, struct membership, node)
+		destroy(membership);
 	client_unregister(&joiner->client);
 	hashmap_clear(&joiner->by_mgid);
 	hashmap_clear(&joiner->by_tid);

@@ -9,7 +9,7 @@
 
 struct join {
 	struct list node;
-	struct attendance *attendance;
+	struct membership *membership;
 	bool is_answered;
 	/*
 	 * Called from subnet_run() with the group, or with a negative errno. After a success it may
@@ -25,3 +25,7 @@ struct join {
 int join_start(struct join *join, struct subnet_node *host, const struct member_record *wanted);
 /* Follows join_start(), whatever came of it. */
 void join_end(struct join *join);
+
+/* Has the host's clients, and the joiner among them, join their groups again. */
+void host_reregister(struct subnet_node *host);
+void joiner_destroy(struct subnet_node *host);

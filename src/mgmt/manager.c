@@ -3,33 +3,23 @@
  * what it wants directly, and sends no SMP. It changes no more than it must, so connections that
  * were made under another manager go on.
  */
+#include "mgmt/manager.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/bitmap.h"
-#include "mgmt/internal.h"
+#include "mgmt/agents/agents.h"
+#include "mgmt/joiner.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/sa/sa.h"
 
 #define UNREACHABLE UINT8_MAX
 
-enum {
-	SM_STANDBY = 2,
-	SM_MASTER = 3,
-};
-
 struct manager {
 	struct mad_client clients[2]; /* For the two kinds of SMP. */
-	uint32_t activity;
 	uint8_t hops[MAX_SWITCHES][MAX_SWITCHES]; /* To, from. */
 };
-
-struct sm_info manager_info(const struct subnet *subnet)
-{
-	return (struct sm_info){
-		.guid = subnet->switches[0]->info.port_guid,
-		.activity = subnet->manager->activity,
-		.state = subnet->other_managers ? SM_STANDBY : SM_MASTER,
-	};
-}
 
 static void serve_sm_info(struct mad_client *client, const struct mad_message *request)
 {
@@ -38,7 +28,7 @@ static void serve_sm_info(struct mad_client *client, const struct mad_message *r
 	struct mad_message response = { .peer = request->peer, .size = MAD_SIZE };
 	struct mad mad;
 
-	subnet->manager->activity++;
+	subnet->manager_activity++;
 	memcpy(&mad, request->bytes, sizeof(mad));
 	memset(mad.bytes + MAD_DATA_OFFSET, 0, SMP_DATA_SIZE);
 	sm_info_encode(&info, mad.bytes + MAD_DATA_OFFSET);
@@ -210,7 +200,7 @@ void manager_sweep(struct subnet *subnet)
 	bool resumes = was_taken_over(subnet);
 
 	subnet->needs_sweep = false;
-	subnet->manager->activity++;
+	subnet->manager_activity++;
 	subnet->switches[0]->end->info.capabilities |= CAN_MANAGE;
 	route(subnet, assign_lids(subnet));
 	for_each_node(node, subnet)

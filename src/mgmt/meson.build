@@ -1,8 +1,10 @@
 mgmt = declare_dependency(
   link_with: static_library('mgmt',
-    'client.c', 'joiner.c', 'link.c', 'manager.c', 'pma.c', 'reception.c', 'rmpp.c', 'route.c',
-    'sa.c', 'sa_group.c', 'sa_path.c', 'sa_records.c', 'sa_service.c', 'send.c', 'sma.c',
-    'sma_port.c', 'subnet.c', 'topology.c',
+    'agents/pma.c', 'agents/sma.c', 'agents/sma_port.c', 'joiner.c', 'mad/client.c',
+    'mad/reception.c', 'mad/rmpp.c', 'mad/send.c', 'mad/transaction.c', 'manager.c', 'sa/group.c',
+    'sa/path.c', 'sa/records.c', 'sa/response.c', 'sa/sa.c', 'sa/selector.c', 'sa/service.c',
+    'subnet.c', 'topology/cabling.c', 'topology/link.c', 'topology/node.c', 'topology/route.c',
+    'topology/transmit.c',
     dependencies: [wire, verbs_headers],
   ),
   dependencies: [wire, verbs_headers],

@@ -1,15 +1,13 @@
-/* Carries MADs from node to node, and hands each to whoever answers it there. */
+/* Runs the subnet: hands each MAD that has arrived to whoever answers it, and fires the timers. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "mgmt/internal.h"
+#include "mgmt/agents/agents.h"
+#include "mgmt/joiner.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/manager.h"
+#include "mgmt/sa/sa.h"
 #include "wire/packet.h"
-
-struct arrival {
-	struct list node;
-	struct subnet_port *port;
-	struct mad_packet packet;
-};
 
 int subnet_init(struct subnet *subnet, const struct subnet_ops *ops, uint32_t vendor_id)
 {
@@ -34,54 +32,6 @@ void subnet_destroy(struct subnet *subnet)
 	topology_destroy(subnet);
 	hashmap_clear(&subnet->sends);
 	hashmap_clear(&subnet->receptions);
-}
-
-void subnet_timer_start(struct subnet *subnet, struct subnet_timer *timer, uint64_t delay_ns)
-{
-	deadline_set(&subnet->deadlines, &timer->deadline, subnet->now_ns + delay_ns);
-}
-
-void subnet_timer_stop(struct subnet *subnet, struct subnet_timer *timer)
-{
-	deadline_cancel(&subnet->deadlines, &timer->deadline);
-}
-
-int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet)
-{
-	struct subnet *subnet = node->subnet;
-	struct walk walk = { .is_smp = packet->source_qpn == SMI_QPN, .is_real = true };
-	struct arrival draft = { .packet = *packet };
-	struct mad_header header;
-	struct arrival *arrival;
-
-	mad_header_decode(&header, &packet->mad);
-	if (header.mgmt_class != CLASS_DIRECTED_SMP || !walk.is_smp)
-		draft.port = route_by_lid(&walk, node, packet->dlid);
-	else if (route_can_start(node, &packet->mad))
-		draft.port = route_directed(&walk, node, &draft.packet);
-	else
-		return -EINVAL;
-	if (!subnet->ops->carry(subnet, node, draft.port ? draft.port->node : NULL, &draft.packet))
-		draft.port = NULL;
-	arrival = draft.port ? malloc(sizeof(*arrival)) : NULL;
-	if (!arrival)
-		return 0;
-	*arrival = draft;
-	list_append(&subnet->arrivals, &arrival->node);
-	return 0;
-}
-
-void subnet_respond(struct subnet_node *node, const struct mad_packet *packet)
-{
-	struct mad_packet response = *packet;
-
-	response.slid = packet->dlid;
-	response.dlid = packet->slid;
-	if (packet->source_qpn != SMI_QPN)
-		response.pkey = node->pkeys[node_match_pkey(node, packet->pkey)];
-	memcpy(response.grh.sgid, packet->grh.dgid, GID_SIZE);
-	memcpy(response.grh.dgid, packet->grh.sgid, GID_SIZE);
-	subnet_transmit(node, &response);
 }
 
 static bool is_addressed_to(struct subnet_node *node, const struct mad_header *header,

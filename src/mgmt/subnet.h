@@ -163,6 +163,7 @@ struct subnet {
 	uint32_t last_trap;
 
 	uint32_t other_managers; /* The built-in one works while this is 0. */
+	uint32_t manager_activity;
 	bool needs_sweep;
 	struct manager *manager;
 	struct sa *sa;

@@ -7,8 +7,8 @@
 #pragma once
 
 #include "control/protocol/message.h"
-#include "mgmt/client.h"
-#include "mgmt/rmpp.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/mad/rmpp.h"
 
 #define UMAD_MAX_AGENTS 32
 

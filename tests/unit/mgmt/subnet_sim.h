@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mgmt/client.h"
-#include "mgmt/rmpp.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/mad/rmpp.h"
 #include "mgmt/subnet.h"
 #include "wire/packet.h"
 

@@ -1,5 +1,6 @@
 /* PortInfo, through which a subnet manager addresses a port and moves it between its states. */
-#include "mgmt/internal.h"
+#include "mgmt/agents/agents.h"
+#include "mgmt/joiner.h"
 
 /* In place of a width or a speed to enable. */
 enum {

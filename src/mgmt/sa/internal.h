@@ -1,7 +1,9 @@
 /* What the files of the built-in subnet administrator share (IBA chapter 15). */
 #pragma once
 
-#include "mgmt/internal.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/sa/sa.h"
+#include "mgmt/topology/topology.h"
 #include "wire/mad_path.h"
 
 #define RECORD_PARTS 3
@@ -34,15 +36,15 @@ struct sa_call {
 	size_t capacity;
 };
 
-/* sa.c */
+/* response.c */
 
 void sa_add(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
 /* Whether the record has all that the query's components ask for. */
 bool sa_matches(const struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
 /* Adds the record if it matches. */
-void sa_offer(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
+void sa_add_if_matching(struct sa_call *call, const uint8_t record[MAX_RECORD_SIZE]);
 
-/* sa_records.c: the subnet as its agents describe it. */
+/* records.c: the subnet as its agents describe it. */
 
 void sa_find_nodes(struct sa_call *call);
 void sa_find_ports(struct sa_call *call);
@@ -54,25 +56,27 @@ void sa_find_linear_tables(struct sa_call *call);
 void sa_find_multicast_tables(struct sa_call *call);
 void sa_find_managers(struct sa_call *call);
 
-/* sa_path.c */
+/* path.c */
 
 void sa_find_paths(struct sa_call *call);
 
-/* A wish for an MTU or a rate. Without its selector, it is for exactly that. */
-struct sa_wish {
+/* selector.c */
+
+/* What a query asks of an MTU or a rate. Without its selector, it is for exactly that. */
+struct sa_selection {
 	bool has_value;
 	bool has_selector;
 	uint8_t selector;
 	uint8_t value;
 };
 
-/* Each returns the most that suits @wish and is no more than @limit, or 0. */
-uint8_t sa_choose_mtu(struct sa_wish wish, uint8_t limit);
-uint8_t sa_choose_rate(struct sa_wish wish, uint8_t limit);
+/* Each returns the most that suits @wanted and is no more than @limit, or 0. */
+uint8_t sa_choose_mtu(struct sa_selection wanted, uint8_t limit);
+uint8_t sa_choose_rate(struct sa_selection wanted, uint8_t limit);
 /* The enum ibv_rate for so many 100 Mbit/s. */
 uint8_t sa_rate_code(uint32_t rate);
 
-/* sa_group.c */
+/* group.c */
 
 int sa_groups_init(struct subnet *subnet);
 /* Leaves only the broadcast group, if @keeps_broadcast, and that empty. */
@@ -84,7 +88,7 @@ void sa_find_members(struct sa_call *call);
 void sa_join(struct sa_call *call);
 void sa_leave(struct sa_call *call);
 
-/* sa_service.c */
+/* service.c */
 
 void sa_services_clear(struct subnet *subnet);
 void sa_find_services(struct sa_call *call);

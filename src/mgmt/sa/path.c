@@ -1,61 +1,5 @@
 /* PathRecords, which follow the forwarding tables as they are. */
-#include "mgmt/sa.h"
-
-/* The enum ibv_rate of each rate in units of 100 Mbit/s, from the slowest up. */
-static const struct {
-	uint32_t rate;
-	uint8_t code;
-} rates[] = {
-	{ 25, 2 },    { 50, 5 },    { 100, 3 },	  { 140, 11 },	{ 200, 6 },    { 250, 15 },
-	{ 280, 19 },  { 300, 4 },   { 400, 7 },	  { 500, 20 },	{ 560, 12 },   { 600, 8 },
-	{ 800, 9 },   { 1000, 16 }, { 1120, 13 }, { 1200, 10 }, { 1680, 14 },  { 2000, 17 },
-	{ 3000, 18 }, { 4000, 21 }, { 6000, 22 }, { 8000, 23 }, { 12000, 24 },
-};
-
-uint8_t sa_rate_code(uint32_t rate)
-{
-	size_t i = ARRAY_SIZE(rates) - 1;
-
-	while (i && rates[i].rate > rate)
-		i--;
-	return rates[i].code;
-}
-
-/* From 1, or 0 for a code that means nothing. */
-static uint8_t rank_of_rate(uint8_t code)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(rates); i++) {
-		if (rates[i].code == code)
-			return (uint8_t)(i + 1);
-	}
-	return 0;
-}
-
-uint8_t sa_choose_mtu(struct sa_wish wish, uint8_t limit)
-{
-	if (!wish.has_value)
-		return limit;
-	switch (wish.has_selector ? wish.selector : PATH_SELECTOR_EXACTLY) {
-	case PATH_SELECTOR_GREATER:
-		return limit > wish.value ? limit : 0;
-	case PATH_SELECTOR_LESS:
-		return wish.value ? (uint8_t)min_u32(limit, wish.value - 1U) : 0;
-	case PATH_SELECTOR_EXACTLY:
-		return wish.value <= limit ? wish.value : 0;
-	default:
-		return limit;
-	}
-}
-
-/* Ranks are in order, like MTUs. */
-uint8_t sa_choose_rate(struct sa_wish wish, uint8_t limit)
-{
-	uint8_t rank;
-
-	wish.value = rank_of_rate(wish.value);
-	rank = sa_choose_mtu(wish, rank_of_rate(limit));
-	return rank ? rates[rank - 1].code : 0;
-}
+#include "mgmt/sa/internal.h"
 
 struct survey {
 	struct walk walk;
@@ -112,19 +56,20 @@ static bool life_suits(const struct sa_call *call, const struct path_record *que
 }
 
 /* @path has the most that it can do. */
-static void offer_path(struct sa_call *call, const struct path_record *query,
-		       struct path_record *path)
+static void add_path(struct sa_call *call, const struct path_record *query,
+		     struct path_record *path)
 {
 	uint64_t has = call->components;
 	uint8_t record[MAX_RECORD_SIZE] = { 0 };
 
-	path->mtu = sa_choose_mtu((struct sa_wish){ has & PATH_HAS_MTU, has & PATH_HAS_MTU_SELECTOR,
-						    query->mtu_selector, query->mtu },
+	path->mtu = sa_choose_mtu((struct sa_selection){ has & PATH_HAS_MTU,
+							 has & PATH_HAS_MTU_SELECTOR,
+							 query->mtu_selector, query->mtu },
 				  path->mtu);
-	path->rate =
-		sa_choose_rate((struct sa_wish){ has & PATH_HAS_RATE, has & PATH_HAS_RATE_SELECTOR,
-						 query->rate_selector, query->rate },
-			       path->rate);
+	path->rate = sa_choose_rate((struct sa_selection){ has & PATH_HAS_RATE,
+							   has & PATH_HAS_RATE_SELECTOR,
+							   query->rate_selector, query->rate },
+				    path->rate);
 	if (!path->pkey || !path->mtu || !path->rate || !life_suits(call, query, path->packet_life))
 		return;
 	path->service_id = has & PATH_HAS_SERVICE_ID ? query->service_id : 0;
@@ -144,20 +89,20 @@ static void offer_unicast(struct sa_call *call, const struct path_record *query,
 
 	if (!has_way(&survey, from, to) || !has_way(&survey, to, from))
 		return;
-	offer_path(call, query,
-		   &(struct path_record){
-			   .dgid = node_gid(to),
-			   .sgid = node_gid(from),
-			   .dlid = node_lid(to),
-			   .slid = node_lid(from),
-			   .flow_label = has & PATH_HAS_FLOW_LABEL ? query->flow_label : 0,
-			   .traffic_class = has & PATH_HAS_TRAFFIC_CLASS ? query->traffic_class : 0,
-			   .sl = has & PATH_HAS_SL ? query->sl : 0,
-			   .pkey = shared_pkey(call, query, from, to),
-			   .mtu = survey.mtu,
-			   .rate = sa_rate_code(survey.rate),
-			   .packet_life = PACKET_LIFE,
-		   });
+	add_path(call, query,
+		 &(struct path_record){
+			 .dgid = node_gid(to),
+			 .sgid = node_gid(from),
+			 .dlid = node_lid(to),
+			 .slid = node_lid(from),
+			 .flow_label = has & PATH_HAS_FLOW_LABEL ? query->flow_label : 0,
+			 .traffic_class = has & PATH_HAS_TRAFFIC_CLASS ? query->traffic_class : 0,
+			 .sl = has & PATH_HAS_SL ? query->sl : 0,
+			 .pkey = shared_pkey(call, query, from, to),
+			 .mtu = survey.mtu,
+			 .rate = sa_rate_code(survey.rate),
+			 .packet_life = PACKET_LIFE,
+		 });
 }
 
 static void offer_multicast(struct sa_call *call, const struct path_record *query,
@@ -168,21 +113,21 @@ static void offer_multicast(struct sa_call *call, const struct path_record *quer
 
 	if (!group)
 		return;
-	offer_path(call, query,
-		   &(struct path_record){
-			   .dgid = group->mgid,
-			   .sgid = node_gid(from),
-			   .dlid = group->mlid,
-			   .slid = node_lid(from),
-			   .flow_label = group->flow_label,
-			   .hop_limit = group->hop_limit,
-			   .traffic_class = group->traffic_class,
-			   .sl = group->sl,
-			   .pkey = group->pkey,
-			   .mtu = group->mtu,
-			   .rate = group->rate,
-			   .packet_life = group->packet_life,
-		   });
+	add_path(call, query,
+		 &(struct path_record){
+			 .dgid = group->mgid,
+			 .sgid = node_gid(from),
+			 .dlid = group->mlid,
+			 .slid = node_lid(from),
+			 .flow_label = group->flow_label,
+			 .hop_limit = group->hop_limit,
+			 .traffic_class = group->traffic_class,
+			 .sl = group->sl,
+			 .pkey = group->pkey,
+			 .mtu = group->mtu,
+			 .rate = group->rate,
+			 .packet_life = group->packet_life,
+		 });
 }
 
 /* Returns false if the query names a port that there is not. Leaves NULL if it names none. */

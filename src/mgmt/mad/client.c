@@ -3,7 +3,7 @@
 
 #include "base/bitmap.h"
 #include "base/bytes.h"
-#include "mgmt/transaction.h"
+#include "mgmt/mad/transaction.h"
 #include "wire/cm.h"
 #include "wire/packet.h"
 
@@ -93,51 +93,6 @@ void client_unregister(struct mad_client *client)
 	receptions_cancel(client);
 	list_remove(&client->sibling);
 	client->node = NULL;
-}
-
-int client_transmit(struct mad_client *client, const struct mad_address *to, const struct mad *mad)
-{
-	struct subnet_node *node = client->node;
-	const struct in6_addr gid = node_gid(node);
-	struct mad_packet packet = {
-		.mad = *mad,
-		.slid = node_lid(node),
-		.dlid = to->lid,
-		.pkey = client->registration.qpn ? node->pkeys[to->pkey_index] : DEFAULT_PKEY,
-		.sl = to->sl,
-		.source_qpn = client->registration.qpn,
-		.dest_qpn = to->qpn,
-		.has_grh = to->has_grh && client->registration.qpn,
-		.grh = { .traffic_class = to->traffic_class,
-			 .hop_limit = to->hop_limit,
-			 .flow_label = to->flow_label },
-	};
-
-	memcpy(packet.grh.sgid, &gid, GID_SIZE);
-	memcpy(packet.grh.dgid, &to->gid, GID_SIZE);
-	return subnet_transmit(node, &packet);
-}
-
-void client_reply_rmpp(struct mad_client *client, const struct mad_address *peer,
-		       const struct mad *received, struct rmpp_header reply)
-{
-	struct mad_header header;
-	struct mad mad;
-
-	mad_header_decode(&header, received);
-	mad = rmpp_reply(received, rmpp_data_offset(header.mgmt_class), reply);
-	client_transmit(client, peer, &mad);
-}
-
-bool client_complete(struct mad_client *client, const struct mad_header *header,
-		     const struct mad_message *message)
-{
-	/* A client that does RMPP itself needs the segments that follow the first. */
-	if (mad_is_response(header) && !send_complete(client, header, &message->peer) &&
-	    (client_wants_rmpp(client) || !mad_is_rmpp(header->mgmt_class, message->bytes)))
-		return false;
-	client->deliver(client, message);
-	return true;
 }
 
 static struct mad_client *find_client(const struct subnet_node *node,

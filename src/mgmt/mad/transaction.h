@@ -1,8 +1,9 @@
 /* What a client has under way: messages that it sent, and long ones that are coming in. */
 #pragma once
 
-#include "mgmt/internal.h"
-#include "mgmt/rmpp.h"
+#include "mgmt/mad/client.h"
+#include "mgmt/mad/rmpp.h"
+#include "mgmt/topology/topology.h"
 
 static inline bool client_wants_rmpp(const struct mad_client *client)
 {
@@ -21,21 +22,18 @@ static inline struct hashmap_key transaction_key(const struct mad_client *client
 	return (struct hashmap_key){ client->id, tid };
 }
 
-/* client.c */
+/* transaction.c */
 
 int client_transmit(struct mad_client *client, const struct mad_address *to, const struct mad *mad);
 /* Answers an RMPP MAD that came from @peer. */
 void client_reply_rmpp(struct mad_client *client, const struct mad_address *peer,
 		       const struct mad *received, struct rmpp_header reply);
-/* Hands over a whole message, unless it is a response that nothing awaits. */
-bool client_complete(struct mad_client *client, const struct mad_header *header,
-		     const struct mad_message *message);
 
 /* send.c */
 
-/* Ends the request that the response with @header answers. Returns false if there is none. */
-bool send_complete(struct mad_client *client, const struct mad_header *header,
-		   const struct mad_address *peer);
+/* Hands over a whole message, unless it is a response that nothing awaits. */
+bool client_complete(struct mad_client *client, const struct mad_header *header,
+		     const struct mad_message *message);
 /* Takes an RMPP MAD that is no data. */
 void send_receive_control(struct mad_client *client, const struct mad_header *header,
 			  const struct mad_address *peer, const struct mad *mad);

@@ -1,4 +1,4 @@
-#include "mgmt/rmpp.h"
+#include "mgmt/mad/rmpp.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* The performance agent of a node (IBA 16.1.3). */
 #include <string.h>
 
-#include "mgmt/internal.h"
+#include "mgmt/agents/agents.h"
 
 #define ALL_PORTS 0xff
 #define PAIRED_COUNTERS (LINK_MULTICASTS_RECEIVED + 1)

@@ -1,10 +1,9 @@
-/* What the files of the subnet share. */
+/* The nodes, their cables, and how a MAD crosses them: what the rest of the subnet stands on. */
 #pragma once
 
 #include <errno.h>
 
 #include "base/bytes.h"
-#include "mgmt/client.h"
 #include "mgmt/subnet.h"
 
 #define LINEAR_BLOCK_LIDS 64
@@ -37,7 +36,14 @@ static inline struct hashmap_key gid_key(const struct in6_addr *gid)
 	return (struct hashmap_key){ load_be64(gid->s6_addr), load_be64(gid->s6_addr + 8) };
 }
 
-/* subnet.c */
+/* transmit.c */
+
+/* A MAD that has come in at a port, and waits in `arrivals` for subnet_run(). */
+struct arrival {
+	struct list node;
+	struct subnet_port *port;
+	struct mad_packet packet;
+};
 
 /* Sends a MAD from @node. Returns -EINVAL for a directed route that cannot start there. */
 int subnet_transmit(struct subnet_node *node, const struct mad_packet *packet);
@@ -46,10 +52,13 @@ void subnet_respond(struct subnet_node *node, const struct mad_packet *packet);
 void subnet_timer_start(struct subnet *subnet, struct subnet_timer *timer, uint64_t delay_ns);
 void subnet_timer_stop(struct subnet *subnet, struct subnet_timer *timer);
 
-/* topology.c */
+/* cabling.c */
 
 int topology_init(struct subnet *subnet);
 void topology_destroy(struct subnet *subnet);
+
+/* node.c */
+
 struct subnet_node *node_after(const struct subnet_node *node);
 /* Both return NULL if there is no such node. */
 struct subnet_node *node_by_lid(const struct subnet *subnet, uint16_t lid);
@@ -83,43 +92,3 @@ struct subnet_port *route_by_lid(struct walk *walk, const struct subnet_node *fr
 struct subnet_port *route_directed(struct walk *walk, const struct subnet_node *from,
 				   struct mad_packet *packet);
 bool route_can_start(const struct subnet_node *from, const struct mad *smp);
-
-/* sma.c and pma.c. Each answers a request that has come in at @port, or returns false. */
-
-bool sma_receive(struct subnet_port *port, const struct mad_header *header,
-		 struct mad_packet *packet);
-bool pma_receive(struct subnet_port *port, const struct mad_header *header,
-		 struct mad_packet *packet);
-
-/* Encodes an attribute as a SubnGet that came in at @entry would get it, and returns the status. */
-uint16_t sma_read(struct subnet_port *entry, uint16_t attribute, uint32_t modifier,
-		  uint8_t data[SMP_DATA_SIZE]);
-/* Since it was made, whatever has been cleared. */
-struct link_counters port_totals(const struct subnet_port *port);
-
-/* sma_port.c */
-
-struct port_info port_info_get(const struct subnet_port *port);
-uint16_t port_info_set(struct subnet_port *port, const struct port_info *wanted);
-
-/* manager.c */
-
-int manager_start(struct subnet *subnet);
-void manager_stop(struct subnet *subnet);
-void manager_sweep(struct subnet *subnet);
-struct sm_info manager_info(const struct subnet *subnet);
-
-/* sa.c */
-
-int sa_start(struct subnet *subnet);
-void sa_stop(struct subnet *subnet);
-/* Forgets what clients have registered. */
-void sa_reset(struct subnet *subnet);
-/* Writes the groups into the multicast tables, after the linear ones have changed. */
-void sa_route_groups(struct subnet *subnet);
-
-/* joiner.c */
-
-/* Has the host's clients, and the joiner among them, join their groups again. */
-void host_reregister(struct subnet_node *host);
-void joiner_destroy(struct subnet_node *host);

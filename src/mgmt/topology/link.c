@@ -1,5 +1,5 @@
 /* The states of links, and the traps that tell a subnet manager of changes. */
-#include "mgmt/internal.h"
+#include "mgmt/topology/topology.h"
 
 #define FIRST_TRAP_INTERVAL_NS NS_PER_S
 #define LONGEST_TRAP_INTERVAL_NS (8 * NS_PER_S)

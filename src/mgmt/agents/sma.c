@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/bitmap.h"
-#include "mgmt/internal.h"
+#include "mgmt/agents/agents.h"
 
 /* An M_Key's protection. */
 enum {
@@ -294,4 +294,18 @@ bool sma_receive(struct subnet_port *port, const struct mad_header *header,
 	mad_make_response(&packet->mad, status);
 	subnet_respond(port->node, packet);
 	return true;
+}
+
+enum {
+	SM_STANDBY = 2,
+	SM_MASTER = 3,
+};
+
+struct sm_info manager_info(const struct subnet *subnet)
+{
+	return (struct sm_info){
+		.guid = subnet->switches[0]->info.port_guid,
+		.activity = subnet->manager_activity,
+		.state = subnet->other_managers ? SM_STANDBY : SM_MASTER,
+	};
 }

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mgmt/sa.h"
+#include "mgmt/sa/internal.h"
 
 #define MAX_SERVICES 65536
 #define ENDLESS_LEASE UINT32_MAX

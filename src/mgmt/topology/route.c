@@ -1,6 +1,6 @@
 /* How a packet crosses the subnet: by the forwarding tables, or along a directed route. */
 #include "base/bytes.h"
-#include "mgmt/internal.h"
+#include "mgmt/topology/topology.h"
 #include "wire/frame.h"
 
 /* From the LRH up to and with the ICRC. */

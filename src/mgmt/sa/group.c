@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "mgmt/sa.h"
+#include "mgmt/sa/internal.h"
 
 #define HAS(member) COMPONENT(member_record, member)
 #define NEEDED_TO_JOIN (HAS(port_gid) | HAS(join_state))
@@ -193,12 +193,13 @@ static bool grant_wishes(const struct sa_call *call, struct member_record *recor
 	const struct member_record query = member_record_decode(call->query);
 	uint64_t has = call->components;
 
-	record->mtu = sa_choose_mtu((struct sa_wish){ has & HAS(mtu), has & HAS(mtu_selector),
-						      query.mtu_selector, query.mtu },
+	record->mtu = sa_choose_mtu((struct sa_selection){ has & HAS(mtu), has & HAS(mtu_selector),
+							   query.mtu_selector, query.mtu },
 				    record->mtu);
-	record->rate = sa_choose_rate((struct sa_wish){ has & HAS(rate), has & HAS(rate_selector),
-							query.rate_selector, query.rate },
-				      record->rate);
+	record->rate =
+		sa_choose_rate((struct sa_selection){ has & HAS(rate), has & HAS(rate_selector),
+						      query.rate_selector, query.rate },
+			       record->rate);
 	return record->mtu && record->rate;
 }
 

@@ -1,7 +1,8 @@
 /* The records that repeat what the nodes' agents say, for each node whose link is up. */
 #include <string.h>
 
-#include "mgmt/sa.h"
+#include "mgmt/agents/agents.h"
+#include "mgmt/sa/internal.h"
 
 #define MATCHES_ANY_SUPERSET (1U << 31)
 
@@ -31,7 +32,7 @@ void sa_find_nodes(struct sa_call *call)
 		read_attribute(call, node, SMP_NODE_INFO, 0, record);
 		node_description_encode(&node->description,
 					record + call->parts[0]->size + call->parts[1]->size);
-		sa_offer(call, record);
+		sa_add_if_matching(call, record);
 	}
 }
 
@@ -46,7 +47,7 @@ static void offer_port(struct sa_call *call, const struct subnet_port *port, uin
 			record);
 	port_info_encode(&info, record + call->parts[0]->size);
 	if ((info.capabilities & needed) == needed)
-		sa_offer(call, record);
+		sa_add_if_matching(call, record);
 }
 
 void sa_find_ports(struct sa_call *call)
@@ -76,7 +77,7 @@ void sa_find_switches(struct sa_call *call)
 
 		node_key_encode(&(struct node_key){ .lid = node_lid(node) }, record);
 		if (is_wanted(call, node) && read_attribute(call, node, SMP_SWITCH_INFO, 0, record))
-			sa_offer(call, record);
+			sa_add_if_matching(call, record);
 	}
 }
 
@@ -95,7 +96,7 @@ void sa_find_links(struct sa_call *call)
 						       .to_port = port->peer->number,
 						       .to_lid = node_lid(port->peer->node) },
 				record);
-			sa_offer(call, record);
+			sa_add_if_matching(call, record);
 		}
 	}
 }
@@ -107,7 +108,7 @@ void sa_find_guids(struct sa_call *call)
 
 		guid_key_encode(&(struct guid_key){ .lid = node_lid(node) }, record);
 		if (is_wanted(call, node) && read_attribute(call, node, SMP_GUID_INFO, 0, record))
-			sa_offer(call, record);
+			sa_add_if_matching(call, record);
 	}
 }
 
@@ -121,7 +122,7 @@ void sa_find_pkeys(struct sa_call *call)
 		       read_attribute(call, node, SMP_PKEY_TABLE, key.block, record);
 		     key.block++) {
 			pkey_key_encode(&key, record);
-			sa_offer(call, record);
+			sa_add_if_matching(call, record);
 		}
 	}
 }
@@ -137,7 +138,7 @@ void sa_find_linear_tables(struct sa_call *call)
 		     key.block++) {
 			linear_key_encode(&key, record);
 			read_attribute(call, node, SMP_LINEAR_TABLE, key.block, record);
-			sa_offer(call, record);
+			sa_add_if_matching(call, record);
 		}
 	}
 }
@@ -155,7 +156,7 @@ static void offer_multicast_table(struct sa_call *call, struct subnet_node *node
 			read_attribute(call, node, SMP_MULTICAST_TABLE,
 				       (uint32_t)key.position << 28 | key.block, record);
 			if (memcmp(record + call->parts[0]->size, empty, sizeof(empty)) != 0)
-				sa_offer(call, record);
+				sa_add_if_matching(call, record);
 		}
 	}
 }
@@ -175,5 +176,5 @@ void sa_find_managers(struct sa_call *call)
 
 	node_key_encode(&(struct node_key){ .lid = node_lid(call->subnet->switches[0]) }, record);
 	sm_info_encode(&info, record + call->parts[0]->size);
-	sa_offer(call, record);
+	sa_add_if_matching(call, record);
 }

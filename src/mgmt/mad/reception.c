@@ -1,7 +1,7 @@
 /* A long message while it comes in. */
 #include <stdlib.h>
 
-#include "mgmt/transaction.h"
+#include "mgmt/mad/transaction.h"
 
 /* Both as on Linux. A finished request stays known, so that a repeat is not served twice. */
 #define TRANSFER_LIMIT_NS (40 * NS_PER_S)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "mgmt/transaction.h"
+#include "mgmt/mad/transaction.h"
 
 #define ACK_TIMEOUT_MS 2000
 
@@ -243,14 +243,26 @@ void send_receive_control(struct mad_client *client, const struct mad_header *he
 				  (struct rmpp_header){ .type = RMPP_ABORT, .status = status });
 }
 
-bool send_complete(struct mad_client *client, const struct mad_header *header,
-		   const struct mad_address *peer)
+/* Ends the request that the response with @header answers. Returns false if there is none. */
+static bool end_request(struct mad_client *client, const struct mad_header *header,
+			const struct mad_address *peer)
 {
 	struct send *send = find(client, header, false, peer);
 
 	if (send)
 		destroy(send);
 	return send;
+}
+
+bool client_complete(struct mad_client *client, const struct mad_header *header,
+		     const struct mad_message *message)
+{
+	/* A client that does RMPP itself needs the segments that follow the first. */
+	if (mad_is_response(header) && !end_request(client, header, &message->peer) &&
+	    (client_wants_rmpp(client) || !mad_is_rmpp(header->mgmt_class, message->bytes)))
+		return false;
+	client->deliver(client, message);
+	return true;
 }
 
 void client_cancel(struct mad_client *client, uint32_t tid)
