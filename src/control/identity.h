@@ -1,17 +1,21 @@
 /* What the adapter says about itself, alike through verbs and in sysfs, without a profile. */
 #pragma once
 
+#include "control/gid_layout.h"
+#include "control/rail.h"
 #include "wire/pkey.h"
 
 #define DEVICE_NAME "verbena0"
 #define DEVICE_NODE "uverbs0"
 #define UMAD_NODE "umad0"
 #define ISSM_NODE "issm0"
+#define DEVICE_DRIVER "verbena"
 #define DEVICE_MODEL "Verbena"
 #define DEVICE_FIRMWARE VERBENA_VERSION
 #define DEVICE_REVISION 0
 /* No company's: a real one would send clients to its vendor's library, and 0 means unset. */
 #define DEVICE_VENDOR 0xffffff
+#define DEVICE_PCI_VENDOR 0xffff
 
 /* Its place on the PCI bus, in a domain that it shares with no device of the machine. */
 #define DEVICE_PCI_ROOT "pci7662:00"
@@ -34,7 +38,6 @@
 
 /* An Ethernet port's first GID is link-local, like InfiniBand's only one. */
 #define ADDRESS_GID_INDEX 1
-#define MAX_GIDS 2
 
 /* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
 #define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)

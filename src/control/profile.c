@@ -7,7 +7,7 @@
 
 #include "base/append.h"
 #include "base/number.h"
-#include "base/shm.h"
+#include "base/random.h"
 #include "control/capacity.h"
 #include "control/identity.h"
 #include "control/settings.h"
@@ -40,6 +40,13 @@ static const struct profile_choice speeds[] = {
 	{ "SDR", 1, 25 }, { "DDR", 2, 50 }, { "QDR", 4, 100 }, { "FDR10", 8, 100 },
 	{ "FDR", 16, 140 }, { "EDR", SPEED_EDR, 250 }, { "HDR", 64, 500 }, { "NDR", 128, 1000 },
 	{ 0 },
+};
+static const struct profile_choice states[] = {
+	{ "active", IBV_PORT_ACTIVE, 0 }, { "down", IBV_PORT_DOWN, 0 }, { 0 },
+};
+static const struct profile_choice numa_nodes[] = {
+	{ "-1", NO_NUMA_NODE, 0 }, { "0", 0, 0 }, { "1", 1, 0 }, { "2", 2, 0 }, { "3", 3, 0 },
+	{ "4", 4, 0 }, { "5", 5, 0 }, { "6", 6, 0 }, { "7", 7, 0 }, { 0 },
 };
 static const struct profile_choice transports[] = {
 	{ "InfiniBand", IBV_TRANSPORT_IB, 0 }, { "iWARP", IBV_TRANSPORT_IWARP, 0 }, { 0 },
@@ -114,6 +121,21 @@ void profile_set(struct profile *profile, const struct profile_key *key, uint64_
 	memcpy((char *)profile + key->offset, &value, sizeof(value));
 }
 
+void profile_copy_value(struct profile *to, const struct profile *from,
+			const struct profile_key *key)
+{
+	memcpy((char *)to + key->offset, (const char *)from + key->offset,
+	       key->is_text ? PROFILE_TEXT_SIZE : sizeof(uint64_t));
+}
+
+bool profile_values_differ(const struct profile *a, const struct profile *b,
+			   const struct profile_key *key)
+{
+	if (key->is_text)
+		return strcmp(text_of(a, key), text_of(b, key)) != 0;
+	return profile_get(a, key) != profile_get(b, key);
+}
+
 bool profile_parse(struct profile *profile, const struct profile_key *key, const char *text)
 {
 	uint64_t value;
@@ -124,6 +146,8 @@ bool profile_parse(struct profile *profile, const struct profile_key *key, const
 		strncpy((char *)profile + key->offset, text, PROFILE_TEXT_SIZE - 1);
 		return true;
 	}
+	if (key == &profile_keys[KEY_gids])
+		return gid_layout_parse(text, &profile->gids);
 	if (key->choices) {
 		const struct profile_choice *choice = key->choices;
 
@@ -146,7 +170,9 @@ struct profile_text profile_format(const struct profile *profile, const struct p
 		       key <= &profile_keys[KEY_vendor_err_rnr_retry_exc];
 	struct profile_text text;
 
-	if (key->is_text || key->choices)
+	if (key == &profile_keys[KEY_gids])
+		gid_layout_format(value, text.bytes, sizeof(text.bytes));
+	else if (key->is_text || key->choices)
 		snprintf(text.bytes, sizeof(text.bytes), "%s",
 			 key->is_text ? text_of(profile, key) :
 					profile_find_choice(key, value)->name);
@@ -159,9 +185,18 @@ struct profile_text profile_format(const struct profile *profile, const struct p
 
 static bool has_default(const struct profile *profile, const struct profile_key *key)
 {
-	if (key->is_text)
-		return !strcmp(text_of(profile, key), text_of(&default_profile, key));
-	return profile_get(profile, key) == profile_get(&default_profile, key);
+	return !profile_values_differ(profile, &default_profile, key);
+}
+
+uint64_t profile_hash(const struct profile *profile)
+{
+	uint64_t hash = 0;
+
+	for (const struct profile_key *key = profile_keys; key < profile_keys + PROFILE_KEY_COUNT;
+	     key++)
+		hash = hash_u64(hash + 1) ^ (key->is_text ? hash_string(text_of(profile, key)) :
+							    profile_get(profile, key));
+	return hash;
 }
 
 bool profile_is_default(const struct profile *profile)
@@ -229,16 +264,22 @@ bool profile_is_valid(const struct profile *profile)
 	return profile->active_mtu <= profile->max_mtu && profile->max_sge_rd <= profile->max_sge;
 }
 
-void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE])
+void profile_pack_changes(const struct profile *profile, const struct profile *base, char *packed,
+			  size_t size)
 {
-	snprintf(packed, PROFILE_PACKED_SIZE, PACKED_PREFIX "name=%s", profile->name);
 	for (size_t i = KEY_name + 1; i < PROFILE_KEY_COUNT; i++) {
 		const struct profile_key *key = &profile_keys[i];
 
-		if (!has_default(profile, key))
-			append_text(packed, PROFILE_PACKED_SIZE, ",%s=%s", key->name,
+		if (profile_values_differ(profile, base, key))
+			append_text(packed, size, ",%s=%s", key->name,
 				    profile_format(profile, key).bytes);
 	}
+}
+
+void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE])
+{
+	snprintf(packed, PROFILE_PACKED_SIZE, PACKED_PREFIX "name=%s", profile->name);
+	profile_pack_changes(profile, &default_profile, packed, PROFILE_PACKED_SIZE);
 }
 
 bool profile_is_packed(const char *text)
@@ -246,28 +287,33 @@ bool profile_is_packed(const char *text)
 	return !strncmp(text, PACKED_PREFIX, strlen(PACKED_PREFIX));
 }
 
-static bool parse_copy(struct profile *profile, const char *packed, char copy[PROFILE_PACKED_SIZE])
+static bool parse_changes(struct profile *profile, const char *changes)
 {
-	*profile = default_profile;
-	if (!profile_is_packed(packed) ||
-	    (size_t)snprintf(copy, PROFILE_PACKED_SIZE, "%s", packed) >= PROFILE_PACKED_SIZE)
-		return false;
-	for (char *rest = copy + strlen(PACKED_PREFIX), *value; (value = strsep(&rest, ","));) {
-		const struct profile_key *key = profile_find_key(strsep(&value, "="));
+	while (*changes == ',') {
+		char pair[sizeof(struct profile_text)], *value = pair;
+		size_t length = strcspn(++changes, ",;");
+		const struct profile_key *key;
 
+		if (length >= sizeof(pair))
+			return false;
+		*(char *)mempcpy(pair, changes, length) = '\0';
+		key = profile_find_key(strsep(&value, "="));
 		if (!key || !value || !profile_parse(profile, key, value))
 			return false;
+		changes += length;
 	}
-	return true;
+	return !*changes || *changes == ';';
+}
+
+bool profile_change(struct profile *profile, const char *changes)
+{
+	return parse_changes(profile, changes) && profile_is_valid(profile);
 }
 
 static bool parse_packed(struct profile *profile, const char *packed)
 {
-	char *copy = pages_alloc(PROFILE_PACKED_SIZE); /* The caller's stack may be small. */
-	bool is_parsed = copy && parse_copy(profile, packed, copy);
-
-	pages_free(copy, PROFILE_PACKED_SIZE);
-	return is_parsed;
+	*profile = default_profile;
+	return profile_is_packed(packed) && parse_changes(profile, strchr(packed, ','));
 }
 
 bool profile_unpack(struct profile *profile, const char *packed)

@@ -1,6 +1,7 @@
 /*
  * A profile: which adapter to be. The command reads it from a file, and hands it to the library in
- * the packed form "v1,key=value,...", which lists what differs from the default.
+ * the packed form "v1,key=value,...", which lists what differs from the default. What
+ * follows a semicolon there is about further ports: see devices.h.
  */
 #pragma once
 
@@ -10,6 +11,7 @@
 
 #define PROFILE_TEXT_SIZE 64
 #define PROFILE_PACKED_SIZE 4096
+#define NO_NUMA_NODE UINT8_MAX
 
 /* What the size of a send queue's entry is rounded up to. */
 enum wqe_rounding {
@@ -65,6 +67,17 @@ const struct profile_choice *profile_find_choice(const struct profile_key *key, 
 uint64_t profile_get(const struct profile *profile, const struct profile_key *key);
 void profile_set(struct profile *profile, const struct profile_key *key, uint64_t value);
 
+/* For any key. */
+void profile_copy_value(struct profile *to, const struct profile *from,
+			const struct profile_key *key);
+bool profile_values_differ(const struct profile *a, const struct profile *b,
+			   const struct profile_key *key);
+
+static inline bool profile_key_is_of_port(const struct profile_key *key)
+{
+	return key >= &profile_keys[KEY_link_layer] && key <= &profile_keys[KEY_gids];
+}
+
 /* Takes a value as a file spells it. A number may still be out of range. */
 bool profile_parse(struct profile *profile, const struct profile_key *key, const char *text);
 
@@ -75,6 +88,7 @@ struct profile_text {
 /* A value as a file spells it. */
 struct profile_text profile_format(const struct profile *profile, const struct profile_key *key);
 bool profile_is_default(const struct profile *profile);
+uint64_t profile_hash(const struct profile *profile);
 
 /* Settles what follows from other keys, and lowers each limit to what the engine can do. */
 void profile_fit(struct profile *profile);
@@ -85,6 +99,12 @@ void profile_pack(const struct profile *profile, char packed[PROFILE_PACKED_SIZE
 bool profile_is_packed(const char *text);
 /* Leaves @profile alone unless @packed is a valid one. */
 bool profile_unpack(struct profile *profile, const char *packed);
+
+/* Appends ",key=value" for each key in which @profile differs from @base. */
+void profile_pack_changes(const struct profile *profile, const struct profile *base, char *packed,
+			  size_t size);
+/* Applies those, up to a semicolon. Returns whether they and the result are valid. */
+bool profile_change(struct profile *profile, const char *changes);
 
 /* For the built-in profiles as their files state them: fits what profile_unpack() would refuse. */
 bool profile_unpack_stated(struct profile *profile, const char *packed);

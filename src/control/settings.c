@@ -157,7 +157,43 @@ static const char *set_profile(struct settings *settings, const char *value)
 {
 	if (!profile_unpack(&settings->profile, value))
 		return "the form that `verbena env --profile NAME|FILE` gives it";
+	settings->other_ports = strchr(value, ';');
 	return NULL;
+}
+
+const char *settings_set_devices(struct settings *settings, const char *value)
+{
+	uint64_t count;
+
+	_Static_assert(MAX_DEVICES == 16, "the message names the limit");
+	if (!parse_number(value, 1, MAX_DEVICES, &count))
+		return "a number from 1 to 16";
+	settings->device_count = (uint32_t)count;
+	return NULL;
+}
+
+struct host_spec settings_port_spec(const struct settings *settings, uint8_t rail,
+				    const struct profile *profile)
+{
+	struct host_spec spec = settings->host;
+
+	if (rail) {
+		spec = (struct host_spec){ .is_ethernet = spec.uses_udp, .rail = rail };
+		memcpy(spec.name, settings->host.name, sizeof(spec.name));
+	}
+	spec.is_ethernet |= profile->link_layer == IBV_LINK_LAYER_ETHERNET;
+	if (spec.is_ethernet && !spec.uses_udp)
+		spec.netdev = LOOPBACK_NETDEV;
+	if (!spec.is_ethernet || spec.netdev.mtu > profile->active_mtu)
+		spec.netdev.mtu = (uint32_t)profile->active_mtu;
+	spec.pkey_count = spec.is_ethernet ? 1 : (uint16_t)profile->max_pkeys;
+	memcpy(spec.device, profile->device, sizeof(spec.device));
+	spec.port_count = (uint8_t)profile->phys_port_cnt;
+	spec.is_unplugged = profile->state == IBV_PORT_DOWN;
+	spec.gid_layout = spec.is_ethernet ? profile->gids : USUAL_GID_LAYOUT;
+	spec.gid_count = (uint16_t)max_u64(
+		profile->gid_tbl_len, spec.is_ethernet ? gid_layout_length(spec.gid_layout) : 1);
+	return spec;
 }
 
 /* Gives the host its port. On Ethernet, that reaches only the fabric unless --roce has made it. */
@@ -171,15 +207,10 @@ static int apply_profile(struct settings *settings)
 			  profile_blame(profile, KEY_roce).bytes);
 		return -EINVAL;
 	}
-	if (!host->is_ethernet && profile->link_layer == IBV_LINK_LAYER_ETHERNET) {
-		host->is_ethernet = true;
-		host->netdev = LOOPBACK_NETDEV;
-		if (!strcmp(host->name, DEFAULT_NAME))
-			snprintf(host->name, sizeof(host->name), "%s", default_host_name(true));
-	}
-	if (!host->is_ethernet || host->netdev.mtu > profile->active_mtu)
-		host->netdev.mtu = (uint32_t)profile->active_mtu;
-	host->pkey_count = host->is_ethernet ? 1 : (uint16_t)profile->max_pkeys;
+	settings->host = settings_port_spec(settings, 0, profile);
+	if (!strcmp(host->name, DEFAULT_NAME))
+		snprintf(host->name, sizeof(host->name), "%s",
+			 default_host_name(host->is_ethernet));
 	return 0;
 }
 
@@ -254,11 +285,17 @@ int settings_from_environment(struct settings *settings)
 		const char *name;
 		const char *(*set)(struct settings *settings, const char *value);
 	} variables[] = {
-		{ ENV_DIR, settings_set_root },	   { ENV_FABRIC, settings_set_fabric },
-		{ ENV_HOST, settings_set_host },   { ENV_ROCE, settings_set_roce },
-		{ ENV_PCAP, settings_set_pcap },   { ENV_DIRECT_COPY, settings_set_direct_copy },
-		{ ENV_PROFILE, set_profile },	   { ENV_CHECK, settings_set_check },
-		{ ENV_FAULT, settings_set_fault }, { ENV_SEED, settings_set_seed },
+		{ ENV_DIR, settings_set_root },
+		{ ENV_FABRIC, settings_set_fabric },
+		{ ENV_HOST, settings_set_host },
+		{ ENV_ROCE, settings_set_roce },
+		{ ENV_PCAP, settings_set_pcap },
+		{ ENV_DIRECT_COPY, settings_set_direct_copy },
+		{ ENV_PROFILE, set_profile },
+		{ ENV_CHECK, settings_set_check },
+		{ ENV_FAULT, settings_set_fault },
+		{ ENV_SEED, settings_set_seed },
+		{ ENV_DEVICES, settings_set_devices },
 	};
 
 	log_read_environment();

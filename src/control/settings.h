@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "control/identity.h"
 #include "control/injection.h"
 #include "control/netdev.h"
 #include "control/profile.h"
@@ -19,6 +20,7 @@
 #define ENV_ROCE "VERBENA_ROCE"
 #define ENV_PCAP "VERBENA_PCAP"
 #define ENV_PROFILE "VERBENA_PROFILE"
+#define ENV_DEVICES "VERBENA_DEVICES"
 #define ENV_DIRECT_COPY "VERBENA_DIRECT_COPY"
 #define ENV_CHECK "VERBENA_CHECK"
 #define ENV_FAULT "VERBENA_FAULT"
@@ -42,15 +44,22 @@ enum check_mode {
 	CHECK_PEDANTIC,
 };
 
+/* One port of a host. */
 struct host_spec {
 	char name[NAME_SIZE];
 	struct in6_addr address; /* IPv4 is mapped. All zeroes lets the agent choose. */
-	/* Its port is reached by GID alone, and `address` is its second GID. */
+	/* Its port is reached by GID alone, and `address` is among its GIDs. */
 	uint8_t is_ethernet;
 	/* That port also speaks RoCEv2 at `address`, to what lies outside the fabric. */
 	uint8_t uses_udp;
 	uint16_t pkey_count; /* The length of its P_Key table. */
 	struct netdev netdev; /* Of an Ethernet port. An InfiniBand port has only its `mtu`. */
+	char device[PROFILE_TEXT_SIZE];
+	uint8_t rail;
+	uint8_t port_count; /* Of its device. */
+	uint8_t is_unplugged; /* It is down until `verbena fault link up`. */
+	uint16_t gid_count; /* The length of its GID table. */
+	uint64_t gid_layout;
 };
 
 /* Small enough for any thread's stack: its paths are kept elsewhere, until the process exits. */
@@ -62,7 +71,9 @@ struct settings {
 	struct in6_addr roce; /* As given. settings_from_environment() applies it to `host`. */
 	const char *pcap; /* Absolute, or empty. */
 	enum direct_copy_mode direct_copy;
-	struct profile profile;
+	struct profile profile; /* Of the first port, as `host` is. See devices.h for all. */
+	const char *other_ports; /* The rest of the packed profile, in the environment, or NULL. */
+	uint32_t device_count; /* 0 for as many as the profile has. */
 	enum check_mode check;
 	struct injection injection;
 };
@@ -82,6 +93,7 @@ const char *settings_set_fabric(struct settings *settings, const char *value);
 const char *settings_set_host(struct settings *settings, const char *value);
 const char *settings_set_pcap(struct settings *settings, const char *value);
 const char *settings_set_roce(struct settings *settings, const char *value);
+const char *settings_set_devices(struct settings *settings, const char *value);
 const char *settings_set_direct_copy(struct settings *settings, const char *value);
 const char *settings_set_check(struct settings *settings, const char *value);
 const char *settings_set_fault(struct settings *settings, const char *value);
@@ -89,6 +101,10 @@ const char *settings_set_seed(struct settings *settings, const char *value);
 
 /* The defaults, overridden by the environment. Prints why, and returns -EINVAL, on a bad value. */
 int settings_from_environment(struct settings *settings);
+
+/* The host's port at @rail, which is as @profile says. Only the first has the host's address. */
+struct host_spec settings_port_spec(const struct settings *settings, uint8_t rail,
+				    const struct profile *profile);
 
 void settings_fabric_directory(const struct settings *settings, char path[PATH_MAX]);
 
@@ -102,3 +118,9 @@ bool name_is_valid(const char *name);
 
 /* A host's node and port GUID, which depends on its name alone. */
 uint64_t host_guid(const char *name);
+
+/* That of a further port. A device has the GUID of its port 1. */
+static inline uint64_t rail_guid(const char *name, uint32_t rail)
+{
+	return host_guid(name) ^ rail;
+}
