@@ -44,7 +44,7 @@ uninstall:
 deb: need-deb products
 	@packaging/make-deb '$(BUILD)'
 
-check: need-test configure
+check: need-test products
 	@scripts/run-tests '$(BUILD)' --suite unit --suite on-rings
 
 ifdef TESTS

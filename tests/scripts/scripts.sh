@@ -82,6 +82,24 @@ run_tests_counts_cases() {
 	equals "${out##*$'\n'}" "0 passed, 1 failed"
 }
 
+# ci_ends_with STATUS LAST_LINE FAILING: in a tree whose stages do nothing, but for one that fails.
+ci_ends_with() {
+	mkdir .ci scripts
+	cp "$top/.ci/run" .ci
+	cp "$top/scripts/test-all" scripts
+	cat >Makefile <<-'END'
+		test: ; @scripts/test-all build
+		everything: ; @mkdir build; test $@ != $(FAILING)
+		%: ; @echo log of $@; test $@ != $(FAILING)
+	END
+	printf '#!/bin/sh\ntest $FAILING != lint\n' >scripts/lint
+	printf '#!/bin/sh\n[ $FAILING = tests ] || echo 5 passed, 0 failed, 2 skipped\n' >scripts/run-tests
+	chmod +x scripts/*
+	FAILING=$3 expect "$1" env -u MAKEFLAGS -u MAKELEVEL .ci/run
+	equals "${out##*$'\n'}$err" "$2"
+	[[ $3 != fuzz ]] || contains "$out" "log of fuzz"
+}
+
 bench_runs_the_rows_that_are_named() {
 	expect 0 "$top/bench/run" --rounds 2 'start*'
 	matches "$out" "ibv_devices.* ms .*<= 50 (met|MISSED).*ibv_devinfo.* ms "
@@ -101,6 +119,11 @@ check with_fabric_cleans_up_on_a_signal
 check check_layers_refuses_an_upward_include
 check check_layers_refuses_a_sideways_include
 check run_tests_counts_cases
+check ci_ends_with 0 "9 passed, 0 failed, 2 skipped" nothing
+check ci_ends_with 2 "8 passed, 1 failed, 2 skipped" fuzz
+check ci_ends_with 2 "8 passed, 1 failed, 2 skipped" lint
+check ci_ends_with 2 "4 passed, 1 failed" tests
+check ci_ends_with 2 "0 passed, 1 failed" everything
 check bench_runs_the_rows_that_are_named
 check bench_fails_when_a_program_does
 finish
