@@ -164,8 +164,8 @@ bool roce_verify(struct envelope *envelope, const uint8_t *packet, size_t size)
 void roce_encode_grh(uint8_t out[GRH_SIZE], const struct envelope *envelope, size_t size)
 {
 	if (is_ipv4(envelope)) {
-		/* These are undefined. A program that takes the IP version from them reads 6. */
-		memset(out, 0x66, GRH_SIZE - IPV4_HEADER_SIZE);
+		/* These are undefined, but UCX 1.13 takes the IP version from them. */
+		memset(out, 0, GRH_SIZE - IPV4_HEADER_SIZE);
 		encode_ipv4(out + GRH_SIZE - IPV4_HEADER_SIZE, envelope, size);
 	} else {
 		encode_ipv6(out, envelope, size);

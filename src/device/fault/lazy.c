@@ -1,6 +1,7 @@
 /* --fault lazy: an adapter that takes the liberties which the specification allows. */
 #include "base/random.h"
 #include "device/fault/internal.h"
+#include "wire/roce.h"
 
 #define SHORT_PAUSE_NS (25 * NS_PER_US)
 #define LONG_PAUSE_NS NS_PER_MS
@@ -170,15 +171,21 @@ void lazy_complete_send(struct injected_qp *state, const struct ibv_wc *wc, uint
 		qp_transport_ops.complete_send(&state->qp->transport, &poisoned, index);
 }
 
-/* Without a GRH, what the first 40 bytes of a datagram's buffer hold is undefined. */
-static void poison_grh(const struct transport *transport, const struct recv_queue *queue)
+/*
+ * Without a GRH, what the first 40 bytes of a datagram's buffer hold is undefined. So are the 20 in
+ * front of an IPv4 header, which are made to look like the start of an IPv6 one.
+ */
+static void poison_grh(const struct transport *transport, const struct recv_queue *queue,
+		       bool has_grh)
 {
 	const struct key_user keys = key_user_in(transport->keys, queue->pd);
 	const struct ibv_sge *sges = transport->responder.sges;
-	uint8_t bytes[GRH_SIZE];
+	uint8_t bytes[GRH_SIZE], first;
 
-	memset(bytes, POISON, sizeof(bytes));
-	sges_scatter(&keys, sges, 0, sizeof(bytes), bytes);
+	if (has_grh && (!sges_gather(&keys, sges, 0, 1, &first) || first))
+		return;
+	memset(bytes, has_grh ? 0x66 : POISON, sizeof(bytes));
+	sges_scatter(&keys, sges, 0, has_grh ? GRH_SIZE - IPV4_HEADER_SIZE : GRH_SIZE, bytes);
 }
 
 static void keep_arrival(struct ibv_wc *poisoned, const struct ibv_wc *wc, bool is_datagram)
@@ -204,8 +211,8 @@ void lazy_complete_receive(struct injected_qp *state, struct recv_queue *queue,
 
 	if (!wc->status)
 		keep_arrival(&poisoned, wc, is_datagram);
-	if (!wc->status && is_datagram && !(wc->wc_flags & IBV_WC_GRH))
-		poison_grh(transport, queue);
+	if (!wc->status && is_datagram)
+		poison_grh(transport, queue, wc->wc_flags & IBV_WC_GRH);
 	/* An XRC SRQ may be destroyed at any time, so its completions do not wait. */
 	held = transport->rq ? hold(state, LAZY_RECEIVES, &poisoned) : NULL;
 	if (held)
