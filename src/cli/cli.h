@@ -62,6 +62,7 @@ extern const struct command doctor_command;
 extern const struct command down_command;
 extern const struct command env_command;
 extern const struct command explain_command;
+extern const struct command explore_command;
 extern const struct command fault_command;
 extern const struct command ipoib_command;
 extern const struct command profiles_command;

@@ -16,6 +16,7 @@ static const struct command *const commands[] = {
 	&run_command,
 	&env_command,
 	&cluster_command,
+	&explore_command,
 	&demo_command,
 	&doctor_command,
 	&explain_command,

@@ -50,6 +50,16 @@ struct exact_failure {
 	uint64_t last;
 };
 
+/* A file to which each process under the checker adds a struct logged_call for each new place. */
+#define ENV_CALL_LOG "VERBENA_CALL_LOG"
+
+struct logged_call {
+	uint64_t site; /* A hash of its stack. */
+	uint64_t number; /* As an exact failure counts. */
+	uint32_t target;
+	uint32_t is_reliable; /* For TARGET_SEND: its QP is. */
+};
+
 struct injection {
 	struct packet_faults packets;
 	bool has_seed;

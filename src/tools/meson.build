@@ -2,7 +2,7 @@
 tools_common = declare_dependency(
   link_with: static_library('tools_common',
     'common/die.c', 'common/rule_text.c', 'common/suppressions.c', 'common/text.c',
-    'ipoib/arguments.c',
+    'common/report_file.c', 'ipoib/arguments.c',
     dependencies: base,
   ),
   dependencies: base,
@@ -21,6 +21,6 @@ ipoib_sources = files('ipoib/adapter.c', 'ipoib/groups.c', 'ipoib/main.c', 'ipoi
 
 # The program that prints the checker's findings.
 reporter_sources = files(
-  'reporter/main.c', 'reporter/print.c', 'reporter/report_file.c', 'reporter/server.c',
+  'reporter/main.c', 'reporter/print.c', 'reporter/server.c',
   'reporter/summary.c', 'reporter/symbols.c', 'reporter/traffic.c',
 )

@@ -69,7 +69,7 @@ check the_manual_has_every_subcommand_and_option
 check refuses "start with one of run, env" frobnicate
 check refuses "start with one of run, env" help frobnicate
 check refuses "start with one of run, env" --fabric a run true
-check refuses "no option '--fab'; it takes --error-exitcode, --fabric, --host" run --fab a true
+check refuses "no option '--fab'; it takes --error-exitcode, --require-traffic" run --fab a true
 check refuses "no option '--fabrics=a'" run --fabrics=a true
 check refuses "no option '-x'" run -x true
 check refuses "no option '--host'" down --host a

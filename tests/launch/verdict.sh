@@ -137,9 +137,12 @@ probes_are_for_the_pedantic() {
 	expect 0 "$VERBENA" run --check -- "$confined" open probe
 	equals "$err" ""
 	expect 0 "$VERBENA" run --check=pedantic -- "$confined" open probe
-	matches "$err" "\[feature-probe\] ibv_reg_dmabuf_mr.*\[feature-probe\] ibv_create_qp"
+	matches "$err" "\[unsupported\] ibv_reg_dmabuf_mr.*\[device-limit\] ibv_create_qp"
+	expect 0 "$VERBENA" run --check -- sh -c 'fi_info -p verbs && ucx_info -d'
+	equals "$err" ""
 }
 
+check probes_are_for_the_pedantic
 check traffic_is_required
 check traffic_counts_wherever_it_is_in_the_job
 check another_jobs_traffic_does_not_count

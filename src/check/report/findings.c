@@ -8,7 +8,9 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "base/sys.h"
+#include "check/report/call_log.h"
 #include "check/report/delivery.h"
+#include "check/report/probes.h"
 
 #define MAX_FINDINGS 1000
 /* Warnings leave this many places to errors. */
@@ -36,6 +38,7 @@ void findings_start(bool is_pedantic)
 {
 	pedantic = is_pedantic;
 	delivery_start();
+	call_log_start();
 }
 
 bool findings_are_pedantic(void)
@@ -89,12 +92,11 @@ static bool enter(const struct report *report, uint32_t key)
 	return true;
 }
 
-void finding_submit(const struct report *report, uint16_t site)
+void finding_enter(const struct report *report, uint16_t site)
 {
 	bool is_new;
 
-	if ((rule_level(report->rule) == LEVEL_PEDANTIC && !pedantic) ||
-	    lock_is_mine(&findings.lock))
+	if (lock_is_mine(&findings.lock))
 		return;
 	lock_acquire(&findings.lock);
 	is_new = enter(report, report->rule << 17 | report->is_error << 16 | site);
@@ -103,6 +105,14 @@ void finding_submit(const struct report *report, uint16_t site)
 		findings_news++;
 		futex_wake(&findings_news, 1);
 	}
+}
+
+void finding_submit(const struct report *report, uint16_t site)
+{
+	if (!pedantic && is_probe(report))
+		probe_hold(report, site);
+	else if (pedantic || rule_level(report->rule) != LEVEL_PEDANTIC)
+		finding_enter(report, site);
 }
 
 static uint32_t count_findings(void)

@@ -21,6 +21,8 @@ void finding_begin(struct report *report, enum rule rule, const char *call, cons
 
 /* One of the same rule and @site, which is a stack, is a repeat. Safe under any lock. */
 void finding_submit(const struct report *report, uint16_t site);
+/* The same, even for what only --check=pedantic would show. */
+void finding_enter(const struct report *report, uint16_t site);
 
 /* These return when all that has been submitted is printed. Never under the engine's lock. */
 void findings_flush(void);

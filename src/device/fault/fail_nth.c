@@ -13,6 +13,7 @@ static struct {
 	struct injection injection;
 	bool aims_at[TARGET_COUNT];
 	_Atomic uint64_t seen[TARGET_COUNT];
+	exact_listener *listener;
 } exact;
 
 void exact_start(void)
@@ -27,6 +28,13 @@ void exact_start(void)
 			exact.aims_at[exact.injection.exact[i].target] = true;
 	}
 	lock_release(&exact.lock);
+}
+
+void exact_listen(exact_listener *listener)
+{
+	exact.listener = listener;
+	for (int target = 0; target < TARGET_COUNT; target++)
+		exact.aims_at[target] = true;
 }
 
 bool exact_aims_at(enum target target)
@@ -46,11 +54,13 @@ static const struct exact_failure *find(enum target target, uint64_t number)
 	return NULL;
 }
 
-static const struct exact_failure *strike(enum target target)
+static const struct exact_failure *strike(enum target target, bool is_reliable)
 {
 	uint64_t number = exact.aims_at[target] ? ++exact.seen[target] : 0;
 	const struct exact_failure *failure = number ? find(target, number) : NULL;
 
+	if (exact.listener)
+		exact.listener(target, number, is_reliable);
 	/* A test must be able to tell a failure that was handled from one that never came. */
 	if (failure && number == failure->first)
 		log_error("injected %s=%s@%" PRIu64, target_name(target),
@@ -73,7 +83,7 @@ static void enter_and_count_failure(struct engine *engine)
 
 int exact_fail_call(enum target target)
 {
-	const struct exact_failure *failure = strike(target);
+	const struct exact_failure *failure = strike(target, false);
 	bool is_rdma_cm = target >= TARGET_rdma_create_id; /* Whose reasons start with the call. */
 
 	if (!failure)
@@ -92,8 +102,8 @@ static bool is_remote(enum ibv_wc_status status)
 
 void exact_judge_request(struct injected_qp *state, struct send_wqe *wqe)
 {
-	const struct exact_failure *failure = strike(TARGET_SEND);
 	const struct transport *transport = &state->qp->transport;
+	const struct exact_failure *failure = strike(TARGET_SEND, transport_is_reliable(transport));
 
 	if (!failure || wqe->status)
 		return;
@@ -143,7 +153,7 @@ enum ibv_wc_status exact_next_receive(void)
 
 void exact_settle_receive(struct qp *qp)
 {
-	if (!strike(TARGET_RECV))
+	if (!strike(TARGET_RECV, false))
 		return;
 	count_failure(qp->engine);
 	qp->engine->session.view->spoilt_qpn = qp->numbered.number;

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
-#include "tools/reporter/report_file.h"
+#include "tools/common/report_file.h"
 #include "tools/reporter/server.h"
 #include "tools/reporter/summary.h"
 #include "tools/reporter/traffic.h"

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "control/job.h"
+#include "tools/common/report_file.h"
 #include "tools/reporter/print.h"
-#include "tools/reporter/report_file.h"
 
 static struct entry {
 	uint64_t site;

@@ -1,4 +1,4 @@
-#include "tools/reporter/report_file.h"
+#include "tools/common/report_file.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,0 +1,1 @@
+cli_sources += files('explore.c', 'failure.c', 'plan.c', 'trial.c')
