@@ -194,6 +194,7 @@ static bool check_cq_size(struct ibv_cq *ibv)
 void history_object_created(struct object *object)
 {
 	object->history.created = caller_stack();
+	probes_forget();
 	if (object->kind == OBJECT_MR) {
 		count_pinned(container_of(object, struct mr, object));
 	} else if (object->kind == OBJECT_QP) {

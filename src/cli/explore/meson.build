@@ -1,1 +1,0 @@
-cli_sources += files('explore.c', 'failure.c', 'plan.c', 'trial.c')
