@@ -21,6 +21,7 @@
 #include "base/median.h"
 #include "base/number.h"
 #include "base/sys.h"
+#include "control/ring_request.h"
 
 #define MAX_QPS 200000
 #define MAX_PROCESSES 256
@@ -133,7 +134,20 @@ static void await_completions(unsigned int count)
 }
 
 /* Of the mappings whose line in smaps has @name. */
-static uint64_t resident_kib(const char *name)
+static bool is_any_mapping(const char *line)
+{
+	return true;
+}
+
+static bool is_ring_mapping(const char *line)
+{
+	char *rest;
+	uint64_t start = strtoull(line, &rest, 16), size = strtoull(rest + 1, NULL, 16) - start;
+
+	return strstr(line, FABRIC_FILE_NAME) && size % RINGS_MAPPED_SIZE == 0;
+}
+
+static uint64_t resident_kib(bool (*is_counted)(const char *line))
 {
 	FILE *smaps = fopen("/proc/self/smaps", "re");
 	bool counts = false;
@@ -143,7 +157,7 @@ static uint64_t resident_kib(const char *name)
 	must(smaps != NULL, "/proc/self/smaps");
 	while (fgets(line, sizeof(line), smaps)) {
 		if (line[strcspn(line, "-:")] == '-')
-			counts = strstr(line, name);
+			counts = is_counted(line);
 		else if (counts && !strncmp(line, "Rss:", 4))
 			sum += strtoull(line + 4, NULL, 10);
 	}
@@ -172,7 +186,7 @@ static void measure_qps(unsigned int idle_count)
 	double each_kib;
 
 	start_processes(2, sizeof(uint64_t));
-	before_kib = resident_kib("");
+	before_kib = resident_kib(is_any_mapping);
 	create_qps(count, 1);
 	for (unsigned int i = 0; i < count; i++)
 		connect_to(qps[i], shared->qpns[!rank * count + i]);
@@ -182,7 +196,7 @@ static void measure_qps(unsigned int idle_count)
 		if (i % MAX_BURST == MAX_BURST - 1 || i == count - 1)
 			await_completions(i % MAX_BURST + 1);
 	}
-	each_kib = (double)(resident_kib("") - before_kib) / count;
+	each_kib = (double)(resident_kib(is_any_mapping) - before_kib) / count;
 	meet();
 	while (rank && !shared->is_over)
 		ibv_poll_cq(loop.cq, 1, &(struct ibv_wc){ 0 });
@@ -216,7 +230,7 @@ static void measure_all_to_all(unsigned int count, size_t size, unsigned int mes
 		await_completions(burst * (count - 1));
 	}
 	meet();
-	shared->ring_kib += resident_kib("verbena-link");
+	shared->ring_kib += resident_kib(is_ring_mapping);
 	meet();
 	/* Both processes of a pair have each page of their rings. */
 	if (!rank)

@@ -1,5 +1,7 @@
 #include "agent/admission.h"
 
+#include <string.h>
+
 #include "control/admission.h"
 #include "control/token.h"
 
@@ -62,8 +64,7 @@ static void listen_for_other_users(struct admission *admission)
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr_un address;
 
-	if (fd < 0 || token_generate(&admission->address, sizeof(admission->address)) ||
-	    token_generate(&admission->secret, sizeof(admission->secret)) ||
+	if (fd < 0 ||
 	    bind(fd, (struct sockaddr *)&address, admission_address(&address, admission)) ||
 	    listen(fd, SOMAXCONN)) {
 		admission->address = 0;
@@ -78,8 +79,29 @@ void admission_start(struct agent *agent, int (*adopt)(struct agent *agent, int 
 	state.agent = agent;
 	state.adopt = adopt;
 	lease_issue(&state.admission.lease);
-	if (!geteuid())
+	if (!geteuid() &&
+	    !token_generate(&state.admission.secret, sizeof(state.admission.secret)) &&
+	    !token_generate(&state.admission.address, sizeof(state.admission.address)))
 		listen_for_other_users(&state.admission);
+}
+
+void admission_inherit(const struct admission *earlier)
+{
+	if (!memcmp(earlier, &state.admission, sizeof(*earlier)))
+		return;
+	if (!lease_take(&earlier->lease))
+		state.admission.lease = earlier->lease;
+	if (!earlier->address || geteuid())
+		return;
+	sys_close(take_socket(&state.listener));
+	state.admission.address = earlier->address;
+	state.admission.secret = earlier->secret;
+	listen_for_other_users(&state.admission);
+}
+
+const struct admission *admission_current(void)
+{
+	return &state.admission;
 }
 
 void admission_stop(void)

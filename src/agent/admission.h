@@ -7,6 +7,10 @@
 void admission_start(struct agent *agent, int (*adopt)(struct agent *agent, int fd));
 void admission_stop(void);
 
+const struct admission *admission_current(void);
+/* Honours what the last agent has given to the jobs that still run. */
+void admission_inherit(const struct admission *earlier);
+
 /* Whether a process of some `verbena run` may yet open the device. */
 bool admission_is_held(void);
 

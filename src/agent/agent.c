@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 
 #include "agent/admission.h"
 #include "agent/client.h"
@@ -15,6 +14,7 @@
 #include "agent/fault.h"
 #include "agent/mad/subnet_service.h"
 #include "agent/mad/umad.h"
+#include "agent/takeover.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -27,7 +27,7 @@
 /* A daemon may hold nothing but the umad descriptor that its parent opened. */
 static bool is_idle(const struct agent *agent)
 {
-	return list_empty(&agent->clients) && list_empty(&agent->processes) &&
+	return agent->is_serving && list_empty(&agent->clients) && list_empty(&agent->processes) &&
 	       list_empty(&agent->umad_files);
 }
 
@@ -49,7 +49,12 @@ static void sweep(struct timer *timer, uint64_t now_ns)
 
 static void stop_on_signal(struct watch *watch, uint32_t events)
 {
-	loop_stop(&container_of(watch, struct agent, signals)->loop);
+	struct agent *agent = container_of(watch, struct agent, signals);
+
+	/* Nobody has asked for this one, so a signal for it is none for the fabric. */
+	if (agent->leaves_when_idle && (!agent->is_serving || !list_empty(&agent->processes)))
+		takeover_leave(agent);
+	loop_stop(&agent->loop);
 }
 
 static int watch_signals(struct agent *agent)
@@ -61,30 +66,6 @@ static int watch_signals(struct agent *agent)
 	agent->signals.fd = fd;
 	agent->signals.ready = stop_on_signal;
 	return loop_watch(&agent->loop, &agent->signals, EPOLLIN);
-}
-
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
-}
-
-static int create_shared_memory(struct agent *agent)
-{
-	agent->directory_fd = shm_create("verbena-directory", sizeof(*agent->directory));
-	if (agent->directory_fd < 0)
-		return agent->directory_fd;
-	agent->doorbells_fd = shm_create("verbena-doorbells", sizeof(*agent->doorbells));
-	if (agent->doorbells_fd < 0)
-		return agent->doorbells_fd;
-	agent->directory = shm_map(agent->directory_fd, sizeof(*agent->directory), true);
-	agent->doorbells = shm_map(agent->doorbells_fd, sizeof(*agent->doorbells), true);
-	shm_forbid_new_writers(agent->directory_fd);
-	return agent->directory && agent->doorbells ? 0 : -ENOMEM;
 }
 
 static const struct agent_hooks hooks = {
@@ -101,10 +82,11 @@ static const struct agent_hooks hooks = {
 static int start(struct agent *agent)
 {
 	int error = loop_init(&agent->loop);
+	struct stat namespace;
 
 	agent->hooks = &hooks;
 	agent->instance = hash_u64(clock_read_ns(CLOCK_REALTIME) + (uint64_t)getpid());
-	agent->directory_fd = agent->doorbells_fd = agent->signals.fd = agent->listener.fd = -1;
+	agent->signals.fd = agent->listener.fd = -1;
 	agent->spare_fd = sys_open("/", O_PATH);
 	list_init(&agent->clients);
 	list_init(&agent->processes);
@@ -112,10 +94,11 @@ static int start(struct agent *agent)
 	list_init(&agent->ipoib_interfaces);
 	list_init(&agent->umad_files);
 	timer_init(&agent->sweep_timer, sweep);
-	raise_descriptor_limit();
+	agent->limits = own_limits();
+	agent->pid_namespace = stat("/proc/self/ns/pid", &namespace) ? 0 : namespace.st_ino;
 
 	if (!error)
-		error = create_shared_memory(agent);
+		error = run_dir_open_marker(&agent->run_dir);
 	if (!error)
 		error = cm_service_start(agent);
 	if (!error)
@@ -124,7 +107,9 @@ static int start(struct agent *agent)
 		error = watch_signals(agent);
 	if (!error)
 		error = clients_listen(agent);
-	if (error)
+	if (!error)
+		error = takeover_start(agent);
+	if (error && error != -EFBIG)
 		log_error("cannot start the agent in %s: %s", agent->run_dir.path,
 			  strerror(-error));
 	return error;
@@ -132,6 +117,8 @@ static int start(struct agent *agent)
 
 static void finish(struct agent *agent)
 {
+	agent->is_leaving = true;
+	takeover_forbid(agent);
 	/* Whoever sees a connection close may count on the directory being gone. */
 	run_dir_release(&agent->run_dir);
 	sys_close(agent->listener.fd);
@@ -144,8 +131,7 @@ static void finish(struct agent *agent)
 	hosts_forget(agent);
 	pages_free(agent->directory, sizeof(*agent->directory));
 	pages_free(agent->doorbells, sizeof(*agent->doorbells));
-	sys_close(agent->directory_fd);
-	sys_close(agent->doorbells_fd);
+	memory_close(&agent->memory);
 	sys_close(agent->signals.fd);
 	sys_close(agent->spare_fd);
 	loop_destroy(&agent->loop);
@@ -166,6 +152,19 @@ static int serve(struct agent *agent, const struct agent_options *options)
 	return error;
 }
 
+static int claim_fabric(struct agent *agent, const struct settings *settings,
+			const struct agent_options *options)
+{
+	int error = run_dir_claim(&agent->run_dir, settings);
+	int fd = error == -EBUSY && options->leaves_when_idle ? takeover_replace(agent, settings) :
+								-1;
+
+	if (fd < 0)
+		return error;
+	run_dir_inherit(&agent->run_dir, fd);
+	return 0;
+}
+
 int agent_run(const struct settings *settings, const struct agent_options *options)
 {
 	struct agent *agent = calloc(1, sizeof(*agent));
@@ -175,7 +174,8 @@ int agent_run(const struct settings *settings, const struct agent_options *optio
 		log_error("no memory for the agent");
 		return -ENOMEM;
 	}
-	error = run_dir_claim(&agent->run_dir, settings);
+	raise_own_limits();
+	error = claim_fabric(agent, settings, options);
 	if (!error)
 		error = serve(agent, options);
 	free(agent);

@@ -17,6 +17,7 @@
 #include "agent/mad/ipoib.h"
 #include "agent/mad/umad.h"
 #include "agent/status.h"
+#include "agent/takeover.h"
 #include "control/protocol/fault.h"
 #include "control/protocol/umad.h"
 
@@ -52,16 +53,22 @@ static const struct service {
 	[REQUEST_FAULT] = { serve_fault, sizeof(struct fault_request), 0, false },
 	[REQUEST_FAULT_LIST] = { serve_fault_list, 0, 0, false },
 	[REQUEST_IPOIB] = { serve_ipoib, sizeof(struct ipoib_request), 0, false },
-	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 1, false },
+	[REQUEST_LIMITS] = { serve_limits, 0, 0, false },
+	[REQUEST_HANDOVER] = { serve_handover, sizeof(struct agent_limits), 0, false },
+	[REQUEST_RESTORE] = { serve_restore, 0, 1, false },
+	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 0, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
 	[REQUEST_ADMISSION] = { serve_admission, 0, 0, false },
-	[REQUEST_BLOCK] = { serve_block, 0, 0, true },
-	[REQUEST_LINK] = { serve_link, sizeof(uint32_t), 0, true },
-	[REQUEST_LINK_TAKEN] = { serve_link_taken, sizeof(uint32_t), 0, true },
+	[REQUEST_BLOCK] = { serve_block, sizeof(uint32_t), 0, true },
+	[REQUEST_RINGS] = { serve_rings, sizeof(uint32_t), 0, true },
+	[REQUEST_RINGS_WITH_FILES] = { serve_rings_with_files, sizeof(uint32_t), 0, true },
+	[REQUEST_RINGS_TAKEN] = { serve_rings_taken, sizeof(uint32_t), 0, true },
+	[REQUEST_RINGS_CLOSED] = { serve_rings_closed, sizeof(uint32_t), 0, true },
 	[REQUEST_MULTICAST] = { serve_multicast, sizeof(struct multicast_request), 0, true },
 	[REQUEST_XRCD_OPEN] = { serve_xrcd_open, sizeof(struct xrcd_request), 0, true },
 	[REQUEST_XRCD_CLOSE] = { serve_xrcd_close, sizeof(uint32_t), 0, true },
 	[REQUEST_ROCE_PORT] = { serve_roce_port, 0, 1, true },
+	[REQUEST_ROCE_RESTORE] = { serve_roce_restore, 0, 1, true },
 	[REQUEST_ROCE_SOCKET] = { serve_roce_socket, 0, 1, true },
 	[REQUEST_UMAD_OPEN] = { serve_umad_open, sizeof(struct umad_open), 1, true },
 	[REQUEST_UMAD_REGISTER] = { serve_umad_register, sizeof(struct umad_registration), 0,
@@ -71,9 +78,16 @@ static const struct service {
 	[REQUEST_UMAD_SEND] = { serve_umad_send, sizeof(struct umad_message), 0, true },
 	[REQUEST_UMAD_SEND_LONG] = { serve_umad_send, sizeof(struct umad_message), 1, true },
 	[REQUEST_CM] = { serve_cm, 0, 2, true },
+	[REQUEST_CM_RESUME] = { serve_cm_resume, 0, 2, true },
 	[REQUEST_CAPTURE] = { serve_capture, 0, 1, true },
 	[REQUEST_CAPTURE_FLUSH] = { serve_capture_flush, sizeof(uint64_t), 0, false },
 };
+
+static bool needs_fabric(enum request_type type)
+{
+	return type != REQUEST_HELLO && type != REQUEST_LIMITS && type != REQUEST_HANDOVER &&
+	       type != REQUEST_RESTORE;
+}
 
 static int dispatch(struct call *call)
 {
@@ -87,6 +101,10 @@ static int dispatch(struct call *call)
 	service = &services[request->header.type];
 	if (request->size != service->size || request->fd_count != service->fds)
 		return refuse(call, -EPROTO, "request %u is malformed", request->header.type);
+	if (!call->agent->is_serving && needs_fabric(request->header.type))
+		return refuse(call,
+			      request->header.type == REQUEST_REJOIN ? -ENODATA : -EINPROGRESS,
+			      "the agent waits for the processes of the last one");
 	if (service->joined_only && !call->client->process)
 		return refuse(call, -ESRCH, "this process is not in the fabric");
 	return service->serve(call);
@@ -106,6 +124,19 @@ static void close_client(struct agent_client *client)
 	agent_touch(agent);
 }
 
+/* A client has one request out at a time, so a full socket means that it misbehaves. */
+static int send_reply(struct call *call)
+{
+	int error = message_send(call->client->watch.fd, &call->reply);
+
+	if (error != -ETOOMANYREFS)
+		return error;
+	call->agent->is_replaced = false;
+	call->reply.fd_count = 0;
+	call->reply.header.status = (int16_t)refuse(call, error, TOO_MANY_IN_FLIGHT);
+	return message_send(call->client->watch.fd, &call->reply);
+}
+
 /* Returns an error if the connection is of no more use. */
 static int answer(struct agent_client *client)
 {
@@ -120,9 +151,11 @@ static int answer(struct agent_client *client)
 	call.reply.header.status = (int16_t)error;
 	message_close_fds(&call.request);
 
-	/* A client has one request out at a time, so a full socket means that it misbehaves. */
-	error = message_send(client->watch.fd, &call.reply);
+	error = call.request.header.status == REQUEST_NEEDS_NO_REPLY ? 0 : send_reply(&call);
 	sys_close(call.fd_to_close);
+	if (call.agent->is_replaced && !error)
+		takeover_leave(call.agent);
+	call.agent->is_replaced = false;
 	return error;
 }
 

@@ -1,4 +1,4 @@
-agent_sources = files('admission.c', 'agent.c', 'client.c', 'fault.c', 'status.c')
+agent_sources = files('admission.c', 'agent.c', 'client.c', 'fault.c', 'status.c', 'takeover.c')
 subdir('base')
 subdir('fabric')
 subdir('mad')

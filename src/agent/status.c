@@ -76,11 +76,12 @@ int serve_status_table(struct call *call)
 	process = process_by_id(call->agent, id);
 	if (!process)
 		return -ESRCH;
+	reply.memory = process->memory.place;
 	reply.is_stopped = process->pid && task_is_stopped(process->pid);
 	cm_service_count_waiters(process, reply.connections);
 	message_set_body(&call->reply, &reply, sizeof(reply));
-	message_add_fd(&call->reply, process->view_fd);
-	message_add_fd(&call->reply, call->agent->directory_fd);
+	message_add_fd(&call->reply, process->memory.file->fd);
+	message_add_fd(&call->reply, call->agent->memory.file.fd);
 	return 0;
 }
 

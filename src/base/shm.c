@@ -5,16 +5,40 @@
 
 #include "base/sys.h"
 
-static void *map(size_t size, int protection, int flags, int fd)
+/* Below this size, a locked mapping costs less than avoiding it would. */
+#define SPARSE_SIZE (256 * 1024)
+
+static void *map_whole(size_t size, int protection, int flags, int fd, uint64_t offset)
 {
-	long address = sys_call(mmap, NULL, size, protection, flags, fd, 0L);
+	long address = sys_call(mmap, NULL, size, protection, flags, fd, offset);
 
 	return address < 0 ? NULL : u64_to_ptr(address);
 }
 
+/*
+ * After mlockall(MCL_FUTURE), mmap() fills all that it maps, and counts it against RLIMIT_MEMLOCK.
+ * A mapping that has been unlocked can grow without either.
+ */
+static void *map(size_t size, int protection, int flags, int fd, uint64_t offset)
+{
+	size_t page = (size_t)getpagesize();
+	void *start, *whole;
+
+	if (size < SPARSE_SIZE)
+		return map_whole(size, protection, flags, fd, offset);
+	start = map_whole(page, protection, flags, fd, offset);
+	if (!start)
+		return NULL;
+	sys_call(munlock, start, page);
+	whole = pages_grow(start, page, size);
+	if (!whole)
+		pages_free(start, page);
+	return whole;
+}
+
 void *pages_alloc(size_t size)
 {
-	return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
 void pages_touch(void *memory, size_t size)
@@ -37,7 +61,7 @@ void pages_free(const void *pages, size_t size)
 		sys_call(munmap, pages, size);
 }
 
-int shm_create(const char *name, size_t size)
+static int create(const char *name, uint64_t size, int seals)
 {
 	int fd = (int)sys_call(memfd_create, name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	int error;
@@ -46,7 +70,7 @@ int shm_create(const char *name, size_t size)
 		return fd;
 	error = (int)sys_call(ftruncate, fd, size);
 	if (!error)
-		error = (int)sys_call(fcntl, fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW);
+		error = (int)sys_call(fcntl, fd, F_ADD_SEALS, seals);
 	if (error) {
 		sys_close(fd);
 		return error;
@@ -54,10 +78,14 @@ int shm_create(const char *name, size_t size)
 	return fd;
 }
 
-void shm_forbid_new_writers(int fd)
+int shm_create(const char *name, size_t size)
 {
-	/* Before Linux 5.1 this fails, and only their read-only mappings keep others out. */
-	sys_call(fcntl, fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
+	return create(name, size, F_SEAL_SHRINK | F_SEAL_GROW);
+}
+
+int shm_create_growing(const char *name, uint64_t size)
+{
+	return create(name, size, F_SEAL_SHRINK);
 }
 
 size_t shm_size(int fd)
@@ -70,16 +98,22 @@ size_t shm_size(int fd)
 	return (size_t)status.st_size;
 }
 
-void *shm_map(int fd, size_t size, bool writable)
+void *shm_map_at(int fd, uint64_t offset, size_t size, bool writable)
 {
+	size_t file_size = shm_size(fd);
 	void *memory;
 
-	if (shm_size(fd) < size)
+	if (file_size < offset || file_size - offset < size)
 		return NULL;
-	memory = map(size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd);
+	memory = map(size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, offset);
 	if (memory) {
 		sys_call(madvise, memory, size, MADV_DONTFORK);
 		sys_call(madvise, memory, size, MADV_DONTDUMP);
 	}
 	return memory;
+}
+
+void *shm_map(int fd, size_t size, bool writable)
+{
+	return shm_map_at(fd, 0, size, writable);
 }

@@ -3,6 +3,9 @@
 
 #include "base/util.h"
 
+/* Rounds up to an offset at which a file can be mapped, whatever the size of a page. */
+#define SHM_ALIGN(size) (((size) + UINT64_C(0xffff)) & ~UINT64_C(0xffff))
+
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
 void *pages_alloc(size_t size);
 /* Takes now the page faults that first writes would. Linux before 5.14 leaves them for later. */
@@ -14,9 +17,8 @@ void pages_free(const void *pages, size_t size);
 
 /* Returns the descriptor of @size zeroed bytes whose size nobody can change, or an errno. */
 int shm_create(const char *name, size_t size);
-
-/* From now on, only the mappings that already exist can write to @fd. */
-void shm_forbid_new_writers(int fd);
+/* The same for a file that ftruncate() may lengthen. */
+int shm_create_growing(const char *name, uint64_t size);
 
 /* Returns 0 if @fd is not from shm_create(). */
 size_t shm_size(int fd);
@@ -27,3 +29,4 @@ size_t shm_size(int fd);
  * mapping.
  */
 void *shm_map(int fd, size_t size, bool writable);
+void *shm_map_at(int fd, uint64_t offset, size_t size, bool writable);

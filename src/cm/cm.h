@@ -130,6 +130,12 @@ void cm_forget_port(struct cm *cm, const struct cm_port *port);
 /* Returns NULL if memory or the limit does not allow another. */
 struct cm_conn *cm_conn_create(struct cm *cm, const struct cm_port *port,
 			       const struct cm_address *peer, void *owner);
+/*
+ * Goes on with a connection from the bytes of an earlier manager's, and repeats the message that
+ * awaits an answer. Returns NULL if memory is short.
+ */
+struct cm_conn *cm_conn_restore(struct cm *cm, const struct cm_port *port,
+				const struct cm_conn *saved, void *owner, uint64_t now_ns);
 /* The owner is gone. The peer gets a REJ, a DREQ or a DREP, as the state requires. */
 void cm_conn_release(struct cm *cm, struct cm_conn *conn, uint64_t now_ns);
 

@@ -125,6 +125,37 @@ struct cm_conn *cm_conn_create(struct cm *cm, const struct cm_port *port,
 	return conn;
 }
 
+static void restore_node(struct hashmap *map, struct hashmap_node *node)
+{
+	if (hashmap_linked(node))
+		hashmap_add(map, node, node->key);
+}
+
+struct cm_conn *cm_conn_restore(struct cm *cm, const struct cm_port *port,
+				const struct cm_conn *saved, void *owner, uint64_t now_ns)
+{
+	struct cm_conn *conn = malloc(sizeof(*conn));
+
+	if (!conn)
+		return NULL;
+	*conn = *saved;
+	conn->owner = owner;
+	conn->port = port;
+	conn->queued_dreq_data = NULL;
+	conn->timer = (struct deadline){ 0 };
+	list_append(&cm->conns, &conn->node);
+	restore_node(&cm->local_ids, &conn->by_local_id);
+	restore_node(&cm->remote_ids, &conn->by_remote_id);
+	restore_node(&cm->remote_qpns, &conn->by_remote_qpn);
+	if (cm_state_awaits_answer(conn->state)) {
+		deadline_set(&cm->timers, &conn->timer, now_ns + conn->retry_ns);
+		cm->ops->transmit(cm, port, &conn->peer, &conn->request);
+	} else if (saved->timer.link) {
+		deadline_set(&cm->timers, &conn->timer, saved->timer.at_ns);
+	}
+	return conn;
+}
+
 void cm_conn_free(struct cm *cm, struct cm_conn *conn)
 {
 	deadline_cancel(&cm->timers, &conn->timer);

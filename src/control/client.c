@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "control/admission.h"
+#include "control/agent_limits.h"
 #include "control/spawn.h"
 
 #define RETRY_NS (10 * NS_PER_MS)
@@ -30,19 +31,6 @@ PRINTF_LIKE(3, 4) static int explain(struct message *message, int error, const c
 	return error;
 }
 
-static int exchange(int socket, struct message *message)
-{
-	int error = message_send(socket, message);
-
-	message->fd_count = 0;
-	/* An agent that cannot take us has said why, perhaps before we asked. */
-	if (error && error != -EPIPE)
-		return error;
-	if (sys_wait_fd(socket, POLLIN, patience_deadline_ns()) == 0)
-		return -ETIMEDOUT;
-	return message_receive(socket, message);
-}
-
 static int check_reply(struct message *reply, size_t size, size_t fds)
 {
 	if (reply->header.version != PROTOCOL_VERSION)
@@ -59,23 +47,59 @@ static int check_reply(struct message *reply, size_t size, size_t fds)
 	return 0;
 }
 
-static int call_once(struct client *client, struct message *message, size_t reply_size,
-		     size_t reply_fds)
+static int lose_connection(struct client *client, struct message *message, int error)
+{
+	client_close(client);
+	return explain(message, error == -ETIMEDOUT ? error : -ENOTCONN,
+		       "the agent does not answer: %s", strerror(-error));
+}
+
+int client_send_request(struct client *client, struct message *message)
 {
 	int socket = guarded_fd_get(&client->socket);
-	int error = socket < 0 ? socket : exchange(socket, message);
+	int error = socket < 0 ? socket : message_send(socket, message);
 
+	message->fd_count = 0;
+	if (error == -ETOOMANYREFS)
+		return explain(message, error, TOO_MANY_IN_FLIGHT);
+	/* An agent that cannot take us has said why, perhaps before we asked. */
+	return error && error != -EPIPE ? lose_connection(client, message, error) : 0;
+}
+
+int client_take_reply(struct client *client, struct message *message, size_t reply_size,
+		      size_t reply_fds, uint64_t deadline_ns)
+{
+	int socket = guarded_fd_get(&client->socket);
+	int error;
+
+	if (socket >= 0 && sys_wait_fd(socket, POLLIN, deadline_ns) == 0)
+		return -ETIME;
+	error = socket < 0 ? socket : message_receive(socket, message);
 	if (error == -EMFILE)
 		return explain(message, error, "this process has no descriptor to spare");
-	if (error) {
-		client_close(client);
-		return explain(message, error == -ETIMEDOUT ? error : -ENOTCONN,
-			       "the agent does not answer: %s", strerror(-error));
-	}
+	if (error)
+		return lose_connection(client, message, error);
 	error = check_reply(message, reply_size, reply_fds);
 	if (error)
 		message_close_fds(message);
 	return error;
+}
+
+void client_tell(struct client *client, struct message *message)
+{
+	message->header.status = REQUEST_NEEDS_NO_REPLY;
+	message_send(guarded_fd_get(&client->socket), message);
+}
+
+static int call_once(struct client *client, struct message *message, size_t reply_size,
+		     size_t reply_fds)
+{
+	int error = client_send_request(client, message);
+
+	if (!error)
+		error = client_take_reply(client, message, reply_size, reply_fds,
+					  patience_deadline_ns());
+	return error == -ETIME ? lose_connection(client, message, -ETIMEDOUT) : error;
 }
 
 int client_call(struct client *client, struct message *message, size_t reply_size, size_t reply_fds)
@@ -155,6 +179,19 @@ int client_connect(struct client *client, const struct settings *settings)
 	return error;
 }
 
+/* Not inlined: its message would be on the stack while the agent is started. */
+__attribute__((noinline)) static bool should_replace_agent(struct client *client)
+{
+	struct agent_limits limits;
+	struct message message;
+
+	message_init(&message, REQUEST_LIMITS, NULL, 0);
+	if (client_call(client, &message, sizeof(limits), 0))
+		return guarded_fd_get(&client->socket) < 0;
+	memcpy(&limits, message.body, sizeof(limits));
+	return own_limits_rank() > limits.rank && may_start_agent(limits.seccomp_filters);
+}
+
 int client_connect_or_start(struct client *client, const struct settings *settings)
 {
 	uint64_t deadline_ns = patience_deadline_ns();
@@ -163,7 +200,9 @@ int client_connect_or_start(struct client *client, const struct settings *settin
 	for (uint64_t round = 0; clock_now_ns() < deadline_ns; round++) {
 		int error = client_connect(client, settings);
 
-		if (error != -ENOENT)
+		if (!error && !round && should_replace_agent(client))
+			client_close(client);
+		else if (error != -ENOENT)
 			return error;
 		if (round)
 			sys_sleep(round * NS_PER_MS);

@@ -5,6 +5,8 @@
 
 /* How long a client waits for the agent to start or to answer. */
 #define AGENT_PATIENCE_S 30
+/* How many agents may die under a client that is joining. */
+#define AGENT_ATTEMPTS 10
 
 struct client {
 	struct guarded_fd socket;
@@ -16,7 +18,7 @@ struct client {
  */
 int client_connect(struct client *client, const struct settings *settings);
 
-/* The same, but starts the agent if none is running. */
+/* The same, but starts an agent if none is running, or one with tighter limits than ours. */
 int client_connect_or_start(struct client *client, const struct settings *settings);
 
 void client_close(struct client *client);
@@ -29,3 +31,11 @@ void client_close(struct client *client);
  */
 int client_call(struct client *client, struct message *message, size_t reply_size,
 		size_t reply_fds);
+
+/* The halves of one such call. The second returns -ETIME if no reply has come by @deadline_ns. */
+int client_send_request(struct client *client, struct message *message);
+int client_take_reply(struct client *client, struct message *message, size_t reply_size,
+		      size_t reply_fds, uint64_t deadline_ns);
+
+/* Sends a request that gets no reply, unless the socket is full or lost. */
+void client_tell(struct client *client, struct message *message);

@@ -142,11 +142,14 @@ struct job_call {
 	const struct report *report; /* Or NULL. */
 	void *reply;
 	size_t reply_size;
+	uint64_t view_offset;
 };
 
 static int call_reporter(struct job *job, struct job_call call)
 {
-	struct job_request request = { .secret = job->ticket.secret, .site = call.site };
+	struct job_request request = { .secret = job->ticket.secret,
+				       .site = call.site,
+				       .view_offset = call.view_offset };
 	struct message message;
 	int socket, error;
 
@@ -170,10 +173,12 @@ static int call_reporter(struct job *job, struct job_call call)
 	return error;
 }
 
-int job_join(struct job *job, const char *host, int view_fd)
+int job_join(struct job *job, const char *host, int view_fd, uint64_t view_offset)
 {
 	snprintf(own_host, sizeof(own_host), "%s", host);
-	return call_reporter(job, (struct job_call){ .type = JOB_JOIN, .fd = view_fd });
+	return call_reporter(
+		job,
+		(struct job_call){ .type = JOB_JOIN, .fd = view_fd, .view_offset = view_offset });
 }
 
 int job_submit(struct job *job, const struct report *report, uint64_t site, int stderr_fd,
@@ -181,7 +186,7 @@ int job_submit(struct job *job, const struct report *report, uint64_t site, int 
 {
 	uint32_t place = 0;
 	int error = call_reporter(job, (struct job_call){ JOB_FINDING, site, stderr_fd, report,
-							  &place, sizeof(place) });
+							  &place, sizeof(place), 0 });
 
 	*total = error || !job->counts ? NULL : &job->counts->totals[min_u32(place, JOB_FINDINGS)];
 	return error;

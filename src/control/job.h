@@ -42,7 +42,7 @@ int job_start(struct job *job, const struct job_files *files, const char *direct
 int job_export(const struct job *job);
 
 /* Lets the job see the traffic in @view_fd. This process's findings are on @host from now on. */
-int job_join(struct job *job, const char *host, int view_fd);
+int job_join(struct job *job, const char *host, int view_fd, uint64_t view_offset);
 
 /*
  * Returns once the finding has been printed, if it is new: on @stderr_fd, or on the job's stderr if

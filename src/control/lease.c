@@ -33,10 +33,14 @@ bool lease_is_held(const struct lease *lease)
 	       status.shm_nattch > 1;
 }
 
-void lease_take(const struct lease *lease)
+int lease_take(const struct lease *lease)
 {
 	long address = lease->cookie ? sys_call(shmat, lease->segment, NULL, SHM_RDONLY) : -ENOENT;
 
-	if (address >= 0 && *(const uint64_t *)u64_to_ptr(address) != lease->cookie)
-		sys_call(shmdt, address);
+	if (address < 0)
+		return (int)address;
+	if (*(const uint64_t *)u64_to_ptr(address) == lease->cookie)
+		return 0;
+	sys_call(shmdt, address);
+	return -ENOENT;
 }

@@ -21,4 +21,4 @@ int lease_issue(struct lease *lease);
 bool lease_is_held(const struct lease *lease);
 
 /* Holds @lease until this process exits or execs, if its issuer can be reached. */
-void lease_take(const struct lease *lease);
+int lease_take(const struct lease *lease);

@@ -1,8 +1,9 @@
 control = declare_dependency(
   link_with: static_library('control',
-    'capture.c', 'devices.c', 'gid_layout.c', 'client.c', 'fate.c', 'hold_queue.c', 'injection.c', 'protocol/message.c',
-    'netdev.c', 'profile.c', 'queue_sizes.c', 'session.c', 'settings.c', 'silence.c', 'spawn.c',
-    'protocol/umad.c',
+    'agent_limits.c', 'capture.c', 'client.c', 'devices.c', 'fate.c', 'gid_layout.c',
+    'hold_queue.c', 'injection.c', 'netdev.c', 'profile.c', 'protocol/message.c', 'protocol/umad.c',
+    'queue_sizes.c', 'rejoin.c', 'ring_request.c', 'session.c', 'settings.c', 'silence.c',
+    'spawn.c',
     dependencies: wire,
   ),
   dependencies: [wire, cc.find_library('dl', required: false)],

@@ -21,7 +21,7 @@ static void disown_in_child(void)
 	pthread_mutex_init(&lifetime_lock, NULL);
 	if (current) {
 		current->is_inherited = true;
-		client_close(&current->session.client);
+		session_disown(&current->session);
 		link_stack_disown(&current->links);
 		current = NULL;
 		users = 0;
@@ -282,4 +282,14 @@ void engine_leave(struct engine *engine)
 		}
 	}
 	leave_with_chores(engine);
+}
+
+int engine_call_agent(struct engine *engine, struct message *message, size_t reply_size)
+{
+	int error;
+
+	engine_leave(engine);
+	error = session_call(&engine->session, message, reply_size, 0);
+	engine_lock(engine);
+	return error;
 }

@@ -1,8 +1,8 @@
 /*
  * The engine is a process's adapter: all that its contexts share. One lock covers it and every
  * object in it; lane.h tells how posts and polls get by with less. Nothing blocks under that lock
- * but a call to the agent, and nothing calls malloc() or free(), whose hooks in a registration
- * cache may be waiting for a thread that wants it.
+ * but a brief wait for rings from the agent, and nothing calls malloc() or free(), whose hooks in a
+ * registration cache may be waiting for a thread that wants it.
  */
 #pragma once
 
@@ -92,6 +92,9 @@ void engine_wake_thread(void);
 
 /* Executes every packet that a peer has already put in a ring. Takes the lock itself. */
 void engine_drain(struct engine *engine);
+
+/* session_call(), for a caller that holds the lock, which is free while the agent answers. */
+int engine_call_agent(struct engine *engine, struct message *message, size_t reply_size);
 
 int engine_refuse_child(void);
 

@@ -1,6 +1,7 @@
 /* Programs that are stuck in each way, and what `verbena status` and the counters say of them. */
 #include <stdio.h>
 
+#include "../lib/fabric_mapping.h"
 #include "control/shared/status_table.h"
 #undef REMOTE_ACCESS
 #include "rdma.h"
@@ -313,9 +314,7 @@ static void many_qps_are_folded(void **state)
 
 static struct status_table *own_status_table(void)
 {
-	const char *start = output_of("grep ' rw-s .*verbena-view' /proc/%d/maps", getpid());
-
-	return &((struct process_memory *)u64_to_ptr(strtoull(start, NULL, 16)))->stats;
+	return &((struct process_memory *)fabric_mapping(sizeof(struct process_memory)))->stats;
 }
 
 /* Small values get further than others, so each byte is one as often as not. */

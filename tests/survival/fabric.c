@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 struct scarcity *scarcity(void)
@@ -80,6 +82,35 @@ void stop_agent(struct peer *agent)
 	assert_alive(agent);
 	assert_return_code(kill(agent->pid, SIGTERM), errno);
 	peer_join(agent);
+}
+
+const char *shell_output(const char *command)
+{
+	static char line[PATH_MAX];
+	FILE *output;
+
+	snprintf(line, sizeof(line), "unset LD_PRELOAD; %s", command);
+	output = popen(line, "re"); /* NOLINT(cert-env33-c): the commands are the tests' own. */
+	assert_non_null(output);
+	if (!fgets(line, sizeof(line), output))
+		line[0] = '\0';
+	line[strcspn(line, "\n")] = '\0';
+	assert_int_equal(pclose(output), 0);
+	return line;
+}
+
+pid_t current_agent(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+	struct ucred agent = { 0 };
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s/%s/agent.sock",
+		 getenv("VERBENA_DIR"), getenv("VERBENA_FABRIC"));
+	if (!connect(fd, (struct sockaddr *)&address, sizeof(address)))
+		getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &agent, &(socklen_t){ sizeof(agent) });
+	close(fd);
+	return agent.pid;
 }
 
 struct holdings holdings_of(pid_t pid)

@@ -20,6 +20,11 @@ struct peer *start_agent(void);
 /* Asserts that the agent has lived until now, and leaves in good order. */
 void stop_agent(struct peer *agent);
 
+/* Runs a command of sh's with no adapter, asserts that it succeeds, and returns its first line. */
+const char *shell_output(const char *command);
+/* Of the fabric's agent, whoever has started it, or 0. */
+pid_t current_agent(void);
+
 struct holdings holdings_of(pid_t pid);
 /* Waits until the process holds no more than it did. */
 void assert_returns_to(pid_t pid, struct holdings before);

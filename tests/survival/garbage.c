@@ -196,8 +196,9 @@ static void ask_for_links_again_and_again(struct peer *test, void *argument)
 	int before = holdings_of(scarcity()->agent).descriptors;
 
 	for (int i = 0; i < 100; i++) {
-		ask(&session->client, (struct shape){ REQUEST_LINK, sizeof(peer), 0 }, &peer);
-		ask(&session->client, (struct shape){ REQUEST_LINK_TAKEN, sizeof(peer), 0 }, &peer);
+		ask(&session->client, (struct shape){ REQUEST_RINGS, sizeof(peer), 0 }, &peer);
+		ask(&session->client, (struct shape){ REQUEST_RINGS_TAKEN, sizeof(peer), 0 },
+		    &peer);
 	}
 	assert_in_range(holdings_of(scarcity()->agent).descriptors, 0, before + 4);
 }

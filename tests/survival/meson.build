@@ -14,9 +14,12 @@ survival = declare_dependency(
 # Each entry is a program, NAME.c, and what else it is made of.
 survival_tests = {
   'agent_death': [],
+  'agent_death_cm': [],
+  'agent_stop': [],
   'exhaustion': declare_dependency(sources: 'errand.c'),
   'garbage': [control, declare_dependency(sources: 'garbage_mads.c')],
   'kills': declare_dependency(sources: ['crowd_cm.c', 'crowd_verbs.c']),
+  'rlimits': [],
   'scribbles': [],
   'strangers': control,
 }

@@ -2,8 +2,8 @@
  * A peer with a wild pointer writes over the shared memory that it can reach. The test is connected
  * to it and to a bystander, and the connection to the bystander must not notice.
  */
-#include <limits.h>
-
+#include "../lib/fabric_mapping.h"
+#include "control/ring_request.h"
 #include "control/shared/status_table.h"
 #undef REMOTE_ACCESS /* The harness has its own. */
 #include "fabric.h"
@@ -24,19 +24,11 @@ struct mischief {
 	pid_t bystander;
 };
 
-/* Called in the vandal, which has one writable mapping of each name. */
-static void *find_mapping(const char *name)
+/* Called in the vandal, which has one writable mapping of each size. */
+static void *find_mapping(size_t size)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[PATH_MAX + 100];
-	void *start = NULL;
+	void *start = fabric_mapping(size);
 
-	assert_non_null(maps);
-	while (!start && fgets(line, sizeof(line), maps)) {
-		if (strstr(line, name) && strstr(line, " rw-s "))
-			start = u64_to_ptr(strtoull(line, NULL, 16));
-	}
-	fclose(maps);
 	assert_non_null(start);
 	return start;
 }
@@ -44,7 +36,7 @@ static void *find_mapping(const char *name)
 /* Told by whom its first packet was for. */
 static struct ring *outgoing_ring(const struct endpoint *vandal)
 {
-	struct ring *rings = find_mapping("verbena-link");
+	struct ring *rings = find_mapping(RINGS_MAPPED_SIZE);
 
 	return &rings[rings[1].slots[0].packet.dest_qpn == vandal->remote.qpn];
 }
@@ -67,7 +59,7 @@ static void scribble(void *memory, size_t size, size_t count, uint64_t *random)
 static void scribble_over_rings(struct endpoint *e, void *argument)
 {
 	struct mischief *mischief = argument;
-	struct ring *rings = find_mapping("verbena-link");
+	struct ring *rings = find_mapping(RINGS_MAPPED_SIZE);
 
 	for (int i = 0; i < 2; i++) {
 		scribble(&rings[i], offsetof(struct ring, slots), 20, &mischief->random);
@@ -116,7 +108,7 @@ static void forge_packets(struct endpoint *e, void *argument)
 static void scribble_over_view(struct endpoint *e, void *argument)
 {
 	struct mischief *mischief = argument;
-	struct process_view *view = find_mapping("verbena-view");
+	struct process_view *view = find_mapping(sizeof(struct process_memory));
 
 	scribble(&view->key_secret, offsetof(struct process_view, qps), 100, &mischief->random);
 	scribble(view->qps, 64, 4, &mischief->random);
@@ -127,7 +119,7 @@ static void scribble_over_status_table(struct endpoint *e, void *argument)
 {
 	struct mischief *mischief = argument;
 	struct status_table *stats =
-		&((struct process_memory *)find_mapping("verbena-view"))->stats;
+		&((struct process_memory *)find_mapping(sizeof(struct process_memory)))->stats;
 
 	scribble(&stats->extent, sizeof(stats->extent), 2, &mischief->random);
 	scribble(stats->qps, 4 * sizeof(stats->qps[0]), 100, &mischief->random);
@@ -146,7 +138,7 @@ static void show_status(struct peer *test, void *option)
 static void lie_about_its_thread(struct endpoint *e, void *argument)
 {
 	const struct mischief *mischief = argument;
-	struct process_view *view = find_mapping("verbena-view");
+	struct process_view *view = find_mapping(sizeof(struct process_memory));
 
 	view->life = (uint32_t)mischief->bystander;
 	for (size_t i = 0; i < 16; i++)
@@ -166,7 +158,7 @@ static void claim_to_copy_for_ever(struct endpoint *e, void *unused)
 
 static void wipe_doorbells_for_ever(struct endpoint *e, void *unused)
 {
-	struct doorbells *doorbells = find_mapping("verbena-doorbells");
+	struct doorbells *doorbells = find_mapping(sizeof(struct doorbells));
 
 	peer_meet(&peer_parent);
 	for (;;) {

@@ -1,1 +1,1 @@
-agent_sources += files('call.c', 'fifo.c', 'loop.c', 'run_dir.c')
+agent_sources += files('call.c', 'loop.c', 'memory.c', 'records.c', 'run_dir.c')

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "control/protocol/protocol.h"
 
 /* Marks the directory as a fabric's: no other directory is ever emptied. */
 #define MARKER ".verbena-fabric"
@@ -80,9 +81,10 @@ static int lock_directory(int fd, const char *path)
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
 {
-	bool is_marker = place->level == 1 && !strcmp(path + place->base, MARKER);
+	const char *name = path + place->base;
+	bool stays = place->level == 1 && (!strcmp(name, MARKER) || !strcmp(name, AGENT_SOCKET));
 
-	if (place->level > 0 && !is_marker)
+	if (place->level > 0 && !stays)
 		remove(path);
 	return 0;
 }
@@ -111,7 +113,7 @@ static int stop_at_entry(const char *path, const struct stat *status, int type, 
 static int take_over(int fd, const char *path)
 {
 	if (!faccessat(fd, MARKER, F_OK, 0)) {
-		empty_directory(path);
+		unlinkat(fd, AGENT_SOCKET, 0);
 		return 0;
 	}
 	if (nftw(path, stop_at_entry, 1, FTW_PHYS)) {
@@ -145,6 +147,7 @@ static int try_claim(struct run_dir *run_dir, const struct settings *settings)
 int run_dir_claim(struct run_dir *run_dir, const struct settings *settings)
 {
 	settings_fabric_directory(settings, run_dir->path);
+	run_dir->marker_fd = -1;
 	run_dir->owns_root = settings->root_is_default;
 	for (int attempt = 0; attempt < CLAIM_ATTEMPTS; attempt++) {
 		int error = try_claim(run_dir, settings);
@@ -163,8 +166,37 @@ void run_dir_allow_search(const struct run_dir *run_dir)
 		fchmodat(run_dir->fd, "..", 0711, 0);
 }
 
+void run_dir_inherit(struct run_dir *run_dir, int fd)
+{
+	run_dir->fd = fd;
+	unlinkat(fd, AGENT_SOCKET, 0);
+}
+
+void run_dir_empty(const struct run_dir *run_dir)
+{
+	empty_directory(run_dir->path);
+}
+
+int run_dir_open_marker(struct run_dir *run_dir)
+{
+	run_dir->marker_fd = openat(run_dir->fd, MARKER, O_RDONLY | O_CLOEXEC);
+	return run_dir->marker_fd < 0 ? -errno : 0;
+}
+
+bool run_dir_has_survivors(const struct run_dir *run_dir)
+{
+	return flock(run_dir->marker_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK;
+}
+
+void run_dir_hold_marker(const struct run_dir *run_dir)
+{
+	flock(run_dir->marker_fd, LOCK_SH | LOCK_NB);
+}
+
 void run_dir_release(struct run_dir *run_dir)
 {
+	sys_close(run_dir->marker_fd);
+	unlinkat(run_dir->fd, AGENT_SOCKET, 0);
 	empty_directory(run_dir->path);
 	unlinkat(run_dir->fd, MARKER, AT_REMOVEDIR);
 	rmdir(run_dir->path);

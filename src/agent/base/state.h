@@ -2,8 +2,10 @@
 #pragma once
 
 #include "agent/base/loop.h"
+#include "agent/base/memory.h"
 #include "agent/base/run_dir.h"
 #include "base/clock.h"
+#include "control/agent_limits.h"
 #include "control/protocol/protocol.h"
 
 /*
@@ -50,6 +52,15 @@ struct agent {
 	struct loop loop;
 	struct run_dir run_dir;
 	uint64_t instance;
+	uint64_t pid_namespace;
+	struct agent_limits limits;
+
+	bool is_serving; /* Until then it has no fabric, and waits for the last agent's. */
+	bool is_replaced; /* It exits after this request, and another takes over. */
+	bool is_leaving; /* It frees its objects, but leaves the fabric's memory as it is. */
+	uint64_t started_ns;
+	struct timer takeover_timer;
+	struct admission inherited_admission; /* From an agent that has handed over. */
 
 	struct watch listener;
 	struct watch signals;
@@ -59,19 +70,15 @@ struct agent {
 	bool leaves_when_idle;
 	uint64_t last_busy_ns;
 
+	struct fabric_memory memory;
 	struct directory *directory;
 	struct doorbells *doorbells;
-	int directory_fd;
-	int doorbells_fd;
 
 	struct host *hosts[MAX_HOSTS];
 	uint32_t host_count;
 
 	struct list processes;
 	struct process *slots[MAX_PROCESSES];
-	uint32_t last_process;
-	uint32_t last_block;
-	uint64_t xrcd_made;
 
 	struct cm_service *cm;
 	struct subnet_service *subnet;
@@ -80,6 +87,19 @@ struct agent {
 	struct list captures;
 	struct list ipoib_interfaces;
 };
+
+static inline struct fabric_counts *agent_counts(const struct agent *agent)
+{
+	return agent->memory.records.counts;
+}
+
+static inline void agent_free_extent(const struct agent *agent, struct extent *extent)
+{
+	if (agent->is_leaving)
+		extent_forget(extent);
+	else
+		extent_free(extent);
+}
 
 /* To be called when a client comes or goes, which may start or end the agent's idleness. */
 static inline void agent_touch(struct agent *agent)

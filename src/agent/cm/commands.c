@@ -17,7 +17,7 @@ static void notify(struct endpoint *endpoint, unsigned int input, const struct m
 
 	if (mad)
 		notice.mad = *mad;
-	session_post(endpoint->session, &notice);
+	endpoint_post(endpoint, &notice);
 }
 
 void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input, const struct mad *mad)
@@ -89,10 +89,11 @@ static int do_close(struct endpoint *endpoint, const struct cm_command *command,
 	return 0;
 }
 
-static int bind_and_tell(struct endpoint *endpoint, const struct cm_bind *request,
+static int bind_and_tell(struct endpoint *endpoint, const struct cm_bind *request, bool is_repeat,
 			 struct cm_reply *reply)
 {
-	int error = port_bind(endpoint, request);
+	int error =
+		is_repeat && hashmap_linked(&endpoint->by_port) ? 0 : port_bind(endpoint, request);
 
 	if (!error)
 		reply->port = endpoint->binding.port;
@@ -102,14 +103,16 @@ static int bind_and_tell(struct endpoint *endpoint, const struct cm_bind *reques
 static int do_bind(struct endpoint *endpoint, const struct cm_command *command,
 		   struct cm_reply *reply)
 {
-	return bind_and_tell(endpoint, &command->bind, reply);
+	return bind_and_tell(endpoint, &command->bind, command->is_repeat, reply);
 }
 
 static int do_resolve(struct endpoint *endpoint, const struct cm_command *command,
 		      struct cm_reply *reply)
 {
 	const struct cm_resolve *request = &command->resolve;
-	int error = request->bind.family ? bind_and_tell(endpoint, &request->bind, reply) : 0;
+	int error = request->bind.family ?
+			    bind_and_tell(endpoint, &request->bind, command->is_repeat, reply) :
+			    0;
 
 	if (!error)
 		error = route_resolve(endpoint->session, request, reply);
@@ -120,13 +123,14 @@ static int do_resolve(struct endpoint *endpoint, const struct cm_command *comman
 static int do_listen(struct endpoint *endpoint, const struct cm_command *command,
 		     struct cm_reply *reply)
 {
-	return listener_open(endpoint, &command->listen);
+	return command->is_repeat && endpoint->listener ? 0 :
+							  listener_open(endpoint, &command->listen);
 }
 
 static int do_join(struct endpoint *endpoint, const struct cm_command *command,
 		   struct cm_reply *reply)
 {
-	return group_join(endpoint, &command->join);
+	return command->is_repeat && endpoint->group ? 0 : group_join(endpoint, &command->join);
 }
 
 static int do_query(struct endpoint *endpoint, const struct cm_command *command,
@@ -143,6 +147,15 @@ static int do_query(struct endpoint *endpoint, const struct cm_command *command,
 	return 0;
 }
 
+static int refuse_for_memory(struct cm_session *session, const struct cm_command *command)
+{
+	if (command->type == CM_COMMAND_SEND)
+		session_post(session, &(struct cm_notice){ .key = command->key,
+							   .input = CM_TIMED_OUT,
+							   .mad = command->send.mad });
+	return -ENOMEM;
+}
+
 int endpoint_execute(struct cm_session *session, const struct cm_command *command,
 		     struct cm_reply *reply)
 {
@@ -154,9 +167,8 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 		[CM_COMMAND_LISTEN] = do_listen, [CM_COMMAND_JOIN] = do_join,
 		[CM_COMMAND_QUERY] = do_query,
 	};
-	const struct hashmap_key key = { .low = command->key };
-	struct endpoint *endpoint =
-		hashmap_find(&session->endpoints_by_key, key, struct endpoint, by_key);
+	struct endpoint *endpoint = endpoint_find(session, command->key);
+	int error;
 
 	if (command->type >= CM_COMMAND_COUNT)
 		return -EINVAL;
@@ -164,13 +176,12 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 		return -ENOENT;
 	if (!endpoint)
 		endpoint = endpoint_create(session, command->key);
-	if (endpoint)
-		return handlers[command->type](endpoint, command, reply);
-	if (command->type == CM_COMMAND_SEND)
-		session_post(session, &(struct cm_notice){ .key = command->key,
-							   .input = CM_TIMED_OUT,
-							   .mad = command->send.mad });
-	return -ENOMEM;
+	if (!endpoint)
+		return refuse_for_memory(session, command);
+	error = handlers[command->type](endpoint, command, reply);
+	if (command->type != CM_COMMAND_CLOSE)
+		endpoint_save(endpoint);
+	return error;
 }
 
 static enum cm_wait wait_of(const struct endpoint *endpoint)

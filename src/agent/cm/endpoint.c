@@ -28,6 +28,7 @@ void endpoint_free(struct endpoint *endpoint)
 	if (endpoint->group)
 		group_leave(endpoint);
 	port_unbind(endpoint);
+	endpoint_unsave(endpoint);
 	hashmap_remove(&endpoint->session->endpoints_by_key, &endpoint->by_key);
 	list_remove(&endpoint->node);
 	free(endpoint);

@@ -19,14 +19,22 @@ static void report(struct join *join, int error, const struct member_record *rec
 				    .group.status = error };
 	struct path_record *path = &notice.group.path;
 
-	if (!error) {
+	if (!error && endpoint->has_joined && record->mlid == endpoint->mlid)
+		return;
+	if (endpoint->has_joined)
+		notice.group.status = -ENETRESET;
+	if (!notice.group.status) {
+		endpoint->has_joined = true;
+		endpoint->mlid = record->mlid;
+		endpoint->join.mgid = record->mgid;
 		*path = route_path(
 			endpoint_host(endpoint),
 			&(struct cm_address){ .gid = record->mgid, .lid = record->mlid });
 		path->pkey = record->pkey;
 		path->sl = record->sl;
 	}
-	session_post(endpoint->session, &notice);
+	endpoint->has_lost_group = notice.group.status;
+	endpoint_post(endpoint, &notice);
 	session_flush(endpoint->session);
 }
 
@@ -35,7 +43,8 @@ static void join_on_ethernet(struct endpoint *endpoint, struct member_record *re
 {
 	if (IN6_IS_ADDR_UNSPECIFIED(&record->mgid)) {
 		store_be64(record->mgid.s6_addr, ASSIGNED_MGID_PREFIX);
-		store_be64(record->mgid.s6_addr + 8, ++endpoint_service(endpoint)->last_group);
+		store_be64(record->mgid.s6_addr + 8,
+			   ++agent_counts(endpoint_service(endpoint)->agent)->last_group);
 	}
 	report(&endpoint->group->join, 0, record);
 }
@@ -46,7 +55,8 @@ int group_join(struct endpoint *endpoint, const struct cm_join *request)
 	struct subnet_node *host = subnet_service_node(agent, endpoint_host(endpoint));
 	struct member_record wanted = { .mgid = request->mgid,
 					.qkey = request->qkey,
-					.pkey = request->pkey };
+					.pkey = request->pkey,
+					.mlid = endpoint->mlid };
 	int error;
 
 	if (endpoint->group ||
@@ -56,6 +66,7 @@ int group_join(struct endpoint *endpoint, const struct cm_join *request)
 	if (!endpoint->group)
 		return -ENOMEM;
 	*endpoint->group = (struct group){ endpoint, { .report = report } };
+	endpoint->join = *request;
 	if (!host) {
 		join_on_ethernet(endpoint, &wanted);
 		return 0;

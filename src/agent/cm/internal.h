@@ -1,9 +1,9 @@
 /* What the files of the agent's connection manager share. */
 #pragma once
 
-#include "agent/base/fifo.h"
 #include "agent/cm/service.h"
 #include "agent/fabric/host.h"
+#include "base/fifo.h"
 #include "control/protocol/cm.h"
 
 #define PORT_SPACES 4
@@ -40,9 +40,7 @@ struct cm_service {
 	struct list masked_listeners;
 	struct list listeners;
 	uint32_t listener_count;
-	uint32_t last_service;
-
-	uint64_t last_group; /* In the MGIDs that were made up for Ethernet. */
+	struct fifo closed_records; /* Removed once the last MADs of their endpoints have gone. */
 
 	struct host_cm hosts[MAX_HOSTS];
 };
@@ -51,7 +49,7 @@ struct cm_service {
 struct cm_session {
 	struct cm_service *service;
 	struct process *process;
-	struct watch commands;
+	struct watch commands; /* Both have no descriptor until a restored session is resumed. */
 	struct watch notices;
 	struct cm_command partial;
 	size_t partial_size;
@@ -61,7 +59,6 @@ struct cm_session {
 
 	struct list endpoints;
 	struct hashmap endpoints_by_key;
-	uint64_t last_key;
 	struct hashmap_node by_former_port; /* The port on which it last stopped listening. */
 };
 
@@ -75,6 +72,14 @@ struct endpoint {
 	struct group *group;
 	bool has_route;
 
+	/* For the record: how to get the same listener or group again. */
+	uint32_t record;
+	struct cm_listen listen;
+	struct cm_join join;
+	bool has_joined;
+	bool has_lost_group;
+	uint16_t mlid;
+
 	struct list held_mads;
 	uint16_t attempts[CM_TYPE_COUNT]; /* Under --fault, how many of each it has sent. */
 	bool answer_is_lost;
@@ -84,9 +89,42 @@ struct endpoint {
 
 	/* For a request that the program has not taken yet. */
 	struct listener *parent;
+	uint64_t parent_key;
 	struct list sibling;
 	struct cm_notice *held; /* While the backlog is full. */
 };
+
+/* As many as can follow each other while the program does nothing: REP, REJ, end of time-wait. */
+#define SAVED_NOTICES 3
+
+struct endpoint_record {
+	uint32_t process;
+	uint64_t key;
+	uint64_t parent_key;
+	bool has_route;
+	bool is_bound;
+	bool is_listening;
+	bool has_group;
+	bool has_joined;
+	bool has_conn;
+	uint16_t mlid;
+	struct cm_bind binding;
+	struct cm_listen listen;
+	struct cm_join join;
+	struct cm_conn conn;
+	struct cm_notice notices[SAVED_NOTICES]; /* The latest comes last. */
+};
+
+static inline struct directory_cm *session_progress(const struct cm_session *session)
+{
+	return &session->service->agent->directory->cm[process_slot(session->process->id)];
+}
+
+static inline struct endpoint *endpoint_find(struct cm_session *session, uint64_t key)
+{
+	return hashmap_find(&session->endpoints_by_key, (struct hashmap_key){ .low = key },
+			    struct endpoint, by_key);
+}
 
 static inline uint64_t endpoint_key(const struct endpoint *endpoint)
 {
@@ -107,9 +145,21 @@ static inline struct cm_service *endpoint_service(const struct endpoint *endpoin
 
 /* notices.c */
 
+/* Posting a notice is numbering it, and then queueing it. */
+struct cm_notice session_number_notice(struct cm_session *session, const struct cm_notice *notice);
+void session_queue(struct cm_session *session, const struct cm_notice *notice);
 void session_post(struct cm_session *session, const struct cm_notice *notice);
 void session_flush(struct cm_session *session);
 void session_abandon(struct cm_session *session);
+
+/* records.c */
+
+void endpoint_save(struct endpoint *endpoint);
+/* Saves the endpoint with @notice, and posts that. */
+void endpoint_post(struct endpoint *endpoint, const struct cm_notice *notice);
+/* For one that closes. Its record stays until the next endpoints_remove_records(). */
+void endpoint_unsave(struct endpoint *endpoint);
+void endpoints_remove_records(struct cm_service *service);
 
 /* path.c */
 
@@ -158,7 +208,7 @@ void port_unbind(struct endpoint *endpoint);
 
 /* group.c */
 
-/* Unless this fails, a CM_NOTICE_GROUP follows. */
+/* Unless this fails, a CM_NOTICE_GROUP follows; if it `has_joined`, only for a lost group. */
 int group_join(struct endpoint *endpoint, const struct cm_join *request);
 void group_leave(struct endpoint *endpoint);
 
@@ -177,6 +227,8 @@ void listener_query(const struct listener *listener, struct cm_reply *reply);
 /* With a @service_id of 0, whether anything at all listens. */
 bool listener_exists(struct cm_service *service, const struct host *host, uint64_t service_id);
 int listener_take_request(struct cm *cm, struct cm_conn *conn, const struct cm_message *message);
+/* Puts in the backlog a request of which the program has been told. */
+void listener_add_request(struct listener *listener, struct endpoint *request);
 /* Takes a request out of its listener's backlog, if it is in one. */
 void listener_forget_request(struct endpoint *request);
 
@@ -192,3 +244,8 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 		     struct cm_reply *reply);
 void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
 		     const struct mad *mad);
+
+/* session.c */
+
+/* With no sockets yet. Returns NULL if memory is short. */
+struct cm_session *session_create(struct cm_service *service, struct process *process);

@@ -87,7 +87,8 @@ static int claim_service(struct listener *listener, const struct cm_listen *requ
 	if (binding) {
 		listener->service_id = cm_ip_service_id(binding->port_space, binding->port);
 	} else if (request->assigns_service_id) {
-		listener->service_id = ASSIGNED_SERVICES + ++service->last_service;
+		listener->service_id =
+			ASSIGNED_SERVICES + ++agent_counts(service->agent)->last_service;
 	} else {
 		listener->service_mask = request->service_mask;
 		listener->service_id = request->service_id & request->service_mask;
@@ -133,6 +134,10 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 		list_append(&service->masked_listeners, &listener->masked_node);
 	service->listener_count++;
 	endpoint->listener = listener;
+	endpoint->listen = *request;
+	endpoint->listen.service_id = listener->service_id;
+	endpoint->listen.service_mask = listener->service_mask;
+	endpoint->listen.assigns_service_id = false;
 	return 0;
 }
 
@@ -227,12 +232,19 @@ static int refusal(struct cm_service *service, const struct host *host,
 	return is_known ? CM_REJ_CONSUMER : CM_REJ_INVALID_SERVICE_ID;
 }
 
+void listener_add_request(struct listener *listener, struct endpoint *request)
+{
+	request->parent = listener;
+	request->parent_key = endpoint_key(listener->endpoint);
+	list_append(&listener->reported, &request->sibling);
+	listener->reported_count++;
+}
+
 static void report_request(struct listener *listener, struct endpoint *request,
 			   const struct cm_notice *notice)
 {
-	list_append(&listener->reported, &request->sibling);
-	listener->reported_count++;
-	session_post(request->session, notice);
+	listener_add_request(listener, request);
+	endpoint_post(request, notice);
 }
 
 static bool hold(struct listener *listener, struct endpoint *request,
@@ -251,10 +263,11 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 		   const struct cm_message *message)
 {
 	struct cm_session *session = listener->endpoint->session;
-	struct endpoint *request = endpoint_create(session, ++session->last_key);
+	uint64_t key = ++session_progress(session)->last_key;
+	struct endpoint *request = endpoint_create(session, key);
 	struct cm_message mra = { .type = CM_MRA, .service_timeout = CM_SERVICE_TIMEOUT };
 	struct cm_notice notice = {
-		.key = session->last_key,
+		.key = key,
 		.listener = endpoint_key(listener->endpoint),
 		.input = CM_GOT(message->type),
 		.peer = conn->peer,
@@ -263,18 +276,18 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 	if (!request)
 		return -ENOMEM;
 	cm_message_encode(message, &notice.mad);
-	if (listener->reported_count < listener->backlog) {
-		report_request(listener, request, &notice);
-	} else if (!hold(listener, request, &notice)) {
+	if (listener->reported_count >= listener->backlog && !hold(listener, request, &notice)) {
 		endpoint_free(request);
 		return -ENOMEM;
-	} else if (message->type == CM_REQ) {
-		cm_send(&session->service->cm, conn, &mra, session->service->now_ns);
 	}
+	if (request->held && message->type == CM_REQ)
+		cm_send(&session->service->cm, conn, &mra, session->service->now_ns);
 	request->parent = listener;
 	request->conn = conn;
 	conn->owner = request;
 	conn->answers_for_owner = binding_of(listener);
+	if (!request->held)
+		report_request(listener, request, &notice);
 	return 0;
 }
 

@@ -120,6 +120,7 @@ void cm_service_deliver(struct cm_service *service)
 {
 	while (fifo_size(&service->mads))
 		deliver_first(service, &service->mads);
+	endpoints_remove_records(service);
 }
 
 bool cm_service_postpone(struct cm_service *service)

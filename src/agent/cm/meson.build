@@ -9,6 +9,8 @@ agent_sources += files(
   'notices.c',
   'path.c',
   'ports.c',
+  'records.c',
+  'restore.c',
   'route.c',
   'service.c',
   'session.c',

@@ -46,6 +46,7 @@ void cm_service_stop(struct agent *agent)
 	cm_destroy(&service->cm);
 	fifo_clear(&service->mads);
 	fifo_clear(&service->postponed);
+	fifo_clear(&service->closed_records);
 	hashmap_clear(&service->former_ports);
 	hashmap_clear(&service->bindings);
 	hashmap_clear(&service->exact_listeners);

@@ -8,7 +8,11 @@
 int cm_service_start(struct agent *agent);
 void cm_service_stop(struct agent *agent);
 
+/* Follows processes_restore(). */
+int cm_service_restore(struct agent *agent);
+
 int serve_cm(struct call *call);
+int serve_cm_resume(struct call *call);
 /* Carries out what @process has already asked for, and then closes all its endpoints. */
 void cm_service_release(struct process *process);
 

@@ -22,6 +22,7 @@ static void execute(struct cm_session *session, const struct cm_command *command
 
 	reply.status = endpoint_execute(session, command, &reply);
 	cm_service_deliver(session->service);
+	session_progress(session)->last_command = command->serial;
 	/* A process has one call out at a time, so there is room unless it misbehaves. */
 	if (command->wants_reply && send(session->commands.fd, &reply, sizeof(reply),
 					 MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof(reply))
@@ -97,37 +98,71 @@ void cm_service_release(struct process *process)
 	end_session(process->cm_session);
 }
 
-int serve_cm(struct call *call)
+struct cm_session *session_create(struct cm_service *service, struct process *process)
+{
+	struct cm_session *session = malloc(sizeof(*session));
+
+	if (!session)
+		return NULL;
+	*session = (struct cm_session){
+		.service = service,
+		.process = process,
+		.commands = { .fd = -1, .ready = commands_ready },
+		.notices = { .fd = -1, .ready = notices_ready },
+	};
+	list_init(&session->unflushed_node);
+	list_init(&session->endpoints);
+	if (!fifo_reserve(&session->outbox, RESERVED_NOTICES * sizeof(struct cm_notice))) {
+		free(session);
+		return NULL;
+	}
+	process->cm_session = session;
+	return session;
+}
+
+static int take_sockets(struct call *call)
 {
 	struct process *process = call->client->process;
+	struct cm_session *session =
+		process->cm_session ?: session_create(call->agent->cm, process);
 	const struct cm_host host = {
 		.guid = process->host->guid,
 		.gid = host_gid(process->host),
 		.address = process->host->spec.address,
+		.generation = call->agent->directory->agent.generation,
 	};
-	struct cm_session *session;
 
-	cm_service_release(process);
-	session = malloc(sizeof(*session));
 	if (!session)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
-	*session = (struct cm_session){
-		.service = call->agent->cm,
-		.process = process,
-		.commands = { .fd = call->request.fds[0], .ready = commands_ready },
-		.notices = { .fd = call->request.fds[1], .ready = notices_ready },
-		.last_key = CM_KEY_OF_AGENT,
-	};
-	list_init(&session->unflushed_node);
-	list_init(&session->endpoints);
-	if (!fifo_reserve(&session->outbox, RESERVED_NOTICES * sizeof(struct cm_notice)) ||
-	    loop_watch(&call->agent->loop, &session->commands, EPOLLIN)) {
-		fifo_clear(&session->outbox);
-		free(session);
+	session->commands.fd = call->request.fds[0];
+	session->notices.fd = call->request.fds[1];
+	call->request.fds[0] = call->request.fds[1] = -1;
+	if (loop_watch(&call->agent->loop, &session->commands, EPOLLIN)) {
+		end_session(session);
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
 	}
-	call->request.fds[0] = call->request.fds[1] = -1;
-	process->cm_session = session;
+	if (fifo_size(&session->outbox))
+		session_flush(session);
 	message_set_body(&call->reply, &host, sizeof(host));
 	return 0;
+}
+
+int serve_cm(struct call *call)
+{
+	struct process *process = call->client->process;
+	struct directory_cm *progress = &call->agent->directory->cm[process_slot(process->id)];
+
+	cm_service_release(process);
+	progress->last_command = 0;
+	progress->last_key = CM_KEY_OF_AGENT;
+	return take_sockets(call);
+}
+
+int serve_cm_resume(struct call *call)
+{
+	const struct cm_session *session = call->client->process->cm_session;
+
+	if (session && session->commands.fd >= 0)
+		return refuse(call, -EISCONN, "this process has its sockets already");
+	return take_sockets(call);
 }

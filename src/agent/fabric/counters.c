@@ -106,7 +106,7 @@ void port_counters_read(const struct agent *agent, const struct host *host,
 		counters->values[i] = excess(counters->values[i], host->cleared.values[i]);
 }
 
-void port_counters_clear(const struct agent *agent, struct host *host, uint64_t mask)
+void port_counters_clear(struct agent *agent, struct host *host, uint64_t mask)
 {
 	struct port_counters counters;
 
@@ -115,6 +115,7 @@ void port_counters_clear(const struct agent *agent, struct host *host, uint64_t 
 		if (mask >> i & 1)
 			host->cleared.values[i] += counters.values[i];
 	}
+	host_save(agent, host);
 }
 
 static uint32_t mad_words(const struct host *host)

@@ -13,7 +13,7 @@ void port_counters_read(const struct agent *agent, const struct host *host,
 			struct port_counters *counters);
 
 /* Restarts from 0 each counter whose bit, 1 << PORT_..., is in @mask. sysfs shows that too. */
-void port_counters_clear(const struct agent *agent, struct host *host, uint64_t mask);
+void port_counters_clear(struct agent *agent, struct host *host, uint64_t mask);
 
 /* Counts a MAD that the agent has carried. Either end is NULL if it is no host of this fabric. */
 void port_counters_add_mad(struct host *from, struct host *to);

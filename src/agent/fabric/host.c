@@ -9,6 +9,7 @@
 #include "agent/fabric/sysfs.h"
 #include "agent/fabric/udp_port.h"
 #include "base/random.h"
+#include "base/shm.h"
 
 #define DEFAULT_HOST_LID (SM_LID + 1)
 /* Named hosts draw their LIDs from here up, which leaves the low ones to switches. */
@@ -117,6 +118,7 @@ static void set_spec(struct agent *agent, struct host *host, const struct host_s
 	entry->guid = host->guid;
 	entry->is_ethernet = spec->is_ethernet;
 	entry->address = spec->address;
+	host_save(agent, host);
 }
 
 static void attach_port(struct agent *agent, struct host *host)
@@ -253,6 +255,7 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 		error = reuse_host(call, *spec, *host);
 	if (error)
 		return error;
+	host_save(call->agent, *host);
 	call->client->host = *host;
 	return call->agent->hooks->admit_client(call, *host);
 }
@@ -276,6 +279,58 @@ int serve_sysfs(struct call *call)
 			      call->agent->run_dir.path, strerror(-error));
 	message_set_body(&call->reply, &reply, sizeof(reply));
 	return 0;
+}
+
+static int restore_host(struct agent *agent, uint32_t id)
+{
+	const struct host *saved = record_read(&agent->memory.records, id);
+	struct host *host = saved->index < MAX_HOSTS ? malloc(sizeof(*host)) : NULL;
+
+	if (!host)
+		return -ENOMEM;
+	*host = *saved;
+	host->record = id;
+	host->roce = NULL;
+	list_init(&host->trees);
+	agent->hosts[host->index] = host;
+	return 0;
+}
+
+/* The subnet comes up again out of the processes' sight, in a directory of its own. */
+static int restore_ports(struct agent *agent)
+{
+	struct directory *shown = agent->directory, *rehearsal = pages_alloc(sizeof(*rehearsal));
+
+	if (!rehearsal)
+		return -ENOMEM;
+	agent->directory = rehearsal;
+	while (agent->host_count < MAX_HOSTS && agent->hosts[agent->host_count]) {
+		struct host *host = agent->hosts[agent->host_count++];
+
+		if (shown->hosts[host->index].state == IBV_PORT_NOP)
+			attach_port(agent, host);
+		else
+			port_restore(agent, host, &shown->hosts[host->index]);
+	}
+	agent->directory = shown;
+	for (uint32_t i = 0; i < agent->host_count; i++) {
+		set_spec(agent, agent->hosts[i], &agent->hosts[i]->spec);
+		port_publish_restored(agent, agent->hosts[i], rehearsal);
+	}
+	pages_free(rehearsal, sizeof(*rehearsal));
+	return 0;
+}
+
+int hosts_restore(struct agent *agent)
+{
+	for_each_record(id, &agent->memory.records, RECORD_HOST)
+	{
+		int error = restore_host(agent, id);
+
+		if (error)
+			return error;
+	}
+	return restore_ports(agent);
 }
 
 void hosts_forget(struct agent *agent)

@@ -20,7 +20,14 @@ struct host {
 	struct roce_port *roce; /* NULL unless its UDP port is open. */
 	uint64_t counters[COUNTER_COUNT]; /* Of its processes that have ended. */
 	struct port_counters cleared; /* What port_counters_clear() has taken off. */
+	uint32_t record;
 };
+
+/* The next agent takes the port's attributes from the directory, and the rest from here. */
+static inline void host_save(struct agent *agent, struct host *host)
+{
+	record_save(&agent->memory.records, &host->record, RECORD_HOST, host);
+}
 
 static inline struct in6_addr host_gid(const struct host *host)
 {
@@ -45,4 +52,6 @@ struct host *host_by_address(const struct agent *agent, const struct in6_addr *a
 
 int serve_sysfs(struct call *call);
 
+/* Brings back those in the last agent's records. No port flaps meanwhile. */
+int hosts_restore(struct agent *agent);
 void hosts_forget(struct agent *agent);

@@ -4,6 +4,7 @@ agent_sources += files(
   'host.c',
   'port.c',
   'process.c',
+  'process_record.c',
   'ring_setup.c',
   'sysfs.c',
   'udp_port.c',

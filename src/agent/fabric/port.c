@@ -200,6 +200,44 @@ void port_attach(struct agent *agent, struct host *host, uint16_t lid)
 	follow_link(agent, host);
 }
 
+static struct port_attr attr_of(const struct directory_host *entry)
+{
+	struct port_attr attr = {
+		.state = entry->state,
+		.physical_state = entry->physical_state,
+		.lid = entry->lid,
+		.sm_lid = entry->sm_lid,
+		.sm_sl = entry->sm_sl,
+		.subnet_timeout = entry->subnet_timeout,
+		.capabilities = entry->capabilities,
+		.subnet_prefix = entry->subnet_prefix,
+	};
+
+	for (int i = 0; i < MAX_PKEYS; i++)
+		attr.pkeys[i] = entry->pkeys[i];
+	return attr;
+}
+
+void port_restore(struct agent *agent, struct host *host, const struct directory_host *entry)
+{
+	host->outages = entry->outages & (OUTAGE_CABLE | OUTAGE_POWER);
+	host->port = attr_of(entry);
+	follow_link(agent, host);
+}
+
+void port_publish_restored(struct agent *agent, struct host *host,
+			   const struct directory *rehearsal)
+{
+	const struct port_attr attr = host->port;
+
+	for (uint32_t i = 0; i < agent->host_count; i++)
+		port_set_path_break(agent, host, agent->hosts[i], PATH_BREAK_TOPOLOGY,
+				    directory_path_breaks(rehearsal, host->index, i) &
+					    PATH_BREAK_TOPOLOGY);
+	host->port = attr_of(&agent->directory->hosts[host->index]);
+	port_change(agent, host, &attr);
+}
+
 bool port_converses(const struct agent *agent, const struct host *a, const struct host *b)
 {
 	return !port_path_breaks(agent, a, b) && !port_path_breaks(agent, b, a);

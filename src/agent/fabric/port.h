@@ -27,6 +27,14 @@ struct port_attr {
 void port_attach(struct agent *agent, struct host *host, uint16_t lid);
 
 /*
+ * For the next agent. The first attaches a port like the one in @entry, while agent->directory is
+ * a private @rehearsal. The second then shows the processes what has come out differently.
+ */
+void port_restore(struct agent *agent, struct host *host, const struct directory_host *entry);
+void port_publish_restored(struct agent *agent, struct host *host,
+			   const struct directory *rehearsal);
+
+/*
  * Takes a changed copy of host->port. The physical state is not the caller's to set, and the port
  * is DOWN exactly while its link is. Other transitions, and clashes of LIDs, are not checked.
  */

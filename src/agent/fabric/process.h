@@ -17,11 +17,18 @@ struct process {
 	struct capture *capture; /* And this. */
 
 	const struct process_view *view;
-	int view_fd;
+	struct extent memory;
+	uint16_t udp_socket; /* Its place in its host's port, or 0. */
 
-	struct list ring_setups;
+	/* One that has ended is kept, for its view, until its peers have closed their rings. */
+	bool has_ended;
+	bool has_reporter;
+	uint32_t users;
+	uint32_t record;
+
+	struct list pending_rings;
+	struct list taken_rings;
 	struct list xrcds;
-	uint64_t linked_slots[MAX_PROCESSES / 64];
 	uint64_t groups[(MULTICAST_LIDS + 63) / 64];
 	uint16_t blocks[PROCESS_BLOCKS];
 	uint16_t block_count;
@@ -44,6 +51,29 @@ static inline void process_notify(struct agent *agent, const struct process *pro
 	atomic_store(&doorbell->mail, 1);
 	doorbell_ring(doorbell, SLEEPER_THREAD);
 }
+
+/* process_record.c */
+
+struct process_record {
+	uint32_t id;
+	int32_t pid;
+	uint64_t pid_namespace; /* The agent's, in which `pid` holds. */
+	char command[COMMAND_SIZE];
+	struct file_extent memory;
+	uint16_t host;
+	uint16_t udp_socket;
+	bool has_ended;
+	bool has_reporter;
+};
+
+void process_save(struct agent *agent, struct process *process);
+/* Drops one of its `users`, and frees it after the last. */
+void process_put(struct agent *agent, struct process *process);
+
+/* process.c */
+
+/* Brings back those in the last agent's records, with their numbers, groups and rings. */
+int processes_restore(struct agent *agent);
 
 /* Frees all that a dead process held, as the kernel would. */
 void process_reap_if_dead(struct agent *agent, struct process *process);

@@ -35,9 +35,9 @@ struct roce_port {
 	struct timer closing;
 	unsigned int dreq_repeats;
 	uint32_t psn;
+	int queue_fd;
 	uint32_t socket_count;
 	struct port_socket sockets[1 + MAX_PROCESSES];
-	uint16_t socket_of_slot[MAX_PROCESSES];
 	struct udp udp;
 };
 
@@ -50,8 +50,9 @@ static struct roce_port *port_of(struct udp *udp)
 static uint32_t socket_for(const struct roce_port *port, uint32_t qpn)
 {
 	struct block_owner owner = directory_owner(port->agent->directory, qpn);
+	const struct process *process = process_by_id(port->agent, owner.process);
 
-	return owner.process ? port->socket_of_slot[process_slot(owner.process)] : 0;
+	return process && process->host == port->host ? process->udp_socket : 0;
 }
 
 static bool is_for_another(struct udp *udp, uint32_t qpn)
@@ -160,11 +161,49 @@ static int share_port(int fd)
 	return setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &(int){ 1 }, sizeof(int)) ? -errno : 0;
 }
 
+/* A datagram socket that is connected to itself, so that nobody else can send to it. */
+static int open_queue(void)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	socklen_t size = sizeof(address);
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof(address.sun_family)) ||
+	    getsockname(fd, (struct sockaddr *)&address, &size) ||
+	    connect(fd, (struct sockaddr *)&address, size)) {
+		sys_close(fd);
+		return -1;
+	}
+	setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ INT_MAX }, sizeof(int));
+	return fd;
+}
+
+static void queue_socket(const struct roce_port *port, int fd)
+{
+	struct message message;
+
+	message_init(&message, REQUEST_ROCE_SOCKET, NULL, 0);
+	message_add_fd(&message, fd);
+	if (message_send(port->queue_fd, &message))
+		agent_counts(port->agent)->is_incomplete = true;
+}
+
+static int keep_socket(struct roce_port *port, int fd)
+{
+	struct port_socket *slot = &port->sockets[port->socket_count];
+
+	*slot = (struct port_socket){ .watch = { .fd = fd, .ready = read_socket }, .port = port };
+	udp_socket_adopt(&slot->socket, fd);
+	if (loop_watch(&port->agent->loop, &slot->watch, EPOLLIN))
+		return -ENOMEM;
+	port->socket_count++;
+	return 0;
+}
+
 /* Binds the socket that came with @call, and keeps it. */
 static int add_socket(struct roce_port *port, struct call *call)
 {
 	const struct host_spec *spec = &port->host->spec;
-	struct port_socket *slot = &port->sockets[port->socket_count];
 	int fd = call->request.fds[0];
 	/* The first is bound alone, or it would join the group of another fabric of this user's. */
 	int error = port->socket_count ? share_port(fd) : 0;
@@ -181,12 +220,10 @@ static int add_socket(struct roce_port *port, struct call *call)
 	if (error)
 		return refuse(call, error, "cannot bind UDP port %d: %s", ROCE_PORT,
 			      strerror(-error));
-	*slot = (struct port_socket){ .watch = { .fd = fd, .ready = read_socket }, .port = port };
-	udp_socket_adopt(&slot->socket, fd);
-	if (loop_watch(&port->agent->loop, &slot->watch, EPOLLIN))
+	if (keep_socket(port, fd))
 		return refuse(call, -ENOMEM, "the agent cannot watch another socket");
+	queue_socket(port, fd);
 	call->request.fds[0] = -1;
-	port->socket_count++;
 	return 0;
 }
 
@@ -212,60 +249,132 @@ static void close_if_unused(struct timer *timer, uint64_t now_ns)
 		roce_port_close(port->host);
 }
 
-int serve_roce_port(struct call *call)
+/* Takes over @queue_fd, even if it fails. */
+static struct roce_port *create_port(struct agent *agent, struct host *host, int queue_fd)
+{
+	struct roce_port *port = queue_fd < 0 ? NULL : pages_alloc(sizeof(*port));
+
+	if (!port) {
+		sys_close(queue_fd);
+		return NULL;
+	}
+	port->agent = agent;
+	port->host = host;
+	port->queue_fd = queue_fd;
+	timer_init(&port->closing, close_if_unused);
+	host->roce = port;
+	return port;
+}
+
+static void start_port(struct roce_port *port)
 {
 	static const struct udp_ops ops = { is_for_another, deliver, count, NULL };
+	const struct host_spec *spec = &port->host->spec;
+
+	udp_init(&port->udp, &ops, port->sockets[0].watch.fd, &spec->address, spec->netdev.index);
+	port->udp.tap = tap;
+}
+
+static int open_port(struct call *call, struct host *host)
+{
+	struct roce_port *port = create_port(call->agent, host, open_queue());
+	int error = port ? add_socket(port, call) :
+			   refuse(call, -ENOMEM, "the agent is out of memory or descriptors");
+
+	if (error) {
+		roce_port_close(host);
+		return error;
+	}
+	start_port(host->roce);
+	/* Packets for an earlier run's QPs then find none, and a stranger has more to guess. */
+	sys_call(getrandom, &agent_counts(call->agent)->last_block, sizeof(uint16_t),
+		 GRND_NONBLOCK);
+	return 0;
+}
+
+int serve_roce_port(struct call *call)
+{
+	struct host *host = call->client->process->host;
+	int error;
+
+	if (!host->spec.uses_udp)
+		return refuse(call, -EINVAL, "host '%s' has no RoCE address", host->spec.name);
+	error = host->roce ? 0 : open_port(call, host);
+	if (!error)
+		message_add_fd(&call->reply, host->roce->queue_fd);
+	return error;
+}
+
+/* Only peeks at the queue, which so stays whole if this agent dies too. */
+static int keep_queued_sockets(struct roce_port *port)
+{
+	struct message message;
+	int error = 0;
+
+	setsockopt(port->queue_fd, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int));
+	while (!error && !(error = message_peek(port->queue_fd, &message))) {
+		if (message.fd_count != 1 || port->socket_count == ARRAY_SIZE(port->sockets))
+			error = -EBADMSG;
+		else
+			error = keep_socket(port, message.fds[0]);
+		if (error)
+			message_close_fds(&message);
+	}
+	return error == -EAGAIN && port->socket_count ? 0 : error;
+}
+
+static void give_socket(struct roce_port *port, struct process *process, uint32_t place)
+{
+	loop_unwatch(&port->agent->loop, &port->sockets[place].watch);
+	port->sockets[place].process = process;
+	process->udp_socket = (uint16_t)place;
+}
+
+int serve_roce_restore(struct call *call)
+{
 	struct host *host = call->client->process->host;
 	struct roce_port *port;
-	int error;
 
 	if (!host->spec.uses_udp)
 		return refuse(call, -EINVAL, "host '%s' has no RoCE address", host->spec.name);
 	if (host->roce)
 		return 0;
-	port = pages_alloc(sizeof(*port));
-	if (!port)
-		return refuse(call, -ENOMEM, "the agent has run out of memory");
-	port->agent = call->agent;
-	port->host = host;
-	timer_init(&port->closing, close_if_unused);
-	error = add_socket(port, call);
-	if (error) {
-		pages_free(port, sizeof(*port));
-		return error;
+	port = create_port(call->agent, host, call->request.fds[0]);
+	call->request.fds[0] = -1;
+	if (!port || keep_queued_sockets(port)) {
+		roce_port_close(host);
+		return refuse(call, -ENOMEM, "the agent cannot take over the UDP port");
 	}
-	udp_init(&port->udp, &ops, port->sockets[0].watch.fd, &host->spec.address,
-		 host->spec.netdev.index);
-	port->udp.tap = tap;
-	host->roce = port;
-	/* Packets for an earlier run's QPs then find none, and a stranger has more to guess. */
-	sys_call(getrandom, &call->agent->last_block, sizeof(uint16_t), GRND_NONBLOCK);
+	start_port(port);
+	list_for_each(process, &call->agent->processes, struct process, node) {
+		if (process->host == host && process->udp_socket &&
+		    process->udp_socket < port->socket_count)
+			give_socket(port, process, process->udp_socket);
+	}
+	roce_port_steer(host);
 	return 0;
 }
 
 int serve_roce_socket(struct call *call)
 {
-	const struct process *process = call->client->process;
+	struct process *process = call->client->process;
 	struct roce_port *port = process->host->roce;
-	uint32_t place;
+	uint32_t place = 1;
 	int error;
 
 	if (!port)
 		return refuse(call, -EINVAL, "this process can have no RoCE socket");
 	/* One whose program has closed its socket gets the same again. */
-	place = port->socket_of_slot[process_slot(process->id)];
-	if (place) {
-		message_add_fd(&call->reply, port->sockets[place].watch.fd);
-		return 0;
-	}
-	for (place = 1; place < port->socket_count && port->sockets[place].process;)
+	if (process->udp_socket && process->udp_socket < port->socket_count)
+		place = process->udp_socket;
+	while (place < port->socket_count && port->sockets[place].process &&
+	       port->sockets[place].process != process)
 		place++;
 	error = place == port->socket_count ? add_socket(port, call) : 0;
 	if (error)
 		return error;
-	loop_unwatch(&port->agent->loop, &port->sockets[place].watch);
-	port->sockets[place].process = process;
-	port->socket_of_slot[process_slot(process->id)] = (uint16_t)place;
+	give_socket(port, process, place);
+	process_save(call->agent, process);
 	roce_port_steer(process->host);
 	message_add_fd(&call->reply, port->sockets[place].watch.fd);
 	return 0;
@@ -284,7 +393,7 @@ static void send_last_acks(struct udp *udp, const struct process_view *view)
 	udp_flush(udp);
 }
 
-void roce_port_release(const struct process *process)
+void roce_port_release(struct process *process)
 {
 	struct roce_port *port = process->host->roce;
 	struct port_socket *slot;
@@ -293,13 +402,13 @@ void roce_port_release(const struct process *process)
 		return;
 	port->dreq_repeats = 0;
 	timer_start(&port->agent->loop, &port->closing, clock_now_ns() + DREQ_REPEAT_NS);
-	slot = &port->sockets[port->socket_of_slot[process_slot(process->id)]];
+	slot = &port->sockets[process->udp_socket];
 	if (slot->process != process)
 		return;
 	if (!port_path_breaks(port->agent, port->host, NULL))
 		send_last_acks(&port->udp, process->view);
 	slot->process = NULL;
-	port->socket_of_slot[process_slot(process->id)] = 0;
+	process->udp_socket = 0;
 	udp_socket_adopt(&slot->socket, slot->watch.fd);
 	loop_watch(&port->agent->loop, &slot->watch, EPOLLIN);
 	roce_port_steer(process->host);
@@ -316,6 +425,7 @@ void roce_port_close(struct host *host)
 		loop_unwatch(&port->agent->loop, &port->sockets[port->socket_count].watch);
 		sys_close(port->sockets[port->socket_count].watch.fd);
 	}
+	sys_close(port->queue_fd);
 	pages_free(port, sizeof(*port));
 	host->roce = NULL;
 }

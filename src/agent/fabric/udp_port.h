@@ -2,6 +2,9 @@
  * A host's UDP port. The agent binds a socket for QP 1 and one for each process, all in one
  * SO_REUSEPORT group, and a filter steers by the destination QP number. So no data passes through
  * the agent. The processes make the sockets, which thereby belong to their network namespace.
+ *
+ * A copy of each socket also waits, unread, in the queue of a Unix socket that every process of the
+ * host has. So the group keeps its order when the agent dies, and the next agent finds it there.
  */
 #pragma once
 
@@ -9,12 +12,13 @@
 #include "wire/mad.h"
 
 int serve_roce_port(struct call *call);
+int serve_roce_restore(struct call *call);
 int serve_roce_socket(struct call *call);
 
 /* To be called when a process of @host has taken QP numbers. */
 void roce_port_steer(const struct host *host);
 /* Takes back the socket of a process that has ended. The port closes soon after the last. */
-void roce_port_release(const struct process *process);
+void roce_port_release(struct process *process);
 /* Takes any host. */
 void roce_port_close(struct host *host);
 

@@ -9,6 +9,8 @@ struct xrcd_reference {
 	struct list node;
 	uint32_t xrcd;
 	struct xrcd_request file;
+	uint32_t process;
+	uint32_t record;
 };
 
 /* Returns 0 if no process of @host has that file's domain open. */
@@ -41,8 +43,8 @@ static bool is_open(const struct agent *agent, uint32_t xrcd)
 static uint32_t choose_xrcd(struct agent *agent)
 {
 	for (uint32_t tried = 0; tried < MAX_DOMAIN; tried++) {
-		bool is_first_round = agent->xrcd_made < MAX_DOMAIN;
-		uint32_t xrcd = 1 + agent->xrcd_made++ % MAX_DOMAIN;
+		bool is_first_round = agent_counts(agent)->xrcd_made < MAX_DOMAIN;
+		uint32_t xrcd = 1 + agent_counts(agent)->xrcd_made++ % MAX_DOMAIN;
 
 		if (is_first_round || !is_open(agent, xrcd))
 			return xrcd;
@@ -72,14 +74,17 @@ int serve_xrcd_open(struct call *call)
 	reference = xrcd ? malloc(sizeof(*reference)) : NULL;
 	if (!reference)
 		return refuse(call, -ENOMEM, "the agent has no room for another XRC domain");
-	*reference = (struct xrcd_reference){ .xrcd = xrcd, .file = request };
+	*reference =
+		(struct xrcd_reference){ .xrcd = xrcd, .file = request, .process = process->id };
+	record_save(&call->agent->memory.records, &reference->record, RECORD_XRCD, reference);
 	list_append(&process->xrcds, &reference->node);
 	message_set_body(&call->reply, &xrcd, sizeof(xrcd));
 	return 0;
 }
 
-static void release(struct xrcd_reference *reference)
+static void release(struct agent *agent, struct xrcd_reference *reference)
 {
+	record_remove(&agent->memory.records, reference->record);
 	list_remove(&reference->node);
 	free(reference);
 }
@@ -91,15 +96,32 @@ int serve_xrcd_close(struct call *call)
 	memcpy(&xrcd, call->request.body, sizeof(xrcd));
 	list_for_each(reference, &call->client->process->xrcds, struct xrcd_reference, node) {
 		if (reference->xrcd == xrcd) {
-			release(reference);
+			release(call->agent, reference);
 			return 0;
 		}
 	}
 	return refuse(call, -EINVAL, "this process does not have XRC domain %u open", xrcd);
 }
 
-void xrcd_release(struct process *process)
+void xrcd_release(struct agent *agent, struct process *process)
 {
 	list_for_each_safe(reference, &process->xrcds, struct xrcd_reference, node)
-		release(reference);
+		release(agent, reference);
+}
+
+int xrcds_restore(struct agent *agent)
+{
+	for_each_record(id, &agent->memory.records, RECORD_XRCD)
+	{
+		const struct xrcd_reference *saved = record_read(&agent->memory.records, id);
+		struct process *process = process_by_id(agent, saved->process);
+		struct xrcd_reference *reference = process ? malloc(sizeof(*reference)) : NULL;
+
+		if (!reference)
+			return process ? -ENOMEM : -EBADMSG;
+		*reference = *saved;
+		reference->record = id;
+		list_append(&process->xrcds, &reference->node);
+	}
+	return 0;
 }

@@ -6,4 +6,5 @@
 int serve_xrcd_open(struct call *call);
 int serve_xrcd_close(struct call *call);
 
-void xrcd_release(struct process *process);
+void xrcd_release(struct agent *agent, struct process *process);
+int xrcds_restore(struct agent *agent);

@@ -18,6 +18,7 @@ struct cm_host {
 	uint64_t guid;
 	struct in6_addr gid;
 	struct in6_addr address;
+	uint64_t generation; /* Of the agent that has taken the sockets. */
 };
 
 enum cm_command_type {
@@ -82,9 +83,11 @@ struct cm_join {
 };
 
 struct cm_command {
+	uint64_t serial; /* Counts the commands of one process, from 1. */
 	uint64_t key;
 	uint32_t type;
-	uint32_t wants_reply;
+	uint16_t wants_reply;
+	uint16_t is_repeat; /* An agent that has died may have carried it out. */
 	union {
 		struct cm_send send;
 		struct cm_bind bind;
@@ -123,6 +126,7 @@ enum late_event {
 
 /* What the manager reports, as in struct cm_ops. */
 struct cm_notice {
+	uint64_t serial; /* Rises. The next agent repeats some notices, with the same serials. */
 	uint64_t key;
 	uint64_t listener; /* Its key, if this is a request that makes the endpoint. */
 	uint32_t input;

@@ -23,6 +23,7 @@ struct job_request {
 	uint64_t secret;
 	uint64_t site; /* With the rule, this tells a finding from others in every process. */
 	char host[NAME_SIZE];
+	uint64_t view_offset; /* In the file of a JOB_JOIN. */
 };
 
 /* All of the job's processes add to these, so that nothing is lost when one is killed. */

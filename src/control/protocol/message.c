@@ -60,7 +60,7 @@ int message_send(int socket, const struct message *message)
 	return sent < 0 ? (int)sent : 0;
 }
 
-int message_receive(int socket, struct message *message)
+static int receive(int socket, struct message *message, int flags)
 {
 	struct iovec parts[] = {
 		{ &message->header, sizeof(message->header) },
@@ -73,7 +73,7 @@ int message_receive(int socket, struct message *message)
 		.msg_control = &fds,
 		.msg_controllen = CMSG_LEN(sizeof(message->fds)),
 	};
-	long size = sys_call(recvmsg, socket, &envelope, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+	long size = sys_call(recvmsg, socket, &envelope, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 	int error = 0;
 
 	message->fd_count = 0;
@@ -95,6 +95,16 @@ int message_receive(int socket, struct message *message)
 	else
 		message->size = (size_t)size - sizeof(message->header);
 	return error;
+}
+
+int message_receive(int socket, struct message *message)
+{
+	return receive(socket, message, 0);
+}
+
+int message_peek(int socket, struct message *message)
+{
+	return receive(socket, message, MSG_PEEK);
 }
 
 void agent_address(struct sockaddr_un *address, const char *path, int directory_fd)

@@ -6,17 +6,18 @@
 #pragma once
 
 #include "control/settings.h"
+#include "control/shared/fabric_file.h"
 #include "control/shared/view.h"
 
 /* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
-#define PROTOCOL_VERSION 3
+#define PROTOCOL_VERSION 4
 
 #define AGENT_SOCKET "agent.sock"
 #define SYSFS_DIRECTORY "hosts"
 #define AGENT_PROGRAM "verbena-agent"
 
 #define MESSAGE_MAX_BODY 2048
-#define MESSAGE_MAX_FDS 2
+#define MESSAGE_MAX_FDS 3
 
 /* The same in every version, so that two versions can tell each other so. */
 struct message_header {
@@ -25,34 +26,46 @@ struct message_header {
 	int16_t status; /* In a reply, 0 or a negative errno. */
 };
 
+/* A request's status, if it is not 0. */
+#define REQUEST_NEEDS_NO_REPLY 1
+
 enum request_type {
 	/* From anyone. */
 	REQUEST_HELLO,
 	REQUEST_DOWN, /* -> down_reply. The agent then exits, which closes the socket. */
 	REQUEST_STATUS, /* -> a descriptor of a struct fabric_status */
-	REQUEST_STATUS_TABLE, /* a process -> status_table_reply, its memory, the directory */
+	REQUEST_STATUS_TABLE, /* a process -> status_table_reply, two files: its own, the fabric's
+			       */
 	REQUEST_SYSFS, /* sysfs_request -> sysfs_reply */
 	REQUEST_PORT_COUNTERS, /* host_spec -> port_counters */
 	REQUEST_FAULT, /* fault_request -> fault_reply, of control/protocol/fault.h */
 	REQUEST_FAULT_LIST, /* -> a descriptor of a struct fault_list */
 	REQUEST_IPOIB, /* ipoib_request, of control/protocol/ipoib.h */
-	REQUEST_JOIN, /* join_request, the view -> membership, the directory, the doorbells */
-	REQUEST_REJOIN, /* membership: the host closed the socket that joined */
 	REQUEST_ADMISSION, /* -> a struct admission, of control/admission.h */
+	REQUEST_LIMITS, /* -> agent_limits */
+	REQUEST_HANDOVER, /* agent_limits -> admission, the locked directory. The agent exits. */
+	REQUEST_JOIN, /* join_request -> membership, the fabric's file, its marker, the view's */
+	REQUEST_REJOIN, /* membership. -ENODATA from an agent that waits for REQUEST_RESTORE. */
+	REQUEST_RESTORE, /* the fabric's file */
 	/* From a process that has joined. */
-	REQUEST_BLOCK, /* -> the block's first number, as a uint32_t */
-	REQUEST_LINK, /* a peer's id, or 0 for any link on offer -> ring_setup, rings, its view */
-	REQUEST_LINK_TAKEN, /* the peer's id. Until this, the agent keeps the link on offer. */
+	REQUEST_BLOCK, /* how many it has -> the next block's first number. Both are uint32_t. */
+	REQUEST_RINGS, /* a peer's id, or 0 for any pair that is pending -> ring_setup */
+	REQUEST_RINGS_WITH_FILES, /* the same -> ring_setup, the rings' file, the view's file */
+	REQUEST_RINGS_TAKEN, /* the peer's id. Until this, the pair is pending. */
+	REQUEST_RINGS_CLOSED, /* the id of a peer that has ended */
 	REQUEST_MULTICAST, /* multicast_request */
 	REQUEST_XRCD_OPEN, /* xrcd_request -> the XRC domain, as a uint32_t */
 	REQUEST_XRCD_CLOSE, /* the XRC domain */
 	REQUEST_CM, /* the sockets of control/protocol/cm.h -> cm_host */
+	REQUEST_CM_RESUME, /* new sockets for the endpoints that it has -> cm_host */
 	REQUEST_UMAD_OPEN, /* umad_open, the socket of control/protocol/umad.h -> its uint64_t id */
 	REQUEST_UMAD_REGISTER, /* umad_registration -> the MAD agent's number, as a uint32_t */
 	REQUEST_UMAD_UNREGISTER, /* umad_registration */
 	REQUEST_UMAD_SEND, /* umad_message */
 	REQUEST_UMAD_SEND_LONG, /* umad_message, its file */
-	REQUEST_ROCE_PORT, /* a new UDP socket, for the agent if the host's port is not open yet */
+	REQUEST_ROCE_PORT, /* a new UDP socket, for a port that is not open yet -> its socket queue
+			    */
+	REQUEST_ROCE_RESTORE, /* that queue, from an earlier agent */
 	REQUEST_ROCE_SOCKET, /* a new UDP socket -> that or another, bound to the host's port */
 	REQUEST_CAPTURE, /* the file -> its uint64_t id, the socket of control/capture.h */
 	REQUEST_CAPTURE_FLUSH, /* that id, from anyone. The file then has all that was recorded. */
@@ -64,6 +77,7 @@ enum request_type {
 struct join_request {
 	struct host_spec host;
 	char command[COMMAND_SIZE];
+	uint32_t has_reporter; /* Which reads the counters in its view, even after its end. */
 };
 
 struct sysfs_request {
@@ -77,20 +91,25 @@ struct sysfs_reply {
 };
 
 struct membership {
-	uint64_t agent; /* Tells this agent from a later one on the same socket. */
+	uint64_t fabric; /* As in the directory. */
+	uint32_t generation; /* Of the agent. */
 	uint32_t process;
 	uint32_t host;
+	struct file_extent view; /* A struct process_memory or, under `ulimit -f`, only its view. */
 };
 
 /* What two processes map together; link/ring/ring.h lays it out, and touches far less. */
 #define LINK_MEMORY_SIZE (5 * 1024 * 1024)
-/* Their file has that much for each pair of lanes. Under `ulimit -f` it may have only a start. */
+/* Their extent has that much for each pair of lanes. Under `ulimit -f` it may have only a start. */
 #define LINK_FILE_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
 #define LINK_SPROUT_SIZE (64 * 1024)
 
 struct ring_setup {
 	uint32_t peer;
 	uint32_t host;
+	struct file_extent rings;
+	struct file_extent view; /* The peer's. */
+	uint64_t is_in_fabric_file; /* Both are. */
 };
 
 struct multicast_request {
@@ -155,6 +174,7 @@ struct cm_waiters {
 
 /* What only the agent knows about a process. */
 struct status_table_reply {
+	struct file_extent memory; /* In the first descriptor. */
 	uint32_t is_stopped; /* By a signal or a debugger. */
 	struct cm_waiters connections[CM_WAIT_COUNT];
 };

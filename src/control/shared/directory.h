@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <linux/futex.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
 
@@ -102,11 +103,35 @@ struct qp_orders {
 	_Atomic uint32_t numbers[MAX_ORDERS];
 };
 
+struct directory_agent {
+	uint64_t fabric; /* Tells this fabric from a later one of the same name. */
+	_Atomic uint32_t life; /* A robust futex, or 0 where there are none. */
+	_Atomic uint32_t generation; /* Counts the agents that the fabric has had. */
+	_Atomic bool is_down; /* The agent has left on purpose, and none is to follow. */
+	uint32_t seccomp_filters;
+};
+
+static inline bool directory_agent_lives(const struct directory_agent *agent)
+{
+	uint32_t life = atomic_load(&agent->life);
+
+	return life && !(life & FUTEX_OWNER_DIED);
+}
+
+/* How far the connection manager has come with a process. */
+struct directory_cm {
+	_Atomic uint64_t last_command; /* The serial of the last that it has carried out. */
+	uint64_t last_key;
+};
+
 struct directory {
+	struct directory_agent agent;
 	struct directory_host hosts[MAX_HOSTS];
 	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
 	/* How much mail each slot has had. Unlike the flag in its doorbell, no peer can wipe it. */
 	_Atomic uint32_t letters[MAX_PROCESSES];
+	_Atomic uint32_t pending_rings[MAX_PROCESSES]; /* How many pairs each has yet to map. */
+	struct directory_cm cm[MAX_PROCESSES];
 	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
 	/* For each multicast LID, a bit for each slot whose process has a QP attached. */
 	_Atomic uint64_t groups[MULTICAST_LIDS][MAX_PROCESSES / 64];
@@ -117,7 +142,7 @@ struct directory {
 
 static inline struct block_owner directory_owner(const struct directory *directory, uint32_t number)
 {
-	/* Pairs with the release in member_take_block(), which follows the host's entry. */
+	/* Pairs with the release in process_take_block(), which follows the host's entry. */
 	return atomic_load_explicit(&directory->blocks[number / BLOCK_NUMBERS % FABRIC_BLOCKS],
 				    memory_order_acquire);
 }

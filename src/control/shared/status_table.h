@@ -84,7 +84,7 @@ _Static_assert(sizeof(struct qp_status) == CACHE_LINE, "a QP's entry is one cach
 _Static_assert(MAX_QP_WR <= 1 << 15 && MAX_SRQ_WR <= 1 << 15 && MAX_SRQ < 1 << 16,
 	       "16 bits are enough");
 
-/* The file that a process hands to the agent when it joins. */
+/* What the agent gives a process when it joins. */
 struct process_memory {
 	struct process_view view;
 	struct status_table stats;

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/bytes.h"
+#include "base/fifo.h"
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -15,8 +16,23 @@
 
 #define BATCH_NOTICES 32
 
+/* A client, with what it needs to go on with the next agent. */
+struct resumable {
+	struct cm_client client;
+	struct guarded_fd
+		next_notices; /* From a new agent, while the thread reads the old one's. */
+	struct fifo unconfirmed; /* Commands with no reply, until the agent has carried them out. */
+	uint64_t last_command;
+	uint64_t last_notice;
+};
+
 static struct lock lock;
 static struct cm_client *current;
+
+static struct resumable *resumable(struct cm_client *client)
+{
+	return container_of(client, struct resumable, client);
+}
 
 void cm_lock(void)
 {
@@ -37,6 +53,7 @@ static void close_sockets(struct cm_client *client)
 {
 	guarded_fd_close(&client->commands);
 	guarded_fd_close(&client->notices);
+	guarded_fd_close(&resumable(client)->next_notices);
 }
 
 /* The agent must see the end of the commands when the parent dies, whatever the child does. */
@@ -56,6 +73,7 @@ static void hang_up(struct cm_client *client)
 		current = NULL;
 	sys_call(shutdown, guarded_fd_get(&client->commands), SHUT_RDWR);
 	sys_call(shutdown, guarded_fd_get(&client->notices), SHUT_RDWR);
+	guarded_fd_close(&resumable(client)->next_notices);
 }
 
 /* Sends or receives all of @size bytes. */
@@ -78,59 +96,6 @@ static bool transfer(int fd, void *bytes, size_t size, short direction)
 	return true;
 }
 
-int cm_client_command(struct cm_client *client, struct cm_command *command, struct cm_reply *reply)
-{
-	int fd = client->is_lost ? -EBADF : guarded_fd_get(&client->commands);
-
-	command->wants_reply = reply != NULL;
-	if (fd >= 0 && transfer(fd, command, sizeof(*command), POLLOUT) &&
-	    (!reply || transfer(fd, reply, sizeof(*reply), POLLIN)))
-		return reply ? reply->status : 0;
-	hang_up(client);
-	return log_fail(-EIO,
-			"the connection manager is out of reach: the fabric's agent has gone, "
-			"or the program has closed our socket");
-}
-
-static void dispatch(struct cm_client *client, const struct cm_notice *notices, size_t count)
-{
-	cm_lock();
-	for (size_t i = 0; i < count; i++) {
-		/* No notice may be lost, so the rest wait in the agent until there is memory. */
-		while (!cm_client_dispatch(client, &notices[i])) {
-			cm_unlock();
-			sys_sleep(NS_PER_MS);
-			cm_lock();
-		}
-	}
-	cm_unlock();
-}
-
-static void *read_notices(void *argument)
-{
-	struct cm_client *client = argument;
-	struct cm_notice batch[BATCH_NOTICES];
-	size_t size = 0;
-	ssize_t got;
-
-	while ((got = sys_read(guarded_fd_get(&client->notices), (char *)batch + size,
-			       sizeof(batch) - size)) > 0) {
-		size_t count = (size + (size_t)got) / sizeof(batch[0]);
-
-		dispatch(client, batch, count);
-		size = (size + (size_t)got) % sizeof(batch[0]);
-		memmove(batch, batch + count, size);
-	}
-	cm_lock();
-	hang_up(client);
-	list_for_each(channel, &client->channels, struct cm_channel, node) {
-		list_for_each(id, &channel->ids, struct cm_id, node)
-			cm_id_orphan(id);
-	}
-	cm_unlock();
-	return NULL;
-}
-
 /* Keeps one end in @ours, and puts the other in @message. */
 static int add_socket_pair(struct guarded_fd *ours, struct message *message)
 {
@@ -147,54 +112,187 @@ static int add_socket_pair(struct guarded_fd *ours, struct message *message)
 	return 0;
 }
 
-static int connect_to_agent(struct cm_client *client)
+static int connect_to_agent(struct cm_client *client, enum request_type type,
+			    struct guarded_fd *notices)
 {
+	struct session *session = &client->engine->session;
 	struct message request, reply;
 	int error;
 
-	message_init(&request, REQUEST_CM, NULL, 0);
+	message_init(&request, type, NULL, 0);
 	error = add_socket_pair(&client->commands, &request);
 	if (!error)
-		error = add_socket_pair(&client->notices, &request);
+		error = add_socket_pair(notices, &request);
 	reply = request;
 	if (!error)
-		error = engine_enter(client->engine);
-	if (!error) {
-		error = session_call(&client->engine->session, &reply, sizeof(client->host), 0);
-		engine_leave(client->engine);
-	}
+		error = session_call(session, &reply, sizeof(client->host), 0);
 	message_close_fds(&request);
 	if (!error)
 		memcpy(&client->host, reply.body, sizeof(client->host));
 	return error;
 }
 
+static void forget_confirmed_commands(struct cm_client *client)
+{
+	const struct session *session = &client->engine->session;
+	uint64_t done = session->directory->cm[process_slot(session->self.process)].last_command;
+
+	while (fifo_size(&resumable(client)->unconfirmed) &&
+	       ((const struct cm_command *)fifo_front(&resumable(client)->unconfirmed))->serial <=
+		       done)
+		fifo_drop(&resumable(client)->unconfirmed, sizeof(struct cm_command));
+}
+
+static bool repeat_commands(struct cm_client *client)
+{
+	forget_confirmed_commands(client);
+	return transfer(guarded_fd_get(&client->commands),
+			(void *)fifo_front(&resumable(client)->unconfirmed),
+			fifo_size(&resumable(client)->unconfirmed), POLLOUT);
+}
+
+/* The kernel marks an agent as dead before it closes its sockets. */
+static bool agent_has_died(const struct cm_client *client)
+{
+	const struct directory_agent *agent = &client->engine->session.directory->agent;
+
+	return !agent->is_down &&
+	       (agent->life & FUTEX_OWNER_DIED || agent->generation != client->host.generation);
+}
+
+/* For sockets that have failed. Returns false unless the next agent has taken over our ids. */
+static bool resume(struct cm_client *client)
+{
+	while (!client->is_lost && agent_has_died(client)) {
+		guarded_fd_close(&client->commands);
+		guarded_fd_close(&resumable(client)->next_notices);
+		if (connect_to_agent(client, REQUEST_CM_RESUME, &resumable(client)->next_notices))
+			return false;
+		if (repeat_commands(client))
+			return true;
+	}
+	return false;
+}
+
+static bool exchange(struct cm_client *client, struct cm_command *command, struct cm_reply *reply)
+{
+	int fd = client->is_lost ? -EBADF : guarded_fd_get(&client->commands);
+
+	return fd >= 0 && transfer(fd, command, sizeof(*command), POLLOUT) &&
+	       (!reply || transfer(fd, reply, sizeof(*reply), POLLIN));
+}
+
+int cm_client_command(struct cm_client *client, struct cm_command *command, struct cm_reply *reply)
+{
+	command->serial = ++resumable(client)->last_command;
+	command->wants_reply = reply != NULL;
+	command->is_repeat = false;
+	while (!exchange(client, command, reply)) {
+		if (!resume(client)) {
+			hang_up(client);
+			return log_fail(-EIO,
+					"the connection manager is out of reach: the fabric's "
+					"agent has gone, or the program has closed our socket");
+		}
+		command->is_repeat = true;
+	}
+	forget_confirmed_commands(client);
+	if (reply)
+		return reply->status;
+	/* Short of memory, only the agent's death at this very moment could lose it. */
+	command->is_repeat = true;
+	fifo_push(&resumable(client)->unconfirmed, command, sizeof(*command));
+	return 0;
+}
+
+static void dispatch(struct cm_client *client, const struct cm_notice *notices, size_t count)
+{
+	cm_lock();
+	for (size_t i = 0; i < count; i++) {
+		if (notices[i].serial <= resumable(client)->last_notice)
+			continue;
+		resumable(client)->last_notice = notices[i].serial;
+		/* No notice may be lost, so the rest wait in the agent until there is memory. */
+		while (!cm_client_dispatch(client, &notices[i])) {
+			cm_unlock();
+			sys_sleep(NS_PER_MS);
+			cm_lock();
+		}
+	}
+	cm_unlock();
+}
+
+static void read_to_end(struct cm_client *client)
+{
+	struct cm_notice batch[BATCH_NOTICES];
+	size_t size = 0;
+	ssize_t got;
+
+	while ((got = sys_read(guarded_fd_get(&client->notices), (char *)batch + size,
+			       sizeof(batch) - size)) > 0) {
+		size_t count = (size + (size_t)got) / sizeof(batch[0]);
+
+		dispatch(client, batch, count);
+		size = (size + (size_t)got) % sizeof(batch[0]);
+		memmove(batch, batch + count, size);
+	}
+}
+
+static void *read_notices(void *argument)
+{
+	struct cm_client *client = argument;
+
+	for (;;) {
+		read_to_end(client);
+		cm_lock();
+		if (resumable(client)->next_notices.fd < 0 && !resume(client))
+			break;
+		guarded_fd_close(&client->notices);
+		client->notices = resumable(client)->next_notices;
+		resumable(client)->next_notices.fd = -1;
+		cm_unlock();
+	}
+	hang_up(client);
+	list_for_each(channel, &client->channels, struct cm_channel, node) {
+		list_for_each(id, &channel->ids, struct cm_id, node)
+			cm_id_orphan(id);
+	}
+	cm_unlock();
+	return NULL;
+}
+
 static void free_client(struct cm_client *client)
 {
 	close_sockets(client);
 	hashmap_clear(&client->ids);
+	fifo_clear(&resumable(client)->unconfirmed);
 	if (client->engine)
 		engine_put(client->engine);
-	free(client);
+	free(resumable(client));
 }
 
 static int start_client(struct cm_client **started)
 {
 	static bool watches_forks;
-	struct cm_client *client = malloc(sizeof(*client));
+	struct resumable *whole = malloc(sizeof(*whole));
+	struct cm_client *client;
 	int error;
 
 	if (!watches_forks)
 		watches_forks = !pthread_atfork(NULL, NULL, forget_in_child);
-	if (!client || !watches_forks) {
-		free(client);
+	if (!whole || !watches_forks) {
+		free(whole);
 		return -ENOMEM;
 	}
-	*client = (struct cm_client){ .commands.fd = -1, .notices.fd = -1, .pid = getpid() };
+	*whole = (struct resumable){
+		.client = { .commands.fd = -1, .notices.fd = -1, .pid = getpid() },
+		.next_notices.fd = -1
+	};
+	client = &whole->client;
 	list_init(&client->channels);
 	error = engine_get(&client->engine);
 	if (!error)
-		error = connect_to_agent(client);
+		error = connect_to_agent(client, REQUEST_CM, &client->notices);
 	if (!error && guest_thread_create(&client->thread, read_notices, client))
 		error = log_fail(-ENOMEM, "cannot start the thread that reads CM events");
 	if (error)

@@ -4,6 +4,8 @@
 #include "base/idtable.h"
 #include "control/session.h"
 
+struct engine;
+
 /* Embedded in what has a number. */
 struct numbered {
 	uint32_t number;
@@ -20,7 +22,11 @@ struct numbers {
 void numbers_init(struct numbers *numbers);
 void numbers_destroy(struct numbers *numbers);
 
-/* Calls the agent once in BLOCK_NUMBERS times. */
+/*
+ * Gets the next block of numbers if one is due, without holding the engine while the agent answers.
+ * numbers_add() then calls the agent only if other threads have taken the last numbers meanwhile.
+ */
+int numbers_prepare(struct engine *engine);
 int numbers_add(struct numbers *numbers, struct session *session, struct numbered *item);
 void numbers_remove(struct numbers *numbers, const struct numbered *item);
 /* Makes @item, a copy, the one that has its number. */

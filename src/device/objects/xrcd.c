@@ -26,7 +26,7 @@ static int add(struct xrcd *xrcd, int flags)
 	if (error)
 		return error;
 	message_init(&message, REQUEST_XRCD_OPEN, &request, sizeof(request));
-	error = session_call(&engine_of(context)->session, &message, sizeof(xrcd->domain), 0);
+	error = engine_call_agent(engine_of(context), &message, sizeof(xrcd->domain));
 	if (error) {
 		object_abandon(context, &xrcd->object);
 		return error;
@@ -93,10 +93,10 @@ int xrcd_close(struct ibv_xrcd *ibv)
 
 	if (error)
 		return error;
+	engine_leave(engine);
 	/* If the agent has gone, so has its record. */
 	message_init(&message, REQUEST_XRCD_CLOSE, &xrcd->domain, sizeof(xrcd->domain));
 	session_call(&engine->session, &message, 0, 0);
-	engine_leave(engine);
 	free_xrcd(xrcd);
 	return 0;
 }

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/guest_thread.h"
 #include "base/log.h"
+#include "base/robust.h"
 #include "device/engine.h"
 #include "device/progress/thread_exit.h"
 
@@ -14,19 +15,6 @@ struct start {
 	struct engine *engine;
 	_Atomic uint32_t is_running;
 };
-
-/* This thread takes no robust mutex of glibc's, and so can have a list of its own. */
-static void hold_life(struct process_view *view)
-{
-	static _Thread_local struct robust_list_head head;
-	static _Thread_local struct robust_list entry;
-
-	entry.next = &head.list;
-	head = (struct robust_list_head){ .list.next = &entry,
-					  .futex_offset = (char *)&view->life - (char *)&entry };
-	if (!sys_call(set_robust_list, &head, sizeof(head)))
-		atomic_store(&view->life, (uint32_t)gettid());
-}
 
 static bool program_is_polling(const struct engine *engine)
 {
@@ -118,7 +106,7 @@ static void *run(void *argument)
 	struct engine *engine = start->engine;
 	struct spin_history spins = { 0 };
 
-	hold_life(engine->session.view);
+	robust_futex_hold(&engine->session.view->life, 0);
 	engine_lock(engine);
 	atomic_store(&start->is_running, 1);
 	futex_wake(&start->is_running, 1);

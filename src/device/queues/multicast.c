@@ -25,28 +25,45 @@ static uint32_t find_qp(const struct group *group, const struct qp *qp)
 	return place;
 }
 
-static int tell_agent(struct engine *engine, uint16_t lid, bool is_member)
+/* The threads that have asked the agent for a group, and have yet to list it. */
+static atomic_uint joiners;
+
+/* Lets go of the engine meanwhile. */
+static int join_lid(struct engine *engine, uint16_t lid)
 {
-	const struct multicast_request request = { lid, is_member };
+	const struct multicast_request request = { lid, true };
 	struct message message;
+	int error;
 
 	message_init(&message, REQUEST_MULTICAST, &request, sizeof(request));
-	return session_call(&engine->session, &message, 0, 0);
+	joiners++;
+	error = engine_call_agent(engine, &message, 0);
+	joiners--;
+	return error;
+}
+
+/* If this is left out or lost, packets go on coming, and are dropped. */
+static void leave_lid(struct engine *engine, uint16_t lid)
+{
+	const struct multicast_request request = { lid, false };
+
+	if (!joiners && !find_group(engine, NULL, lid))
+		session_tell(&engine->session, REQUEST_MULTICAST, &request, sizeof(request));
 }
 
 static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t lid,
 		     struct group **added)
 {
-	struct group *group;
-	int error;
+	int error = find_group(engine, NULL, lid) ? 0 : join_lid(engine, lid);
+	struct group *group = find_group(engine, gid->raw, lid);
 
-	if (limit_check_room(engine, "multicast group", engine->group_count, KEY_max_mcast_grp))
-		return -ENOMEM;
-	group = pages_alloc(sizeof(*group));
-	error = group ? tell_agent(engine, lid, true) : -ENOMEM;
-	if (error) {
-		pages_free(group, sizeof(*group));
+	*added = group;
+	if (error || group)
 		return error;
+	if (limit_check_room(engine, "multicast group", engine->group_count, KEY_max_mcast_grp) ||
+	    !(group = pages_alloc(sizeof(*group)))) {
+		leave_lid(engine, lid);
+		return -ENOMEM;
 	}
 	group->gid = *gid;
 	group->lid = lid;
@@ -85,9 +102,7 @@ static bool detach(struct qp *qp, struct group *group)
 		return true;
 	list_remove(&group->node);
 	engine->group_count--;
-	/* If this fails, packets go on coming, and are dropped. */
-	if (!find_group(engine, NULL, group->lid))
-		tell_agent(engine, group->lid, false);
+	leave_lid(engine, group->lid);
 	pages_free(group, sizeof(*group));
 	return true;
 }

@@ -250,8 +250,10 @@ static int add(struct qp *qp)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 	struct engine *engine = qp->engine;
-	int error = object_enter_new(ibv->context, &qp->object, OBJECT_QP, destroy_object);
+	int error = qp->role == QP_ALIAS ? 0 : numbers_prepare(engine);
 
+	if (!error)
+		error = object_enter_new(ibv->context, &qp->object, OBJECT_QP, destroy_object);
 	if (error)
 		return error;
 	error = qp->role == QP_ALIAS ?

@@ -9,7 +9,7 @@ static inline struct rings *rings_of(struct link *link)
 	return container_of(link, struct rings, link);
 }
 
-/* peer.c. Returns -EAGAIN if that takes all lanes. */
+/* peer.c. Returns -EAGAIN if that takes all lanes, and -EINPROGRESS until the agent answers. */
 int rings_obtain(struct rings *rings, struct link_lane *lane, uint32_t peer,
 		 struct ring_pair **pair);
 int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr *attr);
@@ -31,6 +31,8 @@ enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flo
 			 struct departure *out);
 /* Has the flow wait for a pass with all lanes. */
 void rings_defer(struct rings *rings, struct flow *flow);
+/* Has it wait for the next tick, or for a notification. */
+void rings_await_agent(struct rings *rings, struct flow *flow);
 
 /* multicast.c */
 bool group_has_room(struct rings *rings, struct flow *flow, struct departure *out);

@@ -15,17 +15,24 @@ static bool reaches(const struct rings *rings, const struct flow *flow,
 	       !path_find_break(rings->session, flow, end, false);
 }
 
+struct member_cursor {
+	uint32_t slot;
+	bool awaits_agent; /* For the rings to a member that it has passed. */
+};
+
 /* Steps *@slot past the next process that belongs to the group, and returns the pair to it. */
 static struct ring_pair *next_member(struct rings *rings, const struct flow *flow, uint16_t lid,
-				     uint32_t *slot)
+				     struct member_cursor *cursor)
 {
 	const struct directory *directory = rings->session->directory;
+	uint32_t *slot = &cursor->slot;
 
 	while (*slot < MAX_PROCESSES) {
 		uint64_t rest =
 			directory->groups[lid - FIRST_MULTICAST_LID][*slot / 64] >> *slot % 64;
 		struct ring_pair *pair;
 		uint32_t peer;
+		int error;
 
 		if (!rest) {
 			*slot = (uint32_t)align_up(*slot + 1, 64);
@@ -33,8 +40,9 @@ static struct ring_pair *next_member(struct rings *rings, const struct flow *flo
 		}
 		*slot += (uint32_t)__builtin_ctzll(rest);
 		peer = directory->processes[(*slot)++];
-		if (peer && !rings_obtain(rings, flow->lane, peer, &pair) &&
-		    reaches(rings, flow, pair))
+		error = peer ? rings_obtain(rings, flow->lane, peer, &pair) : -ENOENT;
+		cursor->awaits_agent |= error == -EINPROGRESS;
+		if (!error && reaches(rings, flow, pair))
 			return pair;
 	}
 	return NULL;
@@ -42,7 +50,7 @@ static struct ring_pair *next_member(struct rings *rings, const struct flow *flo
 
 bool group_has_room(struct rings *rings, struct flow *flow, struct departure *out)
 {
-	uint32_t slot = 0;
+	struct member_cursor cursor = { 0 };
 
 	/* Groups are served by the main pairs, whatever lane the flow is in. */
 	if (lane_defer(flow->lane)) {
@@ -50,21 +58,24 @@ bool group_has_room(struct rings *rings, struct flow *flow, struct departure *ou
 		return false;
 	}
 	rings->has_crossed_lanes = true;
-	for (struct ring_pair *pair; (pair = next_member(rings, flow, out->packet.dlid, &slot));) {
+	for (struct ring_pair *pair;
+	     (pair = next_member(rings, flow, out->packet.dlid, &cursor));) {
 		if (pair_find_room(rings, pair, flow, out) == ROOM_AWAITED)
 			return false;
 	}
-	return true;
+	if (cursor.awaits_agent)
+		rings_await_agent(rings, flow);
+	return !cursor.awaits_agent;
 }
 
 void group_send(struct rings *rings, const struct flow *flow, const struct departure *out)
 {
 	const struct packet *packet = &out->packet;
 	uint64_t reached[MAX_HOSTS / 64] = { 0 };
-	uint32_t slot = 0;
+	struct member_cursor cursor = { 0 };
 
 	flow_count(flow, COUNTER_MULTICASTS_SENT, 1);
-	for (struct ring_pair *pair; (pair = next_member(rings, flow, packet->dlid, &slot));) {
+	for (struct ring_pair *pair; (pair = next_member(rings, flow, packet->dlid, &cursor));) {
 		void *payload = ring_reserve(&pair->out, packet);
 
 		if (!bitmap_test(reached, pair->host))

@@ -4,19 +4,31 @@
 int rings_obtain(struct rings *rings, struct link_lane *lane, uint32_t peer,
 		 struct ring_pair **pair)
 {
+	int error;
+
 	*pair = rings_find(rings, peer);
 	if (likely(*pair))
 		return 0;
-	return lane_defer(lane) ? -EAGAIN : rings_open(rings, peer, pair);
+	if (lane_defer(lane))
+		return -EAGAIN;
+	error = rings_open(rings, peer, pair);
+	if (error != -EAGAIN)
+		return error;
+	rings->must_update = true;
+	link_wake_by(&rings->link, lane, 0);
+	return -EINPROGRESS;
 }
 
 struct ring_pair *rings_reach(struct rings *rings, struct link_lane *lane, uint32_t number)
 {
 	uint32_t peer = directory_owner(rings->session->directory, number).process;
+	uint64_t deadline_ns = clock_now_ns() + AGENT_PATIENCE_S * NS_PER_S;
 	struct ring_pair *pair = NULL;
 
-	if (peer)
-		rings_obtain(rings, lane, peer, &pair);
+	/* The callers cannot come back later. */
+	while (peer && rings_obtain(rings, lane, peer, &pair) == -EINPROGRESS &&
+	       clock_now_ns() < deadline_ns)
+		sys_sleep(NS_PER_MS);
 	return pair;
 }
 
@@ -32,7 +44,7 @@ int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr 
 	if (path_misaddressed(directory, flow, owner, &attr->ah_attr))
 		return 0;
 	error = rings_obtain(rings, flow->lane, owner.process, &pair);
-	return error == -ENOENT ? 0 : error;
+	return error == -ENOENT || error == -EINPROGRESS ? 0 : error;
 }
 
 static struct block_owner owner_of_peer(const struct rings *rings, const struct flow *flow)

@@ -190,6 +190,7 @@ void ring_link_update(struct rings *rings, struct link_lane *lane)
 		else if (sides_accept(rings, pair))
 			rings->must_update = true;
 	}
-	if (rings->must_update)
+	if (rings->must_update || !list_empty(&rings->awaiting_agent))
 		link_wake_by(&rings->link, lane, 0);
+	list_splice(&rings->lanes[lane->index].deferred, &rings->awaiting_agent);
 }

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/shm.h"
+#include "control/ring_request.h"
 #include "link/ring/lane_rings.h"
 
 /* About what a wake-up costs: waiting this long first at most doubles the delay. */
@@ -19,14 +20,13 @@
 #define WIDEN_AFTER_LAPS 512
 #define NARROW_AFTER_NS NS_PER_S
 
-#define MAPPED_SIZE (LINK_MEMORY_SIZE + LINK_SPROUT_SIZE)
-
 _Static_assert(2 * sizeof(struct ring) <= LINK_MEMORY_SIZE, "two rings fit a link's memory");
 
 void rings_init(struct rings *rings, struct session *session)
 {
 	rings->session = session;
 	list_init(&rings->all);
+	list_init(&rings->awaiting_agent);
 	rings->lane_count = 1;
 	sides_declare_limit(session->view);
 	for (int lane = 0; lane < MAX_LANES; lane++) {
@@ -42,7 +42,7 @@ static bool is_loopback(const struct rings *rings, const struct ring_pair *pair)
 
 static void free_pair(const struct rings *rings, struct ring_pair *pair)
 {
-	pages_free(pair->memory, pair->sides ? LINK_MEMORY_SIZE : MAPPED_SIZE);
+	pages_free(pair->memory, pair->sides ? LINK_MEMORY_SIZE : RINGS_MAPPED_SIZE);
 	if (!is_loopback(rings, pair))
 		pages_free(pair->view, sizeof(*pair->view));
 	pages_free(pair, sizeof(*pair));
@@ -68,35 +68,6 @@ void pair_start(struct rings *rings, struct ring_pair *pair)
 	rings_use_lane(rings, pair->ends.ours);
 }
 
-/* @fds are the pair's memory and the peer's view, or NULL for a pair to this process itself. */
-static int add_pair(struct rings *rings, const struct ring_setup *setup, const int *fds)
-{
-	const struct session *session = rings->session;
-	struct ring_pair *pair = pages_alloc(sizeof(*pair));
-	struct ring_pair **slot = &rings->by_slot[process_slot(setup->peer)];
-
-	if (!pair)
-		return log_fail(-ENOMEM, "no memory for a link to another process");
-	pair->peer = setup->peer;
-	pair->memory = fds ? shm_map(fds[0], MAPPED_SIZE, true) : pages_alloc(MAPPED_SIZE);
-	pair->view = fds ? shm_map(fds[1], sizeof(*pair->view), false) : session->view;
-	if (!pair->memory || !pair->view) {
-		free_pair(rings, pair);
-		return log_fail(-ENOMEM, "no memory to map a link to another process");
-	}
-
-	pair->main = pair;
-	pair->life = atomic_load(&pair->view->life);
-	pair->may_have_sides = !fds || shm_size(fds[0]) >= LINK_FILE_SIZE;
-	pair->host = (uint16_t)(setup->host % MAX_HOSTS);
-	pair_start(rings, pair);
-	list_append(&rings->all, &pair->node);
-	/* A process that has ended may have left packets, and its slot to a successor. */
-	if (!*slot || directory_has_process(session->directory, setup->peer))
-		*slot = pair;
-	return 0;
-}
-
 static bool has_pair(const struct rings *rings, uint32_t peer)
 {
 	list_for_each(pair, &rings->all, struct ring_pair, node) {
@@ -106,34 +77,64 @@ static bool has_pair(const struct rings *rings, uint32_t peer)
 	return false;
 }
 
-/* A @peer of 0 takes whichever pair is waiting. */
-static int take_setup(struct rings *rings, uint32_t peer)
+static void unmap_rings(const struct rings *rings, const struct mapped_rings *mapped)
 {
-	struct ring_setup setup;
-	struct message message;
-	int error;
+	pages_free(mapped->memory, RINGS_MAPPED_SIZE);
+	if (mapped->view != rings->session->view)
+		pages_free(mapped->view, sizeof(*mapped->view));
+}
 
-	message_init(&message, REQUEST_LINK, &peer, sizeof(peer));
-	error = session_call(rings->session, &message, sizeof(setup), 2);
-	if (error)
-		return error;
-	memcpy(&setup, message.body, sizeof(setup));
-	if (!has_pair(rings, setup.peer))
-		error = add_pair(rings, &setup, message.fds);
-	message_close_fds(&message);
-	if (error)
-		return error;
-	message_init(&message, REQUEST_LINK_TAKEN, &setup.peer, sizeof(setup.peer));
-	return session_call(rings->session, &message, 0, 0);
+static int add_pair(void *context, const struct mapped_rings *mapped)
+{
+	struct rings *rings = context;
+	const struct session *session = rings->session;
+	struct ring_pair **slot = &rings->by_slot[process_slot(mapped->peer)];
+	struct ring_pair *pair;
+
+	if (has_pair(rings, mapped->peer) ||
+	    rings->ended[process_slot(mapped->peer)] == mapped->peer) {
+		unmap_rings(rings, mapped);
+		return 0;
+	}
+	pair = mapped->memory ? pages_alloc(sizeof(*pair)) : NULL;
+	if (!pair) {
+		unmap_rings(rings, mapped);
+		return log_fail(-ENOMEM, "no memory for the rings to another process");
+	}
+	pair->peer = mapped->peer;
+	pair->memory = mapped->memory;
+	pair->view = mapped->view;
+	pair->main = pair;
+	pair->life = atomic_load(&pair->view->life);
+	pair->may_have_sides = mapped->has_lanes;
+	pair->host = (uint16_t)(mapped->host % MAX_HOSTS);
+	pair_start(rings, pair);
+	list_append(&rings->all, &pair->node);
+	/* A process that has ended may have left packets, and its slot to a successor. */
+	if (!*slot || directory_has_process(session->directory, mapped->peer))
+		*slot = pair;
+	return 0;
+}
+
+static int add_loopback(struct rings *rings)
+{
+	const struct session *session = rings->session;
+	const struct mapped_rings own = { session->self.process, session->self.host,
+					  pages_alloc(RINGS_MAPPED_SIZE), session->view, true };
+
+	return add_pair(rings, &own);
 }
 
 int rings_open(struct rings *rings, uint32_t peer, struct ring_pair **pair)
 {
-	const struct membership *self = &rings->session->self;
-	int error = peer == self->process ?
-			    add_pair(rings, &(struct ring_setup){ peer, self->host }, NULL) :
-			    take_setup(rings, peer);
+	int error;
 
+	*pair = NULL;
+	if (rings->ended[process_slot(peer)] == peer)
+		return -ENOENT;
+	error = peer == rings->session->self.process ?
+			add_loopback(rings) :
+			session_request_rings(rings->session, peer, add_pair, rings);
 	*pair = rings_find(rings, peer);
 	if (*pair)
 		return 0;
@@ -142,12 +143,7 @@ int rings_open(struct rings *rings, uint32_t peer, struct ring_pair **pair)
 
 int rings_accept(struct rings *rings)
 {
-	int error;
-
-	do
-		error = take_setup(rings, 0);
-	while (!error);
-	return error == -ENOENT ? 0 : error;
+	return session_request_rings(rings->session, 0, add_pair, rings);
 }
 
 void pair_close(struct rings *rings, struct ring_pair *pair)
@@ -161,6 +157,10 @@ void pair_close(struct rings *rings, struct ring_pair *pair)
 	}
 	list_remove(&pair->node);
 	rings->closings++;
+	if (!is_loopback(rings, pair) && pair_peer_is_dead(rings, pair)) {
+		rings->ended[process_slot(pair->peer)] = pair->peer;
+		session_tell(rings->session, REQUEST_RINGS_CLOSED, &pair->peer, sizeof(pair->peer));
+	}
 	sides_unmap(pair);
 	free_pair(rings, pair);
 }

@@ -80,6 +80,7 @@ struct ring_pair {
 struct rings {
 	struct link link;
 	struct session *session;
+	struct list awaiting_agent; /* Flows to a peer whose rings it has yet to give. */
 	struct list all; /* The main pairs. */
 	uint32_t closings; /* While this count stays the same, pointers to pairs stay valid. */
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
@@ -88,6 +89,7 @@ struct rings {
 	bool has_crossed_lanes; /* A multicast has done so. The owner clears this. */
 	struct lane_rings lanes[MAX_LANES];
 	struct ring_pair *by_slot[MAX_PROCESSES];
+	uint32_t ended[MAX_PROCESSES]; /* The last peer in each slot that was seen to have ended. */
 };
 
 void rings_init(struct rings *rings, struct session *session);
@@ -104,7 +106,8 @@ static inline struct ring_pair *rings_find(const struct rings *rings, uint32_t p
 	return pair && pair->peer == peer ? pair : NULL;
 }
 
-/* Asks the agent for a pair to @peer. Returns -ENOENT if that process has gone. */
+/* Asks the agent for a pair to @peer. Returns -ENOENT if that process has gone, and -EAGAIN if the
+ * agent is slow to answer. */
 int rings_open(struct rings *rings, uint32_t peer, struct ring_pair **pair);
 
 /* Maps the pairs that other processes have opened to this one. */

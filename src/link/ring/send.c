@@ -155,6 +155,12 @@ void rings_defer(struct rings *rings, struct flow *flow)
 		list_append(&rings->lanes[flow->lane->index].deferred, &flow->waiting);
 }
 
+void rings_await_agent(struct rings *rings, struct flow *flow)
+{
+	if (!flow_is_waiting(flow))
+		list_append(&rings->awaiting_agent, &flow->waiting);
+}
+
 static bool is_multicast(const struct packet *packet)
 {
 	return packet->dest_qpn == MULTICAST_QPN && lid_is_multicast(packet->dlid) &&
@@ -170,6 +176,10 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 
 	if (unlikely(error == -EAGAIN)) {
 		rings_defer(rings, flow);
+		return ROOM_AWAITED;
+	}
+	if (unlikely(error == -EINPROGRESS)) {
+		rings_await_agent(rings, flow);
 		return ROOM_AWAITED;
 	}
 	if (packet_is_request(&out->packet))

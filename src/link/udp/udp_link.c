@@ -67,7 +67,7 @@ static struct udp_link *link_of_udp(struct udp *udp)
 static int obtain_socket(struct session *session)
 {
 	struct message message;
-	int fd = session_offer_socket(session, REQUEST_ROCE_SOCKET, &message, 1);
+	int fd = session_send_socket(session, REQUEST_ROCE_SOCKET, &message, 1);
 
 	if (fd) {
 		log_error("cannot get a RoCE socket from fabric '%s': %s", session->settings.fabric,

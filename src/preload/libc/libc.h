@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -109,6 +110,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(lseek64) \
 	X(lstat) \
 	X(lstat64) \
+	X(mlockall) \
 	X(nftw) \
 	X(open) \
 	X(open64) \

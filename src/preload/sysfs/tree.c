@@ -34,7 +34,8 @@ __attribute__((noinline)) static int request_tree(struct visit *visit)
 	message_init(&message, REQUEST_SYSFS, &request, sizeof(request));
 	error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
 	if (error) {
-		log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
+		if (error != -ENOTCONN)
+			log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
 		return error;
 	}
 	settings_fabric_directory(settings, tree);
@@ -43,6 +44,19 @@ __attribute__((noinline)) static int request_tree(struct visit *visit)
 	if (!real_libc()->realpath(tree, visit->root))
 		return log_fail(-ENOENT, "cannot find %s: %s", tree, strerror(errno));
 	return 0;
+}
+
+/* If the agent dies meanwhile, the next one answers. */
+static int reach_tree(struct visit *visit)
+{
+	const struct settings *settings = &visit->settings;
+	int error = -ENOTCONN;
+
+	for (int attempt = 0; error == -ENOTCONN && attempt < AGENT_ATTEMPTS; attempt++)
+		error = client_connect_or_start(&visit->client, settings) ?: request_tree(visit);
+	if (error == -ENOTCONN)
+		log_error("cannot join fabric '%s': its agent keeps dying", settings->fabric);
+	return error;
 }
 
 static void end_visit(struct visit *visit)
@@ -60,7 +74,7 @@ static struct visit *start_visit(void)
 	visit->client.socket.fd = -1;
 	/* Starting the agent in one of our mounts would bring us back here. */
 	if (settings_from_environment(&visit->settings) || mount_of(visit->settings.root) ||
-	    client_connect_or_start(&visit->client, &visit->settings) || request_tree(visit)) {
+	    reach_tree(visit)) {
 		end_visit(visit);
 		return NULL;
 	}

@@ -12,7 +12,6 @@
 int umad_file_call(struct umad_file *file, struct message *message, size_t reply_size)
 {
 	struct engine *engine = file->engine;
-	int error;
 
 	/* A child shares its parent's file, but needs its own way to the agent. */
 	if (file->pid != getpid()) {
@@ -21,12 +20,7 @@ int umad_file_call(struct umad_file *file, struct message *message, size_t reply
 		file->engine = engine;
 		file->pid = getpid();
 	}
-	error = engine_enter(engine);
-	if (error)
-		return error;
-	error = session_call(&engine->session, message, reply_size, 0);
-	engine_leave(engine);
-	return error;
+	return session_call(&engine->session, message, reply_size, 0);
 }
 
 /* The older header is the start of the newer one. */

@@ -76,12 +76,12 @@ void server_unlink(void)
 		unlink(server.file.sun_path);
 }
 
-static int serve_join(const struct message *request, struct message *reply)
+static int serve_join(const struct message *request, uint64_t view_offset, struct message *reply)
 {
 	if (request->fd_count != 1)
 		return -EPROTO;
-	traffic_watch(request->fds[0]);
-	job_join(job_inherited(), "", request->fds[0]);
+	traffic_watch(request->fds[0], view_offset);
+	job_join(job_inherited(), "", request->fds[0], view_offset);
 	message_add_fd(reply, server.counts_fd);
 	return 0;
 }
@@ -131,7 +131,7 @@ static int dispatch(int socket, const struct message *message, struct message *r
 		return -EACCES;
 	switch (message->header.type) {
 	case JOB_JOIN:
-		return serve_join(message, reply);
+		return serve_join(message, request.view_offset, reply);
 	case JOB_FINDING:
 		return serve_finding(socket, message, &request, reply);
 	case JOB_INNER_ERROR:

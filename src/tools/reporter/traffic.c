@@ -19,10 +19,10 @@ static bool shows_traffic(const struct process_view *view)
 	       view_counter(view, COUNTER_DIRECT_COPIES);
 }
 
-void traffic_watch(int view_fd)
+void traffic_watch(int view_fd, uint64_t view_offset)
 {
 	const struct process_view *view =
-		has_traffic ? NULL : shm_map(view_fd, sizeof(*view), false);
+		has_traffic ? NULL : shm_map_at(view_fd, view_offset, sizeof(*view), false);
 	struct watched_view *watched = view ? malloc(sizeof(*watched)) : NULL;
 
 	opened_devices++;

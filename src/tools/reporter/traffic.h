@@ -3,7 +3,7 @@
 
 #include "control/protocol/job.h"
 
-void traffic_watch(int view_fd);
+void traffic_watch(int view_fd, uint64_t view_offset);
 
 /* Looks at each view, and lets go of those that have nothing more to tell. */
 void traffic_sweep(void);

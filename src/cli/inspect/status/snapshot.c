@@ -8,7 +8,8 @@
 #include "base/shm.h"
 #include "cli/inspect/status/format.h"
 
-#define STATUS_TABLE_OFFSET(field) offsetof(struct process_memory, stats.field)
+#define STATUS_TABLE_OFFSET(process, field) \
+	((process)->detail.memory.offset + offsetof(struct process_memory, stats.field))
 
 static const struct fabric_status *request_status(struct client *client, const char *fabric)
 {
@@ -69,16 +70,18 @@ static bool read_status_table(struct process_snapshot *process, int fd)
 {
 	struct status_extent *extent = &process->extent;
 
-	if (pread(fd, extent, sizeof(*extent), STATUS_TABLE_OFFSET(extent)) != sizeof(*extent)) {
+	if (process->detail.memory.size < sizeof(struct process_memory) ||
+	    pread(fd, extent, sizeof(*extent), (off_t)STATUS_TABLE_OFFSET(process, extent)) !=
+		    sizeof(*extent)) {
 		*extent = (struct status_extent){ 0 };
 		return true;
 	}
 	extent->qps = min_u32(extent->qps, PROCESS_NUMBERS);
 	extent->cqs = min_u32(extent->cqs, MAX_CQ);
 	extent->srqs = min_u32(extent->srqs, MAX_SRQ);
-	process->qps = read_entries(fd, STATUS_TABLE_OFFSET(qps), extent->qps);
-	process->cqs = read_entries(fd, STATUS_TABLE_OFFSET(cqs), extent->cqs);
-	process->srqs = read_entries(fd, STATUS_TABLE_OFFSET(srqs), extent->srqs);
+	process->qps = read_entries(fd, STATUS_TABLE_OFFSET(process, qps), extent->qps);
+	process->cqs = read_entries(fd, STATUS_TABLE_OFFSET(process, cqs), extent->cqs);
+	process->srqs = read_entries(fd, STATUS_TABLE_OFFSET(process, srqs), extent->srqs);
 	return process->qps && process->cqs && process->srqs;
 }
 
