@@ -76,7 +76,8 @@ NARROW INLINE uint32_t add_word(uint32_t remainder, uint64_t word, size_t size)
 {
 	uint32_t rest = size < 4 ? remainder >> 8 * size : 0;
 
-	return rest ^ reduce(_mm_cvtsi64_si128((long long)((word ^ remainder) << (64 - 8 * size))));
+	word = (word ^ remainder) << (64 - 8 * size);
+	return rest ^ reduce(_mm_cvtsi64_si128((long long)word));
 }
 
 NARROW INLINE uint32_t add_short(uint32_t remainder, const uint8_t *bytes, size_t size)

@@ -78,7 +78,8 @@ static const char *redirect(char buffer[PATH_MAX])
 	if (!root || offset + size > PATH_MAX)
 		return NULL;
 	memmove(buffer + offset, buffer, size);
-	memcpy(stpcpy(buffer, root), SEPARATOR, strlen(SEPARATOR));
+	/* The name starts with the slash that this overwrites. */
+	*stpcpy(stpcpy(buffer, root), SEPARATOR) = '/';
 	return buffer + offset;
 }
 
