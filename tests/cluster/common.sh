@@ -3,6 +3,7 @@
 # shellcheck source=../lib/tap.sh
 source "$(dirname "$0")/../lib/tap.sh"
 
+# shellcheck disable=SC2034
 tests=$(realpath "$(dirname "$0")/..")
 as_user=()
 if ((EUID == 0)); then

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # `verbena cluster` itself: its nodes, its command and its end.
-# shellcheck disable=SC2016 # Another shell expands these.
+# shellcheck disable=SC2016,SC2029 # Another shell expands these.
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -83,9 +83,9 @@ start_job() {
 is_all_gone() {
 	local name
 
-	for name in $(grep -lszxF "VERBENA_DIR=$VERBENA_DIR" /proc/[0-9]*/environ); do
+	while read -r name; do
 		[[ $(cat "${name%/*}/comm" 2>/dev/null) != @(rping|sleep|verbena*) ]] || return 1
-	done
+	done < <(grep -lszxF "VERBENA_DIR=$VERBENA_DIR" /proc/[0-9]*/environ)
 	[[ ! $(ls -A "$VERBENA_DIR") ]]
 }
 

@@ -61,7 +61,7 @@ dies_at_the_router() {
 	if converse 1; then
 		fail "the packets have arrived"
 	fi
-	matches "$(<client)" 'retry-exceeded.*grh\.hop_limit is 1'
+	matches "$(<client)" 'retry-exceeded.*grh\.hop_limit of 1'
 }
 
 check crosses 2

@@ -94,7 +94,6 @@ void cluster_fabric_restore(const struct cluster *cluster)
 	struct client client;
 
 	unlinkat(cluster->directory_fd, POWER_SOCKET, 0);
-	unlinkat(cluster->directory_fd, "ssh", 0);
 	for (unsigned int number = 1; number <= cluster->node_count; number++)
 		append_text(hosts, sizeof(hosts), "%s" NODE_NAME, *hosts ? "," : "", number);
 	if (!client_connect(&client, &cluster->settings))

@@ -10,5 +10,5 @@
  */
 int cluster_fabric_take(struct cluster *cluster, struct client *client);
 
-/* Ends the nodes' faults, which would keep the agent, and removes the cluster's files. */
+/* Ends the nodes' faults, which would keep the agent. That removes the cluster's files. */
 void cluster_fabric_restore(const struct cluster *cluster);

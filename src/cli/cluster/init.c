@@ -37,15 +37,17 @@ struct init {
 	int status;
 };
 
-static void put_ssh_in_path(const struct cluster *cluster)
+static void extend_path(const struct cluster *cluster)
 {
+	static const char *const names[] = { "ssh", "verbena" };
 	char self[PATH_MAX], standard[PATH_MAX], *path;
 
 	confstr(_CS_PATH, standard, sizeof(standard));
-	unlinkat(cluster->directory_fd, "ssh", 0);
-	must(symlinkat(must_get(realpath("/proc/self/exe", self), "/proc/self/exe"),
-		       cluster->directory_fd, "ssh"),
-	     cluster->directory);
+	must_get(realpath("/proc/self/exe", self), "/proc/self/exe");
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		unlinkat(cluster->directory_fd, names[i], 0);
+		must(symlinkat(self, cluster->directory_fd, names[i]), cluster->directory);
+	}
 	if (asprintf(&path, "%s:%s", cluster->directory,
 		     setting_text("PATH") ? getenv("PATH") : standard) < 0)
 		die("no memory for PATH");
@@ -89,7 +91,7 @@ static void build(struct init *init)
 	getrlimit(RLIMIT_NOFILE, &init->original_files);
 	setrlimit(RLIMIT_NOFILE,
 		  &(struct rlimit){ init->original_files.rlim_max, init->original_files.rlim_max });
-	put_ssh_in_path(cluster);
+	extend_path(cluster);
 	configure_middleware();
 	if (launch_describe(&cluster->settings, login_export))
 		_exit(EXIT_CANNOT_LAUNCH);

@@ -38,8 +38,8 @@ struct node_set {
 	uint64_t bits[MAX_NODES / 64 + 1];
 };
 
-#define node_set_for_each(number, set)                               \
-	for (unsigned int number = 1; number <= MAX_NODES; number++) \
+#define node_set_for_each(number, set)                                    \
+	for (unsigned int(number) = 1; (number) <= MAX_NODES; (number)++) \
 		if (bitmap_test((set)->bits, number))
 
 /* Returns 0 if @name is neither the name nor the address of a node. */
