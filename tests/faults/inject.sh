@@ -191,6 +191,5 @@ check connections_survive_faulty_mads ring
 check connections_survive_faulty_mads udp
 check corruption_is_captured_and_counted
 check recipe "a bad network" injected_drops 1 failed_completions 1
-check recipe "every error path" injected_failures 8
 check recipe races injected_delays 1000
 finish

@@ -7,8 +7,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <link.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <sched.h>
 #include <signal.h>
@@ -74,6 +76,11 @@ static void probe(void)
 	must(!ibv_reg_dmabuf_mr(loop.pd, 0, 0, 0, -1, 0), "the probe for dma-buf");
 	while (!ibv_create_qp(loop.pd, &attr))
 		must(attr.cap.max_inline_data /= 2, "the probe for inline data");
+}
+
+static void need_dma_buf(void)
+{
+	must(ibv_reg_dmabuf_mr(loop.pd, 0, 0, 0, -1, 0) != NULL, "ibv_reg_dmabuf_mr");
 }
 
 static void use_cm_and_sysfs(void)
@@ -218,6 +225,34 @@ static void wait_for_workers(void)
 		must(wait(&status) > 0 && !status, "a worker");
 }
 
+static int stay_in_loader(struct dl_phdr_info *info, size_t size, void *barrier)
+{
+	pthread_barrier_wait(barrier);
+	pthread_barrier_wait(barrier);
+	return 1;
+}
+
+static void *hold_loader_lock(void *barrier)
+{
+	dl_iterate_phdr(stay_in_loader, barrier);
+	return NULL;
+}
+
+/* As when another thread is unwinding. glibc leaves that lock held in the child. */
+static void fork_under_loader_lock(void)
+{
+	pthread_barrier_t barrier;
+	pthread_t thread;
+
+	must(!pthread_barrier_init(&barrier, NULL, 2) &&
+		     !pthread_create(&thread, NULL, hold_loader_lock, &barrier),
+	     "pthread_create");
+	pthread_barrier_wait(&barrier);
+	wait_for_workers();
+	pthread_barrier_wait(&barrier);
+	pthread_join(thread, NULL);
+}
+
 static void verify_no_children(void)
 {
 	must(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD, "there is another child");
@@ -242,8 +277,10 @@ static const struct step {
 	{ "cm", use_cm_and_sysfs },
 	{ "daemon", become_daemon },
 	{ "die", die },
+	{ "dma-buf", need_dma_buf },
 	{ "done", create_file },
 	{ "exhaust", exhaust_descriptors },
+	{ "forks", fork_under_loader_lock },
 	{ "is-first", verify_first_process },
 	{ "mistake", make_mistake },
 	{ "no-children", verify_no_children },

@@ -85,7 +85,7 @@ an_error_crosses_namespaces() {
 	needs_namespaces
 	expect 9 "$VERBENA" run --error-exitcode 9 -- \
 		"${namespaces[@]}" --net --ipc --pid --fork "$confined" open mistake
-	equals "$(find "$VERBENA_DIR" -name '.job-*')" ""
+	equals "$(find "$VERBENA_DIR" -maxdepth 1 -ignore_readdir_race -name '.job-*')" ""
 }
 
 an_error_counts_under_a_report_of_its_own() {
@@ -98,7 +98,7 @@ there_is_no_verdict_without_the_reporter() {
 
 	"$VERBENA" run --error-exitcode 9 -- "$confined" "done" await 2>log &
 	await test -e "done"
-	address=$(find "$VERBENA_DIR" -name '.job-*')
+	address=$(find "$VERBENA_DIR" -maxdepth 1 -ignore_readdir_race -name '.job-*')
 	kill -KILL "$(ss -Hxlp src "$address" | sed 's/.*pid=\([0-9]*\).*/\1/')"
 	touch go
 	wait $! || status=$?
@@ -142,7 +142,18 @@ probes_are_for_the_pedantic() {
 	equals "$err" ""
 }
 
-check probes_are_for_the_pedantic
+a_probe_that_ends_the_program_is_explained() {
+	expect 1 "$VERBENA" run --check -- "$confined" open dma-buf
+	contains "$err" "warning [unsupported] ibv_reg_dmabuf_mr"
+	expect 1 "$VERBENA" run --check -- "$confined" open probe is-first
+	[[ $err != *warning* ]] || fail "$err"
+}
+
+a_forked_child_needs_no_lock_of_the_loaders() {
+	expect 9 "$VERBENA" run --error-exitcode 9 -- "$confined" open forks
+	contains "$err" "9 times in all"
+}
+
 check traffic_is_required
 check traffic_counts_wherever_it_is_in_the_job
 check another_jobs_traffic_does_not_count
@@ -157,4 +168,7 @@ check there_is_no_verdict_without_the_reporter
 check a_full_disk_leaves_whole_lines
 check a_torn_line_spoils_only_itself
 check a_report_may_go_to_a_pipe
+check probes_are_for_the_pedantic
+check a_probe_that_ends_the_program_is_explained
+check a_forked_child_needs_no_lock_of_the_loaders
 finish

@@ -5,6 +5,7 @@
 
 #include "base/append.h"
 #include "check/caller.h"
+#include "check/report/probes.h"
 #include "check/rules/buffers.h"
 #include "check/rules/faults.h"
 #include "device/memory/mr.h"

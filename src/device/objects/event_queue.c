@@ -274,7 +274,7 @@ int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event 
 	if (error)
 		return error;
 	if (list_empty(&queue->sources)) {
-		long flags = sys_call(fcntl, queue->notifier.fd.fd, F_GETFL, 0);
+		long flags = sys_call(fcntl, guarded_fd_get(&queue->notifier.fd), F_GETFL, 0);
 
 		if (flags < 0 || !(flags & O_NONBLOCK))
 			return wait_for_event(queue, may_lead, event);
