@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from allocation import Allocation
 from connections import Cmpost, Cmtime
 from emulated import Emulated
 from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Measure, Perftest, PingPong, Threads,
@@ -97,6 +98,8 @@ ROWS = [
     Row("scale_all_to_all", AllToAll(8, 600)),
     Row("send_lat_check", replace(latency("send"), flags=("--check",)), latency("send"),
         at_most(3)),
+    *(Row(f"allocation_{kind}", Allocation(kind, 10_000), Allocation(kind, 0), at_most(1.1))
+      for kind in ("malloc", "large", "mmap")),
     Row("start", ColdStart("ibv_devices"), target=at_most(50)),
     Row("start_and_open", ColdStart("ibv_devinfo")),
 ]

@@ -27,8 +27,6 @@ struct wait {
 
 struct caller {
 	uint16_t stack; /* Of the call that it is in. */
-	bool is_posting;
-	uintptr_t readable_page; /* Found readable during this very post, or 0. */
 
 	/* These two are under `callers_lock`, which may be taken under the engine's. */
 	struct list node;

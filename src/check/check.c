@@ -8,10 +8,10 @@
 #include "check/report/watchdog.h"
 #include "check/rules/buffers.h"
 #include "check/rules/faults.h"
-#include "check/rules/guard.h"
 #include "check/rules/hangs.h"
 #include "check/rules/history.h"
 #include "check/rules/lifetimes.h"
+#include "check/rules/stale.h"
 #include "device/queues/cq.h"
 
 /* Why the thread's call is going to fail. A thread needs no `struct caller` to be told. */
@@ -145,7 +145,6 @@ static void call_ends(void)
 {
 	int saved_errno = errno;
 
-	guard_end_call();
 	findings_flush_urgent();
 	errno = saved_errno;
 }
@@ -209,6 +208,12 @@ static void receive_posted(struct recv_wqe *wqe)
 	wqe->origin = caller_stack();
 }
 
+static void packet_received(struct qp *qp)
+{
+	buffers_packet_received(qp);
+	stale_packet_received(qp);
+}
+
 static void send_completed(struct qp *qp, const struct ibv_wc *wc, uint32_t index)
 {
 	buffers_send_completed(qp, wc->status);
@@ -240,6 +245,8 @@ static const struct observer checker = {
 	.awaits_acknowledgements = awaits_acknowledgements,
 	.wait_ends = wait_ends,
 	.may_await_cm_events = may_await_cm_events,
+	.pages_released = stale_locate,
+	.withheld_page_touched = stale_withheld_page_touched,
 	.object_created = history_object_created,
 	.object_destroyed = object_destroyed,
 	.object_missing = object_missing,
@@ -249,12 +256,14 @@ static const struct observer checker = {
 	.object_changed = history_object_changed,
 	.send_posted = send_posted,
 	.receive_posted = receive_posted,
-	.packet_received = buffers_packet_received,
+	.packet_received = packet_received,
 	.packet_dropped = faults_packet_dropped,
 	.request_deferred = hangs_request_deferred,
 	.request_refused = faults_request_refused,
 	.send_completed = send_completed,
 	.receive_failed = faults_receive_failed,
+	.memory_will_change = buffers_before_write,
+	.displaced_region_accessed = stale_region_accessed,
 	.cq_overran = cq_overran,
 	.completions_ready = buffers_settle,
 };

@@ -5,7 +5,7 @@
 #include "base/random.h"
 #include "base/shm.h"
 #include "device/fault/injector.h"
-#include "device/memory/uaccess.h"
+#include "device/memory/translation.h"
 #include "device/progress/thread.h"
 #include "device/queues/admission.h"
 #include "device/queues/qp.h"

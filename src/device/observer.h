@@ -11,6 +11,7 @@ struct context;
 struct ibv_comp_channel;
 struct ibv_context;
 struct ibv_wc;
+struct memory_access;
 struct object;
 struct qp;
 struct recv_wqe;
@@ -52,6 +53,10 @@ struct observer {
 	 */
 	void (*acknowledges)(struct ibv_context *context, const struct object *object,
 			     const uint32_t *acknowledged, uint32_t count);
+	/* The program is giving registered pages up, perhaps in free(). Returns a stack's id. */
+	uint16_t (*pages_released)(void);
+	/* In a forked child's handler of SIGSEGV. */
+	void (*withheld_page_touched)(uint64_t address, uint16_t registered);
 
 	/* These are called with it. */
 	void (*receives_discarded)(struct qp *qp); /* By the move to RESET that is under way. */
@@ -67,6 +72,8 @@ struct observer {
 	void (*request_refused)(struct qp *qp); /* With an async event for the responder. */
 	void (*send_completed)(struct qp *qp, const struct ibv_wc *wc, uint32_t index);
 	void (*receive_failed)(struct qp *qp, const struct ibv_wc *wc);
+	void (*memory_will_change)(uint64_t address, size_t length);
+	void (*displaced_region_accessed)(const struct memory_access *access);
 	void (*cq_overran)(struct object *cq);
 	void (*completions_ready)(void); /* The program is about to be given some. */
 };

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "base/random.h"
 
@@ -138,12 +139,45 @@ const struct memory_key *key_check(const struct key_user *user, uint32_t key, ui
 	return NULL;
 }
 
-bool key_log_unmapped(const struct key_user *user, const struct ibv_sge *range)
+static bool log_missing(const struct key_user *user, const struct memory_key *entry, uint64_t iova)
 {
-	log_key(RULE_MR_UNMAPPED, user, range->lkey,
-		"the memory at 0x%" PRIx64 " is registered as key 0x%x, but unmapped or protected",
-		range->addr, range->lkey);
+	log_key(RULE_MR_UNMAPPED, user, entry->key,
+		"the memory at 0x%" PRIx64 " is registered as key 0x%x, but %s", iova, entry->key,
+		key_region(entry)->backing == BACKING_ON_DEMAND ?
+			"unmapped or protected" :
+			"its pages went in a way that Verbena cannot follow");
 	return false;
+}
+
+static struct memory_access describe(const struct key_user *user, const struct memory_key *entry,
+				     uint64_t iova, size_t length, uint32_t access)
+{
+	return (struct memory_access){
+		key_region(entry),
+		key_address(entry, iova),
+		length,
+		user->qpn,
+		entry->key,
+		access,
+		iova,
+	};
+}
+
+static bool read_granted(const struct key_user *user, const struct memory_key *entry, uint64_t iova,
+			 size_t length, uint32_t access, void *to)
+{
+	enum backing backing = key_region(entry)->backing;
+	struct memory_access general;
+
+	if (likely(backing == BACKING_MAPPED))
+		return try_copy(to, u64_to_ptr(key_address(entry, iova)), length,
+				user->copy_to_link ? user->copy_to_link : memcpy);
+	if (backing == BACKING_NONE || !length) {
+		memset(to, 0, length);
+		return true;
+	}
+	general = describe(user, entry, iova, length, access);
+	return user->table->ops->read(&general, to);
 }
 
 bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t access, void *to)
@@ -151,16 +185,15 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 	const struct memory_key *entry =
 		key_check(user, range->lkey, range->addr, range->length, access);
 
-	if (unlikely(!entry))
-		return false;
-	if (likely(entry->backing == BACKING_MAPPED))
-		(user->copy_to_link ? user->copy_to_link :
-				      memcpy)(to, key_pointer(entry, range->addr), range->length);
-	else if (entry->backing == BACKING_NONE)
-		memset(to, 0, range->length);
-	else if (!user->table->read_safely(to, key_pointer(entry, range->addr), range->length))
-		return key_log_unmapped(user, range);
-	return true;
+	return likely(entry) &&
+	       (likely(read_granted(user, entry, range->addr, range->length, access, to)) ||
+		log_missing(user, entry, range->addr));
+}
+
+bool key_peek(const struct key_table *table, const struct memory_key *entry, uint64_t iova,
+	      size_t length, void *to)
+{
+	return read_granted(&(struct key_user){ .table = table }, entry, iova, length, 0, to);
 }
 
 static inline size_t final_word_size(const uint8_t *to, size_t length)
@@ -181,8 +214,10 @@ static inline size_t final_word_size(const uint8_t *to, size_t length)
 		__atomic_store_n((type *)(void *)(to), word, __ATOMIC_RELEASE); \
 	} while (0)
 
-static inline void copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+void *key_copy_in_order(void *target, const void *source, size_t length)
 {
+	uint8_t *to = target;
+	const uint8_t *from = source;
 	size_t body = length - final_word_size(to, length);
 
 	if (body)
@@ -200,6 +235,7 @@ static inline void copy_in_order(uint8_t *to, const uint8_t *from, size_t length
 	default:
 		STORE_RELEASE(uint8_t, to + body, from + body);
 	}
+	return NULL;
 }
 
 size_t key_final_word_size(const void *to, size_t length)
@@ -207,27 +243,68 @@ size_t key_final_word_size(const void *to, size_t length)
 	return final_word_size(to, length);
 }
 
-void key_copy_in_order(void *to, const void *from, size_t length)
+static bool write_granted(const struct key_user *user, const struct memory_key *entry,
+			  const struct ibv_sge *range, uint32_t access, const void *from)
 {
-	copy_in_order(to, from, length);
+	const struct memory_access general =
+		describe(user, entry, range->addr, range->length, access);
+
+	if (!range->length || general.region->backing == BACKING_NONE)
+		return true;
+	if (user->table->before_write)
+		user->table->before_write(general.address, general.length);
+	if (general.region->backing == BACKING_MAPPED)
+		return try_copy(u64_to_ptr(general.address), from, general.length,
+				key_copy_in_order);
+	return user->table->ops->write(&general, from);
 }
 
 bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
 	       const void *from)
 {
-	const struct memory_key *entry = key_usual(user, range, access);
+	void *to = sges_usual(user, range, 0, range->length, access);
+	const struct memory_key *entry;
 
-	if (unlikely(!entry))
-		entry = key_check(user, range->lkey, range->addr, range->length, access);
-	if (unlikely(!entry))
-		return false;
-	if (unlikely(!range->length || entry->backing == BACKING_NONE))
+	if (likely(to && !user->table->before_write &&
+		   try_copy(to, from, range->length, key_copy_in_order)))
 		return true;
-	if (likely(entry->backing == BACKING_MAPPED))
-		copy_in_order(key_pointer(entry, range->addr), from, range->length);
-	else if (!user->table->write_safely(key_pointer(entry, range->addr), from, range->length))
-		return key_log_unmapped(user, range);
-	return true;
+	entry = key_check(user, range->lkey, range->addr, range->length, access);
+	return entry && (write_granted(user, entry, range, access, from) ||
+			 log_missing(user, entry, range->addr));
+}
+
+/* The processor's own atomics make this safe against every other process that maps the word. */
+void *atomic_apply(void *target, const void *source, size_t length)
+{
+	const struct atomic *atomic = source;
+	uint64_t *word = target, value = 0;
+
+	if (atomic->operation == OP_FETCH_ADD) {
+		value = __atomic_fetch_add(word, load_be64(atomic->operands), __ATOMIC_SEQ_CST);
+	} else if (atomic->operation == OP_COMPARE_SWAP) {
+		value = load_be64(atomic->operands + sizeof(value));
+		__atomic_compare_exchange_n(word, &value, load_be64(atomic->operands), false,
+					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	} else {
+		memcpy(&value, atomic->operands, sizeof(value));
+		__atomic_store_n(word, value, __ATOMIC_RELEASE);
+		value = 0;
+	}
+	*atomic->original = value;
+	return NULL;
+}
+
+bool key_apply(const struct key_user *user, const struct memory_key *entry, uint64_t iova,
+	       uint32_t access, const struct atomic *atomic)
+{
+	const struct memory_access general = describe(user, entry, iova, sizeof(uint64_t), access);
+
+	if (unlikely(user->table->before_write))
+		user->table->before_write(general.address, general.length);
+	return (likely(general.region->backing == BACKING_MAPPED) ?
+			atomic_try(u64_to_ptr(general.address), atomic) :
+			user->table->ops->apply(&general, atomic)) ||
+	       log_missing(user, entry, iova);
 }
 
 /* Steps *@sges to the entry that holds @offset, and returns at most @length bytes from there. */

@@ -4,11 +4,14 @@
 #include <infiniband/verbs.h>
 
 #include "base/idtable.h"
+#include "base/try_copy.h"
+#include "wire/opcode.h"
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
 enum backing {
-	BACKING_MAPPED, /* It was mapped when it was registered. */
+	BACKING_MAPPED, /* All its pages are at its address, and allow its accesses. */
+	BACKING_DISPLACED, /* The program has given some up, or protected them. */
 	BACKING_ON_DEMAND, /* It may be unmapped at any moment, and that is no crash. */
 	BACKING_NONE, /* Reads give zeroes, and writes vanish. */
 };
@@ -21,20 +24,46 @@ struct memory_key {
 	uint32_t qpn; /* If not 0, the only QP that may use it. */
 	bool valid;
 	bool is_window;
-	enum backing backing;
+	enum backing backing; /* Of a region. It changes only while all lanes are held. */
 	uint64_t iova;
 	uint64_t length;
-	uint64_t address; /* Where `iova` is in this process. */
+	uint64_t address; /* Where `iova` was in this process when it was registered. */
+	const struct memory_key *region; /* Of a bound window. */
+};
+
+/* A peer's atomic request. */
+struct atomic {
+	enum operation operation;
+	const uint8_t *operands; /* As in its packet. */
+	uint64_t *original; /* Gets what the word held. */
+};
+
+/* An access that a key has granted. */
+struct memory_access {
+	const struct memory_key *region;
+	uint64_t address; /* In the terms of region->address. */
+	size_t length; /* Not 0. */
+	/* As the request has them. The QP's number is 0 if the checker is only looking. */
+	uint32_t qpn;
+	uint32_t key;
+	uint32_t access;
+	uint64_t iova;
+};
+
+/* For regions that are displaced or on demand. Each returns false if the memory is not there. */
+struct memory_ops {
+	bool (*read)(const struct memory_access *access, void *to);
+	bool (*write)(const struct memory_access *access,
+		      const void *from); /* The last word last. */
+	bool (*apply)(const struct memory_access *access, const struct atomic *atomic);
 };
 
 struct key_table {
 	struct idtable ids;
 	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
 	uint64_t secret; /* If not 0, it shuffles the indices, so that one key betrays no other. */
-	/* For BACKING_ON_DEMAND. Each returns false instead of faulting. */
-	bool (*read_safely)(void *to, const void *from, size_t length);
-	bool (*write_safely)(void *to, const void *from, size_t length); /* The last word last. */
-	bool (*is_writable)(void *address, size_t length);
+	const struct memory_ops *ops;
+	void (*before_write)(uint64_t address, size_t length); /* The checker's, or NULL. */
 };
 
 /* Who is using a key. */
@@ -43,7 +72,7 @@ struct key_user {
 	uint32_t pd;
 	uint32_t qpn;
 	/* If not NULL, key_read() copies with this. begin_packet() may choose it. */
-	void *(*copy_to_link)(void *to, const void *from, size_t length);
+	copy_function *copy_to_link;
 };
 
 /* The same user, in another protection domain. */
@@ -97,17 +126,39 @@ static inline const struct memory_key *key_usual(const struct key_user *user,
 const struct memory_key *key_check(const struct key_user *user, uint32_t key, uint64_t iova,
 				   uint64_t length, uint32_t access);
 
+/* The entry itself, or the region that a window is bound to. */
+static inline const struct memory_key *key_region(const struct memory_key *entry)
+{
+	return entry->is_window ? entry->region : entry;
+}
+
+/* Where @iova was when it was registered. Only under BACKING_MAPPED is it sure to be there now. */
+static inline uint64_t key_address(const struct memory_key *entry, uint64_t iova)
+{
+	return entry->address + (iova - entry->iova);
+}
+
+/* For a copy by the kernel: where @iova is, or NULL if the region is not in one piece there. */
 static inline void *key_pointer(const struct memory_key *entry, uint64_t iova)
 {
-	return u64_to_ptr(entry->address + (iova - entry->iova));
+	enum backing backing = key_region(entry)->backing;
+
+	return backing == BACKING_MAPPED || backing == BACKING_ON_DEMAND ?
+		       u64_to_ptr(key_address(entry, iova)) :
+		       NULL;
 }
 
 /* Programs spin on a final flag or counter, so an aligned one must land last and in one piece. */
 size_t key_final_word_size(const void *to, size_t length);
-void key_copy_in_order(void *to, const void *from, size_t length);
+copy_function key_copy_in_order;
 
-/* Logs that the memory behind a valid key has gone, and returns false. */
-bool key_log_unmapped(const struct key_user *user, const struct ibv_sge *range);
+/* Applies a `struct atomic` to a word. It has the form of a copy, for the sake of try_copy(). */
+copy_function atomic_apply;
+
+static inline bool atomic_try(void *word, const struct atomic *atomic)
+{
+	return try_copy(word, atomic, sizeof(uint64_t), atomic_apply);
+}
 
 /* The name of one of the flags in @access. */
 const char *access_name(uint32_t access);
@@ -117,6 +168,14 @@ bool key_read(const struct key_user *user, const struct ibv_sge *range, uint32_t
 /* The last byte lands last, for a program that spins on it. */
 bool key_write(const struct key_user *user, const struct ibv_sge *range, uint32_t access,
 	       const void *from);
+
+/* For an aligned word at @iova, to which key_check() has found that @entry grants @access. */
+bool key_apply(const struct key_user *user, const struct memory_key *entry, uint64_t iova,
+	       uint32_t access, const struct atomic *atomic);
+
+/* For the checker: reads bytes that @entry covers, and logs nothing. */
+bool key_peek(const struct key_table *table, const struct memory_key *entry, uint64_t iova,
+	      size_t length, void *to);
 
 /* For the two functions below. */
 bool sges_gather_any(const struct key_user *user, const struct ibv_sge *sges, uint32_t offset,
@@ -133,20 +192,22 @@ static inline void *sges_usual(const struct key_user *user, const struct ibv_sge
 	if (unlikely(!length || !range_within(offset, length, 0, sges->length)))
 		return NULL;
 	entry = key_usual(user, sges, access);
-	return likely(entry) ? key_pointer(entry, sges->addr + offset) : NULL;
+	return likely(entry) ? u64_to_ptr(key_address(entry, sges->addr + offset)) : NULL;
 }
 
-/* These move @length bytes at @offset in a list that is known to be long enough. */
+/*
+ * These move @length bytes at @offset in a list that is known to be long enough. After a fault the
+ * general way meets it again, and says so.
+ */
 
 static inline bool sges_gather(const struct key_user *user, const struct ibv_sge *sges,
 			       uint32_t offset, uint32_t length, void *to)
 {
 	const void *from = sges_usual(user, sges, offset, length, 0);
+	copy_function *copy = user->copy_to_link ? user->copy_to_link : memcpy;
 
-	if (unlikely(!from))
-		return sges_gather_any(user, sges, offset, length, to);
-	(user->copy_to_link ? user->copy_to_link : memcpy)(to, from, length);
-	return true;
+	return likely(from && try_copy(to, from, length, copy)) ||
+	       sges_gather_any(user, sges, offset, length, to);
 }
 
 static inline bool sges_scatter(const struct key_user *user, const struct ibv_sge *sges,
@@ -154,8 +215,7 @@ static inline bool sges_scatter(const struct key_user *user, const struct ibv_sg
 {
 	void *to = sges_usual(user, sges, offset, length, IBV_ACCESS_LOCAL_WRITE);
 
-	if (unlikely(!to))
-		return sges_scatter_any(user, sges, offset, length, from);
-	key_copy_in_order(to, from, length);
-	return true;
+	return likely(to && !user->table->before_write &&
+		      try_copy(to, from, length, key_copy_in_order)) ||
+	       sges_scatter_any(user, sges, offset, length, from);
 }

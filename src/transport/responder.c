@@ -345,24 +345,6 @@ static const struct verdict *execute_read(struct transport *transport,
 	return NULL;
 }
 
-/* The processor's own atomics make this safe against every other process that maps the word. */
-static uint64_t apply_atomic(enum operation operation, uint64_t *word, const uint8_t *operands)
-{
-	uint64_t value;
-
-	if (operation == OP_FETCH_ADD)
-		return __atomic_fetch_add(word, load_be64(operands), __ATOMIC_SEQ_CST);
-	if (operation == OP_COMPARE_SWAP) {
-		value = load_be64(operands + ATOMIC_SIZE);
-		__atomic_compare_exchange_n(word, &value, load_be64(operands), false,
-					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-		return value;
-	}
-	memcpy(&value, operands, sizeof(value));
-	__atomic_store_n(word, value, __ATOMIC_RELEASE);
-	return 0;
-}
-
 static const struct verdict *execute_atomic(struct transport *transport,
 					    const struct request *request)
 {
@@ -372,7 +354,7 @@ static const struct verdict *execute_atomic(struct transport *transport,
 	uint32_t access = is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
 	const struct verdict *verdict = check_resources(transport, access);
 	const struct memory_key *entry;
-	uint64_t *word;
+	uint64_t original;
 
 	if (verdict)
 		return verdict;
@@ -383,21 +365,16 @@ static const struct verdict *execute_atomic(struct transport *transport,
 	entry = key_check(&request->keys, packet->rkey, packet->va, ATOMIC_SIZE, access);
 	if (!entry)
 		return &access_violation;
-	word = key_pointer(entry, packet->va);
-	if ((uintptr_t)word % ATOMIC_SIZE)
+	if (key_address(entry, packet->va) % ATOMIC_SIZE)
 		return refuse(invalid_request, RULE_ATOMIC_MISALIGNED, transport,
 			      "rkey 0x%x is misaligned", packet->rkey);
-	if (entry->backing == BACKING_ON_DEMAND &&
-	    !request->keys.table->is_writable(word, ATOMIC_SIZE)) {
-		key_log_unmapped(&request->keys,
-				 &(struct ibv_sge){ packet->va, ATOMIC_SIZE, packet->rkey });
+	if (!key_apply(&request->keys, entry, packet->va, access,
+		       &(struct atomic){ operation, request->arrival->payload, &original }))
 		return &access_violation;
-	}
 
 	/* An atomic write is answered like a READ of nothing. */
 	replies_add(transport, &(struct reply){ .psn = transport->responder.expected_psn,
-						.value = apply_atomic(operation, word,
-								      request->arrival->payload),
+						.value = original,
 						.is_atomic = !is_write });
 	return NULL;
 }

@@ -9,8 +9,10 @@ subdir('harness')
 behaviour_tests = {
   'memory/memory': ['loopback', 'seccomp', 'nobody'],
   'memory/paging': ['seccomp'],
+  'memory/pinning': [],
   'memory/regions': [],
   'memory/revocation': ['nobody'],
+  'memory/unpinnable': [],
   'memory/windows': ['extended'],
   'model/model': ['clean'],
   'objects/device': ['nobody'],
@@ -44,6 +46,8 @@ behaviour_tests = {
 }
 
 behaviour_parts = {
+  'pinning': files('memory/giving_up.c'),
+  'unpinnable': files('memory/giving_up.c'),
   'model': files('model/completions.c', 'model/end.c', 'model/memory.c', 'model/plan.c',
     'model/post.c'),
 }
@@ -93,6 +97,15 @@ endforeach
 
 # The tools cannot run a program that is already built with a sanitizer.
 if get_option('b_sanitize') == 'none'
+  allocators = {
+    'jemalloc': ['LD_PRELOAD=libjemalloc.so.2'],
+    'tcmalloc': ['LD_PRELOAD=libtcmalloc_minimal.so.4', 'TCMALLOC_AGGRESSIVE_DECOMMIT=true'],
+  }
+  foreach allocator, variables : allocators
+    test('pinning-' + allocator, with_fabric, kwargs: behaviour_options,
+      args: ['env', variables, on_adapter, behaviour_programs['pinning'], 'allocator_*'])
+  endforeach
+
   tour = executable('tour', 'preload/tour.c', dependencies: harness)
   # With a high vm.mmap_rnd_bits, gcc 12's sanitizer can collide with a PIE.
   tour_asan = executable('tour-asan', 'preload/tour.c', harness_sources, dependencies: harness_base,

@@ -1,9 +1,5 @@
 /* The checker's rules about keys and memory. */
-#include <sys/mman.h>
-
 #include "scenario.h"
-
-#define PAGE (64 * KIB)
 
 static void send_from_deregistered_region(bool wrong)
 {
@@ -89,73 +85,6 @@ static void write_one_byte_too_far(bool wrong)
 
 	post_send(a, IBV_WR_RDMA_WRITE, .length = 64, .remote_offset = MIB - 64 + wrong);
 	sent_unless(wrong, REM_ACCESS_ERR, a);
-}
-
-static struct ibv_sge map_region(struct endpoint *e)
-{
-	void *memory = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	e->extra_mr = ibv_reg_mr(e->pd, memory, PAGE, FULL_ACCESS);
-	assert_non_null(e->extra_mr);
-	return (struct ibv_sge){ (uintptr_t)memory, 8, e->extra_mr->lkey };
-}
-
-/* With munmap(), the next mapping of ours or the checker's could take its place. */
-static void unmap_region(struct endpoint *e)
-{
-	assert_ptr_equal(mmap(e->extra_mr->addr, PAGE, PROT_NONE,
-			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
-			 e->extra_mr->addr);
-}
-
-/* The first send leaves behind whatever the checker remembers about the page. */
-static void send_from_unmapped_memory(bool wrong)
-{
-	struct endpoint *a = open_pair();
-	struct ibv_sge sge = map_region(a);
-
-	complete_send(a, IBV_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1);
-	if (wrong)
-		unmap_region(a);
-	post_send(a, IBV_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1);
-	sent_unless(wrong, LOC_PROT_ERR, a);
-	unmap_region(a);
-}
-
-static void read_into_unmapped_memory(bool wrong)
-{
-	struct endpoint *a = open_pair();
-	struct ibv_sge sge = map_region(a);
-
-	complete_send(a, IBV_WR_RDMA_READ, .sg_list = &sge, .num_sge = 1);
-	if (wrong)
-		unmap_region(a);
-	post_send(a, IBV_WR_RDMA_READ, .sg_list = &sge, .num_sge = 1);
-	sent_unless(wrong, LOC_PROT_ERR, a);
-}
-
-static void peer_writes_to_unmapped_memory(bool wrong)
-{
-	struct endpoint *a = open_pair(), *b = a->other;
-	struct ibv_sge sge = map_region(a);
-
-	b->remote.addr = sge.addr;
-	if (wrong)
-		unmap_region(a);
-	post_send(b, IBV_WR_RDMA_WRITE, .length = 8, .rkey = sge.lkey);
-	sent_unless(wrong, REM_ACCESS_ERR, b);
-}
-
-static void unmapped_before_completion(bool wrong)
-{
-	struct endpoint *a = open_pair();
-	struct ibv_sge sge = map_region(a);
-
-	post_send(a, IBV_WR_RDMA_WRITE, .sg_list = &sge, .num_sge = 1);
-	if (wrong)
-		unmap_region(a);
-	expect_send(a, 0, IBV_WC_SUCCESS);
-	unmap_region(a);
 }
 
 static void deregistered_before_completion(bool wrong)
@@ -268,13 +197,6 @@ int main(int argc, char **argv)
 			 "the peer's *lacks IBV_ACCESS_REMOTE_READ"),
 		SCENARIO(write_one_byte_too_far, "error", "mr-bounds",
 			 "the peer's *ends 1 byte before"),
-		SCENARIO(send_from_unmapped_memory, "error", "mr-unmapped",
-			 "local protection error"),
-		SCENARIO(read_into_unmapped_memory, "error", "mr-unmapped", "RDMA_READ"),
-		SCENARIO(peer_writes_to_unmapped_memory, "error", "mr-unmapped",
-			 "the peer's *; registered"),
-		SCENARIO(unmapped_before_completion, "error", "mr-unmapped",
-			 "before the request completed"),
 		SCENARIO(deregistered_before_completion, "error", "mr-in-use",
 			 "posted; deregistered"),
 		SCENARIO(one_byte_of_many_changed, "error", "send-buffer-changed",

@@ -11,7 +11,7 @@ reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$
 
 modes = {'hazards': '--check=pedantic', 'profile': '--profile=mthca'}
 
-foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'lifetimes', 'profile',
+foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'pages', 'lifetimes', 'profile',
     'requests']
   program = executable(name, name + '.c',
     link_with: rdma_harness, dependencies: [scenario, librdmacm])
@@ -22,6 +22,12 @@ foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'l
       kwargs: check_options)
   endif
 endforeach
+
+memlock = executable('memlock', 'memlock.c', dependencies: scenario)
+test('rules-memlock', with_fabric, args: [reporting, '--profile', 'connectx6', memlock, 'card_*'],
+  kwargs: check_options)
+test('rules-memlock-default', with_fabric, args: [reporting, memlock, 'default_*'],
+  kwargs: check_options)
 
 executable('repeats', 'repeats.c', dependencies: libibverbs)
 test('checker', with_fabric, args: files('command.sh'), env: fabric_env,

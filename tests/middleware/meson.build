@@ -10,3 +10,8 @@ endforeach
 
 test('mpi', with_fabric, args: files('mpi.sh'), depends: mpi_program, is_parallel: false,
   env: fabric_env + {'MPI_PROGRAM': mpi_program.full_path()}, kwargs: middleware_options)
+
+cache_program = executable('cache', 'cache.c', dependencies: mpi)
+test('cache', with_fabric, args: files('cache.sh'), depends: cache_program,
+  env: fabric_env + {'CACHE_PROGRAM': cache_program.full_path()},
+  kwargs: middleware_options + {'suite': 'slow'})

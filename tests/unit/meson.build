@@ -8,6 +8,7 @@ unit_tests = {
   'base/deadlines': [base],
   'base/hashmap': [base],
   'base/idtable': [base],
+  'base/interval_tree': [base],
   'cm/cm': [cm, transport, sim_wire],
   'control/doorbell': [control, verbs_headers],
   'control/injection': [control, verbs_headers],

@@ -82,6 +82,24 @@ bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reas
 	return true;
 }
 
+bool reasons_fetch_new(const struct qp *qp, enum rule rule, struct reason *reason)
+{
+	static uint64_t fetched[VIEW_REASONS];
+	const struct ring_pair *pair = reasons_last_pair(qp);
+	uint32_t peer = qp->transport.attr.dest_qp_num;
+	const struct view_reason *slot =
+		pair ? &pair->view->reasons[REASON_FOR_FAILURE][peer % VIEW_REASONS] : NULL;
+	uint64_t *last = &fetched[qp->numbered.number % VIEW_REASONS], mark;
+
+	if (!slot || slot->report.rule != rule || slot->report.qpn != peer)
+		return false;
+	mark = (uint64_t)peer << 32 | slot->sequence;
+	if (mark == *last || !reasons_fetch_peers(qp, REASON_FOR_FAILURE, reason))
+		return false;
+	*last = mark;
+	return reason->report.rule == rule;
+}
+
 bool reasons_spend(const struct qp *qp)
 {
 	bool *spent = &is_spent[qp->numbered.number % VIEW_REASONS];

@@ -23,6 +23,8 @@ const struct ring_pair *reasons_last_pair(const struct qp *qp);
 /* The latest about @qp, or about its peer at the end of that link. False if there is none. */
 bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason);
 bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason);
+/* Like that, for a failure of the peer's that breaks @rule and has not been fetched so before. */
+bool reasons_fetch_new(const struct qp *qp, enum rule rule, struct reason *reason);
 
 /* Marks the QP's latest failure as reported. Returns false if it already was. */
 bool reasons_spend(const struct qp *qp);

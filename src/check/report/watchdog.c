@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "check/report/findings.h"
 #include "check/rules/buffers.h"
-#include "check/rules/guard.h"
 #include "check/rules/hangs.h"
 
 struct engine *watched_engine;
@@ -30,7 +29,6 @@ static void *run(void *argument)
 			continue;
 		engine_lock(engine);
 		hangs_look(&watchdog.contexts);
-		guard_expire();
 		engine_leave(engine);
 		next_look_ns = clock_now_ns() + LOOK_NS;
 	}
@@ -67,7 +65,6 @@ void watchdog_add(struct context *context)
 	if (!watched_engine) {
 		list_init(&watchdog.contexts);
 		buffers_start();
-		guard_install(&engine->keys, buffers_before_write);
 		engine->session.view->is_checked = true;
 		watched_engine = engine;
 	}

@@ -5,8 +5,8 @@
 
 #include "base/shm.h"
 #include "check/caller.h"
-#include "check/rules/guard.h"
 #include "check/rules/history.h"
+#include "device/memory/pin.h"
 
 #define WRITES 256
 
@@ -91,23 +91,31 @@ static const struct memory_key *region_of(const struct qp *qp, const struct ibv_
 		       NULL;
 }
 
+static const struct extent *find_released(const struct memory_key *region,
+					  const struct ibv_sge *sge)
+{
+	return pin_find_released(container_of(key_region(region), struct mr, key),
+				 key_address(region, sge->addr), sge->length);
+}
+
 /* A bijection of either argument, so a change within one word always shows. */
 static inline uint64_t mix(uint64_t sum, uint64_t word)
 {
 	return ((sum << 29 | sum >> 35) + word) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static bool digest_memory(const uint8_t *memory, size_t length, uint64_t *digest)
+static bool digest_memory(const struct qp *qp, const struct memory_key *region,
+			  const struct ibv_sge *sge, uint64_t *digest)
 {
 	static uint64_t rows[1024][4]; /* Four sums run side by side. */
 	uint64_t a = *digest, b = 0, c = 0, d = 0;
 
-	while (length) {
-		size_t piece = min_u64(length, sizeof(rows));
+	for (size_t done = 0; done < sge->length; done += sizeof(rows)) {
+		size_t piece = min_u64(sge->length - done, sizeof(rows));
 		size_t count = (piece - 1) / sizeof(rows[0]) + 1;
 
 		memset(rows[count - 1], 0, sizeof(rows[0]));
-		if (!guard_read(rows, memory, piece))
+		if (!key_peek(&qp->engine->keys, region, sge->addr + done, piece, rows))
 			return false;
 		for (size_t i = 0; i < count; i++) {
 			a = mix(a, rows[i][0]);
@@ -115,14 +123,12 @@ static bool digest_memory(const uint8_t *memory, size_t length, uint64_t *digest
 			c = mix(c, rows[i][2]);
 			d = mix(d, rows[i][3]);
 		}
-		memory += piece;
-		length -= piece;
 	}
 	*digest = mix(mix(mix(a, b), c), d);
 	return true;
 }
 
-/* Returns NULL, or the first entry whose region or memory is not there. */
+/* Returns NULL, or the first entry whose region is not there, or whose pages were given up. */
 static const struct ibv_sge *digest_request(const struct qp *qp, const struct send_wqe *wqe,
 					    uint64_t *digest)
 {
@@ -132,7 +138,8 @@ static const struct ibv_sge *digest_request(const struct qp *qp, const struct se
 
 		if (!sge->length || (region && region->backing == BACKING_NONE))
 			continue;
-		if (!region || !digest_memory(key_pointer(region, sge->addr), sge->length, digest))
+		if (!region || find_released(region, sge) ||
+		    !digest_memory(qp, region, sge, digest))
 			return sge;
 	}
 	return NULL;
@@ -169,7 +176,6 @@ void buffers_send_posted(struct qp *qp)
 	*posted = (struct posted){ .write_count = write_count,
 				   .stack = caller_stack(),
 				   .msn = (uint8_t)qp->transport.responder.msn };
-	guard_begin_post();
 	posted->is_watched =
 		is_worth_watching(qp, wqe) && !digest_request(qp, wqe, &posted->digest);
 }
@@ -179,8 +185,7 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 	if (write_count - since > WRITES)
 		return true;
 	for (const struct ibv_sge *sge = wqe->sges; sge < wqe->sges + wqe->sge_count; sge++) {
-		uintptr_t start =
-			sge->length ? (uintptr_t)key_pointer(region_of(qp, sge), sge->addr) : 0;
+		uintptr_t start = sge->length ? key_address(region_of(qp, sge), sge->addr) : 0;
 
 		for (uint32_t i = since; i != write_count; i++) {
 			if (writes[i % WRITES].address < start + sge->length &&
@@ -212,12 +217,14 @@ static void verify(const struct qp *qp, uint32_t index)
 	const struct posted *posted = posted_at(qp, index);
 	uint64_t digest;
 	const struct ibv_sge *missing = digest_request(qp, wqe, &digest);
+	const struct memory_key *region = missing ? region_of(qp, missing) : NULL;
+	const struct extent *released = region ? find_released(region, missing) : NULL;
 	struct report report;
 
-	if (missing && region_of(qp, missing))
+	if (region)
 		finding_begin(&report, RULE_MR_UNMAPPED, "ibv_post_send",
 			      "the memory at 0x%" PRIx64
-			      " was unmapped before the request completed",
+			      " was given up before the request completed",
 			      missing->addr);
 	else if (missing)
 		finding_begin(&report, RULE_MR_IN_USE, "ibv_post_send",
@@ -230,6 +237,8 @@ static void verify(const struct qp *qp, uint32_t index)
 	else
 		return;
 	buffers_describe(&report, qp, index);
+	if (released)
+		stack_describe(&report, "given up", released->release.stack);
 	history_of_key(&report, qp->engine, (missing ? missing : wqe->sges)->lkey);
 	finding_submit(&report, posted->stack);
 }
@@ -279,7 +288,7 @@ void buffers_settle(void)
 	}
 }
 
-void buffers_before_write(uintptr_t address, size_t length)
+void buffers_before_write(uint64_t address, size_t length)
 {
 	buffers_settle();
 	writes[write_count % WRITES].address = address;

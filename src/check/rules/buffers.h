@@ -13,7 +13,7 @@
 void buffers_send_posted(struct qp *qp);
 void buffers_packet_received(struct qp *qp);
 void buffers_send_completed(struct qp *qp, bool has_failed);
-void buffers_before_write(uintptr_t address, size_t length);
+void buffers_before_write(uint64_t address, size_t length);
 void buffers_settle(void);
 void buffers_forget(struct qp *qp);
 

@@ -1,9 +1,9 @@
 check_sources += files(
   'buffers.c',
   'faults.c',
-  'guard.c',
   'hangs.c',
   'history.c',
   'lifetimes.c',
   'silence.c',
+  'stale.c',
 )

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "device/memory/memlock.h"
+#include "device/memory/pin.h"
 #include "device/memory/uaccess.h"
 #include "device/objects/profile_limits.h"
 #include "link/direct/export.h"
@@ -24,7 +26,7 @@ static int check_access(unsigned int access)
 	return 0;
 }
 
-/* Checks the program's memory, and describes it in @key. */
+/* Checks the arguments, and describes the program's memory in @key. */
 static int describe(struct ibv_context *context, struct memory_key *key, uint64_t address,
 		    uint64_t length, uint64_t iova, unsigned int access)
 {
@@ -51,14 +53,31 @@ static int describe(struct ibv_context *context, struct memory_key *key, uint64_
 	*key = (struct memory_key){
 		.access = access,
 		.valid = true,
-		/* The checker must survive a program that unmaps what it has registered. */
-		.backing = on_demand || observer ? BACKING_ON_DEMAND : BACKING_MAPPED,
+		.backing = on_demand ? BACKING_ON_DEMAND : BACKING_MAPPED,
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.address = address,
 	};
+	return 0;
+}
+
+static bool pins_pages(const struct memory_key *key, const struct object *dm)
+{
+	return !dm && key->backing != BACKING_ON_DEMAND && key->backing != BACKING_NONE;
+}
+
+/* Does what pinning would, but for the lock's part. memlock_uncharge() undoes it. */
+static int prepare_pages(struct ibv_context *context, const struct memory_key *key)
+{
+	int error = memlock_charge(engine_profile(engine_of(context)), key);
+
+	if (error)
+		return error;
 	/* Linux pins for writing under IBV_ACCESS_MW_BIND too, but no window here could write. */
-	return on_demand ? 0 : memory_check(address, length, access & IBV_ACCESS_LOCAL_WRITE);
+	error = memory_check(key->address, key->length, key->access & IBV_ACCESS_LOCAL_WRITE);
+	if (error)
+		memlock_uncharge(key);
+	return error;
 }
 
 /* Called with the lock, once the key has its number. */
@@ -75,7 +94,8 @@ static void activate(struct mr *mr, struct ibv_pd *pd)
 		.rkey = mr->key.key,
 	};
 	to_pd(pd)->object.users++;
-	direct_export_show_key(&engine_of(pd->context)->rings, &mr->key);
+	if (mr->key.backing != BACKING_DISPLACED)
+		direct_export_show_key(&engine_of(pd->context)->rings, &mr->key);
 }
 
 static void deactivate(struct mr *mr)
@@ -93,15 +113,21 @@ static int add(struct mr *mr, struct ibv_pd *pd)
 {
 	struct engine *engine = engine_of(pd->context);
 	int error = object_enter_new(pd->context, &mr->object, OBJECT_MR, destroy_object);
+	struct extent *extent = NULL;
 
 	if (error)
 		return error;
-	error = keys_add(&engine->keys, &mr->key);
+	if (pins_pages(&mr->key, mr->dm))
+		error = pin_create(&mr->key, &extent);
+	if (!error)
+		error = keys_add(&engine->keys, &mr->key);
 	if (error) {
+		pin_discard(extent);
 		object_abandon(pd->context, &mr->object);
 		return error;
 	}
 	activate(mr, pd);
+	pin_attach(mr, extent);
 	if (mr->dm)
 		mr->dm->users++;
 	engine_leave(engine);
@@ -132,7 +158,15 @@ int mr_register(struct ibv_pd *pd, void *address, size_t length, uint64_t iova, 
 	int error = describe(pd->context, &key, (uintptr_t)address, length, iova, access);
 
 	context_claim(pd->context);
-	return error ? error : create(pd, &key, NULL, mr);
+	if (error || !pins_pages(&key, NULL))
+		return error ? error : create(pd, &key, NULL, mr);
+	error = prepare_pages(pd->context, &key);
+	if (error)
+		return error;
+	error = create(pd, &key, NULL, mr);
+	if (error)
+		memlock_uncharge(&key);
+	return error;
 }
 
 int mr_register_null(struct ibv_pd *pd, struct ibv_mr **mr)
@@ -165,9 +199,40 @@ int mr_register_within(struct ibv_pd *pd, struct object *dm, void *memory, size_
 	return error ? error : create(pd, &key, dm, mr);
 }
 
-static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, bool is_moved)
+/* What ibv_rereg_mr() is to make of a region. */
+struct change {
+	struct ibv_pd *pd;
+	struct memory_key key;
+	bool is_moved;
+	bool has_new_pages;
+};
+
+static void apply_change(struct mr *mr, struct change *change, struct extent *extent)
+{
+	if (change->is_moved)
+		OBSERVE(object_destroyed, &mr->object);
+	deactivate(mr);
+	if (!change->has_new_pages)
+		change->key.backing = mr->key.backing;
+	else if (pins_pages(&mr->key, NULL))
+		memlock_uncharge(&mr->key);
+	change->key.key = mr->key.key;
+	mr->key = change->key;
+	if (change->is_moved)
+		keys_renew(&engine_of(mr->ibv.context)->keys, &mr->key);
+	activate(mr, change->pd);
+	if (change->is_moved)
+		OBSERVE(object_created, &mr->object);
+	if (change->has_new_pages) {
+		pin_detach(mr);
+		pin_attach(mr, extent);
+	}
+}
+
+static int replace(struct mr *mr, struct change *change)
 {
 	struct engine *engine = engine_of(mr->ibv.context);
+	struct extent *extent = NULL;
 	int error;
 
 	OBSERVE(call_begins);
@@ -175,22 +240,35 @@ static int replace(struct mr *mr, struct ibv_pd *pd, struct memory_key *key, boo
 	if (error)
 		return error;
 	progress_run(engine);
-	if (mr->object.users) {
+	if (mr->object.users)
 		error = log_refusal(-EBUSY, RULE_OBJECT_BUSY,
 				    "cannot change a region that has windows bound to it");
-	} else {
-		if (is_moved)
-			OBSERVE(object_destroyed, &mr->object);
-		deactivate(mr);
-		key->key = mr->key.key;
-		mr->key = *key;
-		if (is_moved)
-			keys_renew(&engine->keys, &mr->key);
-		activate(mr, pd);
-		if (is_moved)
-			OBSERVE(object_created, &mr->object);
-	}
+	else if (change->has_new_pages && pins_pages(&change->key, NULL))
+		error = pin_create(&change->key, &extent);
+	if (!error)
+		apply_change(mr, change, extent);
 	engine_leave(engine);
+	pin_await_users();
+	return error;
+}
+
+/* As in Linux, a region keeps its pages unless it moves, or needs to write to them for once. */
+static int change_region(struct mr *mr, struct change *change)
+{
+	uint32_t access = change->key.access;
+	bool is_charged;
+	int error;
+
+	change->has_new_pages = change->is_moved ||
+				(access ^ mr->key.access) & IBV_ACCESS_ON_DEMAND ||
+				(access & IBV_ACCESS_LOCAL_WRITE && !mr->is_writable);
+	is_charged = change->has_new_pages && pins_pages(&change->key, NULL);
+	error = is_charged ? prepare_pages(mr->ibv.context, &change->key) : 0;
+	if (error)
+		return error;
+	error = replace(mr, change);
+	if (error && is_charged)
+		memlock_uncharge(&change->key);
 	return error;
 }
 
@@ -219,7 +297,7 @@ int mr_change(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *address, s
 		error = describe(pd->context, &key, key.address, key.length,
 				 key.access & IBV_ACCESS_ZERO_BASED ? key.address : key.iova,
 				 access);
-	return error ? error : replace(mr, pd, &key, is_moved);
+	return error ? error : change_region(mr, &(struct change){ pd, key, is_moved, false });
 }
 
 int mr_deregister(struct ibv_mr *ibv)
@@ -232,9 +310,13 @@ int mr_deregister(struct ibv_mr *ibv)
 		return error;
 	deactivate(mr);
 	keys_remove(&engine->keys, &mr->key);
+	pin_detach(mr);
+	if (pins_pages(&mr->key, mr->dm))
+		memlock_uncharge(&mr->key);
 	if (mr->dm)
 		mr->dm->users--;
 	engine_leave(engine);
+	pin_await_users();
 	free(mr);
 	return 0;
 }
@@ -257,7 +339,7 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				    "lkey 0x%x is not an on-demand region's", sge->lkey);
 	else
-		*address = (uintptr_t)key_pointer(key, sge->addr);
+		*address = key_address(key, sge->addr);
 	engine_leave(engine);
 	return error;
 }

@@ -1,4 +1,4 @@
-/* Memory regions. Registering checks the memory, but neither pins nor moves it. */
+/* Memory regions. Registering checks the memory, and pin.h then keeps track of its pages. */
 #pragma once
 
 #include "device/objects/pd.h"
@@ -8,6 +8,9 @@ struct mr {
 	struct object object;
 	struct memory_key key;
 	struct object *dm; /* The device memory that it covers, or NULL. */
+	struct extent *extents; /* NULL if it pins no page. */
+	size_t displaced_count; /* Of extents that are not in place, or are protected. */
+	bool is_writable; /* Its pages were pinned for writing. */
 };
 
 static inline struct mr *to_mr(struct ibv_mr *ibv)

@@ -152,10 +152,10 @@ static bool bind_window(const struct transport *transport, const struct window_b
 	mw->key.valid = true;
 	mw->key.access = binding->access & REMOTE_ACCESS;
 	mw->key.qpn = mw->ibv.type == IBV_MW_TYPE_2 ? transport->keys.qpn : 0;
-	mw->key.backing = region->backing;
+	mw->key.region = region;
 	mw->key.iova = binding->access & IBV_ACCESS_ZERO_BASED ? 0 : binding->iova;
 	mw->key.length = binding->length;
-	mw->key.address = (uintptr_t)key_pointer(region, binding->iova);
+	mw->key.address = key_address(region, binding->iova);
 	return true;
 }
 

@@ -2,51 +2,22 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <linux/futex.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "base/lock.h"
 #include "base/log.h"
+#include "base/shm.h"
 #include "base/sys.h"
+#include "device/memory/maps.h"
 
 /* Up to this size, faulting a range in is quicker than asking what is mapped there. */
 #define SMALL_RANGE (256U * 1024)
+/* One system call copies no more than 2 GiB. */
+#define MAX_COPY ((size_t)1 << 30)
 
-struct mapping {
-	uint64_t start;
-	uint64_t end;
-	bool is_readable;
-	bool is_writable;
-	bool has_file;
-};
-
-/* The argument of PROCMAP_QUERY, which Linux has had since 6.11. */
-struct map_query {
-	uint64_t size, flags, address;
-	uint64_t start, end, permissions, page_size, offset, inode;
-	uint32_t device[2], name_size, build_id_size;
-	uint64_t name, build_id;
-};
-
-#define MAP_QUERY _IOWR('f', 17, struct map_query)
-
-/* /proc/self/maps, read forwards through a fixed buffer. */
-struct maps {
-	int fd;
-	bool lacks_queries;
-	size_t next;
-	size_t size;
-	char text[4096];
-};
-
-static uint64_t page_start(uint64_t address)
-{
-	return address & ~((uint64_t)getpagesize() - 1);
-}
+static bool avoids_kernel_copy;
 
 static int populate(uint64_t address, uint64_t length, bool for_writing)
 {
@@ -54,125 +25,7 @@ static int populate(uint64_t address, uint64_t length, bool for_writing)
 			     for_writing ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 }
 
-/* Keeps the start of the next line. Returns false at the end of the file. */
-static bool read_line(struct maps *maps, char *line, size_t size)
-{
-	for (size_t length = 0;;) {
-		if (maps->next == maps->size) {
-			ssize_t count = sys_read(maps->fd, maps->text, sizeof(maps->text));
-
-			if (count <= 0)
-				return false;
-			maps->size = (size_t)count;
-			maps->next = 0;
-		}
-		line[length] = maps->text[maps->next++];
-		if (line[length] == '\n') {
-			line[length] = '\0';
-			return true;
-		}
-		length += length < size - 1;
-	}
-}
-
-static bool parse_mapping(const char *line, struct mapping *mapping)
-{
-	char *rest;
-
-	mapping->start = strtoull(line, &rest, 16);
-	mapping->end = *rest == '-' ? strtoull(rest + 1, &rest, 16) : 0;
-	if (strlen(rest) < sizeof(" rwxp"))
-		return false;
-	mapping->is_readable = rest[1] == 'r';
-	mapping->is_writable = rest[2] == 'w';
-	mapping->has_file = !strstr(rest, " 00:00 0");
-	return true;
-}
-
-/* Finds the mapping that holds @address, which is above that of the last call. */
-static bool find_mapping(struct maps *maps, uint64_t address, struct mapping *mapping)
-{
-	struct map_query query = { .size = sizeof(query), .address = address };
-	long error = maps->lacks_queries ? -ENOTTY : sys_call(ioctl, maps->fd, MAP_QUERY, &query);
-	char line[128];
-
-	if (!error || error == -ENOENT) {
-		*mapping = (struct mapping){ query.start, query.end, query.permissions & 1,
-					     query.permissions & 2, query.inode };
-		return !error;
-	}
-	maps->lacks_queries = true;
-	while (read_line(maps, line, sizeof(line)) && parse_mapping(line, mapping)) {
-		if (address < mapping->end)
-			return address >= mapping->start;
-	}
-	return false;
-}
-
-/* A mapping may reach beyond the end of its file, and an access there raises SIGBUS. */
-static bool is_backed(uint64_t address)
-{
-	char byte;
-
-	return memory_copy_through_pipe(&byte, u64_to_ptr(address), 1);
-}
-
-static int check_mappings(int fd, uint64_t address, uint64_t end, bool for_writing)
-{
-	struct maps maps = { .fd = fd };
-	struct mapping mapping;
-
-	for (; address < end; address = mapping.end) {
-		const char *fault = NULL;
-
-		if (!find_mapping(&maps, address, &mapping))
-			fault = "is not mapped";
-		else if (for_writing ? !mapping.is_writable : !mapping.is_readable)
-			fault = for_writing ? "is not writable" : "is not readable";
-		else if (mapping.has_file && !is_backed(min_u64(end, mapping.end) - 1))
-			fault = "is mapped beyond the end of its file";
-		if (fault)
-			return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
-					   "the memory at 0x%" PRIx64 " %s", address, fault);
-	}
-	return 0;
-}
-
-/* With no /proc or no spare descriptor, permissions can be seen only at the two ends. */
-static int check_blindly(uint64_t address, uint64_t length, bool for_writing)
-{
-	uint64_t first = page_start(address), last = page_start(address + length - 1);
-	bool can_populate = !populate(first, 0, for_writing);
-
-	if (sys_call(msync, first, address + length - first, MS_ASYNC) ||
-	    (can_populate && (populate(first, 1, for_writing) || populate(last, 1, for_writing))))
-		return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
-				   "the %" PRIu64 " bytes at 0x%" PRIx64 " are not accessible",
-				   length, address);
-	return 0;
-}
-
-int memory_check(uint64_t address, uint64_t length, bool for_writing)
-{
-	int fd, error;
-
-	if (!length || (length <= SMALL_RANGE && !populate(address, length, for_writing)))
-		return 0;
-	fd = sys_open("/proc/thread-self/maps", O_RDONLY);
-	if (fd < 0)
-		return check_blindly(address, length, for_writing);
-	error = check_mappings(fd, address, address + length, for_writing);
-	sys_close(fd);
-	return error;
-}
-
-int memory_prefetch(uint64_t address, uint64_t length, bool for_writing)
-{
-	return populate(address, length, for_writing) ? memory_check(address, length, for_writing) :
-							0;
-}
-
-bool memory_copy_through_pipe(void *to, const void *from, size_t length)
+static bool copy_through_pipe(void *to, const void *from, size_t length)
 {
 	size_t done = 0;
 	int ends[2];
@@ -192,24 +45,114 @@ bool memory_copy_through_pipe(void *to, const void *from, size_t length)
 	return done == length;
 }
 
-bool memory_copy_safely(void *to, const void *from, size_t length)
+/* Memfds, System V segments and shared anonymous memory are on a mount that has no size. */
+static bool has_unlimited_room(dev_t device)
 {
-	const struct iovec local = { to, length }, remote = { (void *)from, length };
-	long copied = sys_call(process_vm_readv, gettid(), &local, 1L, &remote, 1L, 0L);
+	static _Atomic dev_t unlimited;
 
-	if (copied >= 0 || copied == -EFAULT)
-		return (size_t)copied == length;
-	return memory_copy_through_pipe(to, from, length);
+	if (!unlimited) {
+		int fd = (int)sys_call(memfd_create, "verbena-probe", MFD_CLOEXEC);
+		struct stat status;
+
+		if (fd >= 0 && !sys_fstat(fd, &status))
+			unlimited = status.st_dev;
+		sys_close(fd);
+	}
+	return device == unlimited;
 }
 
-/* @address is aligned, and the range lies within one page. */
-static bool is_writable(void *address, size_t length)
+/* Returns NULL, or why an access to @part of the file's @mapping would raise SIGBUS. */
+static const char *file_fault(const struct mapping *mapping, struct range part, bool for_writing)
 {
-	uint32_t nobody = 0;
+	bool has_room = has_unlimited_room(mapping->device);
+	int error = has_room ? 0 : populate(part.start, range_length(part), for_writing);
+	char byte;
 
-	/* This has the kernel add 0 to the word, atomically, and wake nobody. */
-	return sys_call(futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0L, address,
-			FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) != -EFAULT;
+	/* Before Linux 5.14, and in a device's mapping, each page has to be tried. */
+	if (error == -EINVAL) {
+		error = 0;
+		for (uint64_t at = part.start; at < part.end && !error; at = page_end(at + 1))
+			error = copy_through_pipe(&byte, u64_to_ptr(at), 1) ? 0 : -EFAULT;
+	}
+	if (!copy_through_pipe(&byte, u64_to_ptr(part.end - 1), 1) || error)
+		return "is mapped beyond the end of its file, or its file system is full";
+	return NULL;
+}
+
+static int check_mappings(struct maps *maps, struct range range, bool for_writing)
+{
+	for (struct mapping mapping; !range_is_empty(range); range.start = mapping.range.end) {
+		const char *fault = NULL;
+
+		if (!maps_find(maps, range.start, &mapping) || mapping.range.start > range.start)
+			fault = "is not mapped";
+		else if (for_writing ? !mapping.is_writable : !mapping.is_readable)
+			fault = for_writing ? "is not writable" : "is not readable";
+		else if (mapping.inode)
+			fault = file_fault(&mapping, range_intersection(range, mapping.range),
+					   for_writing);
+		if (fault)
+			return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
+					   "the memory at 0x%" PRIx64 " %s", range.start, fault);
+	}
+	return 0;
+}
+
+/* With no /proc or no spare descriptor, the only way to know is to fault all of it in. */
+static int check_blindly(uint64_t address, uint64_t length, bool for_writing)
+{
+	uint64_t first = page_start(address);
+	bool can_populate = !populate(first, 0, for_writing);
+
+	if (sys_call(msync, first, address + length - first, MS_ASYNC) ||
+	    (can_populate && populate(address, length, for_writing)))
+		return log_refusal(-EFAULT, RULE_MR_BAD_MEMORY,
+				   "the %" PRIu64 " bytes at 0x%" PRIx64 " are not accessible",
+				   length, address);
+	return 0;
+}
+
+int memory_check(uint64_t address, uint64_t length, bool for_writing)
+{
+	struct maps maps;
+	int error;
+
+	if (!length || (length <= SMALL_RANGE && !populate(address, length, for_writing)))
+		return 0;
+	if (!maps_open(&maps))
+		return check_blindly(address, length, for_writing);
+	error = check_mappings(&maps, (struct range){ address, address + length }, for_writing);
+	maps_close(&maps);
+	return error;
+}
+
+int memory_prefetch(uint64_t address, uint64_t length, bool for_writing)
+{
+	return populate(address, length, for_writing) ? memory_check(address, length, for_writing) :
+							0;
+}
+
+void memory_allow_kernel_copy(bool is_allowed)
+{
+	avoids_kernel_copy = !is_allowed;
+}
+
+bool memory_copy_safely(void *to, const void *from, size_t length)
+{
+	for (size_t done = 0, size; done < length; done += size) {
+		const struct iovec local = { (char *)to + done, min_u64(length - done, MAX_COPY) };
+		const struct iovec remote = { (char *)from + done, local.iov_len };
+		long copied = avoids_kernel_copy ? -EPERM :
+						   sys_call(process_vm_readv, gettid(), &local, 1L,
+							    &remote, 1L, 0L);
+
+		size = local.iov_len;
+		if (copied < 0 && copied != -EFAULT)
+			return copy_through_pipe(to, from, length);
+		if ((size_t)copied != size)
+			return false;
+	}
+	return true;
 }
 
 static bool write_in_order(bool (*copy)(void *, const void *, size_t), uint8_t *to,
@@ -220,19 +163,124 @@ static bool write_in_order(bool (*copy)(void *, const void *, size_t), uint8_t *
 	return (!body || copy(to, from, body)) && copy(to + body, from + body, length - body);
 }
 
-static bool write_safely(void *to, const void *from, size_t length)
+bool memory_write_safely(void *to, const void *from, size_t length)
 {
 	return write_in_order(memory_copy_safely, to, from, length);
 }
 
-static bool write_through_pipe(void *to, const void *from, size_t length)
+static bool is_writable(void *word)
 {
-	return write_in_order(memory_copy_through_pipe, to, from, length);
+	uint32_t nobody = 0;
+
+	/* This has the kernel add 0 to the word, atomically, and wake nobody. */
+	return sys_call(futex, &nobody, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word,
+			FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_LT, 0)) != -EFAULT;
 }
 
-void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy)
+/* The kernel has no 64-bit atomics to offer, and the page may go after it has been asked. */
+bool memory_apply_safely(void *word, const struct atomic *atomic)
 {
-	table->read_safely = may_use_kernel_copy ? memory_copy_safely : memory_copy_through_pipe;
-	table->write_safely = may_use_kernel_copy ? write_safely : write_through_pipe;
-	table->is_writable = is_writable;
+	const uint64_t faults = 1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1);
+	uint64_t blocked = 0;
+	bool is_applied;
+
+	if (!is_writable(word))
+		return false;
+	sys_call(rt_sigprocmask, SIG_UNBLOCK, &faults, &blocked, sizeof(faults));
+	is_applied = atomic_try(word, atomic);
+	if (blocked & faults)
+		sys_call(rt_sigprocmask, SIG_SETMASK, &blocked, NULL, sizeof(blocked));
+	return is_applied;
+}
+
+long memory_map_again(struct range pages)
+{
+	return sys_call(mremap, pages.start, 0L, range_length(pages), MREMAP_MAYMOVE, 0L);
+}
+
+/* @number is that of pread() or pwrite(). Like a debugger, it overrides a private mapping. */
+static bool transfer_as_debugger(long number, const void *buffer, const void *memory, size_t length)
+{
+	int saved_errno = errno, fd = sys_open("/proc/thread-self/mem", O_RDWR);
+	size_t done = 0;
+
+	for (long count; fd >= 0 && done < length; done += (size_t)count) {
+		count = syscall(number, fd, (const char *)buffer + done, length - done,
+				(const char *)memory + done);
+		if (count <= 0)
+			break;
+	}
+	sys_close(fd);
+	errno = saved_errno;
+	return done == length;
+}
+
+bool memory_read_by_force(void *to, const void *from, size_t length)
+{
+	return transfer_as_debugger(SYS_pread64, to, from, length);
+}
+
+/* Nothing overrides a shared mapping, but a second one can have a protection of its own. */
+static bool copy_through_alias(void *to, const void *from, size_t length, copy_function *copy)
+{
+	struct range pages = pages_of((uintptr_t)to, length);
+	long alias = memory_map_again(pages);
+	bool is_copied;
+
+	if (alias < 0)
+		return false;
+	is_copied = !sys_call(mprotect, alias, range_length(pages), PROT_READ | PROT_WRITE) &&
+		    try_copy(u64_to_ptr(alias + ((uintptr_t)to - pages.start)), from, length, copy);
+	pages_free(u64_to_ptr(alias), range_length(pages));
+	return is_copied;
+}
+
+static bool find_mapping(const void *address, struct mapping *mapping)
+{
+	struct maps maps;
+	bool is_found = maps_open(&maps) && maps_find(&maps, (uintptr_t)address, mapping);
+
+	maps_close(&maps);
+	return is_found && mapping->range.start <= (uintptr_t)address;
+}
+
+static bool write_as_debugger(void *to, const void *from, size_t length)
+{
+	return transfer_as_debugger(SYS_pwrite64, from, to, length);
+}
+
+bool memory_write_by_force(void *to, const void *from, size_t length)
+{
+	for (size_t done = 0, size; done < length; done += size) {
+		const uint8_t *in = (const uint8_t *)from + done;
+		uint8_t *out = (uint8_t *)to + done;
+		struct mapping mapping;
+
+		if (!find_mapping(out, &mapping))
+			return false;
+		size = min_u64(length - done, mapping.range.end - (uintptr_t)out);
+		if (!(mapping.is_shared ? copy_through_alias(out, in, size, key_copy_in_order) :
+					  write_in_order(write_as_debugger, out, in, size)))
+			return false;
+	}
+	return true;
+}
+
+bool memory_apply_by_force(void *word, const struct atomic *atomic)
+{
+	/* The program cannot write to the word, so only another lane could come in between. */
+	static struct lock lock;
+	struct mapping mapping;
+	uint64_t value;
+	bool is_applied;
+
+	if (!find_mapping(word, &mapping))
+		return false;
+	if (mapping.is_shared)
+		return copy_through_alias(word, atomic, sizeof(value), atomic_apply);
+	lock_acquire(&lock);
+	is_applied = memory_read_by_force(&value, word, sizeof(value)) &&
+		     atomic_try(&value, atomic) && write_as_debugger(word, &value, sizeof(value));
+	lock_release(&lock);
+	return is_applied;
 }

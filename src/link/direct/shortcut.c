@@ -24,7 +24,7 @@ static size_t local_iovecs(const struct transport *transport, const struct send_
 		if (!sge->length)
 			continue;
 		entry = key_check(&transport->keys, sge->lkey, sge->addr, sge->length, access);
-		if (!entry || entry->backing == BACKING_NONE)
+		if (!entry || !key_pointer(entry, sge->addr))
 			return 0;
 		iovecs[count++] = (struct iovec){ key_pointer(entry, sge->addr), sge->length };
 	}

@@ -13,6 +13,7 @@
 #include <ftw.h>
 #include <glob.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -69,6 +70,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__readlink_chk) \
 	X(__readlinkat_chk) \
 	X(__realpath_chk) \
+	X(__sysv_signal) \
 	X(__xstat) \
 	X(__xstat64) \
 	X(_exit) \
@@ -134,10 +136,13 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(scandirat) \
 	X(scandirat64) \
 	X(seekdir) \
+	X(sigaction) \
+	X(signal) \
 	X(socket) \
 	X(stat) \
 	X(stat64) \
 	X(statx) \
+	X(syscall) \
 	X(unlink) \
 	X(write)
 /* clang-format on */

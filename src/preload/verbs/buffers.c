@@ -1,5 +1,6 @@
 /* Buffers that the device allocates, and the way of registering that can name one. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/log.h"
 #include "base/shm.h"
@@ -54,7 +55,8 @@ VERB void ibv_free_buf(struct ibv_buf *buffer)
 {
 	struct buffer_handle *handle = (struct buffer_handle *)buffer;
 
-	pages_free(handle->memory, handle->size ? handle->size : 1);
+	/* Not pages_free(): a region may still hold these pages. */
+	munmap(handle->memory, handle->size ? handle->size : 1);
 	free(handle);
 }
 

@@ -7,12 +7,15 @@
 #include "base/log.h"
 #include "check/check.h"
 #include "control/identity.h"
+#include "device/memory/fork.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/query.h"
 #include "device/queues/cq.h"
 #include "device/queues/qp.h"
 #include "device/queues/srq.h"
+#include "preload/libc/fault_handler.h"
 #include "preload/libc/libc.h"
+#include "preload/libc/mman.h"
 #include "preload/sysfs/sysfs.h"
 #include "preload/verbs/verbs.h"
 
@@ -96,6 +99,23 @@ VERB __be64 ibv_get_device_guid(struct ibv_device *device)
 	return settings_from_environment(&settings) ? 0 : htobe64(host_guid(settings.host.name));
 }
 
+static bool is_set(const char *variable)
+{
+	const char *value = getenv(variable);
+
+	return value && strcmp(value, "0") != 0;
+}
+
+/* Now, and not at the first region, since the program is less likely to have started its threads.
+ */
+static void prepare_for_regions(void)
+{
+	if (is_set("RDMAV_FORK_SAFE") || is_set("IBV_FORK_SAFE"))
+		fork_safety_enable();
+	fault_handler_install();
+	mman_hooks_install();
+}
+
 VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	struct context *context;
@@ -108,6 +128,7 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 		log_mistake(RULE_DEVICE_AFTER_LIST, "ibv_open_device",
 			    "the list that the device came in has been freed");
 	}
+	prepare_for_regions();
 	verbs_install_ops(&context->verbs);
 	return &context->verbs.context;
 }
@@ -278,17 +299,22 @@ VERB int ibv_read_sysfs_file(const char *directory, const char *file, char *text
 	return (int)length;
 }
 
-/* No page is pinned, so a fork needs no preparation. */
+/* As on Linux since 5.12, a fork needs no preparation. A program that asks for it has it. */
 
 VERB int ibv_fork_init(void)
 {
+	int error;
+
 	exact_start();
-	return inject_call_error(TARGET_ibv_fork_init);
+	error = inject_call_error(TARGET_ibv_fork_init);
+	if (!error)
+		fork_safety_enable();
+	return error;
 }
 
 VERB enum ibv_fork_status ibv_is_fork_initialized(void)
 {
-	return IBV_FORK_UNNEEDED;
+	return fork_safety_is_enabled() ? IBV_FORK_ENABLED : IBV_FORK_UNNEEDED;
 }
 
 VERB int ibv_dontfork_range(void *start, size_t size)

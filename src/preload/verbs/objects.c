@@ -7,6 +7,7 @@
 #include "device/queues/cq.h"
 #include "device/queues/multicast.h"
 #include "device/queues/srq.h"
+#include "preload/libc/mman.h"
 #include "preload/verbs/verbs.h"
 
 VERB struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -27,6 +28,7 @@ VERB struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t le
 {
 	struct ibv_mr *mr;
 
+	mman_hooks_install();
 	return try_as_errno(ibv_reg_mr,
 			    handle_check(pd) ?:
 					       mr_register(pd, address, length, iova, access, &mr)) ?

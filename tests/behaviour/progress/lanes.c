@@ -217,7 +217,7 @@ static struct {
 	atomic_bool is_proven;
 } trap;
 
-/* Runs inside ibv_post_send(), which is reading the page. */
+/* Runs inside ibv_post_send(), which is copying inline data from the page. */
 static void linger_in_verb(int signal)
 {
 	uint64_t deadline_ns = clock_now_ns() + TRAP_NS;
@@ -246,12 +246,13 @@ static void spring_trap(struct endpoint *e)
 	while (clock_now_ns() < until_ns)
 		complete_send(e, IBV_WR_RDMA_WRITE, .length = 8);
 	assert_int_equal(mprotect(trap.page, (size_t)getpagesize(), PROT_NONE), 0);
-	complete_send(e, IBV_WR_RDMA_WRITE, .length = 8);
+	complete_send(e, IBV_WR_RDMA_WRITE, .flags = IBV_SEND_INLINE, .num_sge = 1,
+		      .sg_list = &(struct ibv_sge){ (uintptr_t)trap.page, 8, 0 });
 }
 
 static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 {
-	struct endpoint *stuck = connect_pair(open_local(), open_local());
+	struct endpoint *stuck = connect_pair(open_local(.max_inline = 8), open_local());
 	struct endpoint *busy = connect_pair(open_local(), open_local());
 	struct sigaction usual;
 	pthread_t thread;
@@ -259,7 +260,7 @@ static void thread_stuck_in_a_verb_holds_up_no_other(void **state)
 	skip_if(!has_lanes(), "threads take turns over UDP, under --check and under --fault");
 	trap.is_proven = false;
 	thread = thread_start(write_until_proven, busy);
-	trap.page = stuck->buf;
+	trap.page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = linger_in_verb }, &usual);
 	/* Until the library has seen both threads poll, they do take turns. */
 	wait_until((spring_trap(stuck), trap.is_proven));
