@@ -5,6 +5,7 @@
 
 #include "base/append.h"
 #include "check/caller.h"
+#include "check/report/call_log.h"
 #include "check/report/watchdog.h"
 #include "check/rules/buffers.h"
 #include "check/rules/faults.h"
@@ -130,7 +131,7 @@ static void call_failed(const char *function, int error)
 {
 	int saved_errno = errno;
 
-	if (error != -EAGAIN && error != -EINTR)
+	if ((error != -EAGAIN && error != -EINTR) || refusal.rule == RULE_INJECTED)
 		report_call(function, error);
 	errno = saved_errno;
 }
@@ -287,6 +288,7 @@ static void start(void)
 		return;
 	callers_start();
 	findings_start(settings.check == CHECK_PEDANTIC);
+	call_log_start();
 	pthread_atfork(NULL, NULL, reset_in_child);
 	log_listener = listen_to_log;
 	observer = &checker;

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "base/sys.h"
-#include "check/report/call_log.h"
 #include "check/report/delivery.h"
 #include "check/report/probes.h"
 
@@ -38,7 +37,6 @@ void findings_start(bool is_pedantic)
 {
 	pedantic = is_pedantic;
 	delivery_start();
-	call_log_start();
 }
 
 bool findings_are_pedantic(void)
