@@ -72,8 +72,11 @@ static int destroy_object(struct object *object)
 static int add(struct srq *srq)
 {
 	struct engine *engine = engine_of(srq->ibv.context);
-	int error = object_enter_new(srq->ibv.context, &srq->object, OBJECT_SRQ, destroy_object);
+	int error = srq->xrcd ? numbers_prepare(engine) : 0;
 
+	if (!error)
+		error = object_enter_new(srq->ibv.context, &srq->object, OBJECT_SRQ,
+					 destroy_object);
 	if (error)
 		return error;
 	error = status_add_srq(srq);

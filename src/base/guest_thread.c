@@ -1,0 +1,55 @@
+#include "base/guest_thread.h"
+
+#include <link.h>
+
+/*
+ * mlockall() fills a stack, so ours are far smaller than the usual 8 MiB. This leaves room for
+ * the program's exit handlers, which one of them may run.
+ */
+#define STACK_SIZE ((size_t)1024 * 1024)
+
+/* glibc takes the program's thread-local variables out of each stack. */
+static size_t tls_size;
+
+static int add_tls_size(struct dl_phdr_info *module, size_t size, void *unused)
+{
+	for (int i = 0; i < module->dlpi_phnum; i++) {
+		if (module->dlpi_phdr[i].p_type == PT_TLS)
+			tls_size += module->dlpi_phdr[i].p_memsz;
+	}
+	return 0;
+}
+
+/* Not later, since a forked child may find the loader's lock taken. */
+__attribute__((constructor(101))) static void measure_tls(void)
+{
+	dl_iterate_phdr(add_tls_size, NULL);
+}
+
+static int create_with_small_stack(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attr;
+	int error;
+
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, STACK_SIZE + tls_size);
+	error = pthread_create(thread, &attr, run, argument);
+	pthread_attr_destroy(&attr);
+	return error;
+}
+
+int guest_thread_create(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	sigset_t all, saved;
+	int error;
+
+	sigfillset(&all);
+	sigdelset(&all, SIGSEGV);
+	sigdelset(&all, SIGBUS);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	error = create_with_small_stack(thread, run, argument);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (!error)
+		pthread_setname_np(*thread, GUEST_THREAD_NAME);
+	return error;
+}
