@@ -58,8 +58,10 @@ static bool make_absolute(char *path, size_t size, const char *value)
 	       size - used;
 }
 
-/* Leaves *@path alone if the absolute form of @value needs more than @size bytes. */
-static bool set_path(const char **path, size_t size, const char *value)
+static const char no_memory[] = "a value that fits in memory";
+
+/* Returns NULL or, if the absolute form of @value needs more than @size bytes, @accepted. */
+static const char *set_path(const char **path, size_t size, const char *value, const char *accepted)
 {
 	static const struct kept_path *_Atomic kept;
 	struct kept_path *fresh = pages_alloc(sizeof(*fresh));
@@ -72,38 +74,38 @@ static bool set_path(const char **path, size_t size, const char *value)
 		*path = found ? found->text : fresh->text;
 	if (found || !fits) {
 		pages_free(fresh, sizeof(*fresh));
-		return fits;
+		return fits ? NULL : fresh ? accepted : no_memory;
 	}
 	while (!atomic_compare_exchange_weak(&kept, &fresh->next, fresh))
 		;
-	return true;
+	return NULL;
 }
 
-static int set_default_root(struct settings *settings)
+const char *settings_set_pcap(struct settings *settings, const char *value)
+{
+	return set_path(&settings->pcap, PATH_MAX, value,
+			"the path of a file, shorter than 4096 bytes");
+}
+
+static const char *set_root(struct settings *settings, const char *value)
+{
+	return set_path(&settings->root, ROOT_SIZE, value,
+			"the path of a directory, shorter than 3840 bytes");
+}
+
+static const char *set_default_root(struct settings *settings)
 {
 	char root[sizeof("/tmp/verbena-4294967295")];
 
 	/* Not $TMPDIR or $XDG_RUNTIME_DIR: launchers change those, and would split the fabric. */
 	snprintf(root, sizeof(root), "/tmp/verbena-%u", geteuid());
-	if (set_path(&settings->root, ROOT_SIZE, root))
-		return 0;
-	log_error("no memory for the settings");
-	return -ENOMEM;
-}
-
-const char *settings_set_pcap(struct settings *settings, const char *value)
-{
-	if (!set_path(&settings->pcap, PATH_MAX, value))
-		return "the path of a file, shorter than 4096 bytes";
-	return NULL;
+	return set_root(settings, root);
 }
 
 static const char *settings_set_root(struct settings *settings, const char *value)
 {
-	if (!set_path(&settings->root, ROOT_SIZE, value))
-		return "the path of a directory, shorter than 3840 bytes";
 	settings->root_is_default = false;
-	return NULL;
+	return set_root(settings, value);
 }
 
 const char *settings_set_fabric(struct settings *settings, const char *value)
@@ -300,12 +302,14 @@ int settings_from_environment(struct settings *settings)
 
 	log_read_environment();
 	settings_init(settings);
-	if (set_default_root(settings))
-		return -ENOMEM;
+	if (!setting_text(ENV_DIR) && set_default_root(settings))
+		return log_fail(-ENOMEM, "no memory for the settings");
 	for (size_t i = 0; i < ARRAY_SIZE(variables); i++) {
 		const char *value = setting_text(variables[i].name);
 		const char *accepted = value ? variables[i].set(settings, value) : NULL;
 
+		if (accepted == no_memory)
+			return log_fail(-ENOMEM, "no memory for the settings");
 		if (accepted) {
 			log_error("%s is '%.100s', but takes %s", variables[i].name, value,
 				  accepted);

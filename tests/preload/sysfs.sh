@@ -112,7 +112,8 @@ the_files_cannot_be_changed() {
 }
 
 similar_paths_start_no_agent() {
-	expect 2 "$VERBENA" run -- ls /dev/infinibandit /sys/class/infinibandit sys/class/infiniband
+	eval "$("$VERBENA" env)"
+	expect 2 ls /dev/infinibandit /sys/class/infinibandit sys/class/infiniband
 	[[ ! -e $VERBENA_DIR/$VERBENA_FABRIC ]]
 }
 

@@ -169,6 +169,13 @@ void findings_conclude(void)
 	delivery_conclude();
 }
 
+void findings_conclude_abruptly(void)
+{
+	/* The child of a vfork() is on its parent's memory, but has neither its job nor its pid. */
+	if (delivery_ends_job() || (findings.urgent && findings.table->reports[0].pid == getpid()))
+		findings_conclude();
+}
+
 void findings_reset_in_child(void)
 {
 	pages_free(findings.table, sizeof(*findings.table));

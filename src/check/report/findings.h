@@ -30,5 +30,7 @@ void findings_flush(void);
 void findings_flush_urgent(void);
 /* For the process's exit. If that ends a job, the job's summary is printed too. */
 void findings_conclude(void);
+/* The same for _exit(), which runs no destructor. The checker need not be on. */
+void findings_conclude_abruptly(void);
 
 void findings_reset_in_child(void);

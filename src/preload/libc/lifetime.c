@@ -1,5 +1,4 @@
 /* What a process under `verbena run` does as it starts and as it ends. */
-#include "check/report/delivery.h"
 #include "check/report/findings.h"
 #include "control/admission.h"
 #include "control/job.h"
@@ -12,12 +11,10 @@ __attribute__((constructor)) static void take_leases(void)
 	lease_take(&job_inherited()->ticket.lease);
 }
 
-/* dash ends in this way, and whoever waits for it may read the job's report at once. */
+/* dash and forked workers end in this way, and whoever waits may read the report at once. */
 HOOK void _exit(int status)
 {
-	/* Any other process may be the child of a vfork(), on its parent's memory. */
-	if (delivery_ends_job())
-		findings_conclude();
+	findings_conclude_abruptly();
 	real_libc()->_exit(status);
 	__builtin_unreachable();
 }
