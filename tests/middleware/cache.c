@@ -24,11 +24,12 @@ static int exchange(int rank, int first_value)
 
 		if (!buffer)
 			MPI_Abort(MPI_COMM_WORLD, 1);
-		memset(buffer, rank ? 0 : value, SIZE);
-		if (rank)
+		if (rank) {
 			MPI_Recv(buffer, SIZE, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-		else
+		} else {
+			memset(buffer, value, SIZE);
 			MPI_Send(buffer, SIZE, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+		}
 		stale += buffer[SIZE / 2] != value;
 		free(buffer);
 	}
@@ -57,6 +58,8 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 
+	/* Meson has malloc() touch each block, which the receiver is not to. */
+	mallopt(M_PERTURB, 0);
 	/* First by munmap(), then by trimming the heap. */
 	mallopt(M_MMAP_THRESHOLD, SIZE / 2);
 	stale = exchange(rank, 1);

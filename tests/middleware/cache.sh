@@ -29,9 +29,9 @@ ucx_with_the_hooks_of_open_mpi() {
 	stays_fresh "${over_ucx[@]}" --mca opal_common_ucx_opal_mem_hooks 1
 }
 
-# libfabric_with MONITOR
+# libfabric_with MONITOR: Open MPI would put its own hooks in the place of that.
 libfabric_with() {
-	stays_fresh "${over_libfabric[@]}" -x FI_MR_CACHE_MONITOR="$1"
+	stays_fresh "${over_libfabric[@]}" --mca memory ^patcher -x FI_MR_CACHE_MONITOR="$1"
 }
 
 ucx_without_invalidation_is_stale_and_told_why() {

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/shm.h"
 #include "check/caller.h"
@@ -25,12 +26,17 @@ void stale_withheld_page_touched(uint64_t address, uint16_t registered)
 {
 	uint16_t stack = stale_locate();
 	struct report report;
+	struct report_stack *touched = report.stacks;
 
 	finding_begin(&report, RULE_FORK_WITHHELD_PAGE, "fork",
 		      "the child touches 0x%" PRIx64
 		      ", in a page that a region of its parent's has and ibv_fork_init() withholds",
 		      address);
 	stack_describe(&report, "touched", stack);
+	/* The first frame is the return from the signal handler. */
+	if (report.stack_count && touched->depth > 1)
+		memmove(touched->frames, touched->frames + 1,
+			--touched->depth * sizeof(*touched->frames));
 	stack_describe(&report, "registered", registered);
 	finding_submit(&report, stack);
 	findings_flush();

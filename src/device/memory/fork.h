@@ -3,7 +3,7 @@
 
 #include "base/util.h"
 
-/* Does nothing once memory has been registered. */
+/* Does nothing while memory is registered. */
 void fork_safety_enable(void);
 bool fork_safety_is_enabled(void);
 

@@ -104,22 +104,27 @@ static long on_mremap(struct call *call)
 	if (!(pins_overlap(staying) || pins_overlap(cut) || pins_overlap(replaced)) ||
 	    !begin(call)) {
 		result = execute(call);
-		return note_new_mapping(result, (uint64_t)result == address ? 0 : length);
+		if ((uint64_t)result != address)
+			return note_new_mapping(result, length);
+		note_new_mapping(result + (long)common, length - common);
+		return result;
 	}
 	pins_suspend(staying);
 	retain(cut, LOSS_OF_MAPPING);
 	retain(replaced, LOSS_OF_MAPPING);
 	result = execute(call);
-	if (result >= 0) {
+	if (result < 0) {
+		retain_undo();
+	} else {
+		uint64_t fresh = (uint64_t)result == address ? common : 0;
+
 		retain_commit(call->release);
-		pins_lose(pages_at(result + common, length - common), (struct release){ 0 });
-	}
-	if (result >= 0 && (uint64_t)result != address) {
-		pins_lose(pages_at(result, common), (struct release){ 0 });
-		pins_move(staying, result, EXTENT_MOVED, call->release);
+		pins_lose(pages_at(result + fresh, length - fresh), (struct release){ 0 });
+		if ((uint64_t)result != address)
+			pins_move(staying, result, EXTENT_MOVED, call->release);
 	}
 	pins_resume(staying);
-	end(call, result >= 0);
+	pins_unlock();
 	return result;
 }
 

@@ -14,6 +14,8 @@
 
 /* Up to this size, faulting a range in is quicker than asking what is mapped there. */
 #define SMALL_RANGE (256U * 1024)
+/* Beyond this size, anonymous memory is left untouched: it may be far more than the machine has. */
+#define HUGE_RANGE ((uint64_t)1 << 30)
 /* One system call copies no more than 2 GiB. */
 #define MAX_COPY ((size_t)1 << 30)
 
@@ -123,6 +125,12 @@ int memory_check(uint64_t address, uint64_t length, bool for_writing)
 		return check_blindly(address, length, for_writing);
 	error = check_mappings(&maps, (struct range){ address, address + length }, for_writing);
 	maps_close(&maps);
+	/*
+	 * A cache that watches its regions by userfaultfd, as libfabric's can, counts on having no
+	 * missing page there, and would never resolve the fault. The shared zero page will do.
+	 */
+	if (!error && length <= HUGE_RANGE)
+		populate(address, length, false);
 	return error;
 }
 

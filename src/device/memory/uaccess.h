@@ -6,8 +6,7 @@
 
 /*
  * Returns -EFAULT, and logs why, if hardware could not pin the range for reading or for writing.
- * It faults in the pages of a file, which may have no room for them, but not a large range of
- * anonymous memory.
+ * It faults the pages in, but for anonymous memory in a range of over 1 GiB.
  */
 int memory_check(uint64_t address, uint64_t length, bool for_writing);
 

@@ -158,13 +158,13 @@ static void assert_memory_may_vanish(struct endpoint *a, enum ibv_wr_opcode opco
 	}
 }
 
-/* Not under an atomic: Linux has no 64-bit atomic operation that survives a fault. */
-static void memory_may_vanish_under_a_copy(void **state)
+static void memory_may_vanish_under_a_request(void **state)
 {
 	struct endpoint *a = open_on_demand(state);
 
 	assert_memory_may_vanish(a, IBV_WR_RDMA_WRITE);
 	assert_memory_may_vanish(a, IBV_WR_RDMA_READ);
+	assert_memory_may_vanish(a, IBV_WR_ATOMIC_FETCH_AND_ADD);
 }
 
 static int prefetch(struct endpoint *a, struct ibv_sge sge)
@@ -208,7 +208,7 @@ int main(int argc, char **argv)
 		ON_BOTH(hole_fails_the_request_and_not_the_process),
 		ON_BOTH(read_only_page_cannot_be_written),
 		CASE(freed_memory_fails_the_request),
-		ON_BOTH(memory_may_vanish_under_a_copy),
+		ON_BOTH(memory_may_vanish_under_a_request),
 		ON_BOTH(advice_brings_pages_in),
 	};
 

@@ -341,6 +341,21 @@ static void no_write_is_lost_or_strays_meanwhile(void **state)
 	munmap(area.memory, LENGTH);
 }
 
+/* A cache that uses userfaultfd would never resolve a fault of the adapter's. */
+static void registration_leaves_no_page_missing(void **state)
+{
+	const size_t size = 4 * MIB;
+	struct endpoint *a = open_local();
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	assert_false(is_resident((uintptr_t)memory + size / 2));
+	a->extra_mr = ibv_reg_mr(a->pd, memory, size, FULL_ACCESS);
+	for (size_t offset = 0; offset < size; offset += UNIT)
+		assert_true(is_resident((uintptr_t)memory + offset));
+	deregister_extra(a);
+	munmap(memory, size);
+}
+
 static void unmap_own_copy(struct peer *test, void *memory)
 {
 	assert_pattern(memory, LENGTH, 1);
@@ -381,6 +396,7 @@ int main(int argc, char **argv)
 		CASE(window_follows_its_region),
 		CASE(only_a_new_translation_takes_new_pages),
 		CASE(no_write_is_lost_or_strays_meanwhile),
+		CASE(registration_leaves_no_page_missing),
 		CASE(child_gives_up_only_its_own_pages),
 	};
 
