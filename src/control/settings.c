@@ -60,24 +60,40 @@ static bool make_absolute(char *path, size_t size, const char *value)
 
 static const char no_memory[] = "a value that fits in memory";
 
+static const struct kept_path *_Atomic kept_paths;
+
+static bool use_kept_path(const char **path, size_t size, const char *text)
+{
+	const struct kept_path *kept = kept_paths;
+
+	while (kept && strcmp(kept->text, text) != 0)
+		kept = kept->next;
+	if (!kept || strlen(text) >= size)
+		return false;
+	*path = kept->text;
+	return true;
+}
+
 /* Returns NULL or, if the absolute form of @value needs more than @size bytes, @accepted. */
 static const char *set_path(const char **path, size_t size, const char *value, const char *accepted)
 {
-	static const struct kept_path *_Atomic kept;
-	struct kept_path *fresh = pages_alloc(sizeof(*fresh));
-	bool fits = fresh && make_absolute(fresh->text, size, value);
-	const struct kept_path *found = fits ? kept : NULL;
+	struct kept_path *fresh;
+	bool fits;
 
-	while (found && strcmp(found->text, fresh->text) != 0)
-		found = found->next;
-	if (fits)
-		*path = found ? found->text : fresh->text;
-	if (found || !fits) {
+	/* Verbs that cannot fail read the settings too, so reading them again takes no memory. */
+	if (use_kept_path(path, size, value))
+		return NULL;
+	fresh = pages_alloc(sizeof(*fresh));
+	if (!fresh)
+		return no_memory;
+	fits = make_absolute(fresh->text, size, value);
+	if (!fits || use_kept_path(path, size, fresh->text)) {
 		pages_free(fresh, sizeof(*fresh));
-		return fits ? NULL : fresh ? accepted : no_memory;
+		return fits ? NULL : accepted;
 	}
-	while (!atomic_compare_exchange_weak(&kept, &fresh->next, fresh))
+	while (!atomic_compare_exchange_weak(&kept_paths, &fresh->next, fresh))
 		;
+	*path = fresh->text;
 	return NULL;
 }
 

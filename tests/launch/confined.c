@@ -244,9 +244,8 @@ static void fork_under_loader_lock(void)
 	pthread_barrier_t barrier;
 	pthread_t thread;
 
-	must(!pthread_barrier_init(&barrier, NULL, 2) &&
-		     !pthread_create(&thread, NULL, hold_loader_lock, &barrier),
-	     "pthread_create");
+	pthread_barrier_init(&barrier, NULL, 2);
+	must(!pthread_create(&thread, NULL, hold_loader_lock, &barrier), "pthread_create");
 	pthread_barrier_wait(&barrier);
 	wait_for_workers();
 	pthread_barrier_wait(&barrier);

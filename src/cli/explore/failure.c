@@ -171,14 +171,14 @@ static void print_repetition(const struct planned_fault *fault, char **command)
 	struct option_list list = options_of(&run_command);
 
 	printf("  %-11s verbena run --check%s", "repeat",
-	       strcmp(getenv(ENV_CHECK), "pedantic") != 0 ? "" : "=pedantic");
+	       strcmp(setting_text(ENV_CHECK) ?: "", "pedantic") != 0 ? "" : "=pedantic");
 	for (size_t i = 0; list.at[i]; i++) {
 		const char *variable = option_variable(list.at[i]);
+		const char *value = variable ? setting_text(variable) : NULL;
 
-		if (variable && setting_text(variable) &&
-		    !strstr(ENV_CHECK ENV_FABRIC ENV_REPORT ENV_PCAP, variable)) {
+		if (value && !strstr(ENV_CHECK ENV_FABRIC ENV_REPORT ENV_PCAP, variable)) {
 			printf(" --%s", list.at[i]->name);
-			print_word(getenv(variable));
+			print_word(value);
 		}
 	}
 	printf(" --fault %s", fault->spec);
