@@ -23,8 +23,8 @@ verbs = static_library('verbs',
 )
 
 connections = static_library('connections',
-  'ucma/address.c', 'ucma/cm_export.c', 'ucma/connect.c', 'ucma/event.c', 'ucma/multicast.c',
-  'ucma/query.c', 'ucma/ucma.c', 'umad/io.c', 'umad/umad.c',
+  'ucma/address.c', 'ucma/cm_export.c', 'ucma/connect.c', 'ucma/event.c', 'ucma/id.c',
+  'ucma/multicast.c', 'ucma/query.c', 'ucma/ucma.c', 'umad/io.c', 'umad/umad.c',
   dependencies: [device, cm],
 )
 

@@ -1,83 +1,18 @@
-/* The table of commands, and the life of ids. */
+/* The table of commands, and those that make, move and destroy an id. */
 #include "preload/ucma/ucma.h"
 
-#include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/idtable.h"
 #include "base/log.h"
-#include "base/random.h"
 #include "device/fault/inject.h"
 #include "device/observer.h"
+#include "preload/ucma/id.h"
 
 #define CMD_RESOLVE_IB_SERVICE 23
 #define CMD_WRITE_EVENT 24
 
 #define UDP_QKEY 0x01234567
 #define IPOIB_QKEY 0x00000b1b
-
-static struct idtable handles = { .limit = CM_MAX_CONNECTIONS };
-
-struct ucma_id *ucma_id_allocate(void)
-{
-	struct ucma_id *id = calloc(1, sizeof(*id));
-	int handle = id ? idtable_add(&handles, id) : -ENOMEM;
-
-	if (handle < 0) {
-		free(id);
-		return NULL;
-	}
-	id->handle = (uint32_t)handle;
-	id->psn = hash_u64(clock_now_ns() + id->handle) & PSN_MASK;
-	list_init(&id->memberships);
-	list_init(&id->sibling);
-	return id;
-}
-
-static void free_one(struct ucma_id *id)
-{
-	if (id->core)
-		cm_id_destroy(id->core);
-	list_remove(&id->sibling);
-	idtable_remove(&handles, id->handle);
-	free(id);
-}
-
-void ucma_id_free(struct ucma_id *id)
-{
-	list_for_each_safe(membership, &id->memberships, struct ucma_id, sibling)
-		free_one(membership);
-	free_one(id);
-}
-
-void ucma_close_channel(struct cm_channel *channel)
-{
-	list_for_each(core, &channel->ids, struct cm_id, node) {
-		struct ucma_id *id = core->owner;
-
-		if (id) {
-			idtable_remove(&handles, id->handle);
-			free(id);
-		}
-	}
-	cm_channel_close(channel);
-}
-
-void ucma_forget_ids(void)
-{
-	handles = (struct idtable){ .limit = handles.limit };
-}
-
-void ucma_respond(struct ucma_call *call, const void *response, size_t size)
-{
-	memcpy(call->out, response, min_u64(size, call->out_size));
-}
-
-int ucma_raise(struct ucma_id *id, enum ucma_event_type event, int status)
-{
-	return cm_id_raise(id->core, (struct cm_local_event){ event, status, 0 }) ? 0 : -ENOMEM;
-}
 
 static uint8_t qp_type_of(const struct rdma_ucm_create_id *request)
 {
@@ -131,10 +66,11 @@ static int destroy_id(struct ucma_call *call)
 /* This command goes to the new channel, and names the old one. */
 static int migrate_id(struct ucma_call *call)
 {
-	struct ucma_id *id = idtable_get(&handles, call->in.migrate.id);
-	struct cm_channel *old = ucma_channel_of((int)call->in.migrate.fd);
+	struct ucma_id *id = ucma_id_find(call->in.migrate.id);
+	struct cm_channel *old = id && id->core ? id->core->channel : NULL;
 
-	if (!id || !id->core || id->core->channel != old || id->state == UCMA_MEMBERSHIP)
+	if (!old || (uint32_t)guarded_fd_get(&old->notifier.fd) != call->in.migrate.fd ||
+	    id->state == UCMA_MEMBERSHIP)
 		return log_fail(-ENOENT, "rdma_migrate_id: the id is not on its channel");
 	if (old->client != call->channel->client)
 		return log_fail(-EIO, "rdma_migrate_id: the agent of one channel has gone");
@@ -211,7 +147,7 @@ static int find_id(struct ucma_call *call, uint32_t code, int offset)
 	uint32_t handle;
 
 	memcpy(&handle, (const char *)&call->in + offset, sizeof(handle));
-	call->id = idtable_get(&handles, handle);
+	call->id = ucma_id_find(handle);
 	if (!call->id || !call->id->core || call->id->core->channel != call->channel ||
 	    (call->id->state == UCMA_MEMBERSHIP) != (code == RDMA_USER_CM_CMD_LEAVE_MCAST))
 		return log_fail(-ENOENT, "rdma_cm: this channel has no id %u", handle);
