@@ -220,6 +220,8 @@ void *key_copy_in_order(void *target, const void *source, size_t length)
 	const uint8_t *from = source;
 	size_t body = length - final_word_size(to, length);
 
+	if (unlikely(!length))
+		return NULL;
 	if (body)
 		memcpy(to, from, body);
 	switch (length - body) {

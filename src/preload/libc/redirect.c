@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/sys.h"
+#include "preload/libc/libc.h"
 
 /* The code that a jump replaces is one word of this type, and so changes at once. */
 #if defined(__x86_64__)
@@ -92,6 +93,16 @@ void *redirect_target(const void *function)
 	return jump_target(entry_of(function));
 }
 
+/* Past the hooks of mman.c, which this file serves. */
+static int protect(uintptr_t page, size_t size, int protection)
+{
+	int saved_errno = errno;
+	int error = real_libc()->syscall(SYS_mprotect, page, size, (long)protection) ? -errno : 0;
+
+	errno = saved_errno;
+	return error;
+}
+
 int redirect(void *function, const void *replacement)
 {
 	code_word *entry = entry_of(function), code = *entry;
@@ -101,11 +112,11 @@ int redirect(void *function, const void *replacement)
 
 	if (!make_jump(&code, (intptr_t)replacement - (intptr_t)entry))
 		return -ERANGE;
-	error = (int)sys_call(mprotect, page, size, PROT_READ | PROT_WRITE | PROT_EXEC);
+	error = protect(page, size, PROT_READ | PROT_WRITE | PROT_EXEC);
 	if (error)
 		return error;
 	*(volatile code_word *)entry = code;
 	__builtin___clear_cache((char *)entry, (char *)(entry + 1));
-	sys_call(mprotect, page, size, PROT_READ | PROT_EXEC);
+	protect(page, size, PROT_READ | PROT_EXEC);
 	return 0;
 }
