@@ -86,6 +86,22 @@ static void a_stopped_process_keeps_its_numbers_and_its_datagrams(void **state)
 	assert_int_equal(expect_recv(receiver, 0, IBV_WC_SUCCESS).byte_len, GRH_SIZE + 100);
 }
 
+static void open_and_close_twice(struct peer *test, void *unused)
+{
+	for (int i = 0; i < 2; i++)
+		assert_int_equal(ibv_close_device(open_device()), 0);
+}
+
+static void the_fabrics_file_stays_with_a_process_while_others_come_and_go(void **state)
+{
+	struct peer *agent = start_agent();
+	struct endpoint *old = open_peer();
+
+	peer_join(peer_start(open_and_close_twice, NULL));
+	peer_kill(agent);
+	assert_connects(old, open_peer());
+}
+
 static const union ibv_gid group_gid = { .raw = { 0xff, 0x12, [15] = 1 } };
 
 static void attach_to_group(struct endpoint *e, void *unused)
@@ -280,6 +296,7 @@ int main(int argc, char **argv)
 		CASE(a_death_is_still_noticed),
 		CASE(old_and_new_processes_connect),
 		CASE(a_stopped_process_keeps_its_numbers_and_its_datagrams),
+		CASE(the_fabrics_file_stays_with_a_process_while_others_come_and_go),
 		CASE(multicast_reaches_old_and_new_members),
 		CASE(an_xrc_domain_stays_with_its_file),
 		CASE(faults_stay_in_force),
