@@ -100,8 +100,13 @@ struct membership {
 
 /* What two processes map together; link/ring/ring.h lays it out, and touches far less. */
 #define LINK_MEMORY_SIZE (5 * 1024 * 1024)
-/* Their extent has that much for each pair of lanes. Under `ulimit -f` it may have only a start. */
-#define LINK_FILE_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
+/*
+ * Their extent has that much for each pair of lanes, and then the overflow. Under `ulimit -f` it
+ * may have only a start.
+ */
+#define LINK_LANES_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
+#define LINK_OVERFLOW_SIZE (UINT64_C(512) << 20)
+#define LINK_FILE_SIZE (LINK_LANES_SIZE + LINK_OVERFLOW_SIZE)
 #define LINK_SPROUT_SIZE (64 * 1024)
 
 struct ring_setup {

@@ -24,7 +24,8 @@ bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair);
 enum room {
 	ROOM_FOUND,
 	ROOM_AWAITED, /* The flow now waits for it. */
-	ROOM_NONE, /* The packet is unreliable, and has waited long enough. */
+	ROOM_IN_OVERFLOW,
+	ROOM_NONE, /* The packet is lost. */
 };
 
 enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,

@@ -6,7 +6,6 @@
 #include "base/shm.h"
 
 #define SIDES_SIZE (ENDS_COUNT * sizeof(struct ring_pair))
-#define SIDE_MEMORY_SIZE (LINK_FILE_SIZE - LINK_MEMORY_SIZE)
 
 _Static_assert(ENDS_COUNT <= 64, "a word has a bit for each way");
 
@@ -29,21 +28,28 @@ void sides_declare_limit(struct process_view *view)
 }
 
 /* The main pair's mapping ends with the start of the sides' memory, which can grow from there. */
-static int map_sides(struct ring_pair *main_pair)
+int sides_map(const struct rings *rings, struct ring_pair *main_pair)
 {
-	struct ring_pair *sides = main_pair->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
+	/* A process never waits long for itself, and so needs no overflow. */
+	bool is_own = main_pair->peer == rings->session->self.process;
+	size_t size = (is_own ? LINK_LANES_SIZE : LINK_FILE_SIZE) - LINK_MEMORY_SIZE;
 	char *sprout = (char *)main_pair->memory + LINK_MEMORY_SIZE;
+	struct ring_pair *sides;
 	void *memory;
 
+	if (main_pair->sides)
+		return 0;
+	sides = main_pair->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
 	/* After mlockall(), growing it would fill it. */
 	sys_call(munlock, sprout, LINK_SPROUT_SIZE);
-	memory = sides ? pages_grow(sprout, LINK_SPROUT_SIZE, SIDE_MEMORY_SIZE) : NULL;
+	memory = sides ? pages_grow(sprout, LINK_SPROUT_SIZE, size) : NULL;
 	if (!memory) {
 		pages_free(sides, SIDES_SIZE);
-		return log_fail(-ENOMEM, "no address space for the rings of parallel threads");
+		return log_fail(-ENOMEM, "no address space for more rings to a process");
 	}
 	main_pair->sides = sides;
 	main_pair->side_memory = memory;
+	main_pair->side_memory_size = size;
 	return 0;
 }
 
@@ -52,7 +58,7 @@ static struct ring_pair *add_side(struct rings *rings, struct ring_pair *main_pa
 {
 	struct ring_pair *pair;
 
-	if (!main_pair->sides && map_sides(main_pair))
+	if (sides_map(rings, main_pair))
 		return NULL;
 	pair = &main_pair->sides[ends_index(ends)];
 	pair->main = main_pair;
@@ -94,7 +100,7 @@ int sides_accept(struct rings *rings, struct ring_pair *main_pair)
 
 void sides_unmap(struct ring_pair *main_pair)
 {
-	pages_free(main_pair->side_memory, SIDE_MEMORY_SIZE);
+	pages_free(main_pair->side_memory, main_pair->side_memory_size);
 	pages_free(main_pair->sides, SIDES_SIZE);
 }
 

@@ -37,6 +37,8 @@ struct ring_pair *side_open(struct rings *rings, struct ring_pair *main_pair, st
 /* Opens those that the peer has opened. */
 int sides_accept(struct rings *rings, struct ring_pair *main_pair);
 
+/* Maps the rest of the pair's memory, the first time. */
+int sides_map(const struct rings *rings, struct ring_pair *main_pair);
 void sides_unmap(struct ring_pair *main_pair);
 
 /* The next open pair to the same peer, or NULL. */

@@ -2,6 +2,7 @@ link_sources += files(
   'lane_rings.c',
   'multicast.c',
   'nontemporal.c',
+  'overflow.c',
   'peer.c',
   'receive.c',
   'ring_link.c',

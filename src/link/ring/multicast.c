@@ -2,6 +2,7 @@
 #include "base/bitmap.h"
 #include "link/port_counters.h"
 #include "link/ring/internal.h"
+#include "link/ring/overflow.h"
 
 static bool reaches(const struct rings *rings, const struct flow *flow,
 		    const struct ring_pair *pair)
@@ -68,6 +69,22 @@ bool group_has_room(struct rings *rings, struct flow *flow, struct departure *ou
 	return !cursor.awaits_agent;
 }
 
+/* Returns false if there is no room. */
+static bool put(const struct rings *rings, struct ring_pair *pair, const struct departure *out)
+{
+	void *payload = pair_is_overflowing(pair) ? NULL : ring_reserve(&pair->out, &out->packet);
+
+	if (payload) {
+		memcpy(payload, out->payload, out->packet.length);
+		pair_commit(pair);
+		return true;
+	}
+	if (!overflow_has_room(rings, pair))
+		return false;
+	overflow_put(pair, &out->packet, out->payload);
+	return true;
+}
+
 void group_send(struct rings *rings, const struct flow *flow, const struct departure *out)
 {
 	const struct packet *packet = &out->packet;
@@ -76,18 +93,13 @@ void group_send(struct rings *rings, const struct flow *flow, const struct depar
 
 	flow_count(flow, COUNTER_MULTICASTS_SENT, 1);
 	for (struct ring_pair *pair; (pair = next_member(rings, flow, packet->dlid, &cursor));) {
-		void *payload = ring_reserve(&pair->out, packet);
-
 		if (!bitmap_test(reached, pair->host))
 			port_count_multicast(rings->session->view, pair->host,
 					     departure_tally(out));
 		bitmap_assign(reached, pair->host, true);
-		if (payload) {
-			memcpy(payload, out->payload, packet->length);
-			pair_commit(pair);
+		if (put(rings, pair, out))
 			flow_count_packet(flow, packet->length);
-		} else {
+		else
 			flow_count(flow, COUNTER_SEND_DROPS, 1);
-		}
 	}
 }

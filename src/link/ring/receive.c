@@ -1,6 +1,7 @@
 /* Takes the packets that peers have put in their rings. */
 #include "link/last_ack.h"
 #include "link/ring/internal.h"
+#include "link/ring/overflow.h"
 
 /* What is consumed before the sender hears of it, and can refill the ring while we go on. */
 #define BATCH_PACKETS 64
@@ -120,6 +121,26 @@ __attribute__((noinline)) static void drain_in_order(struct pass *pass, struct r
 	pass->is_held_up = false;
 }
 
+/* Drains the rings too, since what they hold was sent first. */
+static void drain_overflow(struct pass *pass, struct ring_pair *main_pair)
+{
+	uint64_t start = main_pair->overflow_taken, end = overflow_end(main_pair);
+	struct arrival arrival = arrival_from(pass->link, main_pair);
+	struct link_user *user = pass->link->user;
+	struct rings *rings = rings_of(pass->link);
+
+	sides_accept(rings, main_pair);
+	drain_in_order(pass, main_pair);
+	while ((arrival.payload = overflow_take(rings, main_pair, end, &arrival.packet))) {
+		view_count(pass->lane->counters, COUNTER_PACKETS_RECEIVED, 1);
+		view_count(pass->lane->counters, COUNTER_BYTES_RECEIVED, arrival.packet.length);
+		arrival.error = IBV_WC_SUCCESS;
+		user->ops->deliver(user, &arrival);
+		user->ops->follow_up(user);
+	}
+	overflow_release(main_pair, start);
+}
+
 bool ring_link_receive(struct link *link, struct link_lane *lane)
 {
 	struct rings *rings = rings_of(link);
@@ -133,7 +154,7 @@ bool ring_link_receive(struct link *link, struct link_lane *lane)
 			if (unlikely(pass.is_held_up) && !lane_defer(lane))
 				drain_in_order(&pass, pair->main);
 		}
-		if (unlikely(!list_empty(&pair->waiting)))
+		if (unlikely(pair->wants_room))
 			pass.has_moved |= pair_serve_waiting(rings, pair);
 	}
 	if (unlikely(!list_empty(&own->deferred)) && !lane_defer(lane))
@@ -166,8 +187,7 @@ static void close_dead_pair(struct rings *rings, struct link_lane *lane,
 {
 	struct pass pass = { &rings->link, lane, false, false };
 
-	sides_accept(rings, main_pair);
-	drain_in_order(&pass, main_pair);
+	drain_overflow(&pass, main_pair);
 	if (packet_faults_exist(&main_pair->view->faults))
 		take_last_acks(&rings->link, main_pair);
 	for_each_pair(pair, main_pair) {
@@ -189,6 +209,8 @@ void ring_link_update(struct rings *rings, struct link_lane *lane)
 			close_dead_pair(rings, lane, pair);
 		else if (sides_accept(rings, pair))
 			rings->must_update = true;
+		else if (overflow_end(pair) != pair->overflow_taken)
+			drain_overflow(&(struct pass){ .link = &rings->link, .lane = lane }, pair);
 	}
 	if (rings->must_update || !list_empty(&rings->awaiting_agent))
 		link_wake_by(&rings->link, lane, 0);

@@ -53,10 +53,12 @@ struct ring {
 	/* The consumer writes these. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t consumed_slots;
 	_Atomic uint32_t consumed_bytes;
+	_Atomic uint64_t overflow_taken; /* Of a main pair. See overflow.h. */
 
 	/* The producer writes the rest. */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t wants_room;
 	_Atomic uint64_t sides; /* Of a main pair: a bit for each side pair that it has opened. */
+	_Atomic uint64_t overflow_written;
 	_Alignas(2 * CACHE_LINE) struct direct_intent intent;
 	struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];

@@ -11,8 +11,8 @@
 /* About what a wake-up costs: waiting this long first at most doubles the delay. */
 #define NUDGE_AFTER_NS (20 * NS_PER_US)
 
-/* Longer than a busy machine keeps a runnable process waiting. */
-#define STALL_AFTER_NS (500 * NS_PER_MS)
+/* Longer than most machines keep a runnable process waiting. */
+#define STALL_AFTER_NS (100 * NS_PER_MS)
 
 /* For each lane, so that memory grows by less than 1 MiB for each further peer. */
 #define MAX_WIDE_RINGS 2
@@ -249,8 +249,9 @@ static void narrow_if_quiet(struct rings *rings, struct ring_pair *pair, uint64_
 
 void pair_watch(struct rings *rings, struct ring_pair *pair, uint64_t now_ns)
 {
-	uint32_t consumed = ring_consumed(&pair->out);
-	bool is_empty = consumed == pair->out.position;
+	uint32_t consumed = pair_peer_progress(pair);
+	bool is_empty =
+		ring_consumed(&pair->out) == pair->out.position && !pair_is_overflowing(pair);
 
 	if (is_empty && pair_is_wide(pair))
 		narrow_if_quiet(rings, pair, now_ns);
@@ -262,10 +263,11 @@ void pair_watch(struct rings *rings, struct ring_pair *pair, uint64_t now_ns)
 	}
 	if (!pair->nudged && now_ns >= pair->stuck_since_ns + NUDGE_AFTER_NS) {
 		pair->nudged = true;
-		/* The peer may not know of a side pair, if someone has wiped its doorbell. */
-		if (pair != pair->main && !consumed)
+		/* It may not know where to look, if someone has wiped its doorbell. */
+		if ((pair != pair->main && !ring_consumed(&pair->out)) || pair_is_overflowing(pair))
 			atomic_store(&pair->doorbell->mail, 1);
 		doorbell_ring(pair->doorbell, SLEEPER_THREAD);
 	}
-	pair->stalled = now_ns >= pair->stuck_since_ns + STALL_AFTER_NS;
+	pair->stalled =
+		!is_loopback(rings, pair) && now_ns >= pair->stuck_since_ns + STALL_AFTER_NS;
 }

@@ -35,7 +35,8 @@ struct lane_rings {
 	struct list unannounced;
 	struct list deferred; /* Flows that wait for a pass with all lanes. */
 	unsigned int wide_count;
-	uint8_t scratch[RING_MAX_PAYLOAD]; /* For a packet to a multicast group, or to nobody. */
+	uint8_t scratch[RING_MAX_PAYLOAD]; /* For a packet to a group, an overflow, or nobody. */
+	struct ring_pair *scratch_overflow;
 };
 
 struct ring_pair {
@@ -49,9 +50,12 @@ struct ring_pair {
 	struct doorbell *doorbell;
 	struct lane_rings *lane;
 	void *memory;
-	struct ring_pair *main; /* See lane_rings.h. The next three are a main pair's. */
+	struct ring_pair *main; /* See lane_rings.h. The rest of these are a main pair's. */
 	struct ring_pair *sides;
 	void *side_memory;
+	size_t side_memory_size;
+	uint64_t overflow_written; /* See overflow.h. */
+	uint64_t overflow_taken;
 	bool may_have_sides;
 
 	_Alignas(2 * CACHE_LINE) struct list lane_node;
@@ -68,7 +72,7 @@ struct ring_pair {
 	uint32_t stuck_position; /* What the peer had consumed when it was last seen to move. */
 	uint64_t stuck_since_ns;
 	bool nudged;
-	bool stalled; /* Unreliable packets are dropped rather than kept waiting. */
+	bool stalled; /* Unreliable packets go to the overflow rather than wait. */
 
 	struct stream stream;
 	uint32_t quiet_offset; /* Of a wide ring, when it was last seen to carry a long payload. */
@@ -86,7 +90,7 @@ struct rings {
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
 	bool must_update; /* A pair could not be mapped, and each tick tries again. */
 	bool lacks_sides; /* For want of address space, a flow uses the pair of another lane. */
-	bool has_crossed_lanes; /* A multicast has done so. The owner clears this. */
+	bool has_crossed_lanes; /* A multicast or an overflow has.  The owner clears this. */
 	struct lane_rings lanes[MAX_LANES];
 	struct ring_pair *by_slot[MAX_PROCESSES];
 	uint32_t ended[MAX_PROCESSES]; /* The last peer in each slot that was seen to have ended. */
@@ -185,8 +189,27 @@ void pair_want_room(struct ring_pair *pair, bool wanted);
  */
 void pair_watch(struct rings *rings, struct ring_pair *pair, uint64_t now_ns);
 
+/* Pairs with the release in overflow_release(). */
+static inline uint64_t pair_overflow_taken(const struct ring_pair *pair)
+{
+	return atomic_load_explicit(&pair->main->out.ring->overflow_taken, memory_order_acquire);
+}
+
+static inline bool pair_is_overflowing(const struct ring_pair *pair)
+{
+	uint64_t written = pair->main->overflow_written;
+
+	return written && written != pair_overflow_taken(pair);
+}
+
+/* Changes whenever the peer takes a packet. */
+static inline uint32_t pair_peer_progress(const struct ring_pair *pair)
+{
+	return ring_consumed(&pair->out) + (uint32_t)pair_overflow_taken(pair);
+}
+
 /* Ticks may end while a pair is stalled, so the mark holds only until the peer moves. */
 static inline bool pair_is_stalled(const struct ring_pair *pair)
 {
-	return pair->stalled && ring_consumed(&pair->out) == pair->stuck_position;
+	return pair->stalled && pair_peer_progress(pair) == pair->stuck_position;
 }

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "link/port_counters.h"
 #include "link/ring/internal.h"
+#include "link/ring/overflow.h"
 
 /* How many turns one pass gives, which bounds the time for which it holds the lane. */
 #define PASS_TURNS 64
@@ -137,14 +138,40 @@ static void wait_for_room(struct rings *rings, struct ring_pair *pair, struct fl
 	}
 }
 
+static enum room find_room_in_overflow(struct rings *rings, struct ring_pair *pair,
+				       struct flow *flow, struct departure *out)
+{
+	if (lane_defer(flow->lane)) {
+		rings_defer(rings, flow);
+		return ROOM_AWAITED;
+	}
+	if (overflow_has_room(rings, pair->main)) {
+		rings->has_crossed_lanes = true;
+		out->place = pair->main;
+		return ROOM_IN_OVERFLOW;
+	}
+	/* Its datagrams for other peers must not wait for this one. */
+	if (flow->transport->service == SERVICE_UD)
+		return ROOM_NONE;
+	wait_for_room(rings, pair, flow);
+	return ROOM_AWAITED;
+}
+
 enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,
 			 struct departure *out)
 {
-	if (may_pass(flow, pair, &out->packet) && keep_order(flow, pair, &out->packet) &&
+	bool is_reliable = transport_is_reliable(flow->transport);
+
+	if ((is_reliable || likely(!pair_is_overflowing(pair))) &&
+	    may_pass(flow, pair, &out->packet) && keep_order(flow, pair, &out->packet) &&
 	    take_room(pair, flow, out))
 		return ROOM_FOUND;
-	if (pair_is_stalled(pair) && !transport_is_reliable(flow->transport))
-		return ROOM_NONE;
+	if (!is_reliable) {
+		/* Or its next packet could pass those in the overflow. */
+		flow->ring.pair = NULL;
+		if (pair_is_stalled(pair))
+			return find_room_in_overflow(rings, pair, flow, out);
+	}
 	wait_for_room(rings, pair, flow);
 	return ROOM_AWAITED;
 }
@@ -187,10 +214,11 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 	return unlikely(error) ? ROOM_NONE : pair_find_room(rings, pair, flow, out);
 }
 
-/* Takes any packet of any flow. One for a group, or for nobody, is built aside. */
+/* Takes any packet of any flow. One that does not go into a single ring is built aside. */
 __attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct flow *flow,
 						     struct departure *out)
 {
+	struct lane_rings *lane = &rings->lanes[flow->lane->index];
 	enum room room;
 
 	flow->ring.pair = NULL;
@@ -198,9 +226,10 @@ __attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct
 		room = group_has_room(rings, flow, out) ? ROOM_NONE : ROOM_AWAITED;
 	else
 		room = reserve_unicast(rings, flow, out);
-	if (unlikely(room == ROOM_NONE)) {
+	if (unlikely(room == ROOM_NONE || room == ROOM_IN_OVERFLOW)) {
+		lane->scratch_overflow = room == ROOM_IN_OVERFLOW ? out->place : NULL;
 		out->place = NULL;
-		out->payload = rings->lanes[flow->lane->index].scratch;
+		out->payload = lane->scratch;
 		flow->transport->keys.copy_to_link = NULL;
 	}
 	return room != ROOM_AWAITED;
@@ -220,12 +249,18 @@ bool ring_link_reserve(struct link *link, struct flow *flow, struct departure *o
 __attribute__((noinline)) static void commit_aside(struct rings *rings, struct flow *flow,
 						   const struct departure *out)
 {
+	struct ring_pair *pair = rings->lanes[flow->lane->index].scratch_overflow;
+
 	if (packet_is_request(&out->packet))
 		flow->ring.request.peer = 0;
-	if (is_multicast(&out->packet))
+	if (is_multicast(&out->packet)) {
 		group_send(rings, flow, out);
-	else
+	} else if (pair) {
+		overflow_put(pair, &out->packet, out->payload);
+		flow_count_packet(flow, out->packet.length);
+	} else {
 		flow_count(flow, COUNTER_SEND_DROPS, 1);
+	}
 }
 
 void ring_link_commit(struct link *link, struct flow *flow, const struct departure *out)

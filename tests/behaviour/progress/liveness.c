@@ -115,6 +115,40 @@ static void stopped_receiver_does_not_stall_an_unreliable_sender(void **state)
 	assert_delivers(a, b);
 }
 
+/* Far more than a ring holds, twice, and the last of them while the receiver catches up. */
+static void stopped_receiver_gets_all_that_it_has_receives_for(void **state)
+{
+	enum {
+		COUNT = 3000,
+		WHILE_STOPPED = 2500,
+		ROOM = KIB
+	};
+	struct endpoint *a, *b;
+
+	needs_delivery_on(type_of(state));
+	skip_over_udp("a socket's buffer holds what the system allows");
+	a = open_pair(.type = type_of(state), .recv_depth = COUNT, .size = COUNT * ROOM);
+	b = a->other;
+	pattern_fill(a->buf, COUNT * ROOM, 7);
+	for (int round = 0; round < 2; round++) {
+		memset(b->buf, 0, COUNT * ROOM);
+		for (size_t i = 0; i < COUNT; i++)
+			post_recv(b, .id = i, .offset = i * ROOM, .length = ROOM);
+		peer_stop(b->peer);
+		for (size_t i = 0; i < COUNT; i++) {
+			if (i == WHILE_STOPPED)
+				peer_continue(b->peer);
+			complete_send(a, IBV_WR_SEND, .offset = i * ROOM, .length = 1 + i % 900);
+		}
+		for (size_t i = 0; i < COUNT; i++) {
+			assert_int_equal(expect_recv(b, i, IBV_WC_SUCCESS).byte_len,
+					 payload_offset(b) + 1 + i % 900);
+			assert_memory_equal(b->buf + i * ROOM + payload_offset(b),
+					    a->buf + i * ROOM, 1 + i % 900);
+		}
+	}
+}
+
 static void datagrams_flow_again_after_a_stall(void **state)
 {
 	struct endpoint *a =
@@ -408,6 +442,8 @@ int main(int argc, char **argv)
 		CASE(datagrams_do_not_wait_behind_a_reliable_message),
 		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UC),
 		CASE_ON(stopped_receiver_does_not_stall_an_unreliable_sender, UD),
+		CASE_ON(stopped_receiver_gets_all_that_it_has_receives_for, UC),
+		CASE_ON(stopped_receiver_gets_all_that_it_has_receives_for, UD),
 		FOR_EACH_KIND(killed_peer_exhausts_the_retries),
 		CASE(peer_killed_before_any_traffic_exhausts_the_retries),
 		CASE(unreaped_peer_is_dead_too),
