@@ -1,6 +1,8 @@
 #include "agent/takeover.h"
 
+#include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,6 +30,12 @@ static int map_fabric(struct agent *agent)
 	return agent->directory && agent->doorbells ? 0 : -ENOMEM;
 }
 
+/* All processes share the open file, and so must agree on the mark of their struct guarded_fd. */
+static void mark_for_guards(int fd)
+{
+	fcntl(fd, F_SETSIG, SIGIO);
+}
+
 static void announce(struct agent *agent)
 {
 	struct directory_agent *shown = &agent->directory->agent;
@@ -35,6 +43,8 @@ static void announce(struct agent *agent)
 	timer_stop(&agent->takeover_timer);
 	agent->is_serving = true;
 	run_dir_hold_marker(&agent->run_dir);
+	mark_for_guards(agent->run_dir.marker_fd);
+	mark_for_guards(agent->memory.file.fd);
 	agent_counts(agent)->admission = *admission_current();
 	shown->seccomp_filters = agent->limits.seccomp_filters;
 	shown->generation++;

@@ -126,13 +126,17 @@ void futex_wake(_Atomic uint32_t *word, int count)
 /*
  * The inode of a socket or a pipe tells it from all others. But every eventfd has the same one, and
  * a file may be opened again, so those carry a mark: the signal for O_ASYNC, which neither sends.
- * It differs from that of the last files of ours with the same number.
+ * It differs from that of the last files of ours with the same number. An open file that
+ * several processes share comes with its mark, which stays.
  */
 static int set_mark(int fd)
 {
 	static _Atomic uint8_t uses[256];
-	int mark = 1 + uses[(unsigned int)fd % ARRAY_SIZE(uses)]++ % (NSIG - 1);
+	int mark = (int)sys_call(fcntl, fd, F_GETSIG, 0);
 
+	if (mark > 0)
+		return mark;
+	mark = 1 + uses[(unsigned int)fd % ARRAY_SIZE(uses)]++ % (NSIG - 1);
 	return sys_call(fcntl, fd, F_SETSIG, mark) ? 0 : mark;
 }
 

@@ -200,6 +200,8 @@ static void *watch_agent(void *argument)
 		}
 		/* The kernel wakes only one. */
 		futex_wake(agents_life(session), INT_MAX);
+		if (session->directory->agent.is_down)
+			break;
 		find_next_agent(session);
 	}
 	if (has_lost_agent(session))
