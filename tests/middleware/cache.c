@@ -23,7 +23,7 @@ static int exchange(int rank, int first_value)
 		unsigned char *buffer = malloc(SIZE);
 
 		if (!buffer)
-			MPI_Abort(MPI_COMM_WORLD, 1);
+			abort();
 		if (rank) {
 			MPI_Recv(buffer, SIZE, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		} else {
