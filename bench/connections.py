@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from measures import VERBENA, Failure, on_adapter, output_of
+from measures import Failure, adapter, on_adapter, output_of
 
 CONNECTION_RATE = "k/s"
 FEW_DESCRIPTORS = ["prlimit", "--nofile=1024"]
@@ -18,7 +18,7 @@ def serving(port: int, *command: str) -> Iterator[None]:
     with subprocess.Popen(FEW_DESCRIPTORS + on_adapter(*command),
                           stdout=subprocess.DEVNULL) as server:
         try:
-            output_of(on_adapter(str(VERBENA), "wait", "--listen", str(port)))
+            output_of(on_adapter(str(adapter.get()), "wait", "--listen", str(port)))
             yield
         finally:
             server.kill()
@@ -43,7 +43,7 @@ class Cmpost:
         return f"cmpost, {self.connections:,} connections"
 
     def take(self) -> float:
-        command = [str(VERBENA), "cmpost", "-n", str(self.connections)]
+        command = [str(adapter.get()), "cmpost", "-n", str(self.connections)]
         with serving(4096, *command):
             output = output_of(FEW_DESCRIPTORS + on_adapter(*command, "-c", "-a", "127.0.0.1"))
         return figure_in(output, r"(\d+) connections per second") / 1000

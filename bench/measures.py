@@ -7,12 +7,16 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Protocol
 
 VERBENA = Path(os.environ.get("VERBENA", Path(__file__).parent.parent / "build/verbena")).resolve()
 TIME_LIMIT_S = 120
+
+# The command that runs the programs.
+adapter: ContextVar[Path] = ContextVar("adapter", default=VERBENA)
 
 # perftest and UCX both print "MB/s" for units of 2^20 bytes. Our GB is 10^9 bytes.
 GB_PER_MIB = 2**20 / 1e9
@@ -38,8 +42,14 @@ class Measure(Protocol):
     def take(self) -> float: ...
 
 
+def verbena(command: str, fabric: str) -> list[str]:
+    # Two builds need not speak the same protocol.
+    suffix = "" if adapter.get() == VERBENA else "-baseline"
+    return [str(adapter.get()), command, "--fabric", fabric + suffix]
+
+
 def on_adapter(*command: str, fabric: str = "bench", flags: Sequence[str] = ()) -> list[str]:
-    return [str(VERBENA), "run", "--fabric", fabric, "--check=off", *flags, "--", *command]
+    return [*verbena("run", fabric), "--check=off", *flags, "--", *command]
 
 
 def pinned(one_core: bool) -> list[str]:
@@ -187,6 +197,44 @@ class Threads:
 
 
 @dataclass(frozen=True)
+class Echo:
+    """echo.c: the requests that a server answers from its event loop."""
+
+    transport: str
+    connections: int
+    unit: str = RATE
+
+    @property
+    def label(self) -> str:
+        return f"epoll echo, {self.transport}, {self.connections} at once"
+
+    def take(self) -> float:
+        command = [str(VERBENA.parent / "bench/echo"), self.transport, str(self.connections)]
+        output = output_of(on_adapter(*command) if self.transport == "verbs" else command)
+        return float(output.split()[0])
+
+
+@dataclass(frozen=True)
+class OnBaseline:
+    """The same measure, on another build of the adapter."""
+
+    measure: Measure
+    command: Path
+    label: str = "baseline"
+
+    @property
+    def unit(self) -> str:
+        return self.measure.unit
+
+    def take(self) -> float:
+        token = adapter.set(self.command)
+        try:
+            return self.measure.take()
+        finally:
+            adapter.reset(token)
+
+
+@dataclass(frozen=True)
 class ColdStart:
     """The time that a program takes in a fabric that has no agent yet."""
 
@@ -202,5 +250,5 @@ class ColdStart:
         start = time.perf_counter()
         output_of(on_adapter(self.program, fabric=fabric))
         elapsed = time.perf_counter() - start
-        output_of([str(VERBENA), "down", "--fabric", fabric])
+        output_of(verbena("down", fabric))
         return elapsed * 1000

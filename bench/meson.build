@@ -1,4 +1,5 @@
 executable('pingpong', 'pingpong.c', dependencies: base)
 executable('threads', 'threads.c', dependencies: [base, libibverbs, threads])
+executable('echo', 'echo.c', dependencies: [base, libibverbs])
 executable('scale', 'scale.c', dependencies: [base, libibverbs, threads])
 executable('allocation', 'allocation.c', dependencies: [base, libibverbs])

@@ -7,15 +7,16 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from measures import BANDWIDTH, VERBENA, Perftest, client_output, output_of
+from measures import BANDWIDTH, VERBENA, Perftest, adapter, client_output, output_of, verbena
 
 LOSSY_WRITES = Perftest("ib_write_bw", 1 << 16, BANDWIDTH, ("-n", "2000"))
 
 
 def on_wire(side: int) -> list[str]:
     """The addresses are this run's own, so that they are free."""
-    address = ipaddress.IPv4Address("127.0.0.0") + (os.getpid() << 2 | side)
-    return [str(VERBENA), "run", "--fabric", f"bench-{address}", "--roce", str(address), "--"]
+    side += 0 if adapter.get() == VERBENA else 2
+    address = ipaddress.IPv4Address("127.0.0.0") + (os.getpid() % 2**20 << 3 | side)
+    return [*verbena("run", f"bench-{address}"), "--roce", str(address), "--"]
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,8 @@ class WithLoss:
         return f"ib_write_bw, 64 KiB, RoCEv2 unbatched, {self.per_mille / 10:g}% loss"
 
     def take(self) -> float:
-        return float(output_of(["unshare", "--map-root-user", "--net", sys.executable, __file__,
-                                str(self.per_mille)]))
+        return float(output_of(["env", f"VERBENA={adapter.get()}", "unshare", "--map-root-user",
+                                "--net", sys.executable, __file__, str(self.per_mille)]))
 
 
 def take_in_namespace(per_mille: int) -> float:

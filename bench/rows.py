@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from allocation import Allocation
 from connections import Cmpost, Cmtime
 from emulated import Emulated
-from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Measure, Perftest, PingPong, Threads,
-                      Ucx)
+from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Echo, Measure, Perftest, PingPong,
+                      Threads, Ucx)
 from roce import Iperf, OverUdp, WithLoss
 from scale import MEMORY, AllToAll, ManyQps
 
@@ -64,19 +64,23 @@ def beside_soft_roce(name: str, test: Perftest) -> Row:
 VM = PingPong("vm", "process_vm_writev")
 
 ROWS = [
-    Row("send_lat", latency("send"), Ucx("tag_lat", 8, LATENCY), at_most(2)),
+    Row("send_lat", latency("send"), Ucx("tag_lat", 8, LATENCY), at_most(1.3)),
     Row("write_lat", latency("write"), VM, at_most(1.2)),
     Row("read_lat", latency("read"), VM, at_most(0.6)),
     Row("atomic_lat", latency("atomic"), VM, at_most(0.6)),
-    beside_ucx("send_rate", Perftest("ib_send_bw", 8, RATE), at_least(0.5)),
-    *(beside_ucx(f"{operation}_bw_{name}", bandwidth(operation, size), at_least(2))
-      for name, size in (("64k", 64 * KIB), ("1m", MIB))
+    beside_ucx("send_rate", Perftest("ib_send_bw", 8, RATE), at_least(1)),
+    *(beside_ucx(f"{operation}_bw_{name}", bandwidth(operation, size),
+                 at_least(2 if operation == "read" else target))
+      for name, size, target in (("64k", 64 * KIB, 3), ("1m", MIB, 2.5))
       for operation in ("write", "send", "read")),
     beside_ucx("write_bw_256m", bandwidth("write", 256 * MIB, "-n", "16")),
     Row("send_lat_events", latency("send", "-e"), PingPong("tcp", "blocking TCP"), at_most(1)),
     Row("send_lat_one_core", latency("send", one_core=True),
         PingPong("tcp", "blocking TCP", one_core=True), at_most(2)),
     Row("threads", Threads(2), Threads(1), at_least(1.5)),
+    Row("threads_64", Threads(64), Threads(2), at_least(0.6)),
+    Row("echo_1", Echo("verbs", 1), Echo("tcp", 1), at_least(1)),
+    Row("echo_20", Echo("verbs", 20), Echo("tcp", 20), at_least(1.5)),
     Row("ring_write_lat", without_direct_copy(latency("write")), VM),
     Row("ring_read_lat", without_direct_copy(latency("read")), VM),
     beside_ucx("ring_write_bw_1m", without_direct_copy(bandwidth("write", MIB))),
@@ -88,7 +92,7 @@ ROWS = [
     Row("roce_loss_1", WithLoss(10), WithLoss(0)),
     Row("cmpost", Cmpost(3000), target=at_least(5)),
     Row("cmpost_30k", Cmpost(30000), Cmpost(3000), at_least(0.5)),
-    Row("cmtime", Cmtime(3000), target=at_least(2)),
+    Row("cmtime", Cmtime(3000), target=at_least(20)),
     Row("cmtime_30k", Cmtime(30000), Cmtime(3000), at_least(0.5)),
     Row("scale_qp_memory", ManyQps(100_000, MEMORY), target=at_most(4)),
     Row("scale_busy_qp", ManyQps(100_000), ManyQps(0), at_most(1.2)),
