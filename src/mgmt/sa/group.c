@@ -272,6 +272,18 @@ static void set_limits(const struct sa_call *call, struct member_record *record)
 		record->rate = is_ipoib ? broadcast.rate : sa_rate_code(rate);
 }
 
+/* Only the SA makes up link-local MGIDs with its own signature, and three of the flags are
+ * reserved. */
+static bool may_be_chosen(const struct in6_addr *mgid)
+{
+	uint16_t signature = load_be16(mgid->s6_addr + 2);
+	uint8_t flags = mgid->s6_addr[1] >> 4;
+
+	return IN6_IS_ADDR_MULTICAST(mgid) && flags <= 1 &&
+	       !(signature == (uint16_t)(ASSIGNED_MGID_PREFIX >> 32) &&
+		 IN6_IS_ADDR_MC_LINKLOCAL(mgid));
+}
+
 static uint16_t found_group(struct sa_call *call, const struct member_record *query,
 			    const struct subnet_node *port, struct sa_group **group)
 {
@@ -294,9 +306,10 @@ static uint16_t found_group(struct sa_call *call, const struct member_record *qu
 		return STATUS_SA_TOO_FEW_COMPONENTS;
 	if (IN6_IS_ADDR_UNSPECIFIED(&record.mgid))
 		record.mgid = unused_mgid(call->sa);
+	else if (!may_be_chosen(&record.mgid))
+		return STATUS_SA_INVALID;
 	set_limits(call, &record);
-	if (!IN6_IS_ADDR_MULTICAST(&record.mgid) || node_match_pkey(port, record.pkey) < 0 ||
-	    !grant_wishes(call, &record))
+	if (node_match_pkey(port, record.pkey) < 0 || !grant_wishes(call, &record))
 		return STATUS_SA_INVALID;
 	*group = create_group(call->sa, &record);
 	return *group ? 0 : STATUS_SA_NO_RESOURCES;
@@ -378,9 +391,10 @@ void sa_leave(struct sa_call *call)
 		call->status = STATUS_SA_INVALID;
 		return;
 	}
-	encode(group, &(struct sa_member){ .port = port, .join_state = query.join_state }, record);
-	sa_add(call, record);
 	member->join_state &= ~query.join_state;
+	/* As from OpenSM, the answer has what remains of the membership. */
+	encode(group, member, record);
+	sa_add(call, record);
 	if (member->join_state)
 		member = NULL;
 	else
