@@ -52,13 +52,13 @@ jobs = static_library('jobs', 'src/control/admission.c', 'src/control/job.c', 's
 control = declare_dependency(link_with: jobs, dependencies: control)
 subdir('src/link')
 subdir('src/device')
+subdir('profiles')
 subdir('src/check')
 subdir('src/agent')
 subdir('src/preload')
 subdir('src/tools')
 subdir('src/cli')
 subdir('compat')
-subdir('profiles')
 subdir('tests/sanitize')
 
 verbena_agent = executable('verbena-agent', 'src/agent/main.c',

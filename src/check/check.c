@@ -8,8 +8,10 @@
 #include "check/report/call_log.h"
 #include "check/report/watchdog.h"
 #include "check/rules/buffers.h"
+#include "check/rules/cards.h"
 #include "check/rules/faults.h"
 #include "check/rules/hangs.h"
+#include "check/rules/hazards.h"
 #include "check/rules/history.h"
 #include "check/rules/lifetimes.h"
 #include "check/rules/stale.h"
@@ -52,8 +54,24 @@ static void object_missing(const struct object *object)
 	refusal.destroyed = lifetime.destroyed;
 }
 
+static void object_created(struct object *object)
+{
+	history_object_created(object);
+	if (findings_are_pedantic())
+		cards_object_created(object);
+}
+
+static void object_changed(struct object *object)
+{
+	history_object_changed(object);
+	if (findings_are_pedantic() && object->kind == OBJECT_QP)
+		cards_qp_changed(container_of(object, struct qp, object));
+}
+
 static void object_destroyed(struct object *object)
 {
+	if (findings_are_pedantic())
+		hazards_object_destroyed(object);
 	history_object_destroyed(object);
 	lifetimes_object_destroyed(object);
 }
@@ -63,8 +81,6 @@ static void report_mistake(struct breach breach, const char *text)
 	int length = (int)strcspn(text, ":");
 	struct report report;
 
-	if (rule_level(breach.rule) == LEVEL_PEDANTIC && !findings_are_pedantic())
-		return;
 	finding_begin(&report, breach.rule, "", "%s", text + length + strlen(": "));
 	snprintf(report.call, sizeof(report.call), "%.*s", length, text);
 	stack_describe(&report, "called", caller_stack());
@@ -200,13 +216,18 @@ static void wait_ends(void)
 static void send_posted(struct qp *qp)
 {
 	buffers_send_posted(qp);
-	if (findings_are_pedantic())
+	hazards_send_posted(qp);
+	if (findings_are_pedantic()) {
 		faults_send_posted(qp);
+		cards_send_posted(qp);
+	}
 }
 
 static void receive_posted(struct recv_wqe *wqe)
 {
 	wqe->origin = caller_stack();
+	if (findings_are_pedantic())
+		hazards_receive_posted(wqe);
 }
 
 static void packet_received(struct qp *qp)
@@ -248,13 +269,13 @@ static const struct observer checker = {
 	.may_await_cm_events = may_await_cm_events,
 	.pages_released = stale_locate,
 	.withheld_page_touched = stale_withheld_page_touched,
-	.object_created = history_object_created,
+	.object_created = object_created,
 	.object_destroyed = object_destroyed,
 	.object_missing = object_missing,
 	.acknowledges = lifetimes_acknowledges,
 	.receives_discarded = lifetimes_receives_discarded,
 	.object_busy = object_busy,
-	.object_changed = history_object_changed,
+	.object_changed = object_changed,
 	.send_posted = send_posted,
 	.receive_posted = receive_posted,
 	.packet_received = packet_received,
@@ -289,6 +310,8 @@ static void start(void)
 	callers_start();
 	findings_start(settings.check == CHECK_PEDANTIC);
 	call_log_start();
+	if (findings_are_pedantic())
+		cards_start();
 	pthread_atfork(NULL, NULL, reset_in_child);
 	log_listener = listen_to_log;
 	observer = &checker;

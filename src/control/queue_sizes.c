@@ -6,6 +6,7 @@
 #include "control/queue_sizes.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 #include "control/capacity.h"
@@ -15,9 +16,16 @@
 
 #define OPCODE(name) (1U << IBV_WR_##name)
 
-#define object_to(misfit, limit, ...)                                                            \
-	((misfit)->key = (limit), snprintf((misfit)->text, sizeof((misfit)->text), __VA_ARGS__), \
-	 false)
+bool misfit_set(struct misfit *misfit, enum profile_key_index key, const char *format, ...)
+{
+	va_list arguments;
+
+	misfit->key = key;
+	va_start(arguments, format);
+	vsnprintf(misfit->text, sizeof(misfit->text), format, arguments);
+	va_end(arguments);
+	return false;
+}
 
 bool size_fits(const struct profile *profile, const char *name, uint64_t value,
 	       enum profile_key_index key, struct misfit *misfit)
@@ -25,8 +33,8 @@ bool size_fits(const struct profile *profile, const char *name, uint64_t value,
 	uint64_t limit = profile_get(profile, &profile_keys[key]);
 
 	return value <= limit ||
-	       object_to(misfit, key, "%s is %" PRIu64 ", but the device's limit is %" PRIu64, name,
-			 value, limit);
+	       misfit_set(misfit, key, "%s is %" PRIu64 ", but the device's limit is %" PRIu64,
+			  name, value, limit);
 }
 
 static uint32_t header_size(const struct profile *profile, enum ibv_qp_type type, uint32_t opcodes)
@@ -88,12 +96,12 @@ static bool round_send_queue(const struct profile *profile, uint32_t header, uin
 	uint64_t most = counts_blocks ? profile->max_qp_wr * BLOCK_SIZE : profile->max_sq_bytes;
 
 	if (!wqe_size)
-		return object_to(misfit, KEY_max_wqe_bytes,
-				 "max_send_sge %u and max_inline_data %u do not fit in a request "
-				 "after its header of %u bytes",
-				 cap->max_send_sge, cap->max_inline_data, header);
+		return misfit_set(misfit, KEY_max_wqe_bytes,
+				  "max_send_sge %u and max_inline_data %u do not fit in a request "
+				  "after its header of %u bytes",
+				  cap->max_send_sge, cap->max_inline_data, header);
 	if (bytes > most)
-		return object_to(
+		return misfit_set(
 			misfit, counts_blocks ? KEY_max_qp_wr_counts_blocks : KEY_max_sq_bytes,
 			"max_send_wr is %u, but with max_send_sge %u and max_inline_data %u "
 			"a request takes %u bytes, and at most %" PRIu64 " fit",

@@ -11,6 +11,10 @@ struct misfit {
 	char text[160];
 };
 
+/* Returns false. */
+bool misfit_set(struct misfit *misfit, enum profile_key_index key, const char *format, ...)
+	PRINTF_LIKE(3, 4);
+
 /* Whether @value, which the program calls @name, is within the limit @key. */
 bool size_fits(const struct profile *profile, const char *name, uint64_t value,
 	       enum profile_key_index key, struct misfit *misfit);

@@ -31,7 +31,10 @@ struct send_wqe {
 	uint32_t length;
 	uint32_t first_psn;
 	uint32_t immediate; /* In host order. Or the key to invalidate. */
-	uint32_t srqn;
+	union {
+		uint32_t srqn;
+		uint32_t ah; /* UD: the handle of the AH that `address` is a copy of. */
+	};
 	uint32_t responder; /* XRC: the process that has that SRQ, or 0 for the target QP's own. */
 	union {
 		struct {

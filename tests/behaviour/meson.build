@@ -18,6 +18,7 @@ behaviour_tests = {
   'objects/device': ['nobody'],
   'objects/domains': [],
   'objects/events': ['loopback'],
+  'objects/handles': [],
   'objects/hosts': [],
   'objects/limits': [],
   'preload/footprint': [],

@@ -157,9 +157,17 @@ static void read_on_uc(bool wrong)
 {
 	struct endpoint *a = open_pair(.type = wrong ? IBV_QPT_UC : IBV_QPT_RC);
 
-	fails_if(wrong, EINVAL, try_send(a, IBV_WR_RDMA_READ, .length = 8));
-	if (!wrong)
-		expect_send(a, 0, IBV_WC_SUCCESS);
+	/* The ibv_wr_*() calls of a QP are only those of its type. */
+	fails_if(wrong && a->config.extended, EINVAL, try_send(a, IBV_WR_RDMA_READ, .length = 8));
+	if (!wrong || !a->config.extended)
+		sent_unless(wrong, LOC_QP_OP_ERR, a);
+}
+
+static void read_with_a_depth_of_zero(bool wrong)
+{
+	struct endpoint *a = open_pair(.max_rd_atomic = !wrong);
+
+	complete_send(a, IBV_WR_RDMA_READ, .length = 8);
 }
 
 static void too_many_sges_for_the_qp(bool wrong)
@@ -269,6 +277,8 @@ int main(int argc, char **argv)
 			 "ibv_modify_qp: *IBV_QP_RETRY_CNT is 8*becomes 0"),
 		SCENARIO(send_before_rts, "error", "qp-not-ready", "before it is in RTS"),
 		SCENARIO(read_on_uc, "error", "wr-opcode", "no opcode 4"),
+		SCENARIO(read_with_a_depth_of_zero, "warning", "rd-atomic-zero",
+			 "; posted; QP modified"),
 		SCENARIO(too_many_sges_for_the_qp, "error", "wr-sge-count",
 			 "num_sge is 3*; called; QP modified; QP created"),
 		SCENARIO(too_much_inline, "error", "wr-inline", "65 inline bytes"),

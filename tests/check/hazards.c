@@ -58,6 +58,69 @@ static void requester_deeper_than_responder(bool wrong)
 	complete_send(a, IBV_WR_RDMA_READ, .length = 8);
 }
 
+static void empty_message_as_an_sge(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+	struct ibv_sge sge = piece_of(a, 0, 0);
+
+	post_recv(a->other, .length = 8);
+	complete_send(a, IBV_WR_SEND, .sg_list = &sge, .num_sge = wrong);
+	expect_recv(a->other, 0, IBV_WC_SUCCESS);
+}
+
+static void receive_one_byte_too_long(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+
+	post_recv(a, .length = 4 * KIB + wrong);
+	complete_send(a->other, IBV_WR_SEND, .length = 8);
+	expect_recv(a, 0, IBV_WC_SUCCESS);
+}
+
+static void address_destroyed_before_the_poll(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL, .type = IBV_QPT_UD);
+
+	post_recv(a->other, .length = KIB);
+	post_send(a, IBV_WR_SEND, .length = 8);
+	if (!wrong)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	assert_int_equal(ibv_destroy_ah(a->ah), 0);
+	a->ah = NULL;
+	if (wrong)
+		expect_send(a, 0, IBV_WC_SUCCESS);
+	expect_recv(a->other, 0, IBV_WC_SUCCESS);
+}
+
+static void more_sges_than_an_e810_has(bool wrong)
+{
+	open_local(SMALL, .max_sge = 6 + wrong);
+}
+
+static void deep_queue_with_inline_data(bool wrong)
+{
+	open_local(SMALL, .send_depth = 6554 - !wrong, .max_inline = 64);
+}
+
+static void more_inline_than_was_asked_for(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL, .max_inline = wrong ? 0 : 32);
+
+	complete_send(a, IBV_WR_RDMA_WRITE, .length = 32, .flags = IBV_SEND_INLINE);
+}
+
+static void atomic_without_asking(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+
+	complete_send(a, wrong ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_RDMA_READ, .length = 8);
+}
+
+static void fixed_responder_depth(bool wrong)
+{
+	open_pair(SMALL, .max_rd_atomic = 4, .max_dest_rd_atomic = 4 + wrong);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
@@ -71,6 +134,21 @@ int main(int argc, char **argv)
 			 "1 of its"),
 		SCENARIO(deregistered_before_the_qp_is_gone, "warning", "mr-under-receive",
 			 "; called; posted"),
+		SCENARIO(empty_message_as_an_sge, "warning", "empty-sge", "ibv_post_send: "),
+		SCENARIO(receive_one_byte_too_long, "warning", "recv-past-region",
+			 "4097 bytes*has 4096*; registered; posted"),
+		SCENARIO(address_destroyed_before_the_poll, "warning", "ah-in-use",
+			 "; called; AH created"),
+		SCENARIO(more_sges_than_an_e810_has, "warning", "card-would-refuse",
+			 "ibv_create_qp: this would fail on e810: max_send_sge is 7"),
+		SCENARIO(deep_queue_with_inline_data, "warning", "card-would-refuse",
+			 "on connectx6, connectx7: *takes 320 bytes, and at most 6553 fit"),
+		SCENARIO(more_inline_than_was_asked_for, "warning", "card-would-refuse",
+			 "ibv_post_send: *on connectx3, e810, mthca: *28 inline bytes"),
+		SCENARIO(atomic_without_asking, "warning", "card-would-refuse",
+			 "on e810: *atomics = no"),
+		SCENARIO(fixed_responder_depth, "warning", "card-would-refuse",
+			 "ibv_modify_qp: *on mthca: max_dest_rd_atomic is 5"),
 		SCENARIO(requester_deeper_than_responder, "warning", "rd-atomic-mismatch",
 			 "is 5, but*is 4"),
 	};

@@ -45,10 +45,33 @@ static void write_of_no_bytes(bool wrong)
 	sent_unless(wrong, LOC_QP_OP_ERR, a);
 }
 
+static void empty_message_as_an_sge(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+	struct ibv_sge sge = piece_of(a, 0, 0);
+
+	post_recv(a->other, .length = 8);
+	post_send(a, IBV_WR_SEND, .sg_list = &sge, .num_sge = wrong);
+	sent_unless(wrong, LOC_LEN_ERR, a);
+}
+
+static void send_that_is_lost_before_rts(bool wrong)
+{
+	struct endpoint *a = open_local(SMALL), *b = open_peer(SMALL);
+
+	introduce(a, b);
+	advance_qp(b, IBV_QPS_RTS);
+	advance_qp(a, wrong ? IBV_QPS_RTR : IBV_QPS_RTS);
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 8);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		SCENARIO(write_of_no_bytes, "error", "empty-write", "empty_write_fails = yes"),
+		SCENARIO(empty_message_as_an_sge, "error", "empty-sge", "empty_sge_fails = yes"),
+		SCENARIO(send_that_is_lost_before_rts, "error", "qp-not-ready",
+			 "ibv_post_send: *is lost"),
 		SCENARIO(controlled_qkey, "warning", "needs-privilege", "0x80000000*CAP_NET_RAW"),
 		SCENARIO(low_port, "warning", "needs-privilege", "rdma_bind_addr: port 1023"),
 	};

@@ -1,6 +1,6 @@
 enforced = executable('enforced', 'enforced.c', dependencies: harness)
 
-foreach profile : ['default', 'connectx3', 'connectx6', 'e810', 'mthca']
+foreach profile : ['default', 'connectx3', 'connectx6', 'connectx7', 'e810', 'mthca']
   test('enforced-' + profile, with_fabric, args: [verbena, 'run', '--profile', profile, enforced],
     kwargs: behaviour_options + {'suite': 'profiles'})
 endforeach

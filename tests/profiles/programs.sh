@@ -91,7 +91,7 @@ check describes_itself connectx6 mlx5_0 InfiniBand "200 Gb/sec (4X HDR)" 30 3276
 check describes_itself e810 irdma0 Ethernet "100 Gb/sec (4X EDR)" 6 8127 1024
 check the_checker_blames mthca queue_sizes "[device-limit]" \
 	"max_send_sge is 28, but the device's limit is 27, because profile mthca has max_sge = 27"
-check the_checker_blames mthca empty_write "profile mthca has empty_write_fails = yes"
+check the_checker_blames mthca empty_requests "profile mthca has empty_write_fails = yes"
 check the_checker_blames mthca path_mtu_and_read_depths "profile mthca has active_mtu = 2048" \
 	"profile mthca has max_qp_rd_atom = 4"
 check the_checker_blames e810 path_mtu_and_read_depths "profile e810 has link_layer = Ethernet"

@@ -45,6 +45,9 @@ static int describe(struct ibv_context *context, struct memory_key *key, uint64_
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "%" PRIu64 " bytes at 0x%" PRIx64 " wrap around", length,
 				   address);
+	/* Linux counts the pages that a region touches, and wants one at least. */
+	if (!length && !(address % (uint64_t)getpagesize()))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "the region's length is 0");
 	if ((address ^ iova) % (uint64_t)getpagesize())
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "address 0x%" PRIx64 " and iova 0x%" PRIx64
@@ -90,7 +93,7 @@ static void activate(struct mr *mr, struct ibv_pd *pd)
 		.addr = mr->dm ? NULL : u64_to_ptr(mr->key.address),
 		.length = mr->key.length,
 		.handle = key_index(mr->key.key),
-		.lkey = mr->key.key,
+		.lkey = mr->key.key ^ engine_lkey_mask(engine_of(pd->context)),
 		.rkey = mr->key.key,
 	};
 	to_pd(pd)->object.users++;
@@ -326,18 +329,24 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 			    uint64_t *address)
 {
 	struct engine *engine = engine_of(pd->context);
-	const struct key_user user = { .table = &engine->keys, .pd = pd->handle };
+	uint32_t lkey = sge->lkey ^ engine_lkey_mask(engine);
 	const struct memory_key *key;
 	int error = context_enter(pd->context);
 
 	if (error)
 		return error;
-	key = key_check(&user, sge->lkey, sge->addr, sge->length, access);
-	if (!key)
-		error = -EFAULT;
-	else if (!(key->access & IBV_ACCESS_ON_DEMAND))
-		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+	key = keys_find(&engine->keys, lkey);
+	/* As from mlx5, which looks only among its on-demand regions. */
+	if (!key || key->key != lkey || !(key->access & IBV_ACCESS_ON_DEMAND))
+		error = log_refusal(-ENOENT, RULE_BAD_ARGUMENT,
 				    "lkey 0x%x is not an on-demand region's", sge->lkey);
+	else if (key->pd != pd->handle || access & ~key->access)
+		error = log_refusal(-EPERM, RULE_BAD_ARGUMENT,
+				    "the region of lkey 0x%x is in another domain, or is read-only",
+				    sge->lkey);
+	else if (!range_within(sge->addr, sge->length, key->iova, key->length))
+		error = log_refusal(-EFAULT, RULE_MR_BOUNDS,
+				    "the range is not within the region of lkey 0x%x", sge->lkey);
 	else
 		*address = key_address(key, sge->addr);
 	engine_leave(engine);

@@ -91,8 +91,8 @@ int mw_describe_binding(struct window_binding *binding, const struct ibv_mw *mw,
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a window cannot have access flags 0x%x", info->mw_access_flags);
 	*binding = (struct window_binding){
-		.rkey = mw->handle << 8 | (rkey & 0xff),
-		.region = info->mr ? info->mr->lkey : 0,
+		.rkey = key_index(mw->rkey) << 8 | (rkey & 0xff),
+		.region = info->mr ? info->mr->lkey ^ engine_lkey_mask(engine_of(mw->context)) : 0,
 		.access = info->mw_access_flags,
 		.iova = info->addr,
 		.length = info->length,

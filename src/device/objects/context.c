@@ -31,6 +31,11 @@ const char *object_kind_name(enum object_kind kind)
 	return kinds[kind].name;
 }
 
+enum profile_key_index object_kind_limit(enum object_kind kind)
+{
+	return kinds[kind].limit;
+}
+
 static int attach(struct context *context)
 {
 	int fd = shm_create("verbena-context", 0);

@@ -75,6 +75,7 @@ int object_enter_last(struct ibv_context *context, struct object *object);
 void object_abandon(struct ibv_context *context, struct object *object);
 
 const char *object_kind_name(enum object_kind kind);
+enum profile_key_index object_kind_limit(enum object_kind kind);
 
 void context_await_acknowledgements(struct ibv_context *context, const struct object *object,
 				    struct acknowledgements acknowledgements, uint32_t delivered);

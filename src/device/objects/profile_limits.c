@@ -68,14 +68,48 @@ uint32_t limit_missing_opcodes(const struct profile *profile)
 	return missing;
 }
 
-struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t opcodes)
+enum profile_key_index limit_key_of_opcodes(const struct profile *profile, uint32_t opcodes)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(optional_opcodes); i++) {
 		if (optional_opcodes[i].opcodes & opcodes &&
 		    !value_of(profile, optional_opcodes[i].key))
-			return profile_blame(profile, optional_opcodes[i].key);
+			return optional_opcodes[i].key;
 	}
-	return (struct profile_text){ "" };
+	return PROFILE_KEY_COUNT;
+}
+
+struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t opcodes)
+{
+	enum profile_key_index key = limit_key_of_opcodes(profile, opcodes);
+
+	return key == PROFILE_KEY_COUNT ? (struct profile_text){ "" } : profile_blame(profile, key);
+}
+
+void limit_translate_lkeys(const struct engine *engine, struct ibv_sge *sges, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		sges[i].lkey ^= engine_lkey_mask(engine);
+}
+
+bool sges_have_empty(const struct ibv_sge *sges, uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++) {
+		if (!sges[i].length)
+			return true;
+	}
+	return false;
+}
+
+/* An iWARP READ is answered by a kind of WRITE to its one SGE. */
+static bool lacks_sink(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct memory_key *key;
+
+	if (engine_profile(qp->engine)->transport != IBV_TRANSPORT_IWARP ||
+	    wqe->opcode != IBV_WR_RDMA_READ || !wqe->length)
+		return false;
+	key = keys_find(&qp->engine->keys, wqe->sges[0].lkey);
+	return key && key->key == wqe->sges[0].lkey && !(key->access & IBV_ACCESS_REMOTE_WRITE);
 }
 
 void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
@@ -83,6 +117,7 @@ void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
 	const struct profile *profile = engine_profile(qp->engine);
 	uint32_t qpn = qp->numbered.number;
 
+	limit_translate_lkeys(qp->engine, wqe->sges, wqe->sge_count);
 	if (wqe->status)
 		return;
 	if (wqe->length > profile->max_msg_sz) {
@@ -97,5 +132,14 @@ void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
 		log_fault(RULE_EMPTY_WRITE, qpn, "an RDMA WRITE of no bytes fails%s",
 			  profile_blame(profile, KEY_empty_write_fails).bytes);
 		wqe->status = IBV_WC_LOC_QP_OP_ERR;
+	} else if (profile->empty_sge_fails && sges_have_empty(wqe->sges, wqe->sge_count)) {
+		log_fault(RULE_EMPTY_SGE, qpn, "an SGE of length 0 stands for 2 GiB%s",
+			  profile_blame(profile, KEY_empty_sge_fails).bytes);
+		wqe->status = IBV_WC_LOC_LEN_ERR;
+	} else if (lacks_sink(qp, wqe)) {
+		log_fault(RULE_MR_ACCESS, qpn,
+			  "the local buffer of an RDMA READ lacks IBV_ACCESS_REMOTE_WRITE%s",
+			  profile_blame(profile, KEY_transport).bytes);
+		wqe->status = IBV_WC_LOC_PROT_ERR;
 	}
 }

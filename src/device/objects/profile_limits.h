@@ -6,6 +6,8 @@
 
 struct qp;
 
+#define CONTROLLED_QKEY 0x80000000U
+
 /* An iWARP QP is connected by its CM alone, whose addresses have this in a field with no other use.
  */
 #define IWARP_CM_DLID 0x4957
@@ -22,6 +24,24 @@ static inline uint32_t engine_max_rd_atomic(const struct engine *engine)
 
 	return engine->roce && profile_is_default(profile) ? 128 :
 							     (uint32_t)profile->max_qp_init_rd_atom;
+}
+
+/* `--fault lazy` takes these liberties too, since the specification grants them. */
+static inline bool engine_is_lazy(const struct engine *engine)
+{
+	return engine->session.settings.injection.is_lazy;
+}
+
+static inline enum keeping engine_keeping(const struct engine *engine)
+{
+	return engine_is_lazy(engine) ? KEEPS_ALWAYS :
+					(enum keeping)engine_profile(engine)->keeps_completions;
+}
+
+/* The bits in which a region's lkey differs from its rkey, which is the key in the table. */
+static inline uint32_t engine_lkey_mask(const struct engine *engine)
+{
+	return engine_profile(engine)->distinct_keys || engine_is_lazy(engine) ? 0x80 : 0;
 }
 
 static inline const struct profile *profile_of(struct ibv_context *context)
@@ -45,8 +65,15 @@ int feature_check(struct ibv_context *context, const char *feature, enum profile
 
 /* A bit for each enum ibv_wr_opcode that the profile leaves out. */
 uint32_t limit_missing_opcodes(const struct profile *profile);
+/* The key that takes one of @opcodes away, or PROFILE_KEY_COUNT. */
+enum profile_key_index limit_key_of_opcodes(const struct profile *profile, uint32_t opcodes);
 /* As profile_blame(), for the refusal of any of these opcodes. */
 struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t opcodes);
 
-/* Gives @wqe an error status if the profile's adapter would fail it when executing it. */
+bool sges_have_empty(const struct ibv_sge *sges, uint32_t count);
+/* Turns the program's lkeys into the table's keys. */
+void limit_translate_lkeys(const struct engine *engine, struct ibv_sge *sges, uint32_t count);
+
+/* Gives @wqe an error status if the profile's adapter would fail it when executing it. Translates
+ * its lkeys. */
 void limit_check_request(const struct qp *qp, struct send_wqe *wqe);

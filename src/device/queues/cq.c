@@ -314,6 +314,7 @@ static void init(struct cq *cq, struct ibv_context *context, const struct ibv_cq
 	pthread_cond_init(&cq->ibv.cond, NULL);
 	cq->engine = engine_of(context);
 	cq->binding.lane = cq->engine->lanes;
+	cq->capacity = size_cq(profile_of(context), attr->cqe);
 	cq->has_timestamps = attr->wc_flags & TIMESTAMP_FLAGS;
 	cq->ignores_overrun = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 			      attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
@@ -327,7 +328,6 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	      struct ibv_cq **created)
 {
 	struct buffer buffer;
-	uint32_t capacity;
 	struct cq *cq;
 	int error;
 
@@ -339,8 +339,7 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	if (!cq)
 		return -ENOMEM;
 	init(cq, context, attr);
-	capacity = size_cq(profile_of(context), attr->cqe);
-	error = alloc_entries(&buffer, cq->parent_domain, capacity);
+	error = alloc_entries(&buffer, cq->parent_domain, cq->capacity);
 	if (!error)
 		error = object_enter_new(context, &cq->object, OBJECT_CQ, destroy_cq_object);
 	if (!error && (error = status_add_cq(cq)))
@@ -351,7 +350,7 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 		return error;
 	}
 	cq->ibv.handle = cq->object.handle;
-	use_entries(cq, &buffer, capacity);
+	use_entries(cq, &buffer, cq->capacity);
 	count_uses(cq, 1);
 	engine_leave(cq->engine);
 	*created = &cq->ibv;

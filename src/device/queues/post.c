@@ -11,6 +11,14 @@
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
+/* What a driver knows how to post, whatever the QP's type. */
+#define COMMON_OPCODES ((1U << (IBV_WR_SEND_WITH_INV + 1)) - 1)
+
+static int oversized(const struct qp *qp)
+{
+	return -(int)engine_profile(qp->engine)->oversized_send;
+}
+
 __attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
 							 enum ibv_wr_opcode opcode)
 {
@@ -21,10 +29,15 @@ __attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
 			   limit_blame_opcodes(engine_profile(qp->engine), bit).bytes);
 }
 
+static bool has_opcode(const struct qp *qp, enum ibv_wr_opcode opcode)
+{
+	return (unsigned int)opcode < 32 && qp->opcodes >> opcode & 1;
+}
+
 int wqe_start(const struct qp *qp, struct send_wqe *wqe, enum ibv_wr_opcode opcode, uint64_t wr_id,
 	      unsigned int flags)
 {
-	if (unlikely((unsigned int)opcode >= 32 || !(qp->opcodes >> opcode & 1)))
+	if (unlikely(!has_opcode(qp, opcode)))
 		return refuse_opcode(qp, opcode);
 	if (unlikely(flags & IBV_SEND_IP_CSUM))
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
@@ -41,7 +54,7 @@ static int check_sge_count(const struct qp *qp, size_t count)
 {
 	if (unlikely(count > qp->cap.max_send_sge))
 		return log_refusal(
-			-EINVAL, RULE_WR_SGE_COUNT,
+			oversized(qp), RULE_WR_SGE_COUNT,
 			"qp 0x%x: num_sge is %d, but the QP was created with max_send_sge %u",
 			qp->numbered.number, (int)count, qp->cap.max_send_sge);
 	return 0;
@@ -50,10 +63,11 @@ static int check_sge_count(const struct qp *qp, size_t count)
 int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge *sges,
 		 size_t count)
 {
+	int error = check_sge_count(qp, count);
 	uint64_t length = 0;
 
-	if (check_sge_count(qp, count))
-		return -EINVAL;
+	if (error)
+		return error;
 	for (size_t i = 0; i < count; i++) {
 		wqe->sges[i] = sges[i];
 		length += sges[i].length;
@@ -77,7 +91,7 @@ int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *dat
 				   "qp 0x%x: a READ or an atomic cannot be inline",
 				   qp->numbered.number);
 	if (unlikely(!range_within(wqe->length, length, 0, limit)))
-		return log_refusal(-EINVAL, RULE_WR_INLINE,
+		return log_refusal(oversized(qp), RULE_WR_INLINE,
 				   "qp 0x%x: %zu inline bytes exceed max_inline_data, %u",
 				   qp->numbered.number, wqe->length + length, limit);
 	if (length)
@@ -95,8 +109,35 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 				   "qp 0x%x: a datagram needs an address handle",
 				   qp->numbered.number);
 	wqe->datagram.address = to_ah(ah)->attr;
+	wqe->ah = to_ah(ah)->object.handle;
 	wqe->datagram.qpn = qpn;
 	wqe->datagram.qkey = qkey;
+	return 0;
+}
+
+int wqe_set_binding(const struct qp *qp, struct send_wqe *wqe, struct ibv_mw *mw,
+		    enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info)
+{
+	int error = mw_describe_binding(&wqe->bind, mw, type, rkey, info);
+
+	if (!error && type == IBV_MW_TYPE_2 && engine_profile(qp->engine)->bind_updates_rkey)
+		mw->rkey = wqe->bind.rkey;
+	return error;
+}
+
+/* Steps *@list to its end if the driver takes such requests. They never execute. */
+__attribute__((cold, noinline)) static int post_early(const struct qp *qp,
+						      struct ibv_send_wr **list)
+{
+	int error = -(int)engine_profile(qp->engine)->early_send;
+
+	if (error)
+		return log_refusal(error, RULE_QP_NOT_READY,
+				   "qp 0x%x cannot send before it is in RTS", qp->numbered.number);
+	log_mistake(RULE_QP_NOT_READY, "ibv_post_send",
+		    "qp 0x%x cannot send before it is in RTS, so the request is lost",
+		    qp->numbered.number);
+	*list = NULL;
 	return 0;
 }
 
@@ -146,7 +187,8 @@ static inline void check_length(const struct qp *qp, struct send_wqe *wqe)
 			 wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
 			 wqe->opcode == IBV_WR_ATOMIC_WRITE;
 
-	if (unlikely(is_atomic ? wqe->length != ATOMIC_SIZE : wqe->length > limit)) {
+	if (unlikely(is_atomic ? wqe->length != ATOMIC_SIZE : wqe->length > limit) &&
+	    !wqe->status) {
 		log_fault(RULE_WR_LENGTH, qp->numbered.number,
 			  "the request has %u bytes, not %s %u", wqe->length,
 			  is_atomic ? "exactly" : "at most", is_atomic ? ATOMIC_SIZE : limit);
@@ -160,7 +202,8 @@ void post_publish(struct qp *qp)
 	struct send_wqe *wqe = send_queue_at(sq, sq->posted);
 
 	check_length(qp, wqe);
-	limit_check_request(qp, wqe);
+	if (unlikely(qp->has_quirks))
+		limit_check_request(qp, wqe);
 	transport_post(&qp->transport);
 	OBSERVE(send_posted, qp);
 }
@@ -187,12 +230,37 @@ static int take_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv
 	return error;
 }
 
+static bool is_for_another_type(const struct qp *qp, enum ibv_wr_opcode opcode)
+{
+	return (unsigned int)opcode < 32 && qp->opcodes &&
+	       (COMMON_OPCODES & ~limit_missing_opcodes(engine_profile(qp->engine))) >> opcode & 1;
+}
+
+/* No driver holds an opcode against the QP's type. The adapter does, when it gets that far. */
+__attribute__((cold, noinline)) static int
+build_misplaced(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr)
+{
+	if (!is_for_another_type(qp, wr->opcode))
+		return refuse_opcode(qp, wr->opcode);
+	log_fault(RULE_WR_OPCODE, qp->numbered.number, "this QP type has no opcode %d", wr->opcode);
+	*wqe = (struct send_wqe){
+		.wr_id = wr->wr_id,
+		.opcode = (uint8_t)wr->opcode,
+		.flags = IBV_SEND_SIGNALED,
+		.status = IBV_WC_LOC_QP_OP_ERR,
+	};
+	return 0;
+}
+
 /* A request's unions hold whatever the program left there, so only its opcode's fields are read. */
 static int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr,
 		 enum ibv_mw_type window_type)
 {
-	int error = wqe_start(qp, wqe, wr->opcode, wr->wr_id, wr->send_flags);
+	int error;
 
+	if (unlikely(!has_opcode(qp, wr->opcode)))
+		return build_misplaced(qp, wqe, wr);
+	error = wqe_start(qp, wqe, wr->opcode, wr->wr_id, wr->send_flags);
 	if (unlikely(error))
 		return error;
 	if (wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
@@ -222,8 +290,8 @@ static int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sen
 		wqe->immediate = wr->invalidate_rkey;
 		return 0;
 	case IBV_WR_BIND_MW:
-		return mw_describe_binding(&wqe->bind, wr->bind_mw.mw, window_type,
-					   wr->bind_mw.rkey, &wr->bind_mw.bind_info);
+		return wqe_set_binding(qp, wqe, wr->bind_mw.mw, window_type, wr->bind_mw.rkey,
+				       &wr->bind_mw.bind_info);
 	default:
 		break;
 	}
@@ -243,7 +311,9 @@ static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_m
 
 	if (unlikely(error))
 		return error;
-	for (error = *list ? post_check_state(qp) : 0; *list && !error;) {
+	if (unlikely(transport_state(&qp->transport) < IBV_QPS_RTS) && *list)
+		error = post_early(qp, list);
+	while (*list && !error) {
 		error = send_queue_room(sq) ?
 				build(qp, send_queue_at(sq, sq->posted), *list, window_type) :
 				post_refuse_full(qp);
@@ -299,16 +369,32 @@ int post_bind(struct ibv_qp *qp, struct ibv_mw *mw, const struct ibv_mw_bind *bi
 }
 
 /* Steps *@list past the requests that it posts. */
-static int post_receives(struct recv_queue *queue, struct ibv_recv_wr **list)
+static int post_receives(const struct engine *engine, struct recv_queue *queue,
+			 struct ibv_recv_wr **list, bool has_quirks)
 {
 	for (; *list; *list = (*list)->next) {
+		struct recv_wqe *wqe = recv_queue_at(queue, queue->posted);
 		int error = recv_queue_post(queue, *list);
 
 		if (unlikely(error))
-			return error;
+			return error == -EINVAL ? -(int)engine_profile(engine)->oversized_receive :
+						  error;
+		if (unlikely(has_quirks))
+			limit_translate_lkeys(engine, wqe->sges, wqe->sge_count);
 		queue->stats->posted = (uint16_t)queue->posted;
-		OBSERVE(receive_posted, recv_queue_at(queue, queue->posted - 1));
+		OBSERVE(receive_posted, wqe);
 	}
+	return 0;
+}
+
+__attribute__((cold, noinline)) static int receive_in_reset(const struct qp *qp)
+{
+	if (engine_profile(qp->engine)->early_receive)
+		return log_refusal(-EINVAL, RULE_QP_NOT_READY,
+				   "qp 0x%x cannot take receives in RESET", qp->numbered.number);
+	log_mistake(RULE_QP_NOT_READY, "ibv_post_recv",
+		    "qp 0x%x is in RESET, where other drivers refuse receives",
+		    qp->numbered.number);
 	return 0;
 }
 
@@ -325,10 +411,9 @@ __attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr
 			error = log_refusal(-EINVAL, RULE_WR_OPCODE,
 					    "qp 0x%x has no receive queue of its own", ibv->qp_num);
 		else if (unlikely(transport_state(&qp->transport) == IBV_QPS_RESET))
-			error = log_refusal(-EINVAL, RULE_QP_NOT_READY,
-					    "qp 0x%x cannot take receives in RESET", ibv->qp_num);
-		else
-			error = post_receives(&qp->rq, &wr);
+			error = receive_in_reset(qp);
+		if (likely(!error))
+			error = post_receives(qp->engine, &qp->rq, &wr, qp->has_quirks);
 		if (unlikely(transport_state(&qp->transport) == IBV_QPS_ERR))
 			transport_fail(&qp->transport);
 		engine_leave(qp->engine);
@@ -355,7 +440,7 @@ int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_rec
 	OBSERVE(call_begins);
 	error = engine_enter_lane(engine, lane_of_srq(to_srq(srq)));
 	if (likely(!error)) {
-		error = post_receives(&to_srq(srq)->queue, &wr);
+		error = post_receives(engine, &to_srq(srq)->queue, &wr, engine_lkey_mask(engine));
 		engine_leave(engine);
 	}
 	if (likely(!error))

@@ -17,6 +17,8 @@ int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge
 int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length);
 int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
 			uint32_t qkey);
+int wqe_set_binding(const struct qp *qp, struct send_wqe *wqe, struct ibv_mw *mw,
+		    enum ibv_mw_type type, uint32_t rkey, const struct ibv_mw_bind_info *info);
 
 /* These are called with the engine's lock. */
 int post_check_state(const struct qp *qp);

@@ -8,25 +8,26 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "device/memory/mw.h"
 #include "device/objects/profile_limits.h"
 #include "device/queues/post.h"
 
-int qp_builder_check(const struct profile *profile, uint64_t send_ops, uint32_t opcodes)
+uint32_t qp_builder_opcodes(uint64_t send_ops)
 {
 	/* But for this one, an operation's flag is the bit of its opcode. */
-	uint64_t wanted = send_ops & ~(uint64_t)IBV_QP_EX_WITH_ATOMIC_WRITE;
-	uint64_t unknown = send_ops & 1U << IBV_WR_ATOMIC_WRITE;
-	uint64_t lacking;
+	return ((uint32_t)send_ops & ~(uint32_t)IBV_QP_EX_WITH_ATOMIC_WRITE) |
+	       (send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE ? 1U << IBV_WR_ATOMIC_WRITE : 0);
+}
 
-	if (send_ops & IBV_QP_EX_WITH_ATOMIC_WRITE)
-		wanted |= 1U << IBV_WR_ATOMIC_WRITE;
-	lacking = wanted & ~(uint64_t)(opcodes & ~limit_missing_opcodes(profile));
+int qp_builder_check(const struct profile *profile, uint64_t send_ops, uint32_t opcodes)
+{
+	bool unknown = send_ops > UINT32_MAX || send_ops & 1U << IBV_WR_ATOMIC_WRITE;
+	uint32_t lacking =
+		qp_builder_opcodes(send_ops) & ~(opcodes & ~limit_missing_opcodes(profile));
+
 	if (lacking || unknown)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "this QP type lacks some of the send_ops_flags 0x%" PRIx64 "%s",
-				   send_ops,
-				   limit_blame_opcodes(profile, (uint32_t)lacking & opcodes).bytes);
+				   send_ops, limit_blame_opcodes(profile, lacking & opcodes).bytes);
 	return 0;
 }
 
@@ -218,7 +219,7 @@ static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 
 	if (wqe)
 		qp_of(ex)->batch.error =
-			mw_describe_binding(&wqe->bind, mw, IBV_MW_TYPE_2, rkey, info);
+			wqe_set_binding(qp_of(ex), wqe, mw, IBV_MW_TYPE_2, rkey, info);
 }
 
 static void add_tso(struct ibv_qp_ex *ex, void *header, uint16_t header_size, uint16_t mss)

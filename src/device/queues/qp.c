@@ -38,18 +38,10 @@ static const struct qp_kind {
 	[IBV_QPT_XRC_RECV] = { SERVICE_XRC, 0, false, true },
 };
 
-/*
- * As on real adapters, inline data may fill the room that the SGEs take, and that of two at least.
- */
-static uint32_t inline_capacity(const struct profile *profile, const struct ibv_qp_cap *cap)
-{
-	uint32_t room = max_u32(cap->max_send_sge, 2) * (uint32_t)sizeof(struct ibv_sge);
-
-	return max_u32(cap->max_inline_data, min_u32(room, (uint32_t)profile->max_inline_data));
-}
-
 static int check_profile(struct ibv_context *context, const struct ibv_qp_init_attr_ex *attr)
 {
+	if (attr->qp_type == IBV_QPT_UD && feature_check(context, "UD QPs", KEY_ud))
+		return -EOPNOTSUPP;
 	if (attr->qp_type == IBV_QPT_UC && feature_check(context, "UC QPs", KEY_uc))
 		return -EOPNOTSUPP;
 	if ((attr->qp_type == IBV_QPT_XRC_SEND || attr->qp_type == IBV_QPT_XRC_RECV) &&
@@ -86,7 +78,9 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 	struct send_queue *sq = &qp->transport.sq;
-	const struct ibv_qp_cap *cap = &attr->cap;
+	const struct profile *profile = engine_profile(qp->engine);
+	struct ibv_qp_cap *cap = &qp->cap;
+	struct misfit misfit;
 	int error;
 
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd ||
@@ -94,17 +88,18 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	    attr->send_cq->context != ibv->context)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "a QP needs a protection domain and a send CQ of its context");
-	if (limit_check(ibv->context, "max_send_wr", cap->max_send_wr, KEY_max_qp_wr) ||
-	    limit_check(ibv->context, "max_send_sge", cap->max_send_sge, KEY_max_sge) ||
-	    limit_check(ibv->context, "max_inline_data", cap->max_inline_data, KEY_max_inline_data))
-		return -EINVAL;
+	qp->asked_opcodes = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ?
+				    qp_builder_opcodes(attr->send_ops_flags) :
+				    kinds[attr->qp_type].opcodes;
+	*cap = (struct ibv_qp_cap){ .max_send_wr = attr->cap.max_send_wr,
+				    .max_send_sge = attr->cap.max_send_sge,
+				    .max_inline_data = attr->cap.max_inline_data };
+	if (!size_send_queue(profile, attr->qp_type, qp->asked_opcodes, cap, &misfit))
+		return limit_refuse(profile, &misfit);
 	ibv->send_cq = attr->send_cq;
 	qp->transport.keys.pd = attr->pd->handle;
-	qp->cap.max_send_wr = cap->max_send_wr;
-	qp->cap.max_send_sge = max_u32(cap->max_send_sge, 1);
-	qp->cap.max_inline_data = inline_capacity(profile_of(ibv->context), cap);
 
-	send_queue_init(sq, cap->max_send_wr, cap->max_send_sge, qp->cap.max_inline_data);
+	send_queue_init(sq, cap->max_send_wr, cap->max_send_sge, cap->max_inline_data);
 	error = buffer_alloc(&qp->buffers[0], attr->pd, send_queue_bytes(sq), BUFFER_SEND_QUEUE);
 	sq->storage = qp->buffers[0].memory;
 	return error;
@@ -113,6 +108,7 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
+	struct misfit misfit;
 	int error;
 
 	if (!attr->recv_cq || attr->recv_cq->context != ibv->context)
@@ -128,11 +124,10 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 		qp->transport.rq_is_shared = true;
 		return 0;
 	}
-	if (limit_check(ibv->context, "max_recv_wr", attr->cap.max_recv_wr, KEY_max_qp_wr) ||
-	    limit_check(ibv->context, "max_recv_sge", attr->cap.max_recv_sge, KEY_max_sge))
-		return -EINVAL;
 	qp->cap.max_recv_wr = attr->cap.max_recv_wr;
-	qp->cap.max_recv_sge = max_u32(attr->cap.max_recv_sge, 1);
+	qp->cap.max_recv_sge = attr->cap.max_recv_sge;
+	if (!size_receive_queue(engine_profile(qp->engine), &qp->cap, &misfit))
+		return limit_refuse(engine_profile(qp->engine), &misfit);
 
 	recv_queue_init(&qp->rq, qp->cap.max_recv_wr, qp->cap.max_recv_sge, attr->pd->handle);
 	error = buffer_alloc(&qp->buffers[1], attr->pd, recv_queue_bytes(&qp->rq),
@@ -167,6 +162,7 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	qp->stats = &engine->handles.unlisted;
 	qp->lane = engine->lanes;
 	qp->opcodes = kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
+	qp->has_quirks = !profile_is_default(engine_profile(engine)) || engine_lkey_mask(engine);
 	qp->transport.ops = engine->transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = kinds[type].service;
@@ -299,6 +295,7 @@ int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 	qp = alloc_qp(context, attr->qp_type, attr->qp_context);
 	if (!qp)
 		return -ENOMEM;
+	qp->asked = attr->cap;
 	qp->signals_all = attr->sq_sig_all;
 	qp->blocks_own_multicast =
 		attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags;
@@ -343,21 +340,27 @@ int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr,
 	return finish_creating(qp, take_xrc_domain(qp, attr->xrcd), opened);
 }
 
-void qp_reset(struct qp *qp)
+static void clear_queues(struct qp *qp, bool keeps_completions)
 {
+	void (*release)(struct cq *, const uint32_t *, uint32_t) =
+		keeps_completions ? cq_disown : cq_purge;
 	struct transport *transport = &qp->transport;
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
 	schedule_close(&qp->schedule);
-	/* As the drivers of real adapters do. */
 	if (transport->sq.freed != qp->reported)
-		cq_purge(to_cq(ibv->send_cq), &transport->sq.freed, 0);
+		release(to_cq(ibv->send_cq), &transport->sq.freed, 0);
 	if (transport->rq && transport->rq->freed != transport->rq->taken)
-		cq_purge(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
+		release(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
 	transport_modify(transport, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 			 IBV_QP_STATE);
 	qp_show_progress(qp);
 	qp->reported = transport->sq.posted;
+}
+
+void qp_reset(struct qp *qp)
+{
+	clear_queues(qp, engine_keeping(qp->engine) >= KEEPS_AFTER_RESET);
 }
 
 int qp_destroy(struct ibv_qp *ibv)
@@ -373,7 +376,7 @@ int qp_destroy(struct ibv_qp *ibv)
 	list_remove(&qp->xrc_node);
 	if (qp->role == QP_REAL && !xrc_bequeath(qp)) {
 		qp_hide(qp);
-		qp_reset(qp);
+		clear_queues(qp, engine_keeping(qp->engine) == KEEPS_ALWAYS);
 		qp->xrc_domain = 0;
 		qp_show(qp);
 		status_remove_qp(qp);

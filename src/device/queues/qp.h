@@ -41,6 +41,7 @@ struct qp {
 	bool signals_all;
 	bool is_extended;
 	bool blocks_own_multicast;
+	bool has_quirks; /* Its requests go through limit_check_request(). */
 	enum qp_role role;
 	uint32_t opcodes; /* A bit for each enum ibv_wr_opcode that it takes. */
 	struct ibv_qp_cap cap;
@@ -48,6 +49,8 @@ struct qp {
 	struct batch batch;
 	struct transport transport;
 
+	struct ibv_qp_cap asked; /* What `cap` was made of, with room for `asked_opcodes`. */
+	uint32_t asked_opcodes;
 	struct object object;
 	struct buffer buffers[2];
 	struct event_source events[QP_EVENT_COUNT];
@@ -114,7 +117,7 @@ int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr, st
 int qp_destroy(struct ibv_qp *qp);
 /* Sets up what every role has, in a zeroed @qp. */
 void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type);
-/* Called with the lock. Forgets every request and completion, and returns to RESET. */
+/* Called with the lock. Returns to RESET, without its requests or, as a rule, completions. */
 void qp_reset(struct qp *qp);
 
 /* Prepares the way to the peer in @attr. One that does not exist is no error. */

@@ -2,7 +2,6 @@
 
 #include "base/capability.h"
 #include "base/log.h"
-#include "device/fault/inject.h"
 #include "device/objects/ah.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/query.h"
@@ -64,8 +63,6 @@ static const struct transition {
 
 /* Linux checks none of these, and a driver puts each in a field that keeps the low bits. */
 #define NARROW_FIELDS (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MIN_RNR_TIMER | IBV_QP_DEST_QPN)
-
-#define CONTROLLED_QKEY 0x80000000U
 
 #define FIELD(bit, member, min, max)                                                \
 	{                                                                           \
@@ -295,7 +292,7 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 				   "the device has no automatic path migration");
 	error = merge_fields(qp, merged, given, mask);
 	if (!error && mask & IBV_QP_AV)
-		error = route_prepare(qp, merged);
+		error = qp_connect(qp, merged);
 	return error;
 }
 
@@ -351,9 +348,9 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	}
 	qp_show(qp);
 	OBSERVE(object_changed, &qp->object);
-	progress_send(qp);
+	progress_send(&qp->schedule);
 	if (transport_state(&qp->transport) == IBV_QPS_RTS)
-		progress_expect(qp);
+		progress_expect(&qp->schedule);
 	return 0;
 }
 
@@ -371,7 +368,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 	if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RESET) {
 		if (cq_check_batch(ibv->send_cq) || cq_check_batch(ibv->recv_cq))
 			return -EDEADLK;
-		inject_linger(to_qp(ibv));
+		qp_linger(to_qp(ibv));
 	}
 	error = context_enter(ibv->context);
 	if (error)

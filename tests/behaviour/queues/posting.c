@@ -212,23 +212,44 @@ static void inline_request_cannot_fetch(void **state)
 	assert_delivers(a, a->other);
 }
 
-static void opcode_that_the_type_lacks_is_refused(void **state)
+static void unknown_opcode_is_refused(void **state)
 {
 	struct endpoint *a = open_pair(.type = type_of(state));
 
 	assert_int_equal(try_send(a, IBV_WR_TSO, .length = 8), EINVAL);
 	assert_int_equal(try_send(a, IBV_WR_DRIVER1, .length = 8), EINVAL);
 	assert_int_equal(try_send(a, 1000, .length = 8), EINVAL);
-	if (type_of(state) != IBV_QPT_RC) {
-		assert_int_equal(try_send(a, IBV_WR_RDMA_READ, .length = 8), EINVAL);
-		assert_int_equal(try_send(a, IBV_WR_ATOMIC_CMP_AND_SWP, .length = 8), EINVAL);
-		assert_int_equal(try_send(a, IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8), EINVAL);
-	}
-	if (type_of(state) == IBV_QPT_UD) {
-		assert_int_equal(try_send(a, IBV_WR_RDMA_WRITE, .length = 8), EINVAL);
-		assert_int_equal(try_send(a, IBV_WR_RDMA_WRITE_WITH_IMM, .length = 8), EINVAL);
-	}
 	assert_delivers(a, a->other);
+}
+
+static void assert_fails_on(enum ibv_qp_type type, enum ibv_wr_opcode opcode)
+{
+	struct endpoint *a = open_pair(.type = type, .extended = false);
+
+	post_send(a, opcode, .id = 7, .length = 8, .unsignaled = true);
+	expect_send(a, 7, IBV_WC_LOC_QP_OP_ERR);
+	assert_state(a, IBV_QPS_SQE);
+}
+
+static void opcode_of_another_type_completes_in_error(void **state)
+{
+	assert_fails_on(IBV_QPT_UC, IBV_WR_RDMA_READ);
+	assert_fails_on(IBV_QPT_UC, IBV_WR_ATOMIC_FETCH_AND_ADD);
+	assert_fails_on(IBV_QPT_UD, IBV_WR_ATOMIC_CMP_AND_SWP);
+	assert_fails_on(IBV_QPT_UD, IBV_WR_RDMA_WRITE);
+	assert_fails_on(IBV_QPT_UD, IBV_WR_RDMA_WRITE_WITH_IMM);
+}
+
+static void refused_post_leaves_errno_alone(void **state)
+{
+	struct endpoint *a = open_local();
+	struct ibv_recv_wr *bad_receive;
+	struct ibv_send_wr *bad_send;
+
+	errno = ENAMETOOLONG;
+	assert_int_equal(ibv_post_send(a->qp, &(struct ibv_send_wr){ 0 }, &bad_send), EINVAL);
+	assert_int_equal(ibv_post_recv(a->qp, &(struct ibv_recv_wr){ 0 }, &bad_receive), EINVAL);
+	assert_int_equal(errno, ENAMETOOLONG);
 }
 
 static void posting_waits_for_the_right_state(void **state)
@@ -266,7 +287,9 @@ int main(int argc, char **argv)
 		CASE_ON_RC_UC_UD(inline_data_needs_no_key_and_has_a_limit),
 		CASE_FOR(inline_request_cannot_fetch, RDMA_READ),
 		CASE_FOR(inline_request_cannot_fetch, ATOMIC_FETCH_AND_ADD),
-		CASE_ON_RC_UC_UD(opcode_that_the_type_lacks_is_refused),
+		CASE_ON_RC_UC_UD(unknown_opcode_is_refused),
+		CASE(opcode_of_another_type_completes_in_error),
+		CASE(refused_post_leaves_errno_alone),
 		CASE_ON_RC_UC_UD(posting_waits_for_the_right_state),
 	};
 
