@@ -24,7 +24,7 @@
 #include "control/ring_request.h"
 
 #define MAX_QPS 200000
-#define MAX_PROCESSES 256
+#define MAX_RANKS 256
 #define MAX_ROUND_TRIPS 1000000
 #define RUN_NS (500 * NS_PER_MS)
 /* What a process posts to each peer before it waits. */
@@ -35,7 +35,7 @@ static struct shared {
 	struct {
 		uint64_t address;
 		uint32_t rkey;
-	} targets[MAX_PROCESSES];
+	} targets[MAX_RANKS];
 	uint32_t qpns[2 * MAX_QPS]; /* A row for each process. */
 	_Atomic uint64_t ring_kib;
 	atomic_bool is_over;
@@ -81,7 +81,7 @@ static void start_processes(unsigned int count, size_t message_size)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 
 	loop = open_unconnected();
-	must(!ibv_resize_cq(loop.cq, MAX_BURST * MAX_PROCESSES), "ibv_resize_cq");
+	must(!ibv_resize_cq(loop.cq, MAX_BURST * MAX_RANKS), "ibv_resize_cq");
 	region = register_memory(&loop, calloc(2, message_size), 2 * message_size);
 	shared->targets[rank].address = (uintptr_t)region->addr + message_size;
 	shared->targets[rank].rkey = region->rkey;
@@ -245,7 +245,7 @@ int main(int argc, char **argv)
 	if (argc == 3 && !strcmp(argv[1], "qps") && parse_number(argv[2], 0, MAX_QPS - 1, &count)) {
 		measure_qps((unsigned int)count);
 	} else if (argc == 5 && !strcmp(argv[1], "all-to-all") &&
-		   parse_number(argv[2], 2, MAX_PROCESSES, &count) &&
+		   parse_number(argv[2], 2, MAX_RANKS, &count) &&
 		   parse_number(argv[3], 1, 1 << 30, &size) &&
 		   parse_number(argv[4], 1, 1 << 30, &messages)) {
 		measure_all_to_all((unsigned int)count, size, (unsigned int)messages);
