@@ -75,6 +75,15 @@ static int take_reply(struct session *session, uint64_t deadline_ns, struct mapp
 	return error;
 }
 
+/* Takes the answer to the request that is out or, if there is none, to a new one for @peer. */
+static int fetch_rings(struct session *session, uint32_t peer, uint64_t deadline_ns,
+		       struct mapped_rings *rings)
+{
+	int error = session->owes_rings_reply ? 0 : send_request(session, peer, false);
+
+	return error ? error : take_reply(session, deadline_ns, rings);
+}
+
 static bool has_pending_rings(const struct session *session)
 {
 	return session->directory->pending_rings[process_slot(session->self.process)];
@@ -86,14 +95,11 @@ static int request_rings(struct session *session, uint32_t peer, rings_taker *ta
 
 	for (;;) {
 		struct mapped_rings rings;
-		int error = 0;
+		int error;
 
 		if (!session->owes_rings_reply && !peer && !has_pending_rings(session))
 			return 0;
-		if (!session->owes_rings_reply)
-			error = send_request(session, peer, false);
-		if (!error)
-			error = take_reply(session, deadline_ns, &rings);
+		error = fetch_rings(session, peer, deadline_ns, &rings);
 		if (!error)
 			error = take(context, &rings);
 		if (!error)

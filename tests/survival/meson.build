@@ -19,7 +19,7 @@ survival_tests = {
   'exhaustion': declare_dependency(sources: 'errand.c'),
   'garbage': [control, declare_dependency(sources: 'garbage_mads.c')],
   'kills': declare_dependency(sources: ['crowd_cm.c', 'crowd_verbs.c']),
-  'rlimits': [],
+  'rlimits': control,
   'scribbles': [],
   'strangers': control,
 }

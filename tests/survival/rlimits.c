@@ -1,10 +1,14 @@
 /* Limits of a program, or of whoever started the agent, and mlockall(). */
 #include <dlfcn.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
+#include "control/protocol/message.h"
 #include "fabric.h"
 
 /* A sanitizer maps terabytes, and makes mlockall() do nothing. */
@@ -67,6 +71,29 @@ static void connect_with_no_descriptor_to_spare(struct peer *test, void *unused)
 	connect_pair(a, b);
 	assert_delivers(a, b);
 	peer_kill(agent);
+}
+
+/* The kernel then refuses to pass a descriptor for this process, unless it has capabilities. */
+static void open_with_too_many_descriptors_in_flight(struct peer *test, void *unused)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct none[2] = { 0 };
+	struct peer *agent = start_agent();
+	struct endpoint *b = open_peer();
+	struct message message;
+	int ends[2];
+
+	assert_return_code(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), errno);
+	assert_return_code(syscall(SYS_capset, &header, none), errno);
+	impose((struct limit){ RLIMIT_NOFILE, 64 });
+	message_init(&message, 0, NULL, 0);
+	message_add_fd(&message, STDERR_FILENO);
+	while (!message_send(ends[0], &message))
+		continue;
+	assert_int_equal(message_send(ends[0], &message), -ETOOMANYREFS);
+	assert_delivers(connect_pair(open_local(), b), b);
+	close_all_endpoints();
+	stop_agent(agent);
 }
 
 static void talk_under_a_small_file_size_limit(struct peer *test, void *unused)
@@ -248,6 +275,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		CHILD_CASE(mesh_with_few_descriptors),
 		CHILD_CASE(connect_with_no_descriptor_to_spare),
+		CHILD_CASE(open_with_too_many_descriptors_in_flight),
 		CHILD_CASE(talk_under_a_small_file_size_limit),
 		CHILD_CASE(run_a_fabric_under_a_file_size_limit),
 		FIRST_UNDER(RLIMIT_NOFILE, 40),

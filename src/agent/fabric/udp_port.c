@@ -278,14 +278,16 @@ static void start_port(struct roce_port *port)
 static int open_port(struct call *call, struct host *host)
 {
 	struct roce_port *port = create_port(call->agent, host, open_queue());
-	int error = port ? add_socket(port, call) :
-			   refuse(call, -ENOMEM, "the agent is out of memory or descriptors");
+	int error;
 
+	if (!port)
+		return refuse(call, -ENOMEM, "the agent is out of memory or descriptors");
+	error = add_socket(port, call);
 	if (error) {
 		roce_port_close(host);
 		return error;
 	}
-	start_port(host->roce);
+	start_port(port);
 	/* Packets for an earlier run's QPs then find none, and a stranger has more to guess. */
 	sys_call(getrandom, &agent_counts(call->agent)->last_block, sizeof(uint16_t),
 		 GRND_NONBLOCK);
@@ -300,7 +302,7 @@ int serve_roce_port(struct call *call)
 	if (!host->spec.uses_udp)
 		return refuse(call, -EINVAL, "host '%s' has no RoCE address", host->spec.name);
 	error = host->roce ? 0 : open_port(call, host);
-	if (!error)
+	if (host->roce)
 		message_add_fd(&call->reply, host->roce->queue_fd);
 	return error;
 }
