@@ -18,6 +18,10 @@ struct call {
 	struct release release;
 };
 
+/* The calls that this thread makes meanwhile are the program's, or deal with the index themselves.
+ */
+static _Thread_local bool is_handling __attribute__((tls_model("initial-exec")));
+
 static long execute(const struct call *call)
 {
 	const uint64_t *a = call->argument;
@@ -364,13 +368,49 @@ bool monitor_wants(long number)
 long monitor_call(long number, const long arguments[SYSCALL_ARGUMENTS])
 {
 	struct call call = { .number = number, .argument = (const uint64_t *)arguments };
+	bool was_handling = is_handling;
 	int saved_errno = errno;
 	long result;
 
-	if (!monitor_wants(number))
-		return execute(&call);
-	call.release.call = handlers[number].name;
-	result = handlers[number].handle(&call);
+	is_handling = true;
+	if (monitor_wants(number)) {
+		call.release.call = handlers[number].name;
+		result = handlers[number].handle(&call);
+	} else {
+		result = execute(&call);
+	}
+	is_handling = was_handling;
 	errno = saved_errno;
+	return result;
+}
+
+/* A reservation that is in such a place too stays there, where it makes accesses fail. */
+static long move_out_of_reach(long address, uint64_t length)
+{
+	long place;
+
+	do
+		place = sys_call(mmap, NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+				 0L);
+	while (place >= 0 && pins_overlap(pages_at(place, length)));
+	if (place >= 0)
+		place = sys_call(mremap, address, length, length, MREMAP_MAYMOVE | MREMAP_FIXED,
+				 place);
+	return place < 0 ? address : place;
+}
+
+long monitor_own_result(long number, const long arguments[SYSCALL_ARGUMENTS], long result)
+{
+	bool is_new = number == SYS_mmap ? !(arguments[3] & MAP_FIXED) :
+					   number == SYS_mremap && result != arguments[0] &&
+						   !(arguments[3] & MREMAP_FIXED);
+	uint64_t length = (uint64_t)arguments[number == SYS_mmap ? 1 : 2];
+
+	if (!is_new || result == -1 || is_handling || !pins_exist() ||
+	    !pins_overlap(pages_at(result, length)))
+		return result;
+	is_handling = true;
+	result = move_out_of_reach(result, length);
+	is_handling = false;
 	return result;
 }

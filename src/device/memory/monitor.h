@@ -13,3 +13,9 @@ bool monitor_wants(long number);
  * does, and leaves errno alone. It may be called in a signal handler, or inside an allocator.
  */
 long monitor_call(long number, const long arguments[SYSCALL_ARGUMENTS]);
+
+/*
+ * Takes the @result of a system call of the library's own, under any lock. If that is a new mapping
+ * where a region has lost its pages unnoticed, moves it out of peers' reach. Returns where it is.
+ */
+long monitor_own_result(long number, const long arguments[SYSCALL_ARGUMENTS], long result);

@@ -29,6 +29,11 @@ static bool is_own_code(const void *address)
 	       (uintptr_t)address < (uintptr_t)_DYNAMIC;
 }
 
+static long pass_on(long number, const long *a)
+{
+	return real_libc()->syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+}
+
 HOOK long syscall(long number, ...)
 {
 	long a[SYSCALL_ARGUMENTS];
@@ -38,9 +43,11 @@ HOOK long syscall(long number, ...)
 	for (size_t i = 0; i < ARRAY_SIZE(a); i++)
 		a[i] = va_arg(list, long);
 	va_end(list);
-	if (!is_own_code(__builtin_return_address(0)) && monitor_wants(number))
-		return libc_result(monitor_call(number, a));
-	return real_libc()->syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+	if (!monitor_wants(number))
+		return pass_on(number, a);
+	if (is_own_code(__builtin_return_address(0)))
+		return monitor_own_result(number, a, pass_on(number, a));
+	return libc_result(monitor_call(number, a));
 }
 
 /* Most of the functions take what their system call does, and return an int or a pointer. */

@@ -12,16 +12,17 @@
 /* As a sanitizer's allocator does it, past libc. */
 static void unmap_unseen(struct area *area)
 {
+	const size_t size = LENGTH;
 #if defined(__x86_64__)
 	long result = SYS_munmap;
 
 	__asm__ volatile("syscall"
 			 : "+a"(result)
-			 : "D"(area->memory), "S"(LENGTH)
+			 : "D"(area->memory), "S"(size)
 			 : "rcx", "r11", "memory");
 #else
 	register long result __asm__("x0") = (long)area->memory;
-	register long length __asm__("x1") = LENGTH;
+	register long length __asm__("x1") = (long)size;
 	register long number __asm__("x8") = SYS_munmap;
 
 	__asm__ volatile("svc 0" : "+r"(result) : "r"(length), "r"(number) : "memory");
@@ -67,6 +68,7 @@ static void unseen_loss_fails_the_request(void **state)
 {
 	enum loss loss = *(enum loss *)*state;
 	struct endpoint *a = open_pair(), *connections[8];
+	struct ibv_dm *dm = NULL;
 	struct area area;
 
 	for (size_t i = 0; i < ARRAY_SIZE(connections); i++) {
@@ -82,7 +84,12 @@ static void unseen_loss_fails_the_request(void **state)
 		unmap_unseen(&area);
 	if (loss == REPLACED)
 		map_fresh(area.memory, LENGTH, MAP_FIXED_NOREPLACE);
+	/* The library's own memory would fit the hole. */
+	if (loss == UNMAPPED)
+		dm = ibv_alloc_dm(a->context, &(struct ibv_alloc_dm_attr){ .length = LENGTH });
 	assert_requests_fail(a, connections);
+	if (loss == UNMAPPED)
+		assert_int_equal(ibv_free_dm(dm), 0);
 	if (loss == REPLACED)
 		assert_zeros(area.memory, LENGTH);
 	deregister_extra(a);
