@@ -21,7 +21,7 @@
 #include "base/median.h"
 #include "base/number.h"
 #include "base/sys.h"
-#include "control/ring_request.h"
+#include "control/client/ring_request.h"
 
 #define MAX_QPS 200000
 #define MAX_RANKS 256

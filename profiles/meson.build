@@ -1,5 +1,5 @@
 # The command finds these in the directory of this name beside it. The checker, which compares calls
-# with them, has them built in as C strings, in the packed form of src/control/profile.h.
+# with them, has them built in as C strings, in the packed form of src/control/settings/profile.h.
 packed_profiles = []
 profile_pairs = {}
 

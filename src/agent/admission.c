@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "control/admission.h"
-#include "control/token.h"
+#include "control/client/admission.h"
+#include "control/protocol/token.h"
 
 /* Any user can connect. One that says nothing keeps its place only until this many more have. */
 #define MAX_APPLICANTS 256

@@ -1,4 +1,4 @@
-/* The agent's side of control/admission.h. */
+/* The agent's side of control/client/admission.h. */
 #pragma once
 
 #include "agent/base/call.h"

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 struct agent_options {
 	bool leaves_when_idle;

@@ -20,7 +20,7 @@ static bool has_heard(const struct agent *agent, const struct process *process)
 {
 	const struct directory_host *entry = &agent->directory->hosts[process->host->index];
 
-	if (!process->view->reads_news)
+	if (!process->view->takes_notices)
 		return true;
 	for (int event = 0; event < PORT_EVENT_COUNT; event++) {
 		if (process->view->events_seen[event] != entry->events[event])

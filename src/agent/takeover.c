@@ -13,7 +13,7 @@
 #include "agent/fabric/xrcd.h"
 #include "base/log.h"
 #include "base/robust.h"
-#include "control/client.h"
+#include "control/client/client.h"
 
 /* The old processes come within milliseconds, unless all of them are stopped. */
 #define PATIENCE_NS (3 * NS_PER_S)

@@ -1,7 +1,7 @@
 /* The verbena command: what a subcommand is, and the list of them. */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 /* Beside EXIT_SUCCESS and EXIT_FAILURE. The last three are those of env(1) and the shells. */
 enum {

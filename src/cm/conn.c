@@ -186,7 +186,7 @@ void cm_conn_enter(struct cm *cm, struct cm_conn *conn, enum cm_state state, uin
 		deadline_cancel(&cm->timers, &conn->timer);
 }
 
-static void free_if_done(struct cm *cm, struct cm_conn *conn)
+void cm_conn_free_if_done(struct cm *cm, struct cm_conn *conn)
 {
 	if (!conn->timer.link)
 		cm_conn_free(cm, conn);
@@ -197,36 +197,5 @@ void cm_conn_report(struct cm *cm, struct cm_conn *conn, unsigned int input, con
 	if (conn->owner)
 		cm->ops->report(cm, conn, input, mad);
 	else
-		free_if_done(cm, conn);
-}
-
-static struct cm_message farewell(const struct cm_conn *conn)
-{
-	switch (conn->state) {
-	case CM_REQ_SENT:
-		return (struct cm_message){ .type = CM_REJ, .status = CM_REJ_TIMEOUT };
-	case CM_REQ_RCVD:
-	case CM_REP_SENT:
-	case CM_REP_RCVD:
-		return (struct cm_message){ .type = CM_REJ, .status = CM_REJ_CONSUMER };
-	case CM_SIDR_RCVD:
-		return (struct cm_message){ .type = CM_SIDR_REP, .status = CM_SIDR_REJECT };
-	default:
-		return (struct cm_message){ .type = CM_DREQ };
-	}
-}
-
-void cm_conn_release(struct cm *cm, struct cm_conn *conn, uint64_t now_ns)
-{
-	struct cm_message message;
-
-	conn->owner = NULL;
-	if (conn->state == CM_SIDR_SENT)
-		cm_conn_enter(cm, conn, CM_CLOSED, now_ns);
-	if (conn->state == CM_DREQ_QUEUED)
-		cm_conn_enter(cm, conn, CM_REP_SENT, now_ns);
-	message = farewell(conn);
-	/* This fails only where the peer has had our last word. */
-	cm_send(cm, conn, &message, now_ns);
-	free_if_done(cm, conn);
+		cm_conn_free_if_done(cm, conn);
 }

@@ -6,6 +6,7 @@
 /* conn.c: a connection's life, and how messages find it. */
 
 void cm_conn_free(struct cm *cm, struct cm_conn *conn);
+void cm_conn_free_if_done(struct cm *cm, struct cm_conn *conn);
 /* Changes state, and the timer with it. */
 void cm_conn_enter(struct cm *cm, struct cm_conn *conn, enum cm_state state, uint64_t now_ns);
 /* Tells the owner; or, if there is none and nothing is left to do, frees @conn. */

@@ -173,16 +173,16 @@ static bool is_old_lap(const struct cm_conn *conn, const struct cm_message *mess
 	       (uint32_t)message->tid == (uint32_t)conn->peer_tid;
 }
 
-/* Every MRA buys the peer time, but only the first is news to the owner. */
+/* Every MRA buys the peer time, but the owner hears only of the first. */
 static bool receive_mra(struct cm *cm, struct cm_conn *conn, const struct arrival *in)
 {
-	bool is_news = !conn->got_mra;
+	bool is_first = !conn->got_mra;
 
 	conn->got_mra = true;
 	deadline_set(&cm->timers, &conn->timer,
 		     in->now_ns + cm_time_ns(in->message.service_timeout) +
 			     cm_time_ns(conn->ack_timeout));
-	return is_news;
+	return is_first;
 }
 
 static bool receive_rep(struct cm *cm, struct cm_conn *conn, const struct arrival *in)

@@ -226,3 +226,34 @@ bool cm_run_timer(struct cm *cm, uint64_t now_ns)
 		cm_conn_free(cm, conn);
 	return true;
 }
+
+static struct cm_message farewell(const struct cm_conn *conn)
+{
+	switch (conn->state) {
+	case CM_REQ_SENT:
+		return (struct cm_message){ .type = CM_REJ, .status = CM_REJ_TIMEOUT };
+	case CM_REQ_RCVD:
+	case CM_REP_SENT:
+	case CM_REP_RCVD:
+		return (struct cm_message){ .type = CM_REJ, .status = CM_REJ_CONSUMER };
+	case CM_SIDR_RCVD:
+		return (struct cm_message){ .type = CM_SIDR_REP, .status = CM_SIDR_REJECT };
+	default:
+		return (struct cm_message){ .type = CM_DREQ };
+	}
+}
+
+void cm_conn_release(struct cm *cm, struct cm_conn *conn, uint64_t now_ns)
+{
+	struct cm_message message;
+
+	conn->owner = NULL;
+	if (conn->state == CM_SIDR_SENT)
+		cm_conn_enter(cm, conn, CM_CLOSED, now_ns);
+	if (conn->state == CM_DREQ_QUEUED)
+		cm_conn_enter(cm, conn, CM_REP_SENT, now_ns);
+	message = farewell(conn);
+	/* This fails only where the peer has had our last word. */
+	cm_send(cm, conn, &message, now_ns);
+	cm_conn_free_if_done(cm, conn);
+}

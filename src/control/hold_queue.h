@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "control/fate.h"
+#include "control/settings/fate.h"
 
 struct held {
 	struct list node;

@@ -1,11 +1,11 @@
-device_sources = files('engine.c')
+device_sources = files('adapter.c', 'notices.c', 'observer.c', 'verify.c')
 subdir('cm')
+subdir('engine')
 subdir('fault')
 subdir('memory')
 subdir('objects')
 subdir('progress')
 subdir('queues')
-subdir('stats')
 
 device = declare_dependency(
   link_with: static_library('device', device_sources, dependencies: [link, cm]),

@@ -86,6 +86,12 @@ void neighbours_forget(struct ipoib *ipoib);
 void neighbour_send(struct ipoib *ipoib, const struct in6_addr *address, uint16_t type,
 		    const uint8_t *packet, size_t size);
 void neighbours_hear(struct ipoib *ipoib, const struct solicitation *message, uint16_t slid);
-/* Tells every host, soon and once more, where this one's addresses now are. */
-void neighbours_plan_announcement(struct ipoib *ipoib);
 void neighbours_announce(struct ipoib *ipoib);
+
+#define ANNOUNCEMENTS 2
+
+static inline void neighbours_plan_announcement(struct ipoib *ipoib)
+{
+	ipoib->announcements_left = ANNOUNCEMENTS;
+	deadline_set(&ipoib->timers, &ipoib->announcement, ipoib->now_ns);
+}

@@ -9,7 +9,6 @@
 #include "wire/port.h"
 
 #define TRIES 3
-#define ANNOUNCEMENTS 2
 /* A neighbour may come back with another QP, so one in use is asked again after this long. */
 #define REACHABLE_NS (15 * NS_PER_S)
 
@@ -168,12 +167,6 @@ void neighbours_hear(struct ipoib *ipoib, const struct solicitation *message, ui
 	}
 	if (is_for_us)
 		answer(ipoib, message);
-}
-
-void neighbours_plan_announcement(struct ipoib *ipoib)
-{
-	ipoib->announcements_left = ANNOUNCEMENTS;
-	deadline_set(&ipoib->timers, &ipoib->announcement, ipoib->now_ns);
 }
 
 /* In ARP that is a question about oneself, and in IPv6 an answer to all. */

@@ -3,10 +3,10 @@
 
 #include "base/list.h"
 #include "base/random.h"
-#include "control/session.h"
+#include "control/client/session.h"
 #include "transport/transport.h"
 
-/* Threads that run in parallel each have a lane; see device/progress/lane.h. */
+/* Threads that run in parallel each have a lane; see device/engine/lane.h. */
 struct link_lane {
 	struct view_lane *counters;
 	uint8_t index;

@@ -1,4 +1,4 @@
-/* The requester's other half: responses, timers, retries and send completions. */
+/* The requester's other half: responses, timers and retries. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "transport/internal.h"
@@ -10,59 +10,6 @@
  * recovering. So, like ConnectX adapters, we take a shorter timeout to be this one: 268 ms.
  */
 #define MIN_PACED_TIMEOUT 16
-
-static void complete_oldest(struct transport *transport, enum ibv_wc_status status)
-{
-	uint32_t index = transport->sq.done++;
-	const struct send_wqe *wqe = send_queue_at(&transport->sq, index);
-
-	if (status || wqe->flags & IBV_SEND_SIGNALED) {
-		const struct ibv_wc wc = {
-			.wr_id = wqe->wr_id,
-			.status = status,
-			.opcode = request_kind(wqe)->completion,
-			.byte_len = status ? 0 : wqe->length,
-			.qp_num = transport->keys.qpn,
-		};
-
-		transport->ops->complete_send(transport, &wc, index);
-	}
-}
-
-void completer_succeed(struct transport *transport)
-{
-	complete_oldest(transport, IBV_WC_SUCCESS);
-	if (unlikely(transport_state(transport) == IBV_QPS_SQD) &&
-	    transport->sq.done == transport->sq.started && transport->attr.en_sqd_async_notify)
-		transport->ops->raise_event(transport, IBV_EVENT_SQ_DRAINED);
-}
-
-void completer_flush(struct transport *transport)
-{
-	struct requester *requester = &transport->requester;
-	struct send_queue *sq = &transport->sq;
-
-	while (sq->done != sq->posted)
-		complete_oldest(transport, IBV_WC_WR_FLUSH_ERR);
-	sq->next = sq->started = sq->posted;
-	requester->unacked_psn = requester->next_psn = requester->fresh_psn;
-	requester->offset = 0;
-	requester->rnr_wait_ns = 0;
-	if (transport->pacer.path)
-		pacer_recount(transport);
-}
-
-void completer_fail(struct transport *transport, enum ibv_wc_status status)
-{
-	complete_oldest(transport, status);
-	if (transport_is_reliable(transport)) {
-		transport_fail(transport);
-		return;
-	}
-	transport->attr.qp_state = IBV_QPS_SQE;
-	transport->ops->changed(transport);
-	completer_flush(transport);
-}
 
 static struct send_wqe *oldest(const struct transport *transport)
 {

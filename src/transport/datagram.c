@@ -60,20 +60,6 @@ bool datagram_send(struct transport *transport, struct send_wqe *wqe)
 	return true;
 }
 
-/* As on ConnectX adapters. UCX goes by this to find the destination among the 40 bytes. */
-uint8_t datagram_roce_type(const struct arrival *arrival)
-{
-	enum {
-		ROCE_V2_IPV6 = 1,
-		ROCE_V2_IPV4 = 2
-	};
-	struct grh grh;
-
-	return arrival->packet.length >= GRH_SIZE && grh_decode(&grh, arrival->payload) ?
-		       ROCE_V2_IPV6 :
-		       ROCE_V2_IPV4;
-}
-
 void datagram_receive(struct transport *transport, const struct arrival *arrival,
 		      unsigned int traits)
 {

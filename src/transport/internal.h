@@ -133,7 +133,8 @@ enum transmit_result requester_transmit(struct transport *transport, uint32_t bu
 /* completer.c */
 void completer_receive(struct transport *transport, const struct arrival *arrival,
 		       unsigned int traits);
-/* Completes the oldest request. */
+
+/* send_completion.c. Completes the oldest request. */
 void completer_succeed(struct transport *transport);
 /* Completes the oldest request with an error, and flushes the rest. */
 void completer_fail(struct transport *transport, enum ibv_wc_status status);
@@ -142,6 +143,8 @@ void completer_flush(struct transport *transport);
 /* responder.c */
 void responder_receive(struct transport *transport, const struct arrival *arrival,
 		       unsigned int traits);
+
+/* recv_completion.c */
 /* Takes the next request of @queue, unless one is in use. Returns false if there is none. */
 bool responder_claim(struct transport *transport, struct recv_queue *queue);
 /* Places a packet's data in the request in use. Returns a completion status. */
@@ -163,7 +166,5 @@ enum transmit_result replies_transmit(struct transport *transport, uint32_t budg
 /* datagram.c */
 /* Returns false if the link has no room. Sets wqe->status if the request fails. */
 bool datagram_send(struct transport *transport, struct send_wqe *wqe);
-/* What a completion has in `sl` on Ethernet. */
-uint8_t datagram_roce_type(const struct arrival *arrival);
 void datagram_receive(struct transport *transport, const struct arrival *arrival,
 		      unsigned int traits);

@@ -4,6 +4,9 @@
  */
 #include "transport/internal.h"
 
+const struct verdict access_violation = { SYNDROME_ACCESS_ERROR, IBV_WC_LOC_ACCESS_ERR, true,
+					  IBV_EVENT_QP_ACCESS_ERR };
+
 bool replies_have_room(const struct transport *transport)
 {
 	return __builtin_popcount(transport->responder.unanswered_replies) <

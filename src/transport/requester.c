@@ -2,27 +2,6 @@
 #include "base/bytes.h"
 #include "transport/internal.h"
 
-#define SEGMENTED(name, suffix)                                   \
-	.first = OP_##name##_FIRST, .middle = OP_##name##_MIDDLE, \
-	.last = OP_##name##_LAST##suffix, .only = OP_##name##_ONLY##suffix
-
-const struct request_kind request_kinds[] = {
-	[IBV_WR_SEND] = { IBV_WC_SEND, SEGMENTED(SEND, ) },
-	[IBV_WR_SEND_WITH_IMM] = { IBV_WC_SEND, SEGMENTED(SEND, _IMM) },
-	[IBV_WR_SEND_WITH_INV] = { IBV_WC_SEND, SEGMENTED(SEND, _INVALIDATE) },
-	[IBV_WR_RDMA_WRITE] = { IBV_WC_RDMA_WRITE, SEGMENTED(WRITE, ) },
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = { IBV_WC_RDMA_WRITE, SEGMENTED(WRITE, _IMM) },
-	[IBV_WR_RDMA_READ] = { IBV_WC_RDMA_READ, .only = OP_READ_REQUEST, .wants_reply = true },
-	[IBV_WR_ATOMIC_CMP_AND_SWP] = { IBV_WC_COMP_SWAP, .only = OP_COMPARE_SWAP,
-					.wants_reply = true },
-	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { IBV_WC_FETCH_ADD, .only = OP_FETCH_ADD,
-					  .wants_reply = true },
-	[IBV_WR_ATOMIC_WRITE] = { IBV_WC_ATOMIC_WRITE, .only = OP_ATOMIC_WRITE,
-				  .wants_reply = true },
-	[IBV_WR_LOCAL_INV] = { IBV_WC_LOCAL_INV, .is_local = true },
-	[IBV_WR_BIND_MW] = { IBV_WC_BIND_MW, .is_local = true },
-};
-
 /* Adapters store the limit as a logarithm, so that 0 acts as 1. */
 static bool has_too_many_reads(const struct transport *transport, const struct send_wqe *wqe)
 {

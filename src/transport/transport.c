@@ -69,19 +69,6 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
 		attr->qp_state == IBV_QPS_SQD && transport->sq.done != transport->sq.started;
 }
 
-void transport_fail(struct transport *transport)
-{
-	bool is_new = transport_state(transport) != IBV_QPS_ERR;
-
-	transport->attr.qp_state = IBV_QPS_ERR;
-	if (is_new)
-		transport->ops->changed(transport);
-	completer_flush(transport);
-	responder_flush(transport);
-	if (is_new && transport->rq_is_shared)
-		transport->ops->raise_event(transport, IBV_EVENT_QP_LAST_WQE_REACHED);
-}
-
 static void refuse_pkey(struct transport *transport, uint16_t pkey)
 {
 	log_fault(RULE_PKEY_MISMATCH, transport->keys.qpn,

@@ -47,7 +47,7 @@ options_add_up_and_replace_what_is_inherited() {
 every_call_fails_in_its_own_way() {
 	local names batch
 
-	names=$(grep -oP 'X\(\K(ibv|rdma)_\w+' "$top/src/control/injection.h")
+	names=$(grep -oP 'X\(\K(ibv|rdma)_\w+' "$top/src/control/settings/injection.h")
 	at_least "$(wc -l <<<"$names")" 80
 	while read -r batch; do
 		expect 0 "$VERBENA" run --fault "${batch// /=EXDEV,}=EXDEV" -- "$programs/calls"

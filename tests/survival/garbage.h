@@ -1,7 +1,7 @@
 /* What the senders of nonsense share. Each runs in a child, the vandal, on a host of its own. */
 #pragma once
 
-#include "control/session.h"
+#include "control/client/session.h"
 #include "fabric.h"
 
 #define BYSTANDERS_PORT 7000

@@ -3,7 +3,7 @@
  * to it and to a bystander, and the connection to the bystander must not notice.
  */
 #include "../lib/fabric_mapping.h"
-#include "control/ring_request.h"
+#include "control/client/ring_request.h"
 #include "control/shared/status_table.h"
 #undef REMOTE_ACCESS /* The harness has its own. */
 #include "fabric.h"

@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "control/client.h"
+#include "control/client/client.h"
 #include "fabric.h"
 
 #define NOBODY 65534

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/util.h"
-#include "control/admission.h"
+#include "control/client/admission.h"
 #include "wire/port.h"
 
 #define RECORD_SIZE 2040

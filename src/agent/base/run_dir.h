@@ -1,7 +1,7 @@
 /* A fabric's directory, which one agent at a time holds by a lock on it. */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 struct run_dir {
 	char path[PATH_MAX];

@@ -5,7 +5,7 @@
 #include "agent/base/memory.h"
 #include "agent/base/run_dir.h"
 #include "base/clock.h"
-#include "control/agent_limits.h"
+#include "control/client/agent_limits.h"
 #include "control/protocol/protocol.h"
 
 /*

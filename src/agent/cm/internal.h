@@ -35,7 +35,7 @@ struct cm_service {
 	struct list unflushed; /* Sessions with new notices. */
 
 	struct hashmap bindings;
-	struct hashmap exact_listeners;
+	struct hashmap fail_nth_listeners;
 	struct hashmap former_ports;
 	struct list masked_listeners;
 	struct list listeners;

@@ -58,7 +58,7 @@ static struct listener *find_overlap(struct cm_service *service, const struct ho
 {
 	if (mask == UINT64_MAX) {
 		struct listener *exact =
-			hashmap_find(&service->exact_listeners, key_of(host, service_id),
+			hashmap_find(&service->fail_nth_listeners, key_of(host, service_id),
 				     struct listener, by_service);
 
 		return exact ? exact : find_masked(service, host, service_id);
@@ -128,7 +128,7 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 	list_init(&listener->masked_node);
 	list_append(&service->listeners, &listener->node);
 	if (listener->service_mask == UINT64_MAX)
-		hashmap_add(&service->exact_listeners, &listener->by_service,
+		hashmap_add(&service->fail_nth_listeners, &listener->by_service,
 			    key_of(endpoint_host(endpoint), listener->service_id));
 	else
 		list_append(&service->masked_listeners, &listener->masked_node);
@@ -177,7 +177,7 @@ void listener_close(struct listener *listener)
 		refuse_request(request);
 	list_for_each_safe(request, &listener->reported, struct endpoint, sibling)
 		refuse_request(request);
-	hashmap_remove(&service->exact_listeners, &listener->by_service);
+	hashmap_remove(&service->fail_nth_listeners, &listener->by_service);
 	list_remove(&listener->masked_node);
 	list_remove(&listener->node);
 	service->listener_count--;
@@ -209,7 +209,7 @@ static struct listener *find_listener(struct cm_service *service, const struct h
 {
 	enum ibv_qp_type qp_type = request->type == CM_REQ ? cm_req_qp_type(request) : IBV_QPT_UD;
 
-	hashmap_for_each(listener, &service->exact_listeners, key_of(host, request->service_id),
+	hashmap_for_each(listener, &service->fail_nth_listeners, key_of(host, request->service_id),
 			 struct listener, by_service) {
 		if ((!listener->qp_type || listener->qp_type == qp_type) &&
 		    takes_address(binding_of(listener), request))

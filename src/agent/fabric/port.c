@@ -5,7 +5,7 @@
 #include "agent/fabric/host.h"
 #include "agent/fabric/process.h"
 #include "agent/fabric/sysfs.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 
 #define SUBNET_TIMEOUT 18
 

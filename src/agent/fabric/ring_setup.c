@@ -100,7 +100,7 @@ static void close_end(struct agent *agent, struct ring_end *end)
 /* Under `ulimit -f` the rings of further lanes would fill a file with very few pairs. */
 static uint64_t rings_size(const struct agent *agent)
 {
-	return agent->memory.file_limit < INT64_MAX ? LINK_MEMORY_SIZE + LINK_SPROUT_SIZE :
+	return agent->memory.file_limit < INT64_MAX ? LINK_MEMORY_SIZE + LINK_TAIL_SIZE :
 						      LINK_FILE_SIZE;
 }
 

@@ -14,7 +14,7 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 
 /* A path that starts so is in the directory of the device, whatever the profile calls that. */
 #define DEVICE "@"

@@ -5,7 +5,7 @@
 
 #include "base/sys.h"
 #include "check/caller.h"
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "device/fault/fail_nth.h"
 
 static char path[PATH_MAX];
@@ -38,5 +38,5 @@ void call_log_start(void)
 	if (!setting_text(ENV_CALL_LOG))
 		return;
 	snprintf(path, sizeof(path), "%s", getenv(ENV_CALL_LOG));
-	exact_listen(log_call);
+	fail_nth_listen(log_call);
 }

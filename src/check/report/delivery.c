@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "control/job.h"
+#include "control/client/job.h"
 
 /* These are from before the program could change its environment or its descriptors. */
 static struct job_files files;

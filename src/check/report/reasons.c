@@ -66,7 +66,7 @@ bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason
 
 const struct ring_pair *reasons_last_pair(const struct qp *qp)
 {
-	return rings_find(&qp->engine->rings, qp->trail.request.peer);
+	return rings_find(&qp->engine->links.rings, qp_flow(qp)->ring.request.peer);
 }
 
 bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)

@@ -198,7 +198,7 @@ static bool adapter_wrote_to(const struct qp *qp, const struct send_wqe *wqe, ui
 
 static bool is_under_faults(const struct qp *qp)
 {
-	const struct ring_pair *pair = route_peer_pair(qp);
+	const struct ring_pair *pair = rings_peer_of(qp_rings(qp), qp_flow(qp));
 
 	return qp->engine->injector || (pair && packet_faults_exist(&pair->view->faults));
 }
@@ -207,7 +207,7 @@ static bool is_under_faults(const struct qp *qp)
 static bool may_have_been_answered(const struct qp *qp, const struct posted *posted)
 {
 	return posted->msn != (uint8_t)qp->transport.responder.msn &&
-	       (qp->remote || is_under_faults(qp) ||
+	       (qp_flow(qp)->remote || is_under_faults(qp) ||
 		view_counter(qp->engine->session.view, COUNTER_RETRANSMISSIONS));
 }
 

@@ -5,7 +5,7 @@
 #include "check/rules/history.h"
 #include "check/threads.h"
 #include "device/memory/uaccess.h"
-#include "device/objects/comp_channel.h"
+#include "device/queues/comp_channel.h"
 #include "device/queues/cq.h"
 
 #define PATIENCE 4 /* Looks. */
@@ -39,7 +39,7 @@ static void look_at_qp(struct qp *qp)
 	const struct transport *transport = &qp->transport;
 	struct history *history = &qp->object.history;
 	bool is_deferred = history->mark & WAS_DEFERRED || transport->requester.rnr_wait_ns;
-	bool is_unanswered = !transport->attr.timeout && !route_answer_may_come(qp);
+	bool is_unanswered = !transport->attr.timeout && !qp_answer_may_come(qp);
 
 	history->mark &= ~WAS_DEFERRED;
 	if (!transport_is_reliable(transport) || transport->sq.done == transport->sq.started ||

@@ -10,7 +10,7 @@
 #include "check/rules/faults.h"
 #include "device/memory/mr.h"
 #include "device/objects/ah.h"
-#include "device/objects/comp_channel.h"
+#include "device/queues/comp_channel.h"
 #include "device/queues/cq.h"
 #include "device/queues/srq.h"
 
@@ -300,7 +300,7 @@ void history_object_changed(struct object *object)
 	if (object->kind != OBJECT_QP)
 		return;
 	if (transport_state(&qp->transport) == IBV_QPS_RTR) {
-		const struct ring_pair *pair = route_peer_pair(qp);
+		const struct ring_pair *pair = rings_peer_of(qp_rings(qp), qp_flow(qp));
 
 		object->history.amount = pair ? pair->peer : 0;
 	}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cluster/init.h"
-#include "control/client.h"
+#include "control/client/client.h"
 
 /*
  * Takes the fabric that the user has named, or else one that nobody has, and adds the nodes' hosts.

@@ -6,7 +6,7 @@
 
 #include <signal.h>
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 struct cluster {
 	struct settings settings;

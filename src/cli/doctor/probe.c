@@ -12,7 +12,7 @@
 #include "base/shm.h"
 #include "cli/doctor/finding.h"
 #include "cli/run/launch.h"
-#include "control/session.h"
+#include "control/client/session.h"
 
 /* Returns 0 if @child succeeded, its exit status, or its fatal signal negated. */
 static int outcome_of(pid_t child)

@@ -1,7 +1,7 @@
 /* The faults to try, from the calls that a command makes when nothing goes wrong. */
 #pragma once
 
-#include "control/injection.h"
+#include "control/settings/injection.h"
 
 #define MAX_FAULTS 10000
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "control/client.h"
+#include "control/client/client.h"
 #include "control/protocol/fault.h"
 
 struct fabric {

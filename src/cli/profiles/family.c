@@ -1,6 +1,6 @@
 /* Which driver serves an adapter, from the PCI ids in the tables of rdma-core's providers. */
 #include "cli/profiles/load.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 
 #define INTEL 0x8086
 /* Those who sell Mellanox's chips on their own boards put their own id on them. */

@@ -8,7 +8,7 @@
 
 #include "base/append.h"
 #include "cli/profiles/load.h"
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "tools/common/text.h"
 
 #define FORMAT_VERSION "1"

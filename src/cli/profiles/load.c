@@ -1,6 +1,5 @@
 #include "cli/profiles/load.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
@@ -10,25 +9,11 @@
 
 #include "base/append.h"
 #include "cli/run/launch.h"
-#include "control/spawn.h"
+#include "control/client/spawn.h"
 #include "tools/common/text.h"
 
 #define MAX_FILE_SIZE (1 << 20)
 #define MAX_BASES 8
-#define BUILT_IN_DIRECTORY "profiles"
-
-void profile_make_name(char name[PROFILE_TEXT_SIZE], const char *text, size_t length)
-{
-	for (; length && !isalnum((unsigned char)*text); length--)
-		text++;
-	if (!length)
-		return;
-	memset(name, 0, PROFILE_TEXT_SIZE);
-	for (size_t i = 0; i < length && i < PROFILE_TEXT_SIZE - 1; i++)
-		name[i] =
-			(char)(isalnum((unsigned char)text[i]) || strchr(".-", text[i]) ? text[i] :
-											  '_');
-}
 
 static int has_suffix(const struct dirent *entry)
 {
@@ -61,14 +46,6 @@ static int add_name(const char *name, void *names)
 {
 	append_item(names, LOG_LINE_MAX, "%s", name);
 	return 0;
-}
-
-bool profile_find_built_in(const char *name, char path[PATH_MAX])
-{
-	char part[PATH_MAX];
-
-	snprintf(part, sizeof(part), BUILT_IN_DIRECTORY "/%s" PROFILE_SUFFIX, name);
-	return name_is_valid(name) && !sibling_path(part, path) && !access(path, F_OK);
 }
 
 static int locate(struct loaded_profile *loaded, const char *name)

@@ -4,8 +4,9 @@
 #include <limits.h>
 
 #include "base/log.h"
-#include "control/profile.h"
+#include "control/settings/profile.h"
 
+#define BUILT_IN_DIRECTORY "profiles"
 #define PROFILE_SUFFIX ".ini"
 
 struct loaded_profile {

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/cli.h"
-#include "control/client.h"
+#include "control/client/client.h"
 
 static void announce_ready(void)
 {

@@ -1,7 +1,7 @@
 /* The command's part in --check. Each function prints the cause of a failure. */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 /*
  * Tries the files of --report and --suppress, and makes their paths absolute in the environment.

@@ -10,9 +10,9 @@
 #include "base/log.h"
 #include "cli/options.h"
 #include "control/capture.h"
-#include "control/identity.h"
-#include "control/session.h"
-#include "control/spawn.h"
+#include "control/client/session.h"
+#include "control/client/spawn.h"
+#include "control/settings/identity.h"
 
 /* A variable that holds a list. The dynamic loader knows no way to quote a separator. */
 struct list_variable {

@@ -1,7 +1,7 @@
 /* Starting a program on the adapter. Each function prints the cause of a failure. */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 #define LIBRARY_NAME "libverbena.so"
 #define DEMO_PROGRAM "verbena-demo"

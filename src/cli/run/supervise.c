@@ -9,9 +9,9 @@
 #include "cli/options.h"
 #include "cli/run/check_setup.h"
 #include "cli/run/child.h"
-#include "control/admission.h"
-#include "control/client.h"
-#include "control/job.h"
+#include "control/client/admission.h"
+#include "control/client/client.h"
+#include "control/client/job.h"
 
 static uint64_t error_status;
 static bool requires_traffic;

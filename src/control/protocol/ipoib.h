@@ -1,7 +1,7 @@
 /* How `verbena ipoib` tells the agent of its addresses, so that rdma_cm can resolve them. */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "ipoib/ipoib.h"
 
 /* Replaces what the connection had said before, and holds until that closes. */

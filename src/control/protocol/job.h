@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "control/lease.h"
+#include "control/protocol/lease.h"
 #include "control/protocol/message.h"
 
 #define REPORTER_PROGRAM "verbena-report"

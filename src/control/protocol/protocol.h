@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "control/shared/fabric_file.h"
 #include "control/shared/view.h"
 
@@ -41,7 +41,7 @@ enum request_type {
 	REQUEST_FAULT, /* fault_request -> fault_reply, of control/protocol/fault.h */
 	REQUEST_FAULT_LIST, /* -> a descriptor of a struct fault_list */
 	REQUEST_IPOIB, /* ipoib_request, of control/protocol/ipoib.h */
-	REQUEST_ADMISSION, /* -> a struct admission, of control/admission.h */
+	REQUEST_ADMISSION, /* -> a struct admission, of control/client/admission.h */
 	REQUEST_LIMITS, /* -> agent_limits */
 	REQUEST_HANDOVER, /* agent_limits -> admission, the locked directory. The agent exits. */
 	REQUEST_JOIN, /* join_request -> membership, the fabric's file, its marker, the view's */
@@ -107,7 +107,7 @@ struct membership {
 #define LINK_LANES_SIZE ((size_t)LINK_MEMORY_SIZE * MAX_LANES * MAX_LANES)
 #define LINK_OVERFLOW_SIZE (UINT64_C(512) << 20)
 #define LINK_FILE_SIZE (LINK_LANES_SIZE + LINK_OVERFLOW_SIZE)
-#define LINK_SPROUT_SIZE (64 * 1024)
+#define LINK_TAIL_SIZE (64 * 1024)
 
 struct ring_setup {
 	uint32_t peer;

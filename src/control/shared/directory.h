@@ -10,8 +10,8 @@
 
 #include "base/sys.h"
 #include "base/util.h"
-#include "control/fate.h"
-#include "control/identity.h"
+#include "control/settings/fate.h"
+#include "control/settings/identity.h"
 #include "wire/pkey.h"
 #include "wire/port.h"
 
@@ -128,8 +128,9 @@ struct directory {
 	struct directory_agent agent;
 	struct directory_host hosts[MAX_HOSTS];
 	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
-	/* How much mail each slot has had. Unlike the flag in its doorbell, no peer can wipe it. */
-	_Atomic uint32_t letters[MAX_PROCESSES];
+	/* How many notices each slot has had. Unlike the flag in its doorbell, no peer can wipe it.
+	 */
+	_Atomic uint32_t notice_counts[MAX_PROCESSES];
 	_Atomic uint32_t pending_rings[MAX_PROCESSES]; /* How many pairs each has yet to map. */
 	struct directory_cm cm[MAX_PROCESSES];
 	_Atomic struct block_owner blocks[FABRIC_BLOCKS];
@@ -180,7 +181,7 @@ enum sleeper {
 /* Anyone may write here, so nothing here can do more than cause a needless look. */
 struct doorbell {
 	_Alignas(CACHE_LINE) _Atomic uint32_t rings[SLEEPER_COUNT]; /* Futexes. */
-	_Atomic uint32_t mail; /* The agent has a new link or other news, or a peer has gone. */
+	_Atomic uint32_t has_notice; /* There are new rings or events, or a peer has gone. */
 };
 
 struct doorbells {

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "control/capacity.h"
+#include "control/settings/capacity.h"
 #include "control/shared/view.h"
 
 struct receive_status {

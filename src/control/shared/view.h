@@ -6,7 +6,7 @@
 
 #include <linux/futex.h>
 
-#include "control/fate.h"
+#include "control/settings/fate.h"
 #include "control/shared/directory.h"
 #include "control/shared/report.h"
 
@@ -127,7 +127,7 @@ struct view_reason {
 	struct report report;
 };
 
-/* How many threads of a process can move packets at once; see device/progress/lane.h. */
+/* How many threads of a process can move packets at once; see device/engine/lane.h. */
 #define MAX_LANES 8
 
 struct view_lane {
@@ -167,12 +167,12 @@ struct process_view {
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
 	struct view_lane lanes[MAX_LANES];
 	/* How many proxies of other processes' XRC targets owe a reply. */
-	_Atomic uint32_t proxy_debts;
+	_Atomic uint32_t proxy_answers_owed;
 	/* How much it has acted on, of its host's events and of its struct qp_orders. */
 	_Atomic uint32_t events_seen[PORT_EVENT_COUNT];
 	_Atomic uint32_t orders_obeyed;
 	_Atomic uint32_t fault_changes_seen;
-	_Atomic bool reads_news; /* Otherwise it has no adapter, and those three mean nothing. */
+	_Atomic bool takes_notices; /* Otherwise it has no adapter, and those three mean nothing. */
 
 	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];

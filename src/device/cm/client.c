@@ -11,8 +11,9 @@
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "control/session.h"
-#include "device/engine.h"
+#include "control/client/session.h"
+#include "device/engine/engine.h"
+#include "device/progress/progress.h"
 
 #define BATCH_NOTICES 32
 
@@ -213,7 +214,7 @@ static void dispatch(struct cm_client *client, const struct cm_notice *notices, 
 			continue;
 		resumable(client)->last_notice = notices[i].serial;
 		/* No notice may be lost, so the rest wait in the agent until there is memory. */
-		while (!cm_client_dispatch(client, &notices[i])) {
+		while (!cm_notice_ops.dispatch(client, &notices[i])) {
 			cm_unlock();
 			sys_sleep(NS_PER_MS);
 			cm_lock();
@@ -255,7 +256,7 @@ static void *read_notices(void *argument)
 	hang_up(client);
 	list_for_each(channel, &client->channels, struct cm_channel, node) {
 		list_for_each(id, &channel->ids, struct cm_id, node)
-			cm_id_orphan(id);
+			cm_notice_ops.orphan(id);
 	}
 	cm_unlock();
 	return NULL;
@@ -355,5 +356,5 @@ uint16_t cm_client_pkey(const struct cm_client *client)
 
 void cm_client_drain(struct cm_client *client)
 {
-	engine_drain(client->engine);
+	progress_drain(client->engine);
 }

@@ -87,7 +87,7 @@ struct cm_delivery {
 	struct cm_local_event local;
 };
 
-/* cm_client.c */
+/* client.c */
 
 void cm_lock(void);
 void cm_unlock(void);
@@ -112,7 +112,7 @@ uint16_t cm_client_pkey(const struct cm_client *client);
 /* Delivers what peers have already sent to this process's QPs. */
 void cm_client_drain(struct cm_client *client);
 
-/* cm_channel.c */
+/* channel.c */
 
 int cm_channel_open(bool is_rdma_cm, struct cm_channel **channel);
 /* Destroys the ids, but not their owners. Leaves the descriptor open. May drop the lock. */
@@ -126,6 +126,8 @@ int cm_channel_wait(struct cm_channel *channel);
 /* Takes that event. A request makes an id, which gets @new_owner. */
 void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_delivery *delivery);
 
+/* event.c */
+
 /* Each returns false if memory is short. */
 bool cm_id_post(struct cm_id *id, const struct cm_notice *notice);
 bool cm_id_raise(struct cm_id *id, struct cm_local_event event);
@@ -134,16 +136,22 @@ void cm_id_drop_events(struct cm_id *id);
 /* Takes along its events, and the requests that it has not given out. */
 void cm_id_migrate(struct cm_id *id, struct cm_channel *channel);
 
-/* cm_id.c */
+/* id.c */
 
 /* Returns NULL if memory is short. */
 struct cm_id *cm_id_create(struct cm_channel *channel, void *owner);
 void cm_id_destroy(struct cm_id *id);
 
-/* Routes one of the agent's notices. Returns false, having done nothing, if memory is short. */
-bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice);
-/* The agent has gone: whatever waits for it fails now. */
-void cm_id_orphan(struct cm_id *id);
+/* What the client's thread calls above itself. */
+struct cm_notice_ops {
+	/* Routes a notice of the agent's. Returns false, having done nothing, if memory is short.
+	 */
+	bool (*dispatch)(struct cm_client *client, const struct cm_notice *notice);
+	/* The agent has gone: whatever waits for it fails now. */
+	void (*orphan)(struct cm_id *id);
+};
+
+extern const struct cm_notice_ops cm_notice_ops;
 
 int cm_id_command(struct cm_id *id, struct cm_command *command, struct cm_reply *reply);
 int cm_id_listen(struct cm_id *id, const struct cm_listen *request);

@@ -118,7 +118,7 @@ void cm_id_unmute(struct cm_id *id)
 	id->early = NULL;
 }
 
-bool cm_client_dispatch(struct cm_client *client, const struct cm_notice *notice)
+static bool dispatch(struct cm_client *client, const struct cm_notice *notice)
 {
 	struct cm_id *id = find_id(client, notice->listener ? notice->listener : notice->key);
 
@@ -156,7 +156,7 @@ static void time_out(struct cm_id *id)
 	cm_id_post(id, &notice);
 }
 
-void cm_id_orphan(struct cm_id *id)
+static void orphan(struct cm_id *id)
 {
 	if (id->is_listening)
 		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
@@ -221,7 +221,7 @@ int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct 
 		return error;
 	cm_view_sent(&id->view, message);
 	if (error)
-		cm_id_orphan(id);
+		orphan(id);
 	return 0;
 }
 
@@ -290,3 +290,5 @@ bool address_is_local(const struct in6_addr *address)
 		return !(number >> 16 & 0xff);
 	return !IN_MULTICAST(number) && number != INADDR_BROADCAST && can_bind(&ipv4, sizeof(ipv4));
 }
+
+const struct cm_notice_ops cm_notice_ops = { .dispatch = dispatch, .orphan = orphan };

@@ -1,5 +1,6 @@
 device_sources += files(
   'channel.c',
   'client.c',
+  'event.c',
   'id.c',
 )

@@ -13,10 +13,10 @@ static struct {
 	struct injection injection;
 	bool aims_at[TARGET_COUNT];
 	_Atomic uint64_t seen[TARGET_COUNT];
-	exact_listener *listener;
+	fail_nth_listener *listener;
 } exact;
 
-void exact_start(void)
+void fail_nth_start(void)
 {
 	const char *spec = getenv(ENV_FAULT);
 
@@ -30,14 +30,14 @@ void exact_start(void)
 	lock_release(&exact.lock);
 }
 
-void exact_listen(exact_listener *listener)
+void fail_nth_listen(fail_nth_listener *listener)
 {
 	exact.listener = listener;
 	for (int target = 0; target < TARGET_COUNT; target++)
 		exact.aims_at[target] = true;
 }
 
-bool exact_aims_at(enum target target)
+bool fail_nth_aims_at(enum target target)
 {
 	return exact.aims_at[target];
 }
@@ -81,7 +81,7 @@ static void enter_and_count_failure(struct engine *engine)
 	}
 }
 
-int exact_fail_call(enum target target)
+int fail_nth_call(enum target target)
 {
 	const struct exact_failure *failure = strike(target, false);
 	bool is_rdma_cm = target >= TARGET_rdma_create_id; /* Whose reasons start with the call. */
@@ -100,7 +100,7 @@ static bool is_remote(enum ibv_wc_status status)
 	       status == IBV_WC_REM_OP_ERR;
 }
 
-void exact_judge_request(struct injected_qp *state, struct send_wqe *wqe)
+void fail_nth_judge_request(struct injected_qp *state, struct send_wqe *wqe)
 {
 	const struct transport *transport = &state->qp->transport;
 	const struct exact_failure *failure = strike(TARGET_SEND, transport_is_reliable(transport));
@@ -118,7 +118,7 @@ void exact_judge_request(struct injected_qp *state, struct send_wqe *wqe)
 	}
 }
 
-bool exact_wants_refusal(const struct injected_qp *state)
+bool fail_nth_wants_refusal(const struct injected_qp *state)
 {
 	const struct transport *transport = &state->qp->transport;
 
@@ -126,8 +126,8 @@ bool exact_wants_refusal(const struct injected_qp *state)
 	       !transport->requester.offset;
 }
 
-enum ibv_wc_status exact_settle_send(const struct injected_qp *state, enum ibv_wc_status status,
-				     uint32_t index)
+enum ibv_wc_status fail_nth_settle_send(const struct injected_qp *state, enum ibv_wc_status status,
+					uint32_t index)
 {
 	const struct transport *transport = &state->qp->transport;
 	struct send_wqe *wqe = send_queue_at(&transport->sq, index);
@@ -144,14 +144,14 @@ enum ibv_wc_status exact_settle_send(const struct injected_qp *state, enum ibv_w
 	return status;
 }
 
-enum ibv_wc_status exact_next_receive(void)
+enum ibv_wc_status fail_nth_next_receive(void)
 {
 	const struct exact_failure *failure = find(TARGET_RECV, exact.seen[TARGET_RECV] + 1);
 
 	return failure ? failure->outcome : IBV_WC_SUCCESS;
 }
 
-void exact_settle_receive(struct qp *qp)
+void fail_nth_settle_receive(struct qp *qp)
 {
 	if (!strike(TARGET_RECV, false))
 		return;

@@ -28,7 +28,7 @@ static void prepare_request(struct transport *transport, struct send_wqe *wqe)
 {
 	qp_transport_ops.prepare_request(transport, wqe);
 	if (state_of(transport))
-		exact_judge_request(state_of(transport), wqe);
+		fail_nth_judge_request(state_of(transport), wqe);
 }
 
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
@@ -37,7 +37,7 @@ static void complete_send(struct transport *transport, const struct ibv_wc *wc, 
 	struct ibv_wc settled = *wc;
 
 	if (state)
-		settled.status = exact_settle_send(state, wc->status, index);
+		settled.status = fail_nth_settle_send(state, wc->status, index);
 	if (state && state->injector->is_lazy)
 		lazy_complete_send(state, &settled, index);
 	else
@@ -49,8 +49,8 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 {
 	struct injected_qp *state = state_of(transport);
 
-	if (wc->opcode == IBV_WC_RECV && (!wc->status || wc->status == exact_next_receive()))
-		exact_settle_receive(qp_of_transport(transport));
+	if (wc->opcode == IBV_WC_RECV && (!wc->status || wc->status == fail_nth_next_receive()))
+		fail_nth_settle_receive(qp_of_transport(transport));
 	if (state && state->injector->is_lazy)
 		lazy_complete_receive(state, queue, wc, solicited);
 	else
@@ -91,7 +91,7 @@ static bool reserve(struct link *link, struct flow *flow, struct departure *out)
 	if (injector->is_lazy && lazy_puts_off(state))
 		return false;
 	state->lacked_room = !wrapper_reserve(
-		link, flow, exact_wants_refusal(state) ? replace(state, out) : out);
+		link, flow, fail_nth_wants_refusal(state) ? replace(state, out) : out);
 	return !state->lacked_room;
 }
 
@@ -154,7 +154,7 @@ static bool deliver(struct link_user *user, struct arrival *arrival)
 	unsigned int traits = operation_traits[opcode_operation(arrival->packet.opcode)];
 
 	if (traits & IS_SEND && traits & IS_LAST)
-		arrival->error = exact_next_receive();
+		arrival->error = fail_nth_next_receive();
 	return wrapper_deliver(user, arrival);
 }
 
@@ -222,10 +222,10 @@ int injector_start(struct engine *engine)
 	struct injection *injection = &engine->session.settings.injection;
 	struct injector *injector;
 
-	exact_start();
+	fail_nth_start();
 	if (injection_lacks_seed(injection))
 		injection->packets.seed = injection_choose_seed();
-	if (injection->is_lazy || exact_aims_at(TARGET_SEND) || exact_aims_at(TARGET_RECV)) {
+	if (injection->is_lazy || fail_nth_aims_at(TARGET_SEND) || fail_nth_aims_at(TARGET_RECV)) {
 		injector = pages_alloc(sizeof(*injector));
 		if (!injector)
 			return log_fail(-ENOMEM, "no memory for --fault");

@@ -58,13 +58,13 @@ void lazy_release(struct injected_qp *state, uint64_t now_ns);
 
 /* fail_nth.c */
 /* Counts a send request, and may mark it to fail. */
-void exact_judge_request(struct injected_qp *state, struct send_wqe *wqe);
+void fail_nth_judge_request(struct injected_qp *state, struct send_wqe *wqe);
 /* Whether the packet that is next in line starts a request that the peer is to refuse. */
-bool exact_wants_refusal(const struct injected_qp *state);
+bool fail_nth_wants_refusal(const struct injected_qp *state);
 /* The status that the program is to see for a send request. */
-enum ibv_wc_status exact_settle_send(const struct injected_qp *state, enum ibv_wc_status status,
-				     uint32_t index);
+enum ibv_wc_status fail_nth_settle_send(const struct injected_qp *state, enum ibv_wc_status status,
+					uint32_t index);
 /* The status with which the next receive that takes a SEND is to fail, or 0. */
-enum ibv_wc_status exact_next_receive(void);
+enum ibv_wc_status fail_nth_next_receive(void);
 /* Counts such a receive. */
-void exact_settle_receive(struct qp *qp);
+void fail_nth_settle_receive(struct qp *qp);

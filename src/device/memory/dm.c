@@ -86,7 +86,7 @@ static int add(struct dm *dm)
 
 	if (error || engine->is_inherited)
 		return error;
-	error = object_enter_new(dm->ibv.context, &dm->object, OBJECT_DM, destroy_object);
+	error = object_enter_new(dm->ibv.context, &dm->object, &dm->ibv, OBJECT_DM, destroy_object);
 	if (error) {
 		bytes_in_use -= dm->length;
 		return error;

@@ -1,7 +1,7 @@
 /* Counts registered pages against RLIMIT_MEMLOCK, as Linux's ib_umem_get() does. No lock. */
 #pragma once
 
-#include "control/profile.h"
+#include "control/settings/profile.h"
 #include "transport/keys.h"
 
 /* Pages count again for each region. Only a profile with `memlock` refuses any. */

@@ -98,12 +98,12 @@ static void activate(struct mr *mr, struct ibv_pd *pd)
 	};
 	to_pd(pd)->object.users++;
 	if (mr->key.backing != BACKING_DISPLACED)
-		direct_export_show_key(&engine_of(pd->context)->rings, &mr->key);
+		direct_export_show_key(&engine_of(pd->context)->links.rings, &mr->key);
 }
 
 static void deactivate(struct mr *mr)
 {
-	direct_export_hide_key(&engine_of(mr->ibv.context)->rings, &mr->key);
+	direct_export_hide_key(&engine_of(mr->ibv.context)->links.rings, &mr->key);
 	to_pd(mr->ibv.pd)->object.users--;
 }
 
@@ -115,7 +115,7 @@ static int destroy_object(struct object *object)
 static int add(struct mr *mr, struct ibv_pd *pd)
 {
 	struct engine *engine = engine_of(pd->context);
-	int error = object_enter_new(pd->context, &mr->object, OBJECT_MR, destroy_object);
+	int error = object_enter_new(pd->context, &mr->object, &mr->ibv, OBJECT_MR, destroy_object);
 	struct extent *extent = NULL;
 
 	if (error)

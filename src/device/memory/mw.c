@@ -13,7 +13,7 @@ static int destroy_object(struct object *object)
 static int add(struct mw *mw)
 {
 	struct ibv_context *context = mw->ibv.context;
-	int error = object_enter_new(context, &mw->object, OBJECT_MW, destroy_object);
+	int error = object_enter_new(context, &mw->object, &mw->ibv, OBJECT_MW, destroy_object);
 
 	if (error)
 		return error;

@@ -252,7 +252,7 @@ void pins_suspend(struct range pages)
 
 		if (key->backing == BACKING_MAPPED) {
 			key->backing = BACKING_DISPLACED;
-			direct_export_hide_key(&pins.engine->rings, key);
+			direct_export_hide_key(&pins.engine->links.rings, key);
 		}
 	}
 }
@@ -265,7 +265,7 @@ void pins_resume(struct range pages)
 
 		if (key->backing == BACKING_DISPLACED && !extent->mr->displaced_count) {
 			key->backing = BACKING_MAPPED;
-			direct_export_show_key(&pins.engine->rings, key);
+			direct_export_show_key(&pins.engine->links.rings, key);
 		}
 	}
 }

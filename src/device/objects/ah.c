@@ -117,7 +117,8 @@ int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah *
 	if (error)
 		return error;
 	ah = malloc(sizeof(*ah));
-	error = ah ? object_enter_new(pd->context, &ah->object, OBJECT_AH, destroy_object) :
+	error = ah ? object_enter_new(pd->context, &ah->object, &ah->ibv, OBJECT_AH,
+				      destroy_object) :
 		     -ENOMEM;
 	if (error) {
 		free(ah);

@@ -24,8 +24,6 @@ static const struct {
 	[OBJECT_TD] = { "thread domain", KEY_max_pd },
 };
 
-const struct observer *observer;
-
 const char *object_kind_name(enum object_kind kind)
 {
 	return kinds[kind].name;
@@ -82,7 +80,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
 	};
-	error = port_events_subscribe(context);
+	error = context_subscribe(context);
 	if (error) {
 		release(context);
 		return error;
@@ -118,7 +116,7 @@ void context_close(struct context *context)
 	}
 	handles_remove_context(context);
 	OBSERVE(context_closed, context);
-	port_events_unsubscribe(context);
+	context_unsubscribe(context);
 	release(context);
 }
 
@@ -137,8 +135,8 @@ static int enter(struct engine *engine)
 	return engine_enter(engine);
 }
 
-int object_enter_new(struct ibv_context *ibv, struct object *object, enum object_kind kind,
-		     int (*destroy)(struct object *object))
+int object_enter_new(struct ibv_context *ibv, struct object *object, void *public,
+		     enum object_kind kind, int (*destroy)(struct object *object))
 {
 	struct context *context = to_context(ibv);
 	struct engine *engine = context->engine;
@@ -156,6 +154,7 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, enum object
 	}
 	*object = (struct object){
 		.context = context,
+		.ibv = public,
 		.kind = kind,
 		.handle = ++context->last_handle,
 		.destroy = destroy,

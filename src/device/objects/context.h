@@ -2,16 +2,17 @@
 #pragma once
 
 #include "base/hashmap.h"
-#include "device/engine.h"
 #include "device/objects/event_queue.h"
-#include "device/objects/port_events.h"
+#include "device/objects/subscription.h"
 #include "device/observer.h"
+#include "device/progress/progress.h"
 
 /* Embedded in every object that a context owns. */
 struct object {
 	struct list node;
 	struct hashmap_node by_address;
 	struct context *context;
+	void *ibv; /* Its public structure, which begins with a context. */
 	enum object_kind kind;
 	uint32_t handle; /* Unless it has a number or a key that serves as one. */
 	uint32_t users; /* Other objects that depend on this one. */
@@ -29,7 +30,7 @@ struct context {
 	struct list objects[OBJECT_KIND_COUNT];
 	struct hashmap_node by_address;
 	uint32_t last_handle;
-	bool is_relic; /* It only holds the parent's objects, after context_claim(). */
+	bool is_parents; /* It only holds the parent's objects, after context_claim(). */
 	_Atomic bool is_changing_hands;
 	bool is_closing; /* Nobody is left to acknowledge events. */
 	struct list watched; /* The observer's. */
@@ -65,8 +66,8 @@ int context_enter(struct ibv_context *context);
  * Enters the engine and makes @object the context's. On success the caller finishes setting it up
  * and calls engine_leave(). Fails with -ENOMEM at the device's limit for its kind.
  */
-int object_enter_new(struct ibv_context *context, struct object *object, enum object_kind kind,
-		     int (*destroy)(struct object *object));
+int object_enter_new(struct ibv_context *context, struct object *object, void *public,
+		     enum object_kind kind, int (*destroy)(struct object *object));
 
 /* The reverse. Fails with -EBUSY while other objects depend on it. */
 int object_enter_last(struct ibv_context *context, struct object *object);

@@ -5,33 +5,33 @@
 #include "device/objects/handles.h"
 #include "device/objects/pd.h"
 
-/* Leaves the parent's objects to @relic, whose engine goes on refusing them. */
-static void set_aside(struct context *context, struct context *relic)
+/* Leaves the parent's objects to @parents, whose engine goes on refusing them. */
+static void set_aside(struct context *context, struct context *parents)
 {
-	*relic = *context;
-	relic->is_relic = true;
-	handles_add_context(relic);
+	*parents = *context;
+	parents->is_parents = true;
+	handles_add_context(parents);
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
-		list_init(&relic->objects[kind]);
+		list_init(&parents->objects[kind]);
 		list_for_each_safe(object, &context->objects[kind], struct object, node) {
-			list_append(&relic->objects[kind], &object->node);
-			handles_move(object, relic);
+			list_append(&parents->objects[kind], &object->node);
+			handles_move(object, parents);
 		}
 		list_init(&context->objects[kind]);
 	}
 }
 
 /* A plain domain is only a number, and librdmacm keeps one for all its ids. */
-static void renew_domains(struct context *context, struct context *relic)
+static void renew_domains(struct context *context, struct context *parents)
 {
-	list_for_each_safe(pd, &relic->objects[OBJECT_PD], struct pd, object.node) {
+	list_for_each_safe(pd, &parents->objects[OBJECT_PD], struct pd, object.node) {
 		if (pd->parent.pd)
 			continue;
 		list_remove(&pd->object.node);
 		handles_remove(&pd->object);
 		handles_move(&pd->object, context);
 		if (pd_add(pd)) {
-			handles_move(&pd->object, relic);
+			handles_move(&pd->object, parents);
 			handles_add(&pd->object);
 		}
 	}
@@ -50,20 +50,20 @@ static void use_events(struct context *context, struct event_queue *events)
 
 static void take_over(struct context *context, struct engine *engine)
 {
-	struct context *relic = malloc(sizeof(*relic));
+	struct context *parents = malloc(sizeof(*parents));
 	struct event_queue *events;
 
-	if (!relic || event_queue_create(engine, &events)) {
-		free(relic);
+	if (!parents || event_queue_create(engine, &events)) {
+		free(parents);
 		return;
 	}
-	set_aside(context, relic);
+	set_aside(context, parents);
 	use_events(context, events);
 	context->is_changing_hands = true;
 	__atomic_store_n(&context->engine, engine, __ATOMIC_RELEASE); /* See is_unclaimed(). */
-	port_events_subscribe(context);
+	context_subscribe(context);
 	OBSERVE(context_opened, context);
-	renew_domains(context, relic);
+	renew_domains(context, parents);
 	context->is_changing_hands = false;
 }
 
@@ -72,7 +72,7 @@ static bool is_unclaimed(struct context *context)
 	/* Pairs with the store in take_over(). */
 	const struct engine *engine = __atomic_load_n(&context->engine, __ATOMIC_ACQUIRE);
 
-	return engine->is_inherited ? !context->is_relic : context->is_changing_hands;
+	return engine->is_inherited ? !context->is_parents : context->is_changing_hands;
 }
 
 void context_claim(struct ibv_context *ibv)

@@ -6,7 +6,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "device/engine.h"
+#include "device/engine/engine.h"
+#include "device/progress/wakeup.h"
 
 /*
  * A signal interrupts the wait only while the thread sleeps. So when this many packets have brought
@@ -244,7 +245,7 @@ static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_a
 
 	atomic_fetch_add(&queue->users, 1);
 	if (waiter.leads) {
-		queue->engine->split.is_wanted = false;
+		queue->engine->balance.is_wanted = false;
 		wakeup->leader = queue;
 		wakeup->leader_quits_at = packets_received(queue->engine) + LEADER_PACKETS;
 	} else {

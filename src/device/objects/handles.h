@@ -1,31 +1,10 @@
-/*
- * The kernel knows an object by its handle in its context, and refuses one that it does not have.
- * So before a verb reads an object, it looks the address up among those that exist. Posting and
- * polling do not: on hardware they never enter the kernel.
- */
+/* The objects that exist, by the addresses that the program has for them. */
 #pragma once
 
 #include "device/objects/context.h"
 
 /* Stands for a context, where an object's kind is wanted. */
 #define HANDLE_CONTEXT OBJECT_KIND_COUNT
-
-/* clang-format off */
-#define handle_kind(ibv) _Generic((ibv),                                          \
-	struct ibv_ah *: OBJECT_AH, struct ibv_qp *: OBJECT_QP,                   \
-	struct ibv_srq *: OBJECT_SRQ, struct ibv_mw *: OBJECT_MW,                 \
-	struct ibv_mr *: OBJECT_MR, struct ibv_dm *: OBJECT_DM,                   \
-	struct ibv_cq *: OBJECT_CQ, struct ibv_comp_channel *: OBJECT_CHANNEL,    \
-	struct ibv_xrcd *: OBJECT_XRCD, struct ibv_pd *: OBJECT_PD,               \
-	struct ibv_td *: OBJECT_TD, struct ibv_context *: HANDLE_CONTEXT)
-/* clang-format on */
-
-/* Each takes any pointer of a public type, and is 0 or a negative errno. */
-#define handle_check(ibv) handle_verify(handle_kind(ibv), ibv, -EINVAL)
-#define handle_check_optional(ibv) ((ibv) ? handle_check(ibv) : 0)
-#define handle_check_to_destroy(ibv) handle_verify(handle_kind(ibv), ibv, -ENOENT)
-
-int handle_verify(unsigned int kind, const void *ibv, int error);
 
 /* These may be called under any lock. Removing does nothing to what is not there. */
 void handles_add(struct object *object);
@@ -35,3 +14,7 @@ void handles_remove_context(struct context *context);
 
 /* Makes @context the owner of @object, in the public structure too. */
 void handles_move(struct object *object, struct context *context);
+
+bool handles_have(unsigned int kind, const void *ibv);
+/* True only in a signal handler, which must then call none of the above. */
+bool handles_are_changing(void);

@@ -1,15 +1,13 @@
 device_sources += files(
   'ah.c',
-  'comp_channel.c',
   'context.c',
   'context_fork.c',
   'event_queue.c',
   'handles.c',
   'pd.c',
-  'port.c',
-  'port_events.c',
+  'pd_table.c',
   'profile_limits.c',
-  'qpn_table.c',
   'query.c',
+  'subscription.c',
   'xrcd.c',
 )

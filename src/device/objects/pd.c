@@ -8,38 +8,6 @@
 /* The rest of a deep queue takes memory only if it is used. */
 #define MAX_TOUCHED (64 * 1024)
 
-static struct td *to_td(struct ibv_td *ibv)
-{
-	return container_of(ibv, struct td, ibv);
-}
-
-static int destroy_pd_object(struct object *object)
-{
-	return pd_destroy(&container_of(object, struct pd, object)->ibv);
-}
-
-int pd_add(struct pd *pd)
-{
-	struct ibv_context *context = pd->ibv.context;
-	int error = object_enter_new(context, &pd->object, OBJECT_PD, destroy_pd_object);
-	int id;
-
-	if (error)
-		return error;
-	id = pd->parent.pd ? (int)pd->parent.pd->handle : idtable_add(&engine_of(context)->pds, pd);
-	if (id < 0) {
-		object_abandon(context, &pd->object);
-		return id;
-	}
-	pd->ibv.handle = pd->object.handle = (uint32_t)id;
-	if (pd->parent.pd)
-		to_pd(pd->parent.pd)->object.users++;
-	if (pd->parent.td)
-		to_td(pd->parent.td)->object.users++;
-	engine_leave(engine_of(context));
-	return 0;
-}
-
 static int create(struct ibv_context *context, const struct ibv_parent_domain_init_attr *parent,
 		  struct ibv_pd **created)
 {
@@ -91,25 +59,6 @@ int pd_create_parent(struct ibv_context *context, const struct ibv_parent_domain
 	return create(context, &parent, pd);
 }
 
-int pd_destroy(struct ibv_pd *ibv)
-{
-	struct engine *engine = engine_of(ibv->context);
-	struct pd *pd = to_pd(ibv);
-	int error = object_enter_last(ibv->context, &pd->object);
-
-	if (error)
-		return error;
-	if (pd->parent.pd)
-		to_pd(pd->parent.pd)->object.users--;
-	else
-		idtable_remove(&engine->pds, pd->object.handle);
-	if (pd->parent.td)
-		to_td(pd->parent.td)->object.users--;
-	engine_leave(engine);
-	free(pd);
-	return 0;
-}
-
 static int destroy_td_object(struct object *object)
 {
 	return td_destroy(&container_of(object, struct td, object)->ibv);
@@ -129,7 +78,9 @@ int td_create(struct ibv_context *context, const struct ibv_td_init_attr *attr,
 				   "a thread domain's comp_mask must be 0");
 	context_claim(context);
 	td = malloc(sizeof(*td));
-	error = td ? object_enter_new(context, &td->object, OBJECT_TD, destroy_td_object) : -ENOMEM;
+	error = td ? object_enter_new(context, &td->object, &td->ibv, OBJECT_TD,
+				      destroy_td_object) :
+		     -ENOMEM;
 	if (error) {
 		free(td);
 		return error;

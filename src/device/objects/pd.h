@@ -47,3 +47,8 @@ struct buffer {
 /* @pd may be NULL. The memory is not zeroed. */
 int buffer_alloc(struct buffer *buffer, struct ibv_pd *pd, size_t size, enum buffer_use use);
 void buffer_free(const struct buffer *buffer);
+
+static inline struct td *to_td(struct ibv_td *ibv)
+{
+	return container_of(ibv, struct td, ibv);
+}

@@ -1,7 +1,7 @@
 /* Enforcing the profile. Each refusal says whether the profile is its cause. */
 #pragma once
 
-#include "control/queue_sizes.h"
+#include "control/settings/queue_sizes.h"
 #include "device/objects/context.h"
 
 struct qp;
@@ -22,8 +22,9 @@ static inline uint32_t engine_max_rd_atomic(const struct engine *engine)
 {
 	const struct profile *profile = engine_profile(engine);
 
-	return engine->roce && profile_is_default(profile) ? 128 :
-							     (uint32_t)profile->max_qp_init_rd_atom;
+	return engine->links.udp && profile_is_default(profile) ?
+		       128 :
+		       (uint32_t)profile->max_qp_init_rd_atom;
 }
 
 /* `--fault lazy` takes these liberties too, since the specification grants them. */
@@ -73,7 +74,3 @@ struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t 
 bool sges_have_empty(const struct ibv_sge *sges, uint32_t count);
 /* Turns the program's lkeys into the table's keys. */
 void limit_translate_lkeys(const struct engine *engine, struct ibv_sge *sges, uint32_t count);
-
-/* Gives @wqe an error status if the profile's adapter would fail it when executing it. Translates
- * its lkeys. */
-void limit_check_request(const struct qp *qp, struct send_wqe *wqe);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 #include "device/objects/profile_limits.h"
 
 #define CAPABILITIES                                                                          \

@@ -21,7 +21,8 @@ static int add(struct xrcd *xrcd, int flags)
 		.flags = (uint32_t)flags,
 	};
 	struct message message;
-	int error = object_enter_new(context, &xrcd->object, OBJECT_XRCD, destroy_object);
+	int error =
+		object_enter_new(context, &xrcd->object, &xrcd->ibv, OBJECT_XRCD, destroy_object);
 
 	if (error)
 		return error;

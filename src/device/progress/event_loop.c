@@ -1,6 +1,6 @@
 #include "device/progress/event_loop.h"
 
-#include "device/engine.h"
+#include "device/progress/wakeup.h"
 
 /* Packets that bring no event must not keep a wait from its timeout, or from a signal. */
 #define MAX_LOOKS 4

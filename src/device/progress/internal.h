@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
-#include "device/engine.h"
+#include "device/progress/progress.h"
 
 /*
  * Reading the clock would cost a small message a quarter of its latency, so sending starts no

@@ -1,6 +1,5 @@
 device_sources += files(
   'event_loop.c',
-  'lane.c',
   'lane_balance.c',
   'pass.c',
   'send_scheduler.c',

@@ -5,21 +5,22 @@ static uint32_t notices_sent(const struct engine *engine)
 {
 	const struct session *session = &engine->session;
 
-	return atomic_load(&session->directory->letters[process_slot(session->self.process)]);
+	return atomic_load(&session->directory->notice_counts[process_slot(session->self.process)]);
 }
 
 static void take_notices(struct engine *engine)
 {
-	atomic_store(&engine->doorbell->mail, 0);
+	atomic_store(&engine->doorbell->has_notice, 0);
 	engine->notices_taken = notices_sent(engine);
-	engine->ops->obey_agent(engine);
+	engine_ops.take_notices(engine);
 	ring_link_update(&engine->links.rings, &engine->lanes[0].link);
-	engine->ops->forget_peers(engine);
+	engine_ops.forget_peers(engine);
 }
 
 bool progress_check_notices(struct engine *engine)
 {
-	if (engine->notices_taken == notices_sent(engine) && !atomic_load(&engine->doorbell->mail))
+	if (engine->notices_taken == notices_sent(engine) &&
+	    !atomic_load(&engine->doorbell->has_notice))
 		return false;
 	take_notices(engine);
 	return true;
@@ -29,7 +30,7 @@ bool progress_run(struct engine *engine)
 {
 	bool has_moved = false;
 
-	if (unlikely(atomic_load_explicit(&engine->doorbell->mail, memory_order_relaxed)) &&
+	if (unlikely(atomic_load_explicit(&engine->doorbell->has_notice, memory_order_relaxed)) &&
 	    !engine_defer())
 		take_notices(engine);
 	for_each_held_lane(lane, engine) {
@@ -40,4 +41,12 @@ bool progress_run(struct engine *engine)
 			has_moved |= serve_ready(lane);
 	}
 	return has_moved;
+}
+
+void progress_drain(struct engine *engine)
+{
+	if (!engine_enter(engine)) {
+		progress_run(engine);
+		engine_leave(engine);
+	}
 }

@@ -4,19 +4,7 @@
  */
 #pragma once
 
-#include "link/flow.h"
-
-struct engine;
-struct lane;
-
-/* Of one lane. */
-struct progress {
-	struct list ready; /* QPs with something to send, and no known reason to wait. */
-	struct list touched; /* QPs that have received packets in this pass. */
-	struct list timed; /* QPs that may need ticks. */
-	uint64_t next_tick_ns; /* NEVER while the lane is idle. */
-	unsigned int idle_ticks;
-};
+#include "device/engine/engine.h"
 
 /* A QP as the engine knows it: its flow, and its places on those lists. */
 struct schedule {
@@ -26,8 +14,6 @@ struct schedule {
 	struct list timed;
 	bool needs_all_lanes; /* It completes in the CQs of any. */
 };
-
-void progress_init(struct progress *progress);
 
 /* Gives @transport the engine's link, and starts it in the first lane. */
 void schedule_init(struct schedule *schedule, struct engine *engine, struct transport *transport);
@@ -42,6 +28,9 @@ bool progress_run(struct engine *engine);
 /* Looks for the agent's notices even if their flag has been wiped. Returns true if there were any.
  */
 bool progress_check_notices(struct engine *engine);
+
+/* Executes every packet that a peer has already put in a ring. Takes the lock itself. */
+void progress_drain(struct engine *engine);
 
 /* Hands a QP its packet. progress_follow_up() comes before the lock is released. */
 void progress_deliver(struct schedule *schedule, const struct arrival *arrival);
@@ -64,11 +53,6 @@ void progress_chase(struct engine *engine, uint64_t now_ns);
 void progress_follow_up(struct link_user *user);
 void progress_resume(struct link_user *user, struct flow *flow);
 void progress_wake_by(struct link_user *user, struct link_lane *lane, uint64_t deadline_ns);
-
-static inline bool progress_has_backlog(const struct progress *progress)
-{
-	return !list_empty(&progress->ready);
-}
 
 /* Whether the QP has something to send that it could not send at once. */
 static inline bool schedule_is_queued(const struct schedule *schedule)

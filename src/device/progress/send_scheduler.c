@@ -6,14 +6,6 @@
 /* How many turns one pass gives, which bounds the time for which it holds the lock. */
 #define PASS_TURNS 64
 
-void progress_init(struct progress *progress)
-{
-	list_init(&progress->ready);
-	list_init(&progress->touched);
-	list_init(&progress->timed);
-	progress->next_tick_ns = NEVER;
-}
-
 void schedule_init(struct schedule *schedule, struct engine *engine, struct transport *transport)
 {
 	schedule->flow = (struct flow){
@@ -80,7 +72,7 @@ static inline void take_turn(struct schedule *schedule)
 		watch_pacer(schedule);
 	if (transport_needs_ticks(transport))
 		give_ticks(schedule);
-	lane_of_schedule(schedule)->engine->ops->show_progress(schedule);
+	engine_ops.show_progress(schedule);
 }
 
 void progress_send(struct schedule *schedule)
@@ -140,7 +132,7 @@ static void respond(struct engine *engine, struct schedule *schedule)
 	transport_acknowledge(transport);
 	if (transport_has_output(transport))
 		progress_send(schedule);
-	engine->ops->show_progress(schedule);
+	engine_ops.show_progress(schedule);
 	if (unlikely(transport_needs_tick_now(transport))) {
 		give_ticks(schedule);
 		tick_by(lane_of_schedule(schedule),

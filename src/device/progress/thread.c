@@ -6,8 +6,9 @@
 #include "base/guest_thread.h"
 #include "base/log.h"
 #include "base/robust.h"
-#include "device/engine.h"
+#include "device/progress/lane_balance.h"
 #include "device/progress/thread_exit.h"
+#include "device/progress/wakeup.h"
 
 #define NAP_NS NS_PER_MS
 
@@ -18,7 +19,7 @@ struct start {
 
 static bool program_is_polling(const struct engine *engine)
 {
-	return engine->wakeup.polls >= BUSY_POLLS || engine->split.is_wanted;
+	return engine->wakeup.polls >= BUSY_POLLS || engine->balance.is_wanted;
 }
 
 static bool program_is_looking(const struct engine *engine)
@@ -80,8 +81,8 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 		wakeup_spin(engine, spins, program_is_looking);
 	now_ns = clock_now_ns();
 	progress_tick(engine, now_ns);
-	engine->split.is_wanted =
-		engine->split.is_wanted && lane_balance_is_attended(engine, now_ns);
+	engine->balance.is_wanted =
+		engine->balance.is_wanted && lane_balance_is_attended(engine, now_ns);
 
 	/* A ring after this ends the sleep, and what an earlier one announced is seen below. */
 	rings = doorbell_arm(engine->doorbell, SLEEPER_THREAD);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/task.h"
-#include "device/engine.h"
+#include "device/engine/engine.h"
 
 static atomic_bool has_left;
 

@@ -3,7 +3,7 @@
 #include <sys/resource.h>
 
 #include "base/clock.h"
-#include "device/engine.h"
+#include "device/progress/lane_balance.h"
 
 #define PASSES_PER_CLOCK 16
 #define POLLS_PER_CLOCK 32
@@ -14,67 +14,12 @@
 #define USUAL_PATIENCE 1024
 #define MAX_PATIENCE 4096
 
-/*
- * A call that sends by system call takes as long as many polls. If it counted for less, a streaming
- * program would seem idle, and the background thread would fight it for the lock.
- */
-#define POLLS_PER_SLOW_CALL 4
-
 _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
-
-static void store_if_changed(_Atomic uint32_t *word, uint32_t value)
-{
-	/* Peers keep these lines in their caches, and a needless store would take them away. */
-	if (atomic_load_explicit(word, memory_order_relaxed) != value)
-		atomic_store_explicit(word, value, memory_order_release);
-}
-
-static uint32_t own_bell(const struct engine *engine)
-{
-	return atomic_load_explicit(&engine->session.view->bell, memory_order_relaxed);
-}
-
-void wakeup_set_draining(struct engine *engine, bool draining)
-{
-	for_each_held_lane(lane, engine)
-		store_if_changed(&lane->link.counters->draining, draining);
-}
-
-void wakeup_silence_bell(struct engine *engine)
-{
-	store_if_changed(&engine->session.view->bell, BELL_SILENT);
-}
 
 bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper)
 {
-	engine->split.is_wanted = false;
-	wakeup_set_draining(engine, false);
-	store_if_changed(&engine->session.view->bell,
-			 bell_value(++engine->wakeup.bell_generation, sleeper));
-	/* Pairs with the fence in rings_announce(). */
-	atomic_thread_fence(memory_order_seq_cst);
+	wakeup_publish_bell(engine, sleeper);
 	return !progress_run(engine);
-}
-
-void wakeup_request(struct engine *engine)
-{
-	uint32_t bell = own_bell(engine);
-
-	if (bell != BELL_SILENT) {
-		engine->wakeup.to_wake |= 1U << bell_sleeper(bell);
-		wakeup_silence_bell(engine);
-	}
-}
-
-void wakeup_by(struct engine *engine, uint64_t deadline_ns)
-{
-	struct wakeup *wakeup = &engine->wakeup;
-
-	/* While the thread naps, the program's polls look at the timers. */
-	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_wakes_ns) {
-		wakeup->thread_wakes_ns = deadline_ns;
-		wakeup->to_wake |= 1U << SLEEPER_THREAD;
-	}
 }
 
 void wakeup_hand_over(struct engine *engine)
@@ -82,7 +27,7 @@ void wakeup_hand_over(struct engine *engine)
 	struct wakeup *wakeup = &engine->wakeup;
 
 	thread_has_armed = true;
-	engine->split.is_wanted = false;
+	engine->balance.is_wanted = false;
 	if (wakeup->loop_naps && wakeup->thread_state == THREAD_NAPPING)
 		return;
 	if (!wakeup->loop_naps)
@@ -186,16 +131,10 @@ void wakeup_poll(struct engine *engine)
 		 */
 		if (unlikely(++engine->wakeup.polls == BUSY_POLLS) && !engine->wakeup.leader)
 			wakeup_request(engine);
-		lane_balance_note_poller(&engine->split, lock_tag());
+		lane_balance_note_poller(&engine->balance, lock_tag());
 	}
 	if (progress_run(engine))
 		wakeup_poll_succeeded();
-}
-
-void wakeup_note_slow_call(struct engine *engine)
-{
-	if (!engine->wakeup.leader && !pthread_equal(pthread_self(), engine->thread))
-		engine->wakeup.polls += POLLS_PER_SLOW_CALL;
 }
 
 void wakeup_poll_succeeded(void)

@@ -6,11 +6,7 @@
  */
 #pragma once
 
-#include "control/shared/view.h"
-
-struct engine;
-struct event_queue;
-struct lane;
+#include "device/progress/progress.h"
 
 /*
  * A program that made this many passes during the last nap is polling. Senders then skip the
@@ -24,21 +20,6 @@ struct lane;
 /* Whether this thread has ever armed a CQ, or waited for its event. */
 extern _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
 
-enum thread_state {
-	THREAD_RUNNING,
-	THREAD_NAPPING, /* The program polls, and the thread will check on it shortly. */
-	THREAD_SLEEPING, /* Until its doorbell or `thread_wakes_ns`. */
-};
-
-/*
- * Spinning pays only when this thread has a core of its own. No system call can say so, but the
- * outcome does: on a shared core, the reply that it spins for cannot be made meanwhile.
- */
-struct spin_history {
-	uint8_t misses; /* In a row. */
-	uint8_t skips; /* How many more waits go straight to sleep. */
-};
-
 /* A few wake-ups' worth. */
 #define SPIN_NS (60 * NS_PER_US)
 
@@ -46,35 +27,12 @@ struct spin_history {
 bool spin_may_pay(struct spin_history *history);
 void spin_history_add(struct spin_history *history, bool has_paid);
 
-struct wakeup {
-	enum thread_state thread_state;
-	uint64_t thread_wakes_ns;
-	bool thread_must_exit;
-
-	struct event_queue *leader; /* What the leader waits for, or NULL if there is none. */
-	bool leader_sleeps;
-	uint64_t leader_quits_at; /* A count of packets received. */
-	struct spin_history leader_spins;
-
-	/* Passes made by pollers since the thread last looked, or the engine was handed over. */
-	uint32_t polls;
-	uint32_t loop_naps; /* If not 0, an event loop is turning: see event_loop.h. */
-	uint32_t bell_generation;
-	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
-};
-
 /*
  * Publishes that @sleeper must be woken, and makes the pass that has to follow. Returns false if
  * that found work, in which case there may be more.
  */
 bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper);
-void wakeup_silence_bell(struct engine *engine);
-void wakeup_set_draining(struct engine *engine, bool draining);
 
-/* Makes sure that another pass follows soon, whatever the calling thread does next. */
-void wakeup_request(struct engine *engine);
-/* Makes sure that the timers are looked at by about @deadline_ns. */
-void wakeup_by(struct engine *engine, uint64_t deadline_ns);
 /*
  * The program is about to stop looking: makes sure that the next packet wakes somebody, unless an
  * event loop will see to that before it blocks.
@@ -90,8 +48,6 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
-/* The link has just spent a system call on sending. */
-void wakeup_note_slow_call(struct engine *engine);
 
 /*
  * Yields if the thread's polls have long found nothing. It is called without the lock, and before

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "device/engine.h"
+#include "device/engine/engine.h"
 
 /* What the engine is to its link. */
 extern const struct link_user_ops admission_ops;

@@ -4,8 +4,10 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "device/objects/comp_channel.h"
 #include "device/objects/profile_limits.h"
+#include "device/progress/wakeup.h"
+#include "device/queues/comp_channel.h"
+#include "device/queues/status_export.h"
 
 #define TIMESTAMP_FLAGS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -341,7 +343,8 @@ int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *att
 	init(cq, context, attr);
 	error = alloc_entries(&buffer, cq->parent_domain, cq->capacity);
 	if (!error)
-		error = object_enter_new(context, &cq->object, OBJECT_CQ, destroy_cq_object);
+		error = object_enter_new(context, &cq->object, &cq->ibv, OBJECT_CQ,
+					 destroy_cq_object);
 	if (!error && (error = status_add_cq(cq)))
 		object_abandon(context, &cq->object);
 	if (error) {

@@ -27,3 +27,7 @@ int post_refuse_full(const struct qp *qp);
 void post_publish(struct qp *qp);
 /* Sends what has been handed over. */
 void post_ring(struct qp *qp);
+
+/* Gives @wqe an error status if the profile's adapter would fail it when executing it. Translates
+ * its lkeys. */
+void limit_check_request(const struct qp *qp, struct send_wqe *wqe);

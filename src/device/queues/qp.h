@@ -6,6 +6,16 @@
 /* How many types of async event a QP can have. */
 #define QP_EVENT_COUNT 6
 
+/* What a type of QP has. */
+struct qp_kind {
+	enum service service;
+	uint32_t opcodes; /* 0 if it has no send queue. */
+	bool has_receive_queue;
+	bool exists;
+};
+
+extern const struct qp_kind qp_kinds[IBV_QPT_XRC_RECV + 1];
+
 enum qp_role {
 	QP_REAL,
 	QP_ALIAS, /* A handle from ibv_open_qp(). Its transport is idle. */
@@ -26,18 +36,11 @@ struct qp {
 	struct engine *engine;
 	struct lane *_Atomic lane;
 	struct numbered numbered;
-	union { /* TRANSITION */
-		struct schedule schedule;
-		struct {
-			char pad1[offsetof(struct flow, ring)];
-			struct ring_flow trail;
-			struct udp_remote *remote;
-		};
-	};
+	struct schedule schedule;
 	struct qp_status *stats;
 	struct injected_qp *injected; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */
-	bool shows_debt;
+	bool shows_answer_owed;
 	bool signals_all;
 	bool is_extended;
 	bool blocks_own_multicast;
@@ -111,17 +114,22 @@ static inline struct qp *qp_at(const struct engine *engine, uint32_t index)
 		for (struct qp *item = qp_at(engine, item##_index); item; item = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* qp.c. Creating writes the capacities back to @attr. */
+/* qp_create.c. Creating writes the capacities back to @attr. */
 int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr, struct ibv_qp **qp);
 int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr, struct ibv_qp **qp);
 int qp_destroy(struct ibv_qp *qp);
-/* Sets up what every role has, in a zeroed @qp. */
+
+/* qp.c. Sets up what every role has, in a zeroed @qp. */
 void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type);
 /* Called with the lock. Returns to RESET, without its requests or, as a rule, completions. */
 void qp_reset(struct qp *qp);
+/* The same, whatever the profile says about completions that have not been polled. */
+void qp_clear_queues(struct qp *qp, bool keeps_completions);
 
 /* Prepares the way to the peer in @attr. One that does not exist is no error. */
 int qp_connect(struct qp *qp, const struct ibv_qp_attr *attr);
+/* As drain() of struct link_ops. */
+uint32_t qp_drain(struct qp *qp);
 /* Takes the whole engine. */
 void qp_move(struct qp *qp, struct lane *lane);
 
@@ -132,10 +140,12 @@ void qp_linger(struct qp *qp);
 int qp_modify(struct ibv_qp *qp, const struct ibv_qp_attr *attr, int mask);
 int qp_query(struct ibv_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr);
 
-/* qp_hooks.c, all called with the lock. */
+/* qp_transport.c. The rest are called with the lock. */
 extern const struct transport_ops qp_transport_ops;
-void qp_raise(struct qp *qp, enum ibv_event_type type);
 void qps_fail_after_overrun(struct engine *engine);
+
+/* qp_export.c */
+void qp_raise(struct qp *qp, enum ibv_event_type type);
 /* Publishes the QP as it now is. */
 void qp_show(struct qp *qp);
 /* When this returns, no direct copy is passing through the QP, and none will until qp_show(). */
@@ -143,8 +153,6 @@ void qp_hide(struct qp *qp);
 /* Publishes how far it has come, and whether it owes an answer, which holds its peer's timer. */
 void qp_show_progress(struct qp *qp);
 void qp_show_schedule(struct schedule *schedule);
-/* As drain() of struct link_ops. */
-uint32_t qp_drain(struct qp *qp);
 
 /* Whether a live peer has yet to take, or to answer, the QP's last request. */
 static inline bool qp_answer_may_come(const struct qp *qp)
@@ -153,15 +161,3 @@ static inline bool qp_answer_may_come(const struct qp *qp)
 
 	return link->ops->answer_may_come(link, qp_flow(qp));
 }
-
-/* TRANSITION */
-#define route_answer_may_come qp_answer_may_come
-#define route_peer_pair(qp) rings_peer_of(qp_rings(qp), qp_flow(qp))
-#define route_prepare qp_connect
-#define inject_linger qp_linger
-#define AS_SCHEDULE(x)                                                                      \
-	((struct schedule *)_Generic(x, struct qp *                                         \
-				     : (char *)(x) + offsetof(struct qp, schedule), default \
-				     : (char *)(x)))
-#define progress_send(x) progress_send(AS_SCHEDULE(x))
-#define progress_expect(x) progress_expect(AS_SCHEDULE(x))

@@ -6,6 +6,7 @@
 #include "device/objects/profile_limits.h"
 #include "device/objects/xrcd.h"
 #include "device/queues/cq.h"
+#include "device/queues/status_export.h"
 #include "device/queues/xrc.h"
 
 #define XRC_FIELDS (IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ)
@@ -75,7 +76,7 @@ static int add(struct srq *srq)
 	int error = srq->xrcd ? numbers_prepare(engine) : 0;
 
 	if (!error)
-		error = object_enter_new(srq->ibv.context, &srq->object, OBJECT_SRQ,
+		error = object_enter_new(srq->ibv.context, &srq->object, &srq->ibv, OBJECT_SRQ,
 					 destroy_object);
 	if (error)
 		return error;

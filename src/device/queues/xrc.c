@@ -3,9 +3,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "device/objects/xrcd.h"
-
-/* An opcode that the specification leaves unused. Its immediate data is the event. */
-#define OPCODE_REPORT (SERVICE_XRC | 0x1f)
+#include "device/queues/status_export.h"
 
 static struct ring_pair *reach(struct engine *engine, uint32_t number)
 {
@@ -23,7 +21,7 @@ static struct view_qp target_view(struct engine *engine, uint32_t number)
 	return view.is_xrc_target ? view : (struct view_qp){ 0 };
 }
 
-static void dismiss(struct qp *proxy)
+static void free_proxy(struct qp *proxy)
 {
 	/* This flushes a receive that it has begun, and with no number it reports to nobody. */
 	proxy->numbered.number = 0;
@@ -35,11 +33,11 @@ static void dismiss(struct qp *proxy)
 	pages_free(proxy, sizeof(*proxy));
 }
 
-void xrc_dismiss_proxies(struct engine *engine)
+void xrc_free_idle_proxies(struct engine *engine)
 {
 	list_for_each_safe(qp, &engine->xrc_qps, struct qp, xrc_node) {
 		if (qp->role == QP_PROXY && !target_view(engine, qp->numbered.number).peer_qpn)
-			dismiss(qp);
+			free_proxy(qp);
 	}
 }
 
@@ -58,7 +56,7 @@ static struct qp *add_proxy(struct engine *engine, uint32_t number)
 
 	if (!proxy)
 		return NULL;
-	xrc_dismiss_proxies(engine);
+	xrc_free_idle_proxies(engine);
 	qp_init(proxy, engine, IBV_QPT_XRC_RECV);
 	proxy->role = QP_PROXY;
 	proxy->numbered.number = proxy->transport.keys.qpn = number;
@@ -150,36 +148,6 @@ uint32_t xrc_find_responder(const struct qp *qp, uint32_t srqn)
 	return owner.process;
 }
 
-void xrc_report(struct qp *proxy, enum ibv_event_type event)
-{
-	if (!proxy->numbered.number)
-		return;
-	proxy->owed_events |= 1U << event;
-	xrc_send_reports(proxy);
-}
-
-/* A report stays within the adapter, and so meets neither faults nor the capture. */
-void xrc_send_reports(struct qp *proxy)
-{
-	struct link *link = &qp_rings(proxy)->link;
-	const struct ibv_ah_attr own = { .dlid = session_lid(&proxy->engine->session) };
-
-	/* IBV_EVENT_QP_FATAL, after which the target takes no other, has the lowest number. */
-	while (proxy->owed_events) {
-		uint32_t event = 31 - (uint32_t)__builtin_clz(proxy->owed_events);
-		struct departure out = { .packet = { .opcode = OPCODE_REPORT,
-						     .dest_qpn = proxy->numbered.number,
-						     .dlid = own.dlid,
-						     .immediate = event },
-					 .address = &own };
-
-		if (!link->ops->reserve(link, qp_flow(proxy), &out))
-			return;
-		link->ops->commit(link, qp_flow(proxy), &out);
-		proxy->owed_events &= ~(1U << event);
-	}
-}
-
 void xrc_lose_srq(struct engine *engine, const struct srq *srq)
 {
 	list_for_each(qp, &engine->xrc_qps, struct qp, xrc_node) {
@@ -193,7 +161,7 @@ void xrc_lose_srq(struct engine *engine, const struct srq *srq)
 void xrc_forget_proxies(struct engine *engine)
 {
 	list_for_each_safe(proxy, &engine->xrc_qps, struct qp, xrc_node)
-		dismiss(proxy);
+		free_proxy(proxy);
 }
 
 int xrc_check_alias(const struct qp *alias)
@@ -228,7 +196,7 @@ void xrc_query_foreign(const struct qp *alias, struct ibv_qp_attr *attr)
 	attr->cur_qp_state = attr->qp_state;
 }
 
-bool xrc_bequeath(struct qp *qp)
+bool xrc_pass_to_alias(struct qp *qp)
 {
 	list_for_each(heir, &qp->engine->xrc_qps, struct qp, xrc_node) {
 		if (heir->role != QP_ALIAS || heir->numbered.number != qp->numbered.number ||
@@ -239,7 +207,7 @@ bool xrc_bequeath(struct qp *qp)
 		schedule_close(&qp->schedule);
 		heir->transport = qp->transport;
 		heir->transport.flow = &heir->schedule.flow;
-		heir->shows_debt = qp->shows_debt;
+		heir->shows_answer_owed = qp->shows_answer_owed;
 		numbers_move(&qp->engine->numbers, &heir->numbered);
 		status_show_qp(heir);
 		progress_send(&heir->schedule);

@@ -11,6 +11,9 @@
 #include "device/queues/qp.h"
 #include "device/queues/srq.h"
 
+/* An opcode that the specification leaves unused. Its immediate data is the event. */
+#define OPCODE_REPORT (SERVICE_XRC | 0x1f)
+
 /* Returns the QP that takes a packet addressed to @qp, an XRC QP or NULL; or returns NULL. */
 struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival *arrival);
 
@@ -28,7 +31,7 @@ void xrc_report(struct qp *proxy, enum ibv_event_type event);
 void xrc_send_reports(struct qp *proxy);
 
 /* Frees the proxies whose targets have gone. */
-void xrc_dismiss_proxies(struct engine *engine);
+void xrc_free_idle_proxies(struct engine *engine);
 /* Frees them all, when nothing else is left in the engine. */
 void xrc_forget_proxies(struct engine *engine);
 /* Fails what is in the middle of a message for @srq. */
@@ -40,4 +43,4 @@ int xrc_check_alias(const struct qp *alias);
 struct qp *xrc_resolve(struct qp *handle);
 void xrc_query_foreign(const struct qp *alias, struct ibv_qp_attr *attr);
 /* If this process has an alias of @qp, makes that the target instead, and returns true. */
-bool xrc_bequeath(struct qp *qp);
+bool xrc_pass_to_alias(struct qp *qp);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "control/session.h"
+#include "control/client/session.h"
 #include "link/udp_frame.h"
 #include "wire/frame.h"
 

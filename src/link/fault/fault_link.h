@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/fate.h"
+#include "control/settings/fate.h"
 #include "link/wrapper.h"
 
 struct fault_link;

@@ -18,9 +18,23 @@ bool ring_answer_may_come(struct link *link, const struct flow *flow);
 /* send.c */
 bool ring_link_reserve(struct link *link, struct flow *flow, struct departure *out);
 void ring_link_commit(struct link *link, struct flow *flow, const struct departure *out);
-/* Resumes the flows that wait for @pair, in order, while there is room. True if anything moved. */
-bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair);
 
+static inline bool may_pass(const struct flow *flow, const struct ring_pair *pair,
+			    const struct packet *packet)
+{
+	return likely(list_empty(&pair->waiting)) || flow->has_turn || packet_is_ack(packet);
+}
+
+static inline bool take_room(struct ring_pair *pair, struct flow *flow, struct departure *out)
+{
+	out->place = pair;
+	out->payload = ring_reserve(&pair->out, &out->packet);
+	flow->transport->keys.copy_to_link =
+		pair_bypasses_cache(pair, &out->packet) ? stream_copy : NULL;
+	return out->payload;
+}
+
+/* room.c */
 enum room {
 	ROOM_FOUND,
 	ROOM_AWAITED, /* The flow now waits for it. */
@@ -30,6 +44,8 @@ enum room {
 
 enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,
 			 struct departure *out);
+/* Resumes the flows that wait for @pair, in order, while there is room. True if anything moved. */
+bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair);
 /* Has the flow wait for a pass with all lanes. */
 void rings_defer(struct rings *rings, struct flow *flow);
 /* Has it wait for the next tick, or for a notification. */

@@ -31,9 +31,9 @@ void sides_declare_limit(struct process_view *view)
 int sides_map(const struct rings *rings, struct ring_pair *main_pair)
 {
 	/* A process never waits long for itself, and so needs no overflow. */
-	bool is_own = main_pair->peer == rings->session->self.process;
-	size_t size = (is_own ? LINK_LANES_SIZE : LINK_FILE_SIZE) - LINK_MEMORY_SIZE;
-	char *sprout = (char *)main_pair->memory + LINK_MEMORY_SIZE;
+	size_t size = (pair_is_loopback(rings, main_pair) ? LINK_LANES_SIZE : LINK_FILE_SIZE) -
+		      LINK_MEMORY_SIZE;
+	char *tail = (char *)main_pair->memory + LINK_MEMORY_SIZE;
 	struct ring_pair *sides;
 	void *memory;
 
@@ -41,8 +41,8 @@ int sides_map(const struct rings *rings, struct ring_pair *main_pair)
 		return 0;
 	sides = main_pair->may_have_sides ? pages_alloc(SIDES_SIZE) : NULL;
 	/* After mlockall(), growing it would fill it. */
-	sys_call(munlock, sprout, LINK_SPROUT_SIZE);
-	memory = sides ? pages_grow(sprout, LINK_SPROUT_SIZE, size) : NULL;
+	sys_call(munlock, tail, LINK_TAIL_SIZE);
+	memory = sides ? pages_grow(tail, LINK_TAIL_SIZE, size) : NULL;
 	if (!memory) {
 		pages_free(sides, SIDES_SIZE);
 		return log_fail(-ENOMEM, "no address space for more rings to a process");
@@ -80,7 +80,7 @@ struct ring_pair *side_open(struct rings *rings, struct ring_pair *main_pair, st
 
 	if (pair) {
 		atomic_fetch_or(&main_pair->out.ring->sides, UINT64_C(1) << ends_index(ends));
-		atomic_store(&pair->doorbell->mail, 1);
+		atomic_store(&pair->doorbell->has_notice, 1);
 	}
 	return pair;
 }
@@ -139,6 +139,6 @@ bool side_may_pass(const struct ring_pair *pair, const struct packet *ring_switc
 	const struct ring_pair *earlier =
 		side_find(pair->main, reverse(ends_from_index(ring_switch->dest_qpn)));
 
-	/* If that pair is not open yet, the mail that opens it is on its way. */
+	/* If that pair is not open yet, the notice that opens it is on its way. */
 	return earlier && !ring_holds(earlier->in.ring, ring_switch->psn);
 }

@@ -3,9 +3,11 @@ link_sources += files(
   'multicast.c',
   'nontemporal.c',
   'overflow.c',
+  'pair_setup.c',
   'peer.c',
   'receive.c',
   'ring_link.c',
   'ring_pair.c',
+  'room.c',
   'send.c',
 )

@@ -20,8 +20,7 @@ static uint64_t size_of(const struct packet *packet)
 
 static bool is_mapped(const struct rings *rings, struct ring_pair *pair)
 {
-	return pair->may_have_sides && pair->peer != rings->session->self.process &&
-	       !sides_map(rings, pair);
+	return pair->may_have_sides && !pair_is_loopback(rings, pair) && !sides_map(rings, pair);
 }
 
 static uint8_t *record_at(const struct ring_pair *pair, const struct ring *ring, uint64_t position)
@@ -47,7 +46,7 @@ void overflow_put(struct ring_pair *pair, const struct packet *packet, const voi
 	pair->overflow_written += size_of(packet);
 	atomic_store_explicit(&pair->out.ring->overflow_written, pair->overflow_written,
 			      memory_order_release);
-	atomic_store(&pair->doorbell->mail, 1);
+	atomic_store(&pair->doorbell->has_notice, 1);
 	pair->has_sent = true;
 	pair_note_sent(pair);
 }

@@ -95,6 +95,6 @@ bool ring_answer_may_come(struct link *link, const struct flow *flow)
 	if (ring_holds(pair->out.ring, flow->ring.request.position))
 		return true;
 	if (flow->ring.to_proxy)
-		return atomic_load(&pair->view->proxy_debts);
+		return atomic_load(&pair->view->proxy_answers_owed);
 	return rings_peer_qp(rings, pair, flow->transport->attr.dest_qp_num).owes_reply;
 }

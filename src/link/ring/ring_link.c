@@ -49,8 +49,9 @@ static void tick(struct link *link, struct link_lane *lane, uint64_t now_ns)
 		has_waiters |= !list_empty(&pair->waiting);
 	}
 	if (must_update)
-		atomic_store(&session_doorbell(rings->session, rings->session->self.process)->mail,
-			     1);
+		atomic_store(
+			&session_doorbell(rings->session, rings->session->self.process)->has_notice,
+			1);
 	if (must_update || has_waiters)
 		link_wake_by(link, lane, now_ns + WATCH_NS);
 }

@@ -123,6 +123,11 @@ void pair_close(struct rings *rings, struct ring_pair *pair);
 /* For lane_rings.c: puts to use a pair that has its peer, way and memory. */
 void pair_start(struct rings *rings, struct ring_pair *pair);
 
+static inline bool pair_is_loopback(const struct rings *rings, const struct ring_pair *pair)
+{
+	return pair->peer == rings->session->self.process;
+}
+
 /* Orders a pair's two ends, which tells each what part of their memory is whose. */
 static inline bool pair_goes_up(const struct rings *rings, const struct ring_pair *pair)
 {

@@ -4,9 +4,6 @@
 #include "link/ring/internal.h"
 #include "link/ring/overflow.h"
 
-/* How many turns one pass gives, which bounds the time for which it holds the lane. */
-#define PASS_TURNS 64
-
 /* Replaces *@pair, a main pair, with the one between @ends. */
 static int open_side(struct rings *rings, struct flow *flow, struct ends ends,
 		     struct ring_pair **pair)
@@ -100,94 +97,6 @@ static int route(struct rings *rings, struct flow *flow, uint32_t number,
 	return 0;
 }
 
-/* When either end of a connection has changed its lane, the packets must still arrive in order. */
-static bool keep_order(struct flow *flow, struct ring_pair *pair, const struct packet *packet)
-{
-	struct place *last = &flow->ring.packet;
-
-	if (likely(ends_index(last->ends) == ends_index(pair->ends)) || last->peer != pair->peer ||
-	    flow->transport->service == SERVICE_UD)
-		return true;
-	return side_point_back(pair, last, packet_is_ack(packet));
-}
-
-static inline bool may_pass(const struct flow *flow, const struct ring_pair *pair,
-			    const struct packet *packet)
-{
-	return likely(list_empty(&pair->waiting)) || flow->has_turn || packet_is_ack(packet);
-}
-
-static inline bool take_room(struct ring_pair *pair, struct flow *flow, struct departure *out)
-{
-	out->place = pair;
-	out->payload = ring_reserve(&pair->out, &out->packet);
-	flow->transport->keys.copy_to_link =
-		pair_bypasses_cache(pair, &out->packet) ? stream_copy : NULL;
-	return out->payload;
-}
-
-static void wait_for_room(struct rings *rings, struct ring_pair *pair, struct flow *flow)
-{
-	if (flow_is_waiting(flow))
-		return;
-	list_append(&pair->waiting, &flow->waiting);
-	if (!pair->wants_room) {
-		/* Room may have come before the peer could see this, so a pass must look again. */
-		pair_want_room(pair, true);
-		link_wake_by(&rings->link, flow->lane, 0);
-	}
-}
-
-static enum room find_room_in_overflow(struct rings *rings, struct ring_pair *pair,
-				       struct flow *flow, struct departure *out)
-{
-	if (lane_defer(flow->lane)) {
-		rings_defer(rings, flow);
-		return ROOM_AWAITED;
-	}
-	if (overflow_has_room(rings, pair->main)) {
-		rings->has_crossed_lanes = true;
-		out->place = pair->main;
-		return ROOM_IN_OVERFLOW;
-	}
-	/* Its datagrams for other peers must not wait for this one. */
-	if (flow->transport->service == SERVICE_UD)
-		return ROOM_NONE;
-	wait_for_room(rings, pair, flow);
-	return ROOM_AWAITED;
-}
-
-enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flow *flow,
-			 struct departure *out)
-{
-	bool is_reliable = transport_is_reliable(flow->transport);
-
-	if ((is_reliable || likely(!pair_is_overflowing(pair))) &&
-	    may_pass(flow, pair, &out->packet) && keep_order(flow, pair, &out->packet) &&
-	    take_room(pair, flow, out))
-		return ROOM_FOUND;
-	if (!is_reliable) {
-		/* Or its next packet could pass those in the overflow. */
-		flow->ring.pair = NULL;
-		if (pair_is_stalled(pair))
-			return find_room_in_overflow(rings, pair, flow, out);
-	}
-	wait_for_room(rings, pair, flow);
-	return ROOM_AWAITED;
-}
-
-void rings_defer(struct rings *rings, struct flow *flow)
-{
-	if (!flow_is_waiting(flow))
-		list_append(&rings->lanes[flow->lane->index].deferred, &flow->waiting);
-}
-
-void rings_await_agent(struct rings *rings, struct flow *flow)
-{
-	if (!flow_is_waiting(flow))
-		list_append(&rings->awaiting_agent, &flow->waiting);
-}
-
 static bool is_multicast(const struct packet *packet)
 {
 	return packet->dest_qpn == MULTICAST_QPN && lid_is_multicast(packet->dlid) &&
@@ -277,30 +186,4 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 		commit_aside(rings_of(link), flow, out);
 	}
 	port_count_sent(flow->lane->counters, departure_tally(out));
-}
-
-bool pair_serve_waiting(struct rings *rings, struct ring_pair *pair)
-{
-	bool has_moved = false;
-
-	for (int turns = 0; turns < PASS_TURNS; turns++) {
-		struct flow *flow = list_first(&pair->waiting, struct flow, waiting);
-		uint32_t position = pair->out.position;
-
-		if (!flow)
-			break;
-		flow->has_turn = true;
-		link_resume(&rings->link, flow);
-		flow->has_turn = false;
-		if (pair->out.position == position && pair->waiting.prev == &flow->waiting) {
-			/* It got nothing, and so keeps its place. */
-			list_remove(&flow->waiting);
-			list_append(pair->waiting.next, &flow->waiting);
-			break;
-		}
-		has_moved = true;
-	}
-	if (list_empty(&pair->waiting))
-		pair_want_room(pair, false);
-	return has_moved;
 }

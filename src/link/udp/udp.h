@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "control/netdev.h"
+#include "control/settings/netdev.h"
 #include "control/shared/view.h"
 #include "link/udp_frame.h"
 #include "wire/bth.h"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "control/session.h"
+#include "control/client/session.h"
 
 struct wakeup_thread;
 

@@ -1,7 +1,7 @@
 /* What a process under `verbena run` does as it starts and as it ends. */
 #include "check/report/findings.h"
-#include "control/admission.h"
-#include "control/job.h"
+#include "control/client/admission.h"
+#include "control/client/job.h"
 #include "preload/libc/libc.h"
 
 /* Keeps the agent and the reporter there, so that this process never has to start them. */

@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
-#include "control/client.h"
+#include "control/client/client.h"
 #include "control/shared/port_counters.h"
 #include "preload/libc/libc.h"
 

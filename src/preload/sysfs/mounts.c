@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#include "control/identity.h"
+#include "control/settings/identity.h"
 
 #define NODE_DIRECTORY "/dev/infiniband/"
 

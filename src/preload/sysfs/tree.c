@@ -7,7 +7,7 @@
 #include "base/append.h"
 #include "base/log.h"
 #include "base/shm.h"
-#include "control/client.h"
+#include "control/client/client.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/mounts.h"
 

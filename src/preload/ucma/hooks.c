@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/task.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 #include "device/observer.h"
 #include "preload/libc/fd_table.h"
 #include "preload/ucma/ucma.h"

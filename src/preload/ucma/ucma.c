@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "device/fault/inject.h"
+#include "device/fault/fail_nth.h"
 #include "device/observer.h"
 #include "preload/ucma/id.h"
+#include "wire/packet.h"
 
 #define CMD_RESOLVE_IB_SERVICE 23
 #define CMD_WRITE_EVENT 24
@@ -233,6 +234,6 @@ int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 	if (!error && command->id_offset != NONE)
 		error = find_id(&call, header.cmd, command->id_offset);
 	if (!error)
-		error = exact_fail_call(target_of(&call, header.cmd));
+		error = fail_nth_call(target_of(&call, header.cmd));
 	return error ? error : command->handler(&call);
 }

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "base/log.h"
-#include "device/engine.h"
+#include "device/engine/engine.h"
 #include "preload/umad/umad.h"
 
 int umad_file_call(struct umad_file *file, struct message *message, size_t reply_size)

@@ -10,7 +10,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
-#include "device/engine.h"
+#include "device/engine/engine.h"
 #include "preload/libc/fd_table.h"
 
 #define ISSM_RETRY_MS 20

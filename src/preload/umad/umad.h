@@ -1,8 +1,8 @@
 /* The devices that the stock libibumad opens, as <rdma/ib_user_mad.h> describes them. */
 #pragma once
 
-#include "control/identity.h"
 #include "control/protocol/umad.h"
+#include "control/settings/identity.h"
 
 #define UMAD_PATH "/dev/infiniband/" UMAD_NODE
 #define ISSM_PATH "/dev/infiniband/" ISSM_NODE

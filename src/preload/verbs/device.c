@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "check/check.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 #include "device/memory/fork.h"
 #include "device/objects/profile_limits.h"
 #include "device/objects/query.h"
@@ -59,7 +59,7 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	struct ibv_device **list;
 
 	check_start();
-	exact_start();
+	fail_nth_start();
 	if (count)
 		*count = 0;
 	if (try_as_errno(ibv_get_device_list, settings_from_environment(&settings)))
@@ -182,7 +182,7 @@ VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_en
 				  size_t room, uint32_t flags, size_t entry_size)
 {
 	uint32_t count = engine_of(context)->port.gid_count;
-	int error = exact_fail_call(TARGET_ibv_query_gid_table);
+	int error = fail_nth_call(TARGET_ibv_query_gid_table);
 
 	if (!error && room < count)
 		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
@@ -305,7 +305,7 @@ VERB int ibv_fork_init(void)
 {
 	int error;
 
-	exact_start();
+	fail_nth_start();
 	error = inject_call_error(TARGET_ibv_fork_init);
 	if (!error)
 		fork_safety_enable();

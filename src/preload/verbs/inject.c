@@ -13,7 +13,7 @@ static struct {
 
 int inject_call_error(enum target verb)
 {
-	return end_verb(target_name(verb), exact_fail_call(verb));
+	return end_verb(target_name(verb), fail_nth_call(verb));
 }
 
 static int post_result(struct ibv_context *context, int error)
@@ -99,12 +99,12 @@ static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t l
 	return error ? error : usual.dm.memcpy_from_dm(to, dm, offset, length);
 }
 
-#define STAND_IN(table, saved, name)                    \
-	do {                                            \
-		if (exact_aims_at(TARGET_ibv_##name)) { \
-			(saved).name = (table)->name;   \
-			(table)->name = name;           \
-		}                                       \
+#define STAND_IN(table, saved, name)                       \
+	do {                                               \
+		if (fail_nth_aims_at(TARGET_ibv_##name)) { \
+			(saved).name = (table)->name;      \
+			(table)->name = name;              \
+		}                                          \
 	} while (0)
 
 void inject_into_context(struct ibv_context *context)

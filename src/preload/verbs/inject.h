@@ -1,14 +1,13 @@
 /* Exact failures of calls, for the entry points. */
 #pragma once
-
-#include "device/fault/inject.h"
+#include "device/fault/fail_nth.h"
 
 /* The value of @call, unless --fault has this call of @verb fail: then it is never made. */
-#define unless_injected(verb, call)                                  \
-	__extension__({                                              \
-		int injected_error = exact_fail_call(TARGET_##verb); \
-                                                                     \
-		injected_error ? injected_error : (call);            \
+#define unless_injected(verb, call)                                \
+	__extension__({                                            \
+		int injected_error = fail_nth_call(TARGET_##verb); \
+                                                                   \
+		injected_error ? injected_error : (call);          \
 	})
 
 /* Returns 0, or the positive errno with which this call of @verb has failed. */

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
-#include "device/objects/handles.h"
 #include "device/observer.h"
+#include "device/verify.h"
 #include "preload/verbs/inject.h"
 
 /* verbs.map gives each its symbol version. */

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "control/settings.h"
+#include "control/settings/settings.h"
 
 static bool is_on_stdout;
 

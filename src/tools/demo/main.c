@@ -16,7 +16,7 @@
 #include "base/clock.h"
 #include "base/median.h"
 #include "base/random.h"
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "tools/demo/side.h"
 
 #define SERVER_HOST "demo-server"

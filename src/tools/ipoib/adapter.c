@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "control/identity.h"
+#include "control/settings/identity.h"
 #include "tools/common/die.h"
 #include "wire/grh.h"
 #include "wire/packet.h"
@@ -175,19 +175,19 @@ void adapter_set_qkey(struct adapter *adapter, uint32_t qkey)
 bool adapter_take_events(struct adapter *adapter)
 {
 	struct ibv_async_event event;
-	bool has_news = adapter->has_failed;
+	bool has_changed = adapter->has_failed;
 
 	while (!ibv_get_async_event(adapter->context, &event)) {
 		ibv_ack_async_event(&event);
 		if (event.event_type == IBV_EVENT_DEVICE_FATAL)
 			die("the adapter has failed");
 		adapter->has_failed |= event.event_type == IBV_EVENT_QP_FATAL;
-		has_news = true;
+		has_changed = true;
 	}
 	if (adapter->has_failed)
 		adapter->pkey_index = -1;
 	adapter->has_failed = false;
-	return has_news;
+	return has_changed;
 }
 
 /* Beyond the adapter's limit of groups, one is just not heard. The library gives the reason. */

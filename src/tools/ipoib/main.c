@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/stop_signals.h"
-#include "control/client.h"
+#include "control/client/client.h"
 #include "control/protocol/ipoib.h"
 #include "tools/common/die.h"
 #include "tools/ipoib/adapter.h"
@@ -21,7 +21,7 @@ enum source {
 	SOURCE_COMPLETIONS,
 	SOURCE_ANSWERS,
 	SOURCE_EVENTS,
-	SOURCE_NEWS,
+	SOURCE_CHANGES,
 	SOURCE_AGENT,
 	SOURCE_SIGNALS,
 	SOURCE_COUNT,
@@ -127,7 +127,7 @@ static void follow_stack(void)
 	struct link_state link;
 	size_t count;
 
-	stack_take_news(&stack);
+	stack_take_changes(&stack);
 	link = stack_link_state(&stack);
 	limit_mtu(&link);
 	if (link.is_up && !was_up)
@@ -182,7 +182,7 @@ static void report(void)
 	reported_refusal = core.refusal;
 	if (is_reported_up || !ipoib_is_settled(&core))
 		return;
-	/* The kernel's news of the interface coming up may not have been read yet. */
+	/* The kernel's notice of the interface coming up may not have been read yet. */
 	follow_stack();
 	is_reported_up = ipoib_is_settled(&core);
 	if (is_reported_up)
@@ -238,7 +238,7 @@ static void take_control(const struct pollfd *sources)
 		follow_port();
 	while (sources[SOURCE_ANSWERS].revents && adapter_take_answer(&adapter, &answer))
 		ipoib_take_answer(&core, &answer, clock_now_ns());
-	if (sources[SOURCE_NEWS].revents)
+	if (sources[SOURCE_CHANGES].revents)
 		follow_stack();
 	report();
 }
@@ -249,7 +249,7 @@ static void serve(int signals)
 		[SOURCE_COMPLETIONS] = { adapter.channel->fd, POLLIN, 0 },
 		[SOURCE_ANSWERS] = { adapter_answer_fd(&adapter), POLLIN, 0 },
 		[SOURCE_EVENTS] = { adapter.context->async_fd, POLLIN, 0 },
-		[SOURCE_NEWS] = { stack_news_fd(&stack), POLLIN, 0 },
+		[SOURCE_CHANGES] = { stack_changes_fd(&stack), POLLIN, 0 },
 		[SOURCE_AGENT] = { agent.socket.fd, POLLIN, 0 },
 		[SOURCE_SIGNALS] = { signals, POLLIN, 0 },
 	};

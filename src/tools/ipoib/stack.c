@@ -126,9 +126,9 @@ void stack_open(struct stack *stack, const char *name)
 {
 	make_device(stack, name);
 	stack->requests = open_netlink(0, 0);
-	stack->news = open_netlink(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
-					   RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE,
-				   SOCK_NONBLOCK);
+	stack->changes = open_netlink(RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR |
+					      RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE,
+				      SOCK_NONBLOCK);
 	stack_set_carrier(stack, false);
 	prevent_generated_address(stack);
 }
@@ -199,17 +199,17 @@ int stack_add_address(struct stack *stack, const struct ipoib_prefix *prefix)
 	return error == -EEXIST ? 0 : error;
 }
 
-int stack_news_fd(const struct stack *stack)
+int stack_changes_fd(const struct stack *stack)
 {
-	return mnl_socket_get_fd(stack->news);
+	return mnl_socket_get_fd(stack->changes);
 }
 
-/* What has changed does not matter, so neither does news that was lost. */
-void stack_take_news(struct stack *stack)
+/* What has changed does not matter, so neither does a notice that was lost. */
+void stack_take_changes(struct stack *stack)
 {
 	char byte;
 
-	while (recv(stack_news_fd(stack), &byte, 1, 0) >= 0 || errno == ENOBUFS)
+	while (recv(stack_changes_fd(stack), &byte, 1, 0) >= 0 || errno == ENOBUFS)
 		;
 	memset(stack->hops, 0, sizeof(stack->hops));
 }

@@ -12,7 +12,7 @@ struct stack {
 	uint32_t index;
 	int tun;
 	struct mnl_socket *requests;
-	struct mnl_socket *news;
+	struct mnl_socket *changes;
 	uint32_t sequence;
 	struct {
 		struct in6_addr destination;
@@ -29,8 +29,8 @@ void stack_set_carrier(const struct stack *stack, bool is_on);
 int stack_add_address(struct stack *stack, const struct ipoib_prefix *prefix);
 
 /* It is readable when the interface, an address or a route has changed. */
-int stack_news_fd(const struct stack *stack);
-void stack_take_news(struct stack *stack);
+int stack_changes_fd(const struct stack *stack);
+void stack_take_changes(struct stack *stack);
 
 /* Each returns how many there are, and stores as many as the core takes. */
 size_t stack_addresses(struct stack *stack, struct ipoib_prefix addresses[IPOIB_MAX_ADDRESSES]);

@@ -1,6 +1,6 @@
 /*
- * A job's reporter; see control/job.h. Its stderr is the job's, and its stdin a socket to the job's
- * first process. It stays for as long as any process of the job does.
+ * A job's reporter; see control/client/job.h. Its stderr is the job's, and its stdin a socket to
+ * the job's first process. It stays for as long as any process of the job does.
  */
 #include <fcntl.h>
 #include <poll.h>

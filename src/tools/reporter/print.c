@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/sys.h"
-#include "control/settings.h"
+#include "control/settings/settings.h"
 #include "tools/common/rule_text.h"
 #include "tools/common/text.h"
 

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 
 #include "base/rule.h"
-#include "control/job.h"
-#include "control/token.h"
+#include "control/client/job.h"
+#include "control/protocol/token.h"
 #include "tools/reporter/summary.h"
 #include "tools/reporter/traffic.h"
 

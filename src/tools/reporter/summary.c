@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
-#include "control/job.h"
+#include "control/client/job.h"
 #include "tools/common/report_file.h"
 #include "tools/reporter/print.h"
 

@@ -1,5 +1,5 @@
 /* Specs of --fault, and the fates of packets. */
-#include "control/injection.h"
+#include "control/settings/injection.h"
 
 #include <errno.h>
 #include <infiniband/verbs.h>

@@ -1,7 +1,7 @@
 /* A copy of a fabric's state at one moment. Of all processes, it asks only the agent. */
 #pragma once
 
-#include "control/client.h"
+#include "control/client/client.h"
 #include "control/shared/status_table.h"
 
 /* Any field of the entries may hold anything. */

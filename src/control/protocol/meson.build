@@ -1,0 +1,6 @@
+control_sources += files(
+  'lease.c',
+  'message.c',
+  'token.c',
+  'umad.c',
+)

@@ -1,0 +1,3 @@
+#include "device/observer.h"
+
+const struct observer *observer;

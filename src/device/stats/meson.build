@@ -1,3 +1,0 @@
-device_sources += files(
-  'status_export.c',
-)
