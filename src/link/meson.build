@@ -1,5 +1,4 @@
-link_sources = files('last_ack.c', 'path.c', 'port_counters.c', 'select.c', 'stack.c', 'wrapper.c',
-  '../base/pool.c') # TRANSITION
+link_sources = files('last_ack.c', 'path.c', 'port_counters.c', 'select.c', 'stack.c', 'wrapper.c')
 subdir('capture')
 subdir('direct')
 subdir('fault')

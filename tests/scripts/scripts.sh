@@ -59,6 +59,29 @@ check_layers_refuses_a_sideways_include() {
 src/agent/a.c:1: agent includes preload/a.h, which is in no lower layer"
 }
 
+check_layers_orders_subfolders_and_named_files() {
+	mkdir -p src/link/{ring,udp}
+	echo '#include "link/flow.h"' >src/link/ring/a.h
+	echo '#include "link/ring/a.h"' >src/link/stack.c
+	expect 0 "$top/scripts/check-layers"
+	echo '#include "link/ring/a.h"' | tee src/link/flow.h >src/link/udp/b.c
+	mkdir src/link/new
+	echo >src/link/new/c.c
+	expect 123 "$top/scripts/check-layers"
+	equals "$out" "src/link/flow.h:1: link/. includes link/ring/a.h, which is in no lower layer
+src/link/new/c.c:1: link/new has no layer in scripts/check-layers
+src/link/udp/b.c:1: link/udp includes link/ring/a.h, which is in no lower layer"
+}
+
+check_cycles_allows_only_a_table_to_lead_upwards() {
+	echo 'void low(void); void (*high_ops)(void); void high(void) { low(); }' >high.c
+	echo 'extern void (*high_ops)(void); void low(void) { high_ops(); }' >low.c
+	echo 'void high(void); void low(void) { high(); }' >cyclic.c
+	cc -c high.c low.c cyclic.c
+	expect 0 "$top/scripts/check-cycles" high.o low.o
+	expect 1 "$top/scripts/check-cycles" high.o cyclic.o
+}
+
 run_tests_counts_cases() {
 	cat >meson.build <<-'END'
 		project('sample')
@@ -118,6 +141,8 @@ check with_fabric_keeps_the_status_and_leaves_nothing
 check with_fabric_cleans_up_on_a_signal
 check check_layers_refuses_an_upward_include
 check check_layers_refuses_a_sideways_include
+check check_layers_orders_subfolders_and_named_files
+check check_cycles_allows_only_a_table_to_lead_upwards
 check run_tests_counts_cases
 check ci_ends_with 0 "9 passed, 0 failed, 2 skipped" nothing
 check ci_ends_with 2 "8 passed, 1 failed, 2 skipped" fuzz
