@@ -30,7 +30,7 @@ static void act(struct sim *sim, struct station *station, unsigned int action)
 	if (action == 1) {
 		station->manages = !station->manages;
 		subnet_set_manager(host, station->manages);
-	} else if (action == 2 && station->join.attendance) {
+	} else if (action == 2 && station->join.membership) {
 		join_end(&station->join);
 	} else if (action == 2) {
 		join_start(&station->join, host, &group);
