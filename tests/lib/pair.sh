@@ -17,8 +17,11 @@ listens_or_died() {
 # on_host HOST COMMAND...: becomes COMMAND, with its output in the file HOST. Run it with '&'.
 # If $shared_host is set, every program runs on that host instead.
 on_host() {
+	local host=$1
+
+	[[ $host != server ]] || host=${server_host:-server}
 	exec >"$1" 2>&1
-	exec timeout "$TIME_LIMIT_S" "$VERBENA" run --host "${shared_host:-$1}" -- "${@:2}"
+	exec timeout "$TIME_LIMIT_S" "$VERBENA" run --host "${shared_host:-$host}" -- "${@:2}"
 }
 
 # await_pair SERVER_PID CLIENT_PID: fails as soon as one does, and shows what both printed.

@@ -4,10 +4,12 @@
 
 server_address=127.1.0.1
 
-# Starts the agent, and gives the host "server" its address.
+# Starts the agent, and gives the host "server" its address. An idle host keeps none, so on_host
+# names it each time.
 prepare_server_host() {
 	start_agent
-	"$VERBENA" run --host "server=$server_address" -- ibv_devinfo >/dev/null
+	server_host=server=$server_address
+	"$VERBENA" run --host "$server_host" -- ibv_devinfo >/dev/null
 }
 
 # Starts the agent, and a server on the host "server". Sets $server to its pid.
