@@ -7,11 +7,11 @@
 #include "base/lock.h"
 
 #include "check/report/stack.h"
-#include "device/observer.h"
+#include "device/object.h"
 
 /* What a thread is blocked on. All zeroes if nothing. */
 struct wait {
-	const struct ibv_comp_channel *channel; /* It may have been destroyed since. */
+	const struct object *channel; /* It may have been destroyed since. */
 	const struct object *destroyed;
 	const uint32_t *acknowledged;
 	uint32_t delivered;

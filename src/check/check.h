@@ -6,3 +6,6 @@
 
 /* Reads the settings, the first time. It starts no thread and opens no file. */
 void check_start(void);
+
+/* For _exit(), which runs no destructor. The checker need not be on. */
+void check_conclude_abruptly(void);

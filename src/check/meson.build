@@ -1,4 +1,12 @@
-check_sources = files('caller.c', 'check.c', 'threads.c')
+check_sources = files(
+  'call_log.c',
+  'caller.c',
+  'check.c',
+  'events.c',
+  'threads.c',
+  'watchdog.c',
+  'watched.c',
+)
 subdir('report')
 subdir('rules')
 

@@ -65,7 +65,7 @@ int handle_verify(unsigned int kind, const void *ibv, int error)
 			       log_refusal(error, RULE_STALE_OBJECT, "the context has been closed");
 	object = (const void *)((const char *)ibv + distances[kind]);
 	if (!handles_have(kind, ibv)) {
-		OBSERVE(object_missing, object);
+		OBSERVE(object, OBJECT_MISSING, (struct object *)object);
 		return log_refusal(error, RULE_STALE_OBJECT,
 				   "the %s has been destroyed, or has gone with its context", name);
 	}

@@ -108,6 +108,7 @@ static bool send_response(struct transport *transport, uint32_t slot, uint32_t *
 		responder->due_replies = 0;
 		responder->fatal = &access_violation;
 		replies_owe_ack(transport, access_violation.syndrome, out.packet.psn);
+		transport->ops->count(transport, INCIDENT_REFUSAL);
 		return true;
 	}
 	commit(transport, &out);

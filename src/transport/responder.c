@@ -295,6 +295,8 @@ static void reject(struct transport *transport, const struct verdict *verdict)
 	} else if (transport_is_reliable(transport)) {
 		responder->fatal = verdict;
 		replies_owe_ack(transport, verdict->syndrome, responder->expected_psn);
+		if (verdict == &invalid_request || verdict == &access_violation)
+			transport->ops->count(transport, INCIDENT_REFUSAL);
 	} else if (verdict == &receive_too_short || verdict == &receive_malformed) {
 		responder_abort(transport, verdict->status);
 		transport_fail(transport);

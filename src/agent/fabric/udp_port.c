@@ -124,19 +124,21 @@ static void read_socket(struct watch *watch, uint32_t events)
 
 /*
  * The filter tries ranges of blocks in rising order. If it does not fit, or the kernel takes none,
- * packets reach other sockets, and are forwarded from there.
+ * packets reach other sockets, and are forwarded from there. A number that nobody has goes to some
+ * process too, whose checker may know what was meant.
  */
 void roce_port_steer(const struct host *host)
 {
 	struct sock_filter code[BPF_MAXINSNS] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, BTH_DEST_QPN_OFFSET),
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QPN_MASK),
-		BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, BLOCK_NUMBERS),
-		BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, 0, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, GSI_QPN, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, 0),
+		BPF_STMT(BPF_ALU | BPF_DIV | BPF_K, BLOCK_NUMBERS),
 	};
 	struct sock_fprog program = { .len = 5, .filter = code };
 	const struct roce_port *port = host->roce;
+	uint32_t last_slot = 0;
 
 	if (!port)
 		return;
@@ -145,13 +147,14 @@ void roce_port_steer(const struct host *host)
 
 		if (!slot)
 			continue;
-		if (code[program.len - 1].k == slot)
+		if (slot == last_slot)
 			program.len -= 2;
+		last_slot = slot;
 		code[program.len++] =
 			(struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, block, 1, 0);
 		code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, slot);
 	}
-	code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0);
+	code[program.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, last_slot);
 	setsockopt(port->sockets[0].watch.fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
 		   sizeof(program));
 }

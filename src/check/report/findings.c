@@ -30,7 +30,7 @@ static struct {
 	} * table;
 } findings;
 
-_Atomic uint32_t findings_news;
+_Atomic uint32_t findings_sequence;
 static bool pedantic;
 
 void findings_start(bool is_pedantic)
@@ -90,7 +90,7 @@ static bool enter(const struct report *report, uint32_t key)
 	return true;
 }
 
-void finding_enter(const struct report *report, uint16_t site)
+static void record(const struct report *report, uint16_t site)
 {
 	bool is_new;
 
@@ -100,17 +100,23 @@ void finding_enter(const struct report *report, uint16_t site)
 	is_new = enter(report, report->rule << 17 | report->is_error << 16 | site);
 	lock_release(&findings.lock);
 	if (is_new) {
-		findings_news++;
-		futex_wake(&findings_news, 1);
+		findings_sequence++;
+		futex_wake(&findings_sequence, 1);
 	}
+}
+
+static void record_and_print(const struct report *report, uint16_t site)
+{
+	record(report, site);
+	findings_flush();
 }
 
 void finding_submit(const struct report *report, uint16_t site)
 {
 	if (!pedantic && is_probe(report))
-		probe_hold(report, site);
+		probe_hold(report, site, record_and_print);
 	else if (pedantic || rule_level(report->rule) != LEVEL_PEDANTIC)
-		finding_enter(report, site);
+		record(report, site);
 }
 
 static uint32_t count_findings(void)

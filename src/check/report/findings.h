@@ -10,7 +10,7 @@
 #include "check/report/stack.h"
 
 /* A futex that changes with each new finding. */
-extern _Atomic uint32_t findings_news;
+extern _Atomic uint32_t findings_sequence;
 
 void findings_start(bool is_pedantic);
 bool findings_are_pedantic(void);
@@ -21,8 +21,6 @@ void finding_begin(struct report *report, enum rule rule, const char *call, cons
 
 /* One of the same rule and @site, which is a stack, is a repeat. Safe under any lock. */
 void finding_submit(const struct report *report, uint16_t site);
-/* The same, even for what only --check=pedantic would show. */
-void finding_enter(const struct report *report, uint16_t site);
 
 /* These return when all that has been submitted is printed. Never under the engine's lock. */
 void findings_flush(void);

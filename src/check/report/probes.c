@@ -1,16 +1,18 @@
 #include "check/report/probes.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "check/report/findings.h"
+#include "base/rule.h"
 
 static struct {
 	_Atomic bool is_busy;
 	_Atomic bool is_held;
 	bool watches_exit;
 	uint16_t site;
+	probe_sink *submit;
 	struct report report;
 } latest;
 
@@ -38,19 +40,18 @@ bool is_probe(const struct report *report)
 
 static void submit_if_fatal(int status, void *unused)
 {
-	if (status && latest.is_held && latest.report.pid == getpid() && !latest.is_busy) {
-		finding_enter(&latest.report, latest.site);
-		findings_flush();
-	}
+	if (status && latest.is_held && latest.report.pid == getpid() && !latest.is_busy)
+		latest.submit(&latest.report, latest.site);
 }
 
-void probe_hold(const struct report *report, uint16_t site)
+void probe_hold(const struct report *report, uint16_t site, probe_sink *submit)
 {
 	/* Of two threads' probes at one moment, either will do. */
 	if (atomic_exchange(&latest.is_busy, true))
 		return;
 	latest.report = *report;
 	latest.site = site;
+	latest.submit = submit;
 	latest.is_held = true;
 	if (!latest.watches_exit)
 		latest.watches_exit = !on_exit(submit_if_fatal, NULL);

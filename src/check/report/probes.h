@@ -8,8 +8,10 @@
 
 bool is_probe(const struct report *report);
 
-/* Keeps the latest probe, to submit it if it turns out to be the program's end. */
-void probe_hold(const struct report *report, uint16_t site);
+typedef void probe_sink(const struct report *report, uint16_t site);
+
+/* Keeps the latest probe, to @submit it if it turns out to be the program's end. */
+void probe_hold(const struct report *report, uint16_t site, probe_sink *submit);
 
 /* The program has created an object, and so has got past its probes. Safe under any lock. */
 void probes_forget(void);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 /* Which of our refusals have been reported, or need not be. */
-static bool is_spent[VIEW_REASONS];
+static bool is_reported[VIEW_REASONS];
 
 enum reason_kind reasons_kind(enum rule rule)
 {
@@ -28,16 +28,18 @@ enum reason_kind reasons_kind(enum rule rule)
 void reasons_publish(struct engine *engine, const struct report *report, uint32_t value)
 {
 	enum reason_kind kind = reasons_kind(report->rule);
-	struct view_reason *slot = &engine->session.view->reasons[kind][report->qpn % VIEW_REASONS];
+	struct view_reason *slot =
+		&inspect_own_view(engine)->reasons[kind][report->qpn % VIEW_REASONS];
 
 	slot->sequence++;
 	/* No field may change before the sequence has. Pairs with the fence in fetch(). */
 	atomic_thread_fence(memory_order_release);
 	slot->value = value;
+	slot->reporter = REPORTER_NONE;
 	slot->report = *report;
 	slot->sequence++;
 	if (kind == REASON_FOR_FAILURE)
-		is_spent[report->qpn % VIEW_REASONS] = false;
+		is_reported[report->qpn % VIEW_REASONS] = false;
 }
 
 static bool fetch(const struct process_view *view, enum reason_kind kind, uint32_t qpn,
@@ -59,61 +61,66 @@ static bool fetch(const struct process_view *view, enum reason_kind kind, uint32
 	return false;
 }
 
-bool reasons_fetch_own(const struct qp *qp, enum reason_kind kind, struct reason *reason)
+bool reasons_fetch_own(const struct qp_info *qp, enum reason_kind kind, struct reason *reason)
 {
-	return fetch(qp->engine->session.view, kind, qp->numbered.number, reason);
+	return fetch(inspect_own_view(qp->engine), kind, qp->number, reason);
 }
 
-const struct ring_pair *reasons_last_pair(const struct qp *qp)
+const struct view_reason *reasons_peers_slot(const struct qp_info *qp, enum reason_kind kind)
 {
-	return rings_find(&qp->engine->links.rings, qp_flow(qp)->ring.request.peer);
+	const struct process_view *view = inspect_last_responder(qp);
+
+	return view ? &view->reasons[kind][qp->attr->dest_qp_num % VIEW_REASONS] : NULL;
 }
 
-bool reasons_fetch_peers(const struct qp *qp, enum reason_kind kind, struct reason *reason)
+bool reasons_fetch_peers(const struct qp_info *qp, enum reason_kind kind, struct reason *reason)
 {
-	const struct ring_pair *pair = reasons_last_pair(qp);
+	const struct process_view *view = inspect_last_responder(qp);
 	struct report *report = &reason->report;
 	char text[sizeof(report->message)];
 
-	if (!pair || !fetch(pair->view, kind, qp->transport.attr.dest_qp_num, reason))
+	if (!view || !fetch(view, kind, qp->attr->dest_qp_num, reason))
 		return false;
 	memcpy(text, report->message, sizeof(text));
 	snprintf(report->message, sizeof(report->message), "the peer's %.360s", text);
 	return true;
 }
 
-bool reasons_fetch_new(const struct qp *qp, enum rule rule, struct reason *reason)
+bool reasons_mark_fetched(const struct qp_info *qp)
 {
 	static uint64_t fetched[VIEW_REASONS];
-	const struct ring_pair *pair = reasons_last_pair(qp);
-	uint32_t peer = qp->transport.attr.dest_qp_num;
-	const struct view_reason *slot =
-		pair ? &pair->view->reasons[REASON_FOR_FAILURE][peer % VIEW_REASONS] : NULL;
-	uint64_t *last = &fetched[qp->numbered.number % VIEW_REASONS], mark;
+	const struct view_reason *slot = reasons_peers_slot(qp, REASON_FOR_FAILURE);
+	uint64_t *last = &fetched[qp->number % VIEW_REASONS], previous = *last;
 
-	if (!slot || slot->report.rule != rule || slot->report.qpn != peer)
-		return false;
-	mark = (uint64_t)peer << 32 | slot->sequence;
-	if (mark == *last || !reasons_fetch_peers(qp, REASON_FOR_FAILURE, reason))
-		return false;
-	*last = mark;
-	return reason->report.rule == rule;
+	if (slot && slot->report.qpn == qp->attr->dest_qp_num)
+		*last = (uint64_t)qp->attr->dest_qp_num << 32 | slot->sequence;
+	return *last != previous;
 }
 
-bool reasons_spend(const struct qp *qp)
+bool reasons_fetch_new(const struct qp_info *qp, enum rule rule, struct reason *reason)
 {
-	bool *spent = &is_spent[qp->numbered.number % VIEW_REASONS];
-	bool was_spent = *spent;
+	const struct view_reason *slot = reasons_peers_slot(qp, REASON_FOR_FAILURE);
 
-	*spent = true;
-	return !was_spent;
+	/* One that names no request is a refusal, and is fetched when its request ends. */
+	return slot && slot->report.rule == rule && *slot->report.request &&
+	       reasons_mark_fetched(qp) && reasons_fetch_peers(qp, REASON_FOR_FAILURE, reason) &&
+	       reason->report.rule == rule;
 }
 
-void reasons_forget_drop(const struct qp *qp)
+bool reasons_mark_reported(const struct qp_info *qp)
 {
-	uint32_t qpn = qp->numbered.number;
+	bool *mark = &is_reported[qp->number % VIEW_REASONS];
+	bool was_reported = *mark;
+
+	*mark = true;
+	return !was_reported;
+}
+
+void reasons_forget_drop(const struct qp_info *qp)
+{
+	uint32_t qpn = qp->number;
 	struct view_reason *slot =
-		&qp->engine->session.view->reasons[REASON_FOR_DROP][qpn % VIEW_REASONS];
+		&inspect_own_view(qp->engine)->reasons[REASON_FOR_DROP][qpn % VIEW_REASONS];
 
 	if (slot->report.qpn == qpn)
 		slot->report.qpn = 0;

@@ -8,19 +8,37 @@
  */
 #pragma once
 
-#include "device/queues/qp.h"
+#include "device/inspect/inspect.h"
 
-void buffers_send_posted(struct qp *qp);
-void buffers_packet_received(struct qp *qp);
-void buffers_send_completed(struct qp *qp, bool has_failed);
+void buffers_send_posted(const struct qp_info *qp);
+void buffers_packet_received(const struct qp_info *qp);
+void buffers_send_completed(const struct qp_info *qp, bool has_failed);
 void buffers_before_write(uint64_t address, size_t length);
 void buffers_settle(void);
-void buffers_forget(struct qp *qp);
+void buffers_forget(const struct qp_info *qp);
 
 /* Where request @index was posted. */
-uint16_t buffers_origin(const struct qp *qp, uint32_t index);
+uint16_t buffers_origin(const struct qp_info *qp, uint32_t index);
 
 /* Says in @report what request @index is, and where it was posted. */
-void buffers_describe(struct report *report, const struct qp *qp, uint32_t index);
+void buffers_describe(struct report *report, const struct qp_info *qp, uint32_t index);
+
+/* Whether the responder's answer to such a request brings data: a READ, or an atomic. */
+static inline bool opcode_fetches(enum ibv_wr_opcode opcode)
+{
+	return opcode >= IBV_WR_RDMA_READ && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+static inline bool opcode_writes(enum ibv_wr_opcode opcode)
+{
+	return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
+
+static inline bool opcode_sends_data(enum ibv_wr_opcode opcode)
+{
+	return opcode <= IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV;
+}
+
+const char *wr_opcode_name(enum ibv_wr_opcode opcode);
 
 void buffers_start(void);

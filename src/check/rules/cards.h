@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "device/queues/qp.h"
+#include "device/inspect/inspect.h"
 
 void cards_start(void);
 void cards_object_created(struct object *object);
-void cards_qp_changed(struct qp *qp);
-void cards_send_posted(struct qp *qp);
+void cards_qp_changed(const struct qp_info *qp);
+void cards_send_posted(const struct qp_info *qp);

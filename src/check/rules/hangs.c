@@ -4,9 +4,8 @@
 #include "check/rules/faults.h"
 #include "check/rules/history.h"
 #include "check/threads.h"
+#include "check/watched.h"
 #include "device/memory/uaccess.h"
-#include "device/queues/comp_channel.h"
-#include "device/queues/cq.h"
 
 #define PATIENCE 4 /* Looks. */
 /* More than librdmacm allocates for an id. */
@@ -14,7 +13,7 @@
 
 /* A channel's `mark`. */
 enum {
-	HAS_HOPE = 1 << 0, /* In this look. */
+	MAY_GET_EVENT = 1 << 0, /* In this look. */
 	IS_REPORTED = 1 << 1,
 };
 
@@ -29,40 +28,39 @@ static uint32_t count_looks(struct history *history, uint32_t mark)
 	return history->looks;
 }
 
-void hangs_request_deferred(struct qp *qp)
+void hangs_request_deferred(struct object *qp)
 {
-	qp->object.history.mark |= WAS_DEFERRED;
+	qp->history.mark |= WAS_DEFERRED;
 }
 
-static void look_at_qp(struct qp *qp)
+static void look_at_qp(const struct qp_info *qp)
 {
-	const struct transport *transport = &qp->transport;
-	struct history *history = &qp->object.history;
-	bool is_deferred = history->mark & WAS_DEFERRED || transport->requester.rnr_wait_ns;
-	bool is_unanswered = !transport->attr.timeout && !qp_answer_may_come(qp);
+	struct history *history = &qp->object->history;
+	bool is_deferred = history->mark & WAS_DEFERRED || qp->is_deferred;
+	bool is_unanswered = !qp->attr->timeout && !inspect_answer_may_come(qp);
 
 	history->mark &= ~WAS_DEFERRED;
-	if (!transport_is_reliable(transport) || transport->sq.done == transport->sq.started ||
-	    !(is_deferred || is_unanswered))
+	if (!qp->is_reliable || qp->sq.done == qp->sq.started || !(is_deferred || is_unanswered))
 		history->looks = 0;
-	else if (count_looks(history, transport->requester.unacked_psn) == PATIENCE)
+	else if (count_looks(history, qp->unacked_psn) == PATIENCE)
 		(is_deferred ? faults_report_stall : faults_report_silence)(qp);
 }
 
-/* Notes on its channel whether the CQ may still give an event, or else is the likeliest culprit. */
-static void look_at_cq(struct cq *cq)
+/* Notes on its channel whether the CQ may still give an event, or else is the likeliest cause. */
+static void look_at_cq(struct object *object)
 {
-	struct history *channel = &to_channel(cq->ibv.channel)->object.history;
-	bool is_still = count_looks(&cq->object.history, cq->head) >= PATIENCE - 1;
+	const struct cq_info cq = inspect_cq(object);
 
-	if (!is_still || cq->completion_event.pending || cq->arming == ARMED_FOR_SOLICITED ||
-	    (cq->arming == ARMED_FOR_ANY && !cq->count))
-		channel->mark |= HAS_HOPE;
-	else if (!channel->more || cq->count)
-		channel->more = cq;
+	if (!cq.channel)
+		return;
+	if (count_looks(&object->history, cq.polled) < PATIENCE - 1 || cq.has_event ||
+	    cq.is_armed_for_solicited || (cq.is_armed && !cq.count))
+		cq.channel->history.mark |= MAY_GET_EVENT;
+	else if (!cq.channel->history.more || cq.count)
+		cq.channel->history.more = object;
 }
 
-static bool find_waiter(const struct ibv_comp_channel *channel, uint16_t *stack)
+static bool find_waiter(const struct object *channel, uint16_t *stack)
 {
 	bool is_found = false;
 
@@ -78,67 +76,70 @@ static bool find_waiter(const struct ibv_comp_channel *channel, uint16_t *stack)
 }
 
 /* Returns false if nobody is waiting in vain. */
-static bool report_channel(struct channel *channel, const struct cq *cq)
+static bool report_channel(struct object *channel, const struct object *suspect)
 {
+	const struct cq_info cq = inspect_cq(suspect);
 	uint16_t stack = 0;
-	bool is_in_verb = find_waiter(&channel->ibv, &stack);
-	bool is_certain = is_in_verb && !cq->arming && threads_program_has_one();
+	bool is_in_verb = find_waiter(channel, &stack);
+	bool is_certain = is_in_verb && !cq.is_armed && threads_program_has_one();
 	struct report report;
 
 	if (!is_in_verb) {
 		/* That is a dear question, and the answer must hold twice. */
-		uint32_t *looks = &channel->object.history.looks;
+		uint32_t *looks = &channel->history.looks;
 
-		*looks = cq->count && threads_one_waits_for(channel->ibv.fd) ? *looks + 1 : 0;
+		*looks = cq.count && threads_one_waits_for(inspect_channel(channel).fd) ?
+				 *looks + 1 :
+				 0;
 		if (*looks < 2)
 			return false;
 	}
 	/* A thread may well wait before another arms the CQ, for as long as that is empty. */
-	if (!cq->count && !is_certain)
+	if (!cq.count && !is_certain)
 		return false;
 	finding_begin(
-		&report, cq->arming ? RULE_CQ_NOT_DRAINED : RULE_CQ_NOT_ARMED,
+		&report, cq.is_armed ? RULE_CQ_NOT_DRAINED : RULE_CQ_NOT_ARMED,
 		is_in_verb ? "ibv_get_cq_event" : "",
-		cq->arming ?
+		cq.is_armed ?
 			"waiting on a CQ that holds %u completion(s) from before it was armed" :
 			"waiting on a CQ that is not armed, and holds %u completion(s)",
-		cq->count);
+		cq.count);
 	report.is_error = is_certain;
 	stack_describe(&report, "waiting", stack);
-	stack_describe(&report, "last armed", cq->object.history.changed);
-	stack_describe(&report, "CQ created", cq->object.history.created);
-	finding_submit(&report, stack ? stack : cq->object.history.created);
+	stack_describe(&report, "last armed", suspect->history.changed);
+	stack_describe(&report, "CQ created", suspect->history.created);
+	finding_submit(&report, stack ? stack : suspect->history.created);
 	return true;
 }
 
 /* An edge that has not been reported yet would end the wait, so this one has been used up. */
-static void look_at_events(struct event_queue *queue, const char *call, uint16_t created)
+static void look_at_events(struct events_info events, const char *call, uint16_t created)
 {
 	struct report report;
 
-	if (list_empty(&queue->sources) || queue->has_ended || ++queue->looks < PATIENCE ||
-	    queue->looks > 4 * PATIENCE || !threads_one_waits_for_edge(queue->notifier.fd.fd))
+	if (!events.has_event || ++*events.looks < PATIENCE || *events.looks > 4 * PATIENCE ||
+	    !threads_one_waits_for_edge(events.fd))
 		return;
-	queue->looks = 4 * PATIENCE;
+	*events.looks = 4 * PATIENCE;
 	finding_begin(&report, RULE_EVENT_STRANDED, call,
 		      "an event is waiting on descriptor %d, but epoll_wait() watches that with "
 		      "EPOLLET, and sleeps until the next",
-		      queue->notifier.fd.fd);
+		      events.fd);
 	stack_describe(&report, "created", created);
 	finding_submit(&report, created);
 }
 
-static void look_at_channel(struct channel *channel)
+static void look_at_channel(struct object *channel)
 {
-	struct history *history = &channel->object.history;
-	const struct cq *suspect = history->more;
+	struct history *history = &channel->history;
+	const struct object *suspect = history->more;
 
-	if (history->mark & HAS_HOPE || !suspect)
+	if (history->mark & MAY_GET_EVENT || !suspect)
 		history->mark = history->looks = 0;
 	else if (!history->mark && report_channel(channel, suspect))
 		history->mark = IS_REPORTED;
 	history->more = NULL;
-	look_at_events(channel->events, "ibv_get_cq_event", history->created);
+	look_at_events(inspect_channel(channel), "ibv_get_cq_event", history->created);
 }
 
 static void look_at_destroyer(const struct wait *wait)
@@ -178,7 +179,7 @@ static void look_at_cm_destroyer(const struct wait *wait)
 	finding_submit(&report, wait->stack);
 }
 
-void hangs_look(const struct list *contexts)
+void hangs_look(void)
 {
 	lock_acquire(&callers_lock);
 	list_for_each(caller, &callers, struct caller, node) {
@@ -191,16 +192,16 @@ void hangs_look(const struct list *contexts)
 	}
 	lock_release(&callers_lock);
 
-	list_for_each(context, contexts, struct context, watched) {
-		look_at_events(context->async_events, "ibv_get_async_event", 0);
-		list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node)
-			look_at_qp(qp);
-		list_for_each(cq, &context->objects[OBJECT_CQ], struct cq, object.node) {
-			if (cq->ibv.channel)
-				look_at_cq(cq);
+	for_each_watched_context(context) {
+		look_at_events(inspect_async_events(context), "ibv_get_async_event", 0);
+		for_each_object(object, context, OBJECT_QP) {
+			const struct qp_info qp = inspect_qp(object);
+
+			look_at_qp(&qp);
 		}
-		list_for_each(channel, &context->objects[OBJECT_CHANNEL], struct channel,
-			      object.node)
+		for_each_object(cq, context, OBJECT_CQ)
+			look_at_cq(cq);
+		for_each_object(channel, context, OBJECT_CHANNEL)
 			look_at_channel(channel);
 	}
 }

@@ -4,10 +4,7 @@
  */
 #pragma once
 
-#include "base/clock.h"
-#include "device/queues/qp.h"
+#include "device/inspect/inspect.h"
 
-#define LOOK_NS (200 * NS_PER_MS)
-
-void hangs_look(const struct list *contexts);
-void hangs_request_deferred(struct qp *qp);
+void hangs_look(void);
+void hangs_request_deferred(struct object *qp);

@@ -4,11 +4,9 @@
 
 #include "check/caller.h"
 #include "check/report/findings.h"
-#include "check/report/watchdog.h"
 #include "check/rules/buffers.h"
 #include "check/rules/history.h"
-#include "device/objects/ah.h"
-#include "device/objects/profile_limits.h"
+#include "check/watched.h"
 
 /* Where the adapter lets it pass, an empty SGE is only a warning. */
 static void begin_empty_sge(struct report *report, const char *call)
@@ -18,20 +16,29 @@ static void begin_empty_sge(struct report *report, const char *call)
 	report->is_error = false;
 }
 
-void hazards_send_posted(struct qp *qp)
+static bool has_empty_sge(const struct send_info *send)
 {
-	uint32_t index = qp->transport.sq.posted - 1;
-	const struct send_wqe *wqe = send_queue_at(&qp->transport.sq, index);
+	for (uint32_t i = 0; i < send->sge_count; i++) {
+		if (!send->sges[i].length)
+			return true;
+	}
+	return false;
+}
+
+void hazards_send_posted(const struct qp_info *qp)
+{
+	uint32_t index = qp->sq.posted - 1;
+	const struct send_info send = inspect_send(qp, index);
 	struct report report;
 
-	if (wqe->status)
+	if (send.will_fail)
 		return;
-	if (wqe->opcode >= IBV_WR_RDMA_READ && wqe->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD &&
-	    !qp->transport.attr.max_rd_atomic && transport_state(&qp->transport) == IBV_QPS_RTS)
+	if (opcode_fetches(send.opcode) && !qp->attr->max_rd_atomic &&
+	    qp->attr->qp_state == IBV_QPS_RTS)
 		finding_begin(&report, RULE_RD_ATOMIC_ZERO, "ibv_post_send",
 			      "qp 0x%x has max_rd_atomic 0, which allows no READ or atomic",
-			      qp->numbered.number);
-	else if (findings_are_pedantic() && sges_have_empty(wqe->sges, wqe->sge_count))
+			      qp->number);
+	else if (findings_are_pedantic() && has_empty_sge(&send))
 		begin_empty_sge(&report, "ibv_post_send");
 	else
 		return;
@@ -42,45 +49,43 @@ void hazards_send_posted(struct qp *qp)
 
 static bool check_bounds(const struct ibv_sge *sge, struct report *report)
 {
-	const struct memory_key *key = keys_find(&watched_engine->keys, sge->lkey);
+	const struct key_info key = inspect_key(watched_engine, sge->lkey);
 
-	if (!key || key->key != sge->lkey || key->is_window ||
-	    range_within(sge->addr, sge->length, key->iova, key->length))
+	if (!key.region || range_within(sge->addr, sge->length, key.iova, key.length))
 		return true;
 	finding_begin(report, RULE_RECV_PAST_REGION, "ibv_post_recv",
 		      "%u bytes at 0x%" PRIx64 " are not within the region, which has %" PRIu64
 		      " at 0x%" PRIx64,
-		      sge->length, sge->addr, key->length, key->iova);
+		      sge->length, sge->addr, key.length, key.iova);
 	history_of_key(report, watched_engine, sge->lkey);
 	return false;
 }
 
-void hazards_receive_posted(const struct recv_wqe *wqe)
+void hazards_receive_posted(const struct receive_info *receive)
 {
 	struct report report;
 
-	for (uint32_t i = 0; i < wqe->sge_count; i++) {
-		if (!wqe->sges[i].length)
+	for (uint32_t i = 0; i < receive->sge_count; i++) {
+		if (!receive->sges[i].length)
 			begin_empty_sge(&report, "ibv_post_recv");
-		else if (check_bounds(&wqe->sges[i], &report))
+		else if (check_bounds(&receive->sges[i], &report))
 			continue;
-		stack_describe(&report, "posted", wqe->origin);
-		finding_submit(&report, wqe->origin);
+		stack_describe(&report, "posted", *receive->stack);
+		finding_submit(&report, *receive->stack);
 		return;
 	}
 }
 
 /* Finds a request that uses the AH, and that a completion still to be polled is going to cover. */
-static bool find_use(const struct qp *qp, uint32_t ah, uint32_t *index)
+static bool find_use(const struct qp_info *qp, uint32_t ah, uint32_t *index)
 {
-	const struct send_queue *sq = &qp->transport.sq;
 	bool is_covered = false;
 
-	for (*index = sq->posted; (*index)-- != sq->freed;) {
-		const struct send_wqe *wqe = send_queue_at(sq, *index);
+	for (*index = qp->sq.posted; (*index)-- != qp->sq.freed;) {
+		const struct send_info send = inspect_send(qp, *index);
 
-		is_covered |= wqe->flags & IBV_SEND_SIGNALED;
-		if (is_covered && wqe->ah == ah)
+		is_covered |= send.flags & IBV_SEND_SIGNALED;
+		if (is_covered && send.ah == ah)
 			return true;
 	}
 	return false;
@@ -91,15 +96,17 @@ void hazards_object_destroyed(struct object *object)
 	struct report report;
 	uint32_t index;
 
-	if (object->kind != OBJECT_AH || object->context->is_closing)
+	if (object->kind != OBJECT_AH || inspect_context(object->context).is_closing)
 		return;
-	list_for_each(qp, &object->context->objects[OBJECT_QP], struct qp, object.node) {
-		if (qp->transport.service != SERVICE_UD || !find_use(qp, object->handle, &index))
+	for_each_object(user, object->context, OBJECT_QP) {
+		const struct qp_info qp = inspect_qp(user);
+
+		if (qp.type != IBV_QPT_UD || !find_use(&qp, object->handle, &index))
 			continue;
 		finding_begin(&report, RULE_AH_IN_USE, "ibv_destroy_ah",
 			      "a send of qp 0x%x uses it, and its completion has not been polled",
-			      qp->numbered.number);
-		report.qpn = qp->numbered.number;
+			      qp.number);
+		report.qpn = qp.number;
 		stack_describe(&report, "called", caller_stack());
 		stack_describe(&report, "AH created", object->history.created);
 		finding_submit(&report, caller_stack());

@@ -1,9 +1,9 @@
 /* Requests that work here, but not on every adapter. All under the engine's lock. */
 #pragma once
 
-#include "device/queues/qp.h"
+#include "device/inspect/inspect.h"
 
-void hazards_send_posted(struct qp *qp);
+void hazards_send_posted(const struct qp_info *qp);
 /* These two are only for --check=pedantic. */
-void hazards_receive_posted(const struct recv_wqe *wqe);
+void hazards_receive_posted(const struct receive_info *receive);
 void hazards_object_destroyed(struct object *object);

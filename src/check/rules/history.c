@@ -2,80 +2,77 @@
 
 #include <inttypes.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/append.h"
 #include "check/caller.h"
 #include "check/report/probes.h"
-#include "check/rules/buffers.h"
-#include "check/rules/faults.h"
-#include "device/memory/mr.h"
-#include "device/objects/ah.h"
-#include "device/queues/comp_channel.h"
-#include "device/queues/cq.h"
-#include "device/queues/srq.h"
+#include "check/watched.h"
 
-#define GRAVES 4096
+#define MAX_DESTROYED 4096
 
 /* The latest regions and QPs to have been destroyed. */
-static struct grave {
+static struct destruction {
 	uint32_t number;
 	enum object_kind kind;
 	uint16_t created;
 	uint16_t destroyed;
-} graves[GRAVES];
-static uint64_t grave_count;
+} destroyed[MAX_DESTROYED];
+static uint64_t destroyed_count;
 
 static uint64_t pinned_bytes;
 
-static void bury(const struct object *object, uint32_t number)
+static void note_destroyed(const struct object *object, uint32_t number)
 {
-	graves[grave_count++ % GRAVES] =
-		(struct grave){ number, object->kind, object->history.created, caller_stack() };
+	destroyed[destroyed_count++ % MAX_DESTROYED] =
+		(struct destruction){ number, object->kind, object->history.created,
+				      caller_stack() };
 }
 
-static const struct grave *find_grave(enum object_kind kind, uint32_t number)
+static const struct destruction *find_destroyed(enum object_kind kind, uint32_t number)
 {
-	for (uint64_t age = 1; age <= min_u64(grave_count, GRAVES); age++) {
-		const struct grave *grave = &graves[(grave_count - age) % GRAVES];
+	for (uint64_t age = 1; age <= min_u64(destroyed_count, MAX_DESTROYED); age++) {
+		const struct destruction *found =
+			&destroyed[(destroyed_count - age) % MAX_DESTROYED];
 
-		if (grave->kind == kind && grave->number == number)
-			return grave;
+		if (found->kind == kind && found->number == number)
+			return found;
 	}
 	return NULL;
 }
 
 bool history_of_key(struct report *report, const struct engine *engine, uint32_t key)
 {
-	const struct memory_key *entry = keys_find(&engine->keys, key);
-	const struct grave *grave;
+	const struct key_info entry = inspect_key(engine, key);
+	const struct destruction *found = entry.exists ? NULL : find_destroyed(OBJECT_MR, key);
 
-	if (entry && entry->key == key) {
-		if (!entry->is_window)
-			stack_describe(report, "registered",
-				       container_of(entry, struct mr, key)->object.history.created);
-		return false;
+	if (entry.region)
+		stack_describe(report, "registered", entry.region->history.created);
+	if (found) {
+		stack_describe(report, "deregistered", found->destroyed);
+		stack_describe(report, "registered", found->created);
 	}
-	grave = find_grave(OBJECT_MR, key);
-	if (grave) {
-		stack_describe(report, "deregistered", grave->destroyed);
-		stack_describe(report, "registered", grave->created);
-	}
-	return grave;
+	return found;
+}
+
+bool history_knows_lost_qp(uint32_t qpn)
+{
+	return find_destroyed(OBJECT_QP, qpn);
 }
 
 bool history_of_lost_qp(struct report *report, uint32_t qpn)
 {
-	const struct grave *grave = find_grave(OBJECT_QP, qpn);
+	const struct destruction *found = find_destroyed(OBJECT_QP, qpn);
 
-	if (grave)
-		stack_describe(report, "QP destroyed", grave->destroyed);
-	return grave;
+	if (found)
+		stack_describe(report, "QP destroyed", found->destroyed);
+	return found;
 }
 
-void history_of_qp(struct report *report, const struct qp *qp)
+void history_of_qp(struct report *report, const struct qp_info *qp)
 {
-	stack_describe(report, "QP modified", qp->object.history.changed);
-	stack_describe(report, "QP created", qp->object.history.created);
+	stack_describe(report, "QP modified", qp->object->history.changed);
+	stack_describe(report, "QP created", qp->object->history.created);
 }
 
 const char *history_creation_label(enum object_kind kind)
@@ -89,50 +86,11 @@ const char *history_creation_label(enum object_kind kind)
 	return labels[kind] ? labels[kind] : "created";
 }
 
-/* @used is a pointer that the program holds. */
-static bool depends_on(struct object *user, const void *used)
-{
-	const struct ibv_qp *qp;
-
-	switch (user->kind) {
-	case OBJECT_QP:
-		qp = &container_of(user, struct qp, object)->ibv.qp_base;
-		return used == qp->pd || used == qp->send_cq || used == qp->recv_cq ||
-		       used == qp->srq;
-	case OBJECT_AH:
-		return used == container_of(user, struct ah, object)->ibv.pd;
-	case OBJECT_SRQ:
-		return used == container_of(user, struct srq, object)->ibv.pd;
-	case OBJECT_MR:
-		return used == container_of(user, struct mr, object)->ibv.pd;
-	case OBJECT_CQ:
-		return used == container_of(user, struct cq, object)->ibv.channel;
-	default:
-		return false;
-	}
-}
-
-static const void *handle_of(struct object *object)
-{
-	switch (object->kind) {
-	case OBJECT_PD:
-		return &container_of(object, struct pd, object)->ibv;
-	case OBJECT_CQ:
-		return &container_of(object, struct cq, object)->ibv;
-	case OBJECT_SRQ:
-		return &container_of(object, struct srq, object)->ibv;
-	case OBJECT_CHANNEL:
-		return &container_of(object, struct channel, object)->ibv;
-	default:
-		return object;
-	}
-}
-
-const struct object *history_find_user(const struct context *context, struct object *object)
+const struct object *history_find_user(const struct object *object)
 {
 	for (enum object_kind kind = 0; kind < object->kind; kind++) {
-		list_for_each(user, &context->objects[kind], struct object, node) {
-			if (depends_on(user, handle_of(object)))
+		for_each_object(user, object->context, kind) {
+			if (inspect_depends_on(user, object))
 				return user;
 		}
 	}
@@ -145,16 +103,17 @@ static void submit_here(struct report *report)
 	finding_submit(report, caller_stack());
 }
 
-static void count_pinned(struct mr *mr)
+static void count_pinned(struct object *region)
 {
+	const struct key_info key = inspect_region(region);
 	size_t page = (size_t)getpagesize();
 	struct report report;
 	struct rlimit limit;
 
-	if (mr->dm || mr->key.backing == BACKING_NONE || mr->key.access & IBV_ACCESS_ON_DEMAND)
+	if (!key.is_pinned)
 		return;
-	mr->object.history.amount = align_up(mr->key.address % page + mr->key.length, page);
-	pinned_bytes += mr->object.history.amount;
+	region->history.amount = align_up(key.address % page + key.length, page);
+	pinned_bytes += region->history.amount;
 	if (!findings_are_pedantic() || getrlimit(RLIMIT_MEMLOCK, &limit) ||
 	    pinned_bytes <= limit.rlim_cur)
 		return;
@@ -164,30 +123,25 @@ static void count_pinned(struct mr *mr)
 	submit_here(&report);
 }
 
-static void count_depths(struct qp *qp, int64_t sign)
+static void count_depths(const struct qp_info *qp, int64_t sign)
 {
-	struct ibv_qp *ibv = &qp->ibv.qp_base;
-
-	if (ibv->send_cq)
-		to_cq(ibv->send_cq)->object.history.amount +=
-			(uint64_t)(sign * qp->cap.max_send_wr);
-	if (ibv->recv_cq)
-		to_cq(ibv->recv_cq)->object.history.amount +=
-			(uint64_t)(sign * qp->cap.max_recv_wr);
+	if (qp->send_cq)
+		qp->send_cq->history.amount += (uint64_t)(sign * qp->cap->max_send_wr);
+	if (qp->recv_cq)
+		qp->recv_cq->history.amount += (uint64_t)(sign * qp->cap->max_recv_wr);
 }
 
-static bool check_cq_size(struct ibv_cq *ibv)
+static bool check_cq_size(const struct object *cq)
 {
-	const struct cq *cq = ibv ? to_cq(ibv) : NULL;
 	struct report report;
 
-	if (!cq || cq->object.history.amount <= cq->capacity || cq->ignores_overrun)
+	if (!cq || cq->history.amount <= inspect_cq(cq).capacity || inspect_cq(cq).ignores_overrun)
 		return true;
 	finding_begin(&report, RULE_CQ_TOO_SMALL, "ibv_create_qp",
 		      "a CQ of %u entries now serves queues that hold %" PRIu64 " requests",
-		      cq->capacity, cq->object.history.amount);
+		      inspect_cq(cq).capacity, cq->history.amount);
 	stack_describe(&report, "called", caller_stack());
-	stack_describe(&report, "CQ created", cq->object.history.created);
+	stack_describe(&report, "CQ created", cq->history.created);
 	finding_submit(&report, caller_stack());
 	return false;
 }
@@ -197,74 +151,72 @@ void history_object_created(struct object *object)
 	object->history.created = caller_stack();
 	probes_forget();
 	if (object->kind == OBJECT_MR) {
-		count_pinned(container_of(object, struct mr, object));
+		count_pinned(object);
 	} else if (object->kind == OBJECT_QP) {
-		struct qp *qp = container_of(object, struct qp, object);
+		const struct qp_info qp = inspect_qp(object);
 
-		count_depths(qp, 1);
-		if (findings_are_pedantic() && check_cq_size(qp->ibv.qp_base.send_cq))
-			check_cq_size(qp->ibv.qp_base.recv_cq);
+		count_depths(&qp, 1);
+		if (findings_are_pedantic() && check_cq_size(qp.send_cq))
+			check_cq_size(qp.recv_cq);
 	}
 }
 
-static uint32_t count_completions(struct ibv_cq *ibv, uint32_t qpn)
+static uint32_t count_completions(const struct object *cq, uint32_t qpn)
 {
-	const struct cq *cq = ibv ? to_cq(ibv) : NULL;
-	uint32_t count = 0;
+	uint32_t total = cq ? inspect_cq(cq).count : 0, count = 0;
 
-	for (uint32_t i = 0; cq && i < cq->count; i++)
-		count += cq->entries[(cq->head + i) & cq->mask].wc.qp_num == qpn;
+	for (uint32_t i = 0; i < total; i++)
+		count += inspect_completion(cq, i)->qp_num == qpn;
 	return count;
 }
 
-static void check_leftovers(const struct qp *qp)
+static void check_leftovers(const struct qp_info *qp)
 {
-	const struct ibv_qp *ibv = &qp->ibv.qp_base;
-	uint32_t count = count_completions(ibv->send_cq, ibv->qp_num);
+	uint32_t count = count_completions(qp->send_cq, qp->number);
 	struct report report;
 
-	if (ibv->recv_cq != ibv->send_cq)
-		count += count_completions(ibv->recv_cq, ibv->qp_num);
+	if (qp->recv_cq != qp->send_cq)
+		count += count_completions(qp->recv_cq, qp->number);
 	if (!count)
 		return;
 	finding_begin(&report, RULE_COMPLETIONS_DISCARDED, "ibv_destroy_qp",
-		      "qp 0x%x: %u of its completions have not been polled", ibv->qp_num, count);
-	report.qpn = ibv->qp_num;
+		      "qp 0x%x: %u of its completions have not been polled", qp->number, count);
+	report.qpn = qp->number;
 	submit_here(&report);
 }
 
-static const struct recv_wqe *find_receive(const struct recv_queue *queue, uint32_t lkey)
+/* Returns false if no receive of @owner's uses @lkey. */
+static bool find_receive(const struct object *owner, uint32_t lkey, uint16_t *stack)
 {
-	for (uint32_t index = queue->taken; index != queue->posted; index++) {
-		const struct recv_wqe *wqe = recv_queue_at(queue, index);
+	const struct receive_queue_info queue = inspect_receive_queue(owner);
 
-		for (uint32_t i = 0; i < wqe->sge_count; i++) {
-			if (wqe->sges[i].lkey == lkey && wqe->sges[i].length)
-				return wqe;
+	for (uint32_t index = queue.taken; index != queue.posted; index++) {
+		const struct receive_info receive = inspect_receive(owner, index);
+
+		*stack = *receive.stack;
+		for (uint32_t i = 0; i < receive.sge_count; i++) {
+			if (receive.sges[i].lkey == lkey && receive.sges[i].length)
+				return true;
 		}
 	}
-	return NULL;
+	return false;
 }
 
-static void check_receives(const struct mr *mr)
+static void check_receives(struct context *context, uint32_t lkey)
 {
-	const struct context *context = to_context(mr->ibv.context);
-
-	list_for_each(qp, &context->objects[OBJECT_QP], struct qp, object.node) {
-		const struct recv_wqe *wqe =
-			qp->transport.rq && transport_is_receiving(&qp->transport) ?
-				find_receive(qp->transport.rq, mr->key.key) :
-				NULL;
+	for_each_object(object, context, OBJECT_QP) {
+		const struct qp_info qp = inspect_qp(object);
 		struct report report;
+		uint16_t posted;
 
-		if (!wqe)
+		if (!qp.receives || !qp.is_receiving || !find_receive(qp.receives, lkey, &posted))
 			continue;
 		finding_begin(&report, RULE_MR_UNDER_RECEIVE, "ibv_dereg_mr",
-			      "qp 0x%x can still receive into the region of lkey 0x%x",
-			      qp->numbered.number, mr->key.key);
-		report.qpn = qp->numbered.number;
+			      "qp 0x%x can still receive into the region of lkey 0x%x", qp.number,
+			      lkey);
+		report.qpn = qp.number;
 		stack_describe(&report, "called", caller_stack());
-		stack_describe(&report, "posted", wqe->origin);
+		stack_describe(&report, "posted", posted);
 		finding_submit(&report, caller_stack());
 		return;
 	}
@@ -273,38 +225,33 @@ static void check_receives(const struct mr *mr)
 void history_object_destroyed(struct object *object)
 {
 	if (object->kind == OBJECT_MR) {
-		const struct mr *mr = container_of(object, struct mr, object);
+		uint32_t key = inspect_region(object).key;
 
-		if (findings_are_pedantic() && mr->key.key)
-			check_receives(mr);
+		if (findings_are_pedantic() && key)
+			check_receives(object->context, key);
 		pinned_bytes -= object->history.amount;
 		object->history.amount = 0;
-		bury(object, mr->key.key);
+		note_destroyed(object, key);
 	} else if (object->kind == OBJECT_QP) {
-		struct qp *qp = container_of(object, struct qp, object);
+		const struct qp_info qp = inspect_qp(object);
 
-		if (findings_are_pedantic() && !to_context(qp->ibv.qp_base.context)->is_closing)
-			check_leftovers(qp);
-		count_depths(qp, -1);
-		buffers_forget(qp);
-		bury(object, qp->numbered.number);
+		if (findings_are_pedantic() && !inspect_context(object->context).is_closing)
+			check_leftovers(&qp);
+		count_depths(&qp, -1);
+		note_destroyed(object, qp.number);
 	}
 }
 
 void history_object_changed(struct object *object)
 {
-	struct qp *qp = container_of(object, struct qp, object);
-
 	object->history.changed = caller_stack();
 	object->history.looks = 0;
-	if (object->kind != OBJECT_QP)
-		return;
-	if (transport_state(&qp->transport) == IBV_QPS_RTR) {
-		const struct ring_pair *pair = rings_peer_of(qp_rings(qp), qp_flow(qp));
+}
 
-		object->history.amount = pair ? pair->peer : 0;
-	}
-	faults_qp_changed(qp);
+void history_qp_connected(const struct qp_info *qp)
+{
+	qp->object->history.amount = inspect_peer(qp).process;
+	qp->object->history.flags = 0;
 }
 
 void history_context_closing(struct context *context)
@@ -316,7 +263,7 @@ void history_context_closing(struct context *context)
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
 		uint32_t count = 0;
 
-		list_for_each(object, &context->objects[kind], struct object, node) {
+		for_each_object(object, context, kind) {
 			first = first ? first : object->history.created;
 			count++;
 		}
@@ -334,5 +281,5 @@ void history_context_closing(struct context *context)
 
 void history_reset_in_child(void)
 {
-	grave_count = pinned_bytes = 0;
+	destroyed_count = pinned_bytes = 0;
 }

@@ -3,8 +3,6 @@
 #include "check/caller.h"
 #include "check/report/findings.h"
 #include "check/rules/history.h"
-#include "device/queues/cq.h"
-#include "device/queues/srq.h"
 
 #define RECENT 1024
 
@@ -35,65 +33,52 @@ void lifetimes_object_destroyed(struct object *object)
 	recent[place].object = object;
 }
 
-static uint32_t events_taken(const struct object *object, const uint32_t *acknowledged)
+void lifetimes_acknowledges(const struct object *object, const uint32_t *acknowledged,
+			    uint32_t count)
 {
-	const struct cq *cq = container_of(object, struct cq, object);
-	uint32_t count = 0;
-
-	if (object->kind == OBJECT_SRQ)
-		return container_of(object, struct srq, object)->limit_event.delivered;
-	if (object->kind == OBJECT_CQ)
-		return acknowledged == &cq->ibv.comp_events_completed ?
-			       cq->completion_event.delivered :
-			       cq->error_event.delivered;
-	for (int i = 0; i < QP_EVENT_COUNT; i++)
-		count += container_of(object, struct qp, object)->events[i].delivered;
-	return count;
-}
-
-void lifetimes_acknowledges(struct ibv_context *context, const struct object *object,
-			    const uint32_t *acknowledged, uint32_t count)
-{
-	const struct cq *cq = container_of(object, struct cq, object);
-	bool is_completion =
-		object->kind == OBJECT_CQ && acknowledged == &cq->ibv.comp_events_completed;
 	/* Read first: what is acknowledged by now has been taken by the time that we count. */
-	uint32_t total = __atomic_load_n(acknowledged, __ATOMIC_ACQUIRE) + count, taken;
-	struct engine *engine = engine_of(context);
+	uint32_t total = __atomic_load_n(acknowledged, __ATOMIC_ACQUIRE) + count;
+	struct engine *engine = inspect_context(object->context).engine;
+	struct taken_events taken;
 	struct report report;
 	uint16_t stack;
 
-	if (engine->is_inherited || engine_enter(engine))
+	if (!inspect_try_lock(engine))
 		return;
-	taken = events_taken(object, acknowledged);
-	engine_leave(engine);
-	if ((int32_t)(total - taken) <= 0)
+	taken = inspect_taken_events(object, acknowledged);
+	inspect_unlock(engine);
+	if ((int32_t)(total - taken.count) <= 0)
 		return;
 	stack = caller_locate();
 	finding_begin(&report, RULE_EVENT_ACKED_TWICE,
-		      is_completion ? "ibv_ack_cq_events" : "ibv_ack_async_event",
+		      taken.are_completion_events ? "ibv_ack_cq_events" : "ibv_ack_async_event",
 		      "%u event(s) of the %s are now acknowledged, but only %u were taken", total,
-		      object_kind_name(object->kind), taken);
+		      object_kind_name(object->kind), taken.count);
 	stack_describe(&report, "called", stack);
 	stack_describe(&report, history_creation_label(object->kind), object->history.created);
 	finding_submit(&report, stack);
 	findings_flush_urgent();
 }
 
-void lifetimes_receives_discarded(struct qp *qp)
+void lifetimes_qp_resetting(const struct qp_info *qp)
 {
-	qp->object.history.reset = caller_stack();
-	qp->object.history.posted_at_reset = qp->rq.posted;
+	const struct receive_queue_info queue = inspect_receive_queue(qp->object);
+
+	if (queue.taken != queue.posted) {
+		qp->object->history.reset = caller_stack();
+		qp->object->history.posted_at_reset = queue.posted;
+	}
 }
 
 void lifetimes_note(struct engine *engine, struct breach breach)
 {
-	struct qp *qp = qp_find(engine, breach.qpn);
-	struct history *history = qp ? &qp->object.history : NULL;
+	struct object *qp = inspect_find_qp(engine, breach.qpn);
+	struct history *history = qp ? &qp->history : NULL;
 	struct report report;
 
-	if (!qp || !history->reset || qp->rq.posted != history->posted_at_reset ||
-	    !transport_is_receiving(&qp->transport) ||
+	if (!qp || !history->reset ||
+	    inspect_receive_queue(qp).posted != history->posted_at_reset ||
+	    !inspect_qp(qp).is_receiving ||
 	    (breach.rule != RULE_RNR_STALL && breach.rule != RULE_MESSAGE_DROPPED))
 		return;
 	finding_begin(

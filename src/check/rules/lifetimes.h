@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/log.h"
-#include "device/queues/qp.h"
+#include "device/inspect/inspect.h"
 
 /* Where an object was made and destroyed: ids of stacks, or 0 if that is no longer known. */
 struct lifetime {
@@ -13,10 +13,10 @@ struct lifetime {
 
 /* These two are called without the engine's lock. @object is only compared. */
 struct lifetime lifetimes_recall(const struct object *object);
-void lifetimes_acknowledges(struct ibv_context *context, const struct object *object,
-			    const uint32_t *acknowledged, uint32_t count);
+void lifetimes_acknowledges(const struct object *object, const uint32_t *acknowledged,
+			    uint32_t count);
 
 void lifetimes_object_destroyed(struct object *object);
-void lifetimes_receives_discarded(struct qp *qp);
+void lifetimes_qp_resetting(const struct qp_info *qp);
 /* Takes any breach that a QP's transport has found. */
 void lifetimes_note(struct engine *engine, struct breach breach);

@@ -1,11 +1,15 @@
 check_sources += files(
   'buffers.c',
+  'calls.c',
   'cards.c',
+  'digest.c',
+  'drops.c',
   'faults.c',
   'hangs.c',
   'hazards.c',
   'history.c',
   'lifetimes.c',
+  'refusals.c',
   'silence.c',
   'stale.c',
 )

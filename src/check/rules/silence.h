@@ -4,4 +4,4 @@
 #include "check/report/reasons.h"
 
 /* Returns false if nothing in sight says why. Under the engine's lock. */
-bool silence_diagnose(const struct qp *qp, struct reason *reason);
+bool silence_diagnose(const struct qp_info *qp, struct reason *reason);

@@ -8,9 +8,8 @@
 #include "check/caller.h"
 #include "check/report/findings.h"
 #include "check/report/reasons.h"
-#include "check/report/watchdog.h"
 #include "check/rules/buffers.h"
-#include "device/memory/pin.h"
+#include "check/watched.h"
 
 /* This may be inside a verb, whose stack must stay, or in a thread that has no `struct caller`. */
 uint16_t stale_locate(void)
@@ -48,20 +47,16 @@ static uint32_t fold(uint32_t key, uint64_t iova)
 	return key * 0x9e3779b9 + (uint32_t)iova;
 }
 
-static bool has_remote_memory(const struct send_wqe *wqe)
+static bool has_remote_memory(enum ibv_wr_opcode opcode)
 {
-	return wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
-	       wqe->opcode == IBV_WR_ATOMIC_WRITE ||
-	       (wqe->opcode >= IBV_WR_RDMA_READ && wqe->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD);
+	return opcode_writes(opcode) || opcode_fetches(opcode) || opcode == IBV_WR_ATOMIC_WRITE;
 }
 
-static bool makes_access(const struct send_wqe *wqe, const struct memory_access *access)
+static bool makes_access(struct send_info send, const struct memory_event *access)
 {
-	bool writes = wqe->opcode >= IBV_WR_RDMA_READ && wqe->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
-
-	if (wqe->flags & IBV_SEND_INLINE || writes != (access->access == IBV_ACCESS_LOCAL_WRITE))
+	if (opcode_fetches(send.opcode) != (access->access == IBV_ACCESS_LOCAL_WRITE))
 		return false;
-	for (const struct ibv_sge *sge = wqe->sges; sge < wqe->sges + wqe->sge_count; sge++) {
+	for (const struct ibv_sge *sge = send.sges; sge < send.sges + send.sge_count; sge++) {
 		if (sge->lkey == access->key && access->iova - sge->addr < sge->length)
 			return true;
 	}
@@ -69,71 +64,71 @@ static bool makes_access(const struct send_wqe *wqe, const struct memory_access 
 }
 
 /* Says which of the QP's own requests makes @access, and returns where that was posted. */
-static uint16_t describe_use(struct report *report, const struct qp *qp,
-			     const struct memory_access *access)
+static uint16_t describe_use(struct report *report, const struct qp_info *qp,
+			     const struct memory_event *access)
 {
-	const struct send_queue *sq = &qp->transport.sq;
-
-	for (uint32_t index = sq->done; index != sq->posted; index++) {
-		if (makes_access(send_queue_at(sq, index), access)) {
+	for (uint32_t index = qp->sq.done; index != qp->sq.posted; index++) {
+		if (makes_access(inspect_send(qp, index), access)) {
 			snprintf(report->call, sizeof(report->call), "ibv_post_send");
 			buffers_describe(report, qp, index);
 			return buffers_origin(qp, index);
 		}
 	}
 	snprintf(report->call, sizeof(report->call), "%s",
-		 qp->transport.rq == &qp->rq ? "ibv_post_recv" : "ibv_post_srq_recv");
+		 qp->receives == qp->object ? "ibv_post_recv" : "ibv_post_srq_recv");
 	snprintf(report->request, sizeof(report->request), "receive of %u bytes on qp 0x%x",
-		 qp->transport.responder.capacity, access->qpn);
-	stack_describe(report, "posted", qp->transport.responder.origin);
-	return qp->transport.responder.origin;
+		 qp->receive_length, access->qpn);
+	stack_describe(report, "posted", qp->receive_stack);
+	return qp->receive_stack;
 }
 
-void stale_region_accessed(const struct memory_access *access)
+void stale_region_accessed(const struct memory_event *access)
 {
-	const struct mr *mr = container_of(access->region, struct mr, key);
-	const struct extent *extent = pin_find_released(mr, access->address, access->length);
-	const struct qp *qp =
-		extent && watched_engine ? qp_find(watched_engine, access->qpn) : NULL;
-	bool is_remote = access->access & REMOTE_ACCESS;
+	const struct release_info release =
+		inspect_release(access->region, access->address, access->length);
+	struct object *object = release.call && watched_engine ?
+					inspect_find_qp(watched_engine, access->qpn) :
+					NULL;
+	const struct qp_info info = object ? inspect_qp(object) : (struct qp_info){ 0 };
+	const struct qp_info *qp = object ? &info : NULL;
+	bool is_remote = access->access & ~IBV_ACCESS_LOCAL_WRITE;
 	struct report report;
 	uint16_t site;
 
-	if (!extent)
+	if (!release.call)
 		return;
 	finding_begin(&report, RULE_MR_UNMAPPED, "",
 		      "qp 0x%x: %s 0x%x still has the pages that %s() took from 0x%" PRIx64
 		      ", and the request %s those, not what is there now",
-		      access->qpn, is_remote ? "rkey" : "lkey", access->key, extent->release.call,
-		      max_u64(access->address, extent->address),
+		      access->qpn, is_remote ? "rkey" : "lkey", access->key, release.call,
+		      release.address,
 		      access->access & ~IBV_ACCESS_REMOTE_READ ? "writes to" : "reads");
 	report.qpn = access->qpn;
-	site = qp && !is_remote ? describe_use(&report, qp, access) : extent->release.stack;
-	stack_describe(&report, "given up", extent->release.stack);
-	stack_describe(&report, "registered", mr->object.history.created);
+	site = qp && !is_remote ? describe_use(&report, qp, access) : release.stack;
+	stack_describe(&report, "given up", release.stack);
+	stack_describe(&report, "registered", access->region->history.created);
 	if (qp && is_remote) {
 		snprintf(report.request, sizeof(report.request), "one from the peer's qp 0x%x",
-			 qp->transport.attr.dest_qp_num);
+			 qp->attr->dest_qp_num);
 		reasons_publish(qp->engine, &report, fold(access->key, access->iova));
-		reasons_spend(qp);
+		reasons_mark_reported(qp);
 	}
 	finding_submit(&report, site);
 }
 
 /* Only the requester knows where such a request was posted. */
-void stale_packet_received(const struct qp *qp)
+void stale_packet_received(const struct qp_info *qp)
 {
-	const struct send_queue *sq = &qp->transport.sq;
 	struct reason reason;
 	struct report report;
 
-	if (likely(!reasons_fetch_new(qp, RULE_MR_UNMAPPED, &reason)) || !*reason.report.request)
+	if (likely(!reasons_fetch_new(qp, RULE_MR_UNMAPPED, &reason)))
 		return;
-	for (uint32_t index = sq->started; index-- != sq->freed;) {
-		const struct send_wqe *wqe = send_queue_at(sq, index);
+	for (uint32_t index = qp->sq.started; index-- != qp->sq.freed;) {
+		const struct send_info send = inspect_send(qp, index);
 
-		if (!has_remote_memory(wqe) ||
-		    reason.value - fold(wqe->remote.rkey, wqe->remote.va) >= wqe->length)
+		if (!has_remote_memory(send.opcode) ||
+		    reason.value - fold(send.rkey, send.remote_address) >= send.length)
 			continue;
 		finding_begin(&report, RULE_MR_UNMAPPED, "ibv_post_send", "%s",
 			      reason.report.message);

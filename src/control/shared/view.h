@@ -120,10 +120,21 @@ enum reason_kind {
 	REASON_KINDS,
 };
 
+/* Which end reports a refused request; see check/rules/refusals.h. */
+enum reporter {
+	REPORTER_NONE, /* The reason is no refusal. */
+	REPORTER_UNDECIDED,
+	REPORTER_REQUESTER,
+	REPORTER_RESPONDER,
+};
+
 /* Valid while `sequence` reads the same even number before and after the other fields. */
 struct view_reason {
 	_Atomic uint32_t sequence;
 	uint32_t value; /* As in struct breach. */
+	_Atomic uint32_t reporter;
+	uint32_t requester; /* A QP's number. This and `psn` are set before `reporter`. */
+	uint32_t psn; /* Of the NAK. */
 	struct report report;
 };
 
@@ -184,6 +195,7 @@ struct process_view {
 	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */
 	_Atomic bool is_checked;
 	_Atomic uint8_t responder_depths[PROCESS_NUMBERS]; /* Each QP's max_dest_rd_atomic. */
+	_Atomic bool has_abandoned[PROCESS_NUMBERS]; /* The QP will take no NAK for what it sent. */
 	struct view_reason reasons[REASON_KINDS][VIEW_REASONS];
 };
 

@@ -44,7 +44,7 @@ static int copy_to(struct ibv_dm *ibv, uint64_t offset, const void *from, size_t
 	if (!error)
 		memcpy(to_dm(ibv)->memory + offset, from, length);
 	else
-		OBSERVE(call_failed, "ibv_memcpy_to_dm", error);
+		OBSERVE(call_return, "ibv_memcpy_to_dm", error);
 	return -error;
 }
 
@@ -55,7 +55,7 @@ static int copy_from(void *to, struct ibv_dm *ibv, uint64_t offset, size_t lengt
 	if (!error)
 		memcpy(to, to_dm(ibv)->memory + offset, length);
 	else
-		OBSERVE(call_failed, "ibv_memcpy_from_dm", error);
+		OBSERVE(call_return, "ibv_memcpy_from_dm", error);
 	return -error;
 }
 

@@ -55,5 +55,7 @@ void fork_safety_note_fault(uint64_t address)
 	if (has_withheld)
 		pins_visit_inherited(match, &search);
 	if (search.found)
-		OBSERVE(withheld_page_touched, address, search.found->registered);
+		OBSERVE(memory_access, &(struct memory_event){ .kind = MEMORY_WITHHELD,
+							       .address = address,
+							       .stack = search.found->registered });
 }

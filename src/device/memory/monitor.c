@@ -42,8 +42,10 @@ static struct range pages_at(uint64_t address, uint64_t length)
 
 static bool begin(struct call *call)
 {
-	if (observer)
-		call->release.stack = observer->pages_released();
+	struct memory_event event = { .kind = MEMORY_RELEASED };
+
+	OBSERVE(memory_access, &event);
+	call->release.stack = event.stack;
 	return pins_lock();
 }
 

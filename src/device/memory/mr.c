@@ -213,7 +213,7 @@ struct change {
 static void apply_change(struct mr *mr, struct change *change, struct extent *extent)
 {
 	if (change->is_moved)
-		OBSERVE(object_destroyed, &mr->object);
+		OBSERVE(object, OBJECT_DESTROYED, &mr->object);
 	deactivate(mr);
 	if (!change->has_new_pages)
 		change->key.backing = mr->key.backing;
@@ -225,7 +225,7 @@ static void apply_change(struct mr *mr, struct change *change, struct extent *ex
 		keys_renew(&engine_of(mr->ibv.context)->keys, &mr->key);
 	activate(mr, change->pd);
 	if (change->is_moved)
-		OBSERVE(object_created, &mr->object);
+		OBSERVE(object, OBJECT_CREATED, &mr->object);
 	if (change->has_new_pages) {
 		pin_detach(mr);
 		pin_attach(mr, extent);
@@ -238,7 +238,7 @@ static int replace(struct mr *mr, struct change *change)
 	struct extent *extent = NULL;
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	error = context_enter(mr->ibv.context);
 	if (error)
 		return error;

@@ -48,7 +48,14 @@ static bool is_last(const struct memory_access *access, const struct segment *se
 static bool has_succeeded(const struct memory_access *access)
 {
 	if (access->qpn)
-		OBSERVE(displaced_region_accessed, access);
+		OBSERVE(memory_access, &(struct memory_event){ .kind = MEMORY_DISPLACED_ACCESS,
+							       .address = access->address,
+							       .length = access->length,
+							       .region = &region_of(access)->object,
+							       .qpn = access->qpn,
+							       .key = access->key,
+							       .access = access->access,
+							       .iova = access->iova });
 	return true;
 }
 
@@ -100,11 +107,17 @@ static bool apply_atomic(const struct memory_access *access, const struct atomic
 	       has_succeeded(access);
 }
 
+static void announce_write(uint64_t address, size_t length)
+{
+	observer->memory_access(&(struct memory_event){
+		.kind = MEMORY_WILL_BE_WRITTEN, .address = address, .length = length });
+}
+
 void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy)
 {
 	static const struct memory_ops ops = { read_region, write_region, apply_atomic };
 
 	memory_allow_kernel_copy(may_use_kernel_copy);
 	table->ops = &ops;
-	table->before_write = observer ? observer->memory_will_change : NULL;
+	table->before_write = observer ? announce_write : NULL;
 }

@@ -86,7 +86,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 		return error;
 	}
 	handles_add_context(context);
-	OBSERVE(context_opened, context);
+	OBSERVE(context, CONTEXT_OPENED, context);
 	*opened = context;
 	return 0;
 }
@@ -96,7 +96,7 @@ void context_close(struct context *context)
 	/* In a signal handler that is cleaning up before it exits, which will free everything. */
 	if (!context->engine->is_inherited && engine_is_mine(context->engine))
 		return;
-	OBSERVE(context_closing, context);
+	OBSERVE(context, CONTEXT_CLOSING, context);
 	context->is_closing = true;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT && !context->engine->is_inherited; kind++) {
 		struct list *objects = &context->objects[kind];
@@ -115,7 +115,7 @@ void context_close(struct context *context)
 			handles_remove(object);
 	}
 	handles_remove_context(context);
-	OBSERVE(context_closed, context);
+	OBSERVE(context, CONTEXT_CLOSED, context);
 	context_unsubscribe(context);
 	release(context);
 }
@@ -131,7 +131,7 @@ int context_enter(struct ibv_context *context)
 
 static int enter(struct engine *engine)
 {
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	return engine_enter(engine);
 }
 
@@ -162,13 +162,13 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, void *publi
 	handles_add(object);
 	list_append(&context->objects[kind], &object->node);
 	engine->object_counts[kind]++;
-	OBSERVE(object_created, object);
+	OBSERVE(object, OBJECT_CREATED, object);
 	return 0;
 }
 
 static void forget(struct engine *engine, struct object *object)
 {
-	OBSERVE(object_destroyed, object);
+	OBSERVE(object, OBJECT_DESTROYED, object);
 	handles_remove(object);
 	list_remove(&object->node);
 	engine->object_counts[object->kind]--;
@@ -188,7 +188,7 @@ int object_enter_last(struct ibv_context *context, struct object *object)
 				    kinds[object->kind].name, object->users,
 				    object->kind == OBJECT_QP ? "multicast attachment(s)" :
 								"user(s)");
-		OBSERVE(object_busy, to_context(context), object);
+		OBSERVE(object, OBJECT_BUSY, object);
 		engine_leave(engine);
 		return error;
 	}
@@ -207,7 +207,10 @@ void context_await_acknowledgements(struct ibv_context *context, const struct ob
 {
 	if (to_context(context)->is_closing)
 		return;
-	OBSERVE(awaits_acknowledgements, object, &acknowledgements, delivered);
+	OBSERVE(wait, &(struct wait_event){ .kind = WAIT_FOR_ACKNOWLEDGEMENTS,
+					    .object = object,
+					    .acknowledged = acknowledgements.count,
+					    .delivered = delivered });
 	acknowledgements_await(acknowledgements, delivered);
-	OBSERVE(wait_ends);
+	OBSERVE(wait, &(struct wait_event){ .kind = WAIT_ENDED });
 }

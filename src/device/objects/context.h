@@ -7,20 +7,6 @@
 #include "device/observer.h"
 #include "device/progress/progress.h"
 
-/* Embedded in every object that a context owns. */
-struct object {
-	struct list node;
-	struct hashmap_node by_address;
-	struct context *context;
-	void *ibv; /* Its public structure, which begins with a context. */
-	enum object_kind kind;
-	uint32_t handle; /* Unless it has a number or a key that serves as one. */
-	uint32_t users; /* Other objects that depend on this one. */
-	/* The object's own destroy verb, for when its context closes first. */
-	int (*destroy)(struct object *object);
-	struct history history;
-};
-
 struct context {
 	struct verbs_context verbs;
 	struct engine *engine;
@@ -75,7 +61,6 @@ int object_enter_last(struct ibv_context *context, struct object *object);
 /* Undoes object_enter_new() after a later step has failed, and leaves the engine. */
 void object_abandon(struct ibv_context *context, struct object *object);
 
-const char *object_kind_name(enum object_kind kind);
 enum profile_key_index object_kind_limit(enum object_kind kind);
 
 void context_await_acknowledgements(struct ibv_context *context, const struct object *object,

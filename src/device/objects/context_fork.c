@@ -62,7 +62,7 @@ static void take_over(struct context *context, struct engine *engine)
 	context->is_changing_hands = true;
 	__atomic_store_n(&context->engine, engine, __ATOMIC_RELEASE); /* See is_unclaimed(). */
 	context_subscribe(context);
-	OBSERVE(context_opened, context);
+	OBSERVE(context, CONTEXT_OPENED, context);
 	renew_domains(context, parents);
 	context->is_changing_hands = false;
 }

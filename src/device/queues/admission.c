@@ -4,10 +4,16 @@
 #include "device/queues/multicast.h"
 #include "device/queues/xrc.h"
 #include "link/port_counters.h"
+#include "link/udp_frame.h"
 
 static void count_drop(struct engine *engine)
 {
 	engine_count(engine, COUNTER_RECEIVE_DROPS, 1);
+}
+
+static const uint8_t *outside_gid(const struct arrival *arrival)
+{
+	return arrival->frame ? arrival->frame->envelope.ip.sgid : NULL;
 }
 
 /* The requester has asked for its request to be refused: see REFUSAL_MARK. */
@@ -37,7 +43,7 @@ static inline void admit(struct engine *engine, struct qp *qp, struct arrival *a
 	    !arrival->packet.length)
 		heed_refusal_mark(qp, arrival);
 	progress_deliver(&qp->schedule, arrival);
-	OBSERVE(packet_received, qp);
+	OBSERVE(packet, PACKET_DELIVERED, &qp->object, &arrival->packet, outside_gid(arrival));
 }
 
 static void admit_to_group(struct engine *engine, struct arrival *arrival)
@@ -72,6 +78,7 @@ __attribute__((noinline)) static void admit_unusual(struct engine *engine, struc
 		log_fault(service == SERVICE_UD || service == SERVICE_UC ? RULE_MESSAGE_DROPPED :
 									   RULE_QPN_MISMATCH,
 			  packet->dest_qpn, "dropped a packet: no such QP exists");
+		OBSERVE(packet, PACKET_STRAYED, NULL, packet, outside_gid(arrival));
 		count_drop(engine);
 	}
 }

@@ -61,7 +61,7 @@ int channel_destroy(struct ibv_comp_channel *ibv)
 			return error;
 		engine_leave(engine_of(ibv->context));
 	} else {
-		OBSERVE(call_begins);
+		OBSERVE(call_enter);
 		log_mistake(RULE_STALE_OBJECT, "ibv_destroy_comp_channel",
 			    "the channel's context has been closed");
 		handles_remove(&channel->object);
@@ -76,9 +76,10 @@ int channel_take_event(struct ibv_comp_channel *channel, struct ibv_cq **cq)
 	struct ibv_async_event event;
 	int error;
 
-	OBSERVE(awaits_event, channel);
+	OBSERVE(wait, &(struct wait_event){ .kind = WAIT_FOR_CQ_EVENT,
+					    .object = &to_channel(channel)->object });
 	error = event_take(to_channel(channel)->events, true, &event);
-	OBSERVE(wait_ends);
+	OBSERVE(wait, &(struct wait_event){ .kind = WAIT_ENDED });
 	if (error)
 		return error;
 	*cq = event.element.cq;

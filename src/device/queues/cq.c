@@ -26,7 +26,7 @@ static inline const struct completion *pop(struct cq *cq)
 static void overrun(struct cq *cq)
 {
 	log_reason("a CQ of %u entries has overrun; it and its QPs are dead", cq->capacity);
-	OBSERVE(cq_overran, &cq->object);
+	OBSERVE(object, OBJECT_OVERRUN, &cq->object);
 	cq->has_overrun = true;
 	cq->stats->has_overrun = true;
 	cq->engine->has_overrun = true;
@@ -114,7 +114,7 @@ int cq_check_batch(struct ibv_cq *cq)
 {
 	if (!cq || !lock_is_mine(&to_cq(cq)->reader))
 		return 0;
-	OBSERVE(call_concerns, &to_cq(cq)->object);
+	OBSERVE(object, OBJECT_CONCERNED, &to_cq(cq)->object);
 	return log_refusal(
 		-EDEADLK, RULE_POLL_BATCH_OPEN,
 		"this thread has not ended its ibv_start_poll(), which holds the CQ's lock");
@@ -125,7 +125,7 @@ __attribute__((cold, noinline)) static int check_batch_to_poll(struct ibv_cq *cq
 	int error = cq_check_batch(cq);
 
 	if (error)
-		OBSERVE(call_failed, "ibv_poll_cq", error);
+		OBSERVE(call_return, "ibv_poll_cq", error);
 	return error;
 }
 
@@ -151,7 +151,7 @@ static inline int begin_poll(struct cq *cq, uint32_t wanted)
 	if (cq_count(cq) < wanted)
 		wakeup_poll(engine);
 	if (unlikely(observer) && cq_count(cq))
-		observer->completions_ready();
+		observer->cq_polled(&cq->object, min_u32(wanted, cq_count(cq)));
 	return 1;
 }
 
@@ -165,7 +165,7 @@ static inline int end_poll(struct cq *cq, int polled)
 	engine_leave(engine);
 	if (polled) {
 		wakeup_poll_succeeded();
-		OBSERVE(call_ends);
+		OBSERVE(call_return, NULL, 0);
 		return polled;
 	}
 	wakeup_poll_failed();
@@ -223,11 +223,11 @@ int cq_arm(struct ibv_cq *ibv, bool solicited_only)
 	struct cq *cq = to_cq(ibv);
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	error = engine_enter(cq->engine);
 	if (error)
 		return error;
-	OBSERVE(object_changed, &cq->object);
+	OBSERVE(object, OBJECT_MODIFIED, &cq->object);
 	if (cq->arming != ARMED_FOR_ANY)
 		cq->arming = solicited_only ? ARMED_FOR_SOLICITED : ARMED_FOR_ANY;
 	cq->stats->is_armed = true;

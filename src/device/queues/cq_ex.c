@@ -38,7 +38,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 				cq_check_batch(&cq_of(ex)->ibv) :
 				0;
 	if (error) {
-		OBSERVE(call_failed, "ibv_start_poll", error);
+		OBSERVE(call_return, "ibv_start_poll", error);
 		return -error;
 	}
 	lock_acquire(&cq_of(ex)->reader);
@@ -78,7 +78,7 @@ static void check_status(struct ibv_cq_ex *ex, const char *function)
 	if (ex->status) {
 		log_breach((struct breach){ .rule = RULE_WC_UNDEFINED_FIELD },
 			   "the completion has failed, so this field means nothing");
-		observer->call_failed(function, 0);
+		observer->call_return(function, 0);
 	}
 }
 

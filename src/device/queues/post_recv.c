@@ -6,8 +6,8 @@
 #include "device/queues/srq.h"
 
 /* Steps *@list past the requests that it posts. */
-static int post_receives(const struct engine *engine, struct recv_queue *queue,
-			 struct ibv_recv_wr **list, bool has_quirks)
+static int post_receives(struct object *owner, const struct engine *engine,
+			 struct recv_queue *queue, struct ibv_recv_wr **list, bool has_quirks)
 {
 	for (; *list; *list = (*list)->next) {
 		struct recv_wqe *wqe = recv_queue_at(queue, queue->posted);
@@ -19,7 +19,7 @@ static int post_receives(const struct engine *engine, struct recv_queue *queue,
 		if (unlikely(has_quirks))
 			limit_translate_lkeys(engine, wqe->sges, wqe->sge_count);
 		queue->stats->posted = (uint16_t)queue->posted;
-		OBSERVE(receive_posted, wqe);
+		OBSERVE(wr_posted, owner, RECEIVE_QUEUE);
 	}
 	return 0;
 }
@@ -41,7 +41,7 @@ __attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr
 	struct qp *qp = to_qp(ibv);
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	error = engine_enter_lane(qp->engine, &qp->lane);
 	if (likely(!error)) {
 		if (unlikely(qp->transport.rq != &qp->rq))
@@ -50,14 +50,15 @@ __attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr
 		else if (unlikely(transport_state(&qp->transport) == IBV_QPS_RESET))
 			error = receive_in_reset(qp);
 		if (likely(!error))
-			error = post_receives(qp->engine, &qp->rq, &wr, qp->has_quirks);
+			error = post_receives(&qp->object, qp->engine, &qp->rq, &wr,
+					      qp->has_quirks);
 		if (unlikely(transport_state(&qp->transport) == IBV_QPS_ERR))
 			transport_fail(&qp->transport);
 		engine_leave(qp->engine);
 	}
 	if (likely(!error))
 		return 0;
-	OBSERVE(call_concerns, &qp->object);
+	OBSERVE(object, OBJECT_CONCERNED, &qp->object);
 	if (bad_wr)
 		*bad_wr = wr;
 	return error;
@@ -74,15 +75,16 @@ int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_rec
 	struct engine *engine = engine_of(srq->context);
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	error = engine_enter_lane(engine, lane_of_srq(to_srq(srq)));
 	if (likely(!error)) {
-		error = post_receives(engine, &to_srq(srq)->queue, &wr, engine_lkey_mask(engine));
+		error = post_receives(&to_srq(srq)->object, engine, &to_srq(srq)->queue, &wr,
+				      engine_lkey_mask(engine));
 		engine_leave(engine);
 	}
 	if (likely(!error))
 		return 0;
-	OBSERVE(call_concerns, &to_srq(srq)->object);
+	OBSERVE(object, OBJECT_CONCERNED, &to_srq(srq)->object);
 	if (bad_wr)
 		*bad_wr = wr;
 	return error;

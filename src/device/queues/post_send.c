@@ -205,7 +205,7 @@ void post_publish(struct qp *qp)
 	if (unlikely(qp->has_quirks))
 		limit_check_request(qp, wqe);
 	transport_post(&qp->transport);
-	OBSERVE(send_posted, qp);
+	OBSERVE(wr_posted, &qp->object, SEND_QUEUE);
 }
 
 void post_ring(struct qp *qp)
@@ -333,16 +333,16 @@ __attribute__((flatten)) static int post(struct qp *qp, struct ibv_send_wr *wr,
 	bool has_batches = qp->is_extended && !qp->engine->is_inherited;
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	if (has_batches)
 		lock_acquire(&qp->batch.lock);
 	error = post_list(qp, &wr, window_type);
 	if (has_batches)
 		lock_release(&qp->batch.lock);
-	OBSERVE(call_ends);
+	OBSERVE(call_return, NULL, 0);
 	if (likely(!error))
 		return 0;
-	OBSERVE(call_concerns, &qp->object);
+	OBSERVE(object, OBJECT_CONCERNED, &qp->object);
 	if (bad_wr)
 		*bad_wr = wr;
 	return error;

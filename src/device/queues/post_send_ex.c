@@ -115,14 +115,14 @@ static int complete(struct ibv_qp_ex *ex)
 	int error = qp->batch.error;
 
 	if (!error && qp->batch.count) {
-		OBSERVE(call_begins);
+		OBSERVE(call_enter);
 		error = publish(qp);
 	}
 	abort_batch(ex);
-	OBSERVE(call_ends);
+	OBSERVE(call_return, NULL, 0);
 	if (unlikely(error) && observer) {
-		observer->call_concerns(&qp->object);
-		observer->call_failed("ibv_wr_complete", error);
+		observer->object(OBJECT_CONCERNED, &qp->object);
+		observer->call_return("ibv_wr_complete", error);
 	}
 	return -error;
 }

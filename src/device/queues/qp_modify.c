@@ -340,14 +340,13 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 		return error;
 	qp_hide(qp);
 	if (merged.qp_state == IBV_QPS_RESET) {
-		if (qp->rq.taken != qp->rq.posted)
-			OBSERVE(receives_discarded, qp);
+		OBSERVE(object, OBJECT_RESETTING, &qp->object);
 		qp_reset(qp);
 	} else {
 		transport_modify(&qp->transport, &merged, mask);
 	}
 	qp_show(qp);
-	OBSERVE(object_changed, &qp->object);
+	OBSERVE(object, OBJECT_MODIFIED, &qp->object);
 	progress_send(&qp->schedule);
 	if (transport_state(&qp->transport) == IBV_QPS_RTS)
 		progress_expect(&qp->schedule);
@@ -361,7 +360,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 	struct qp *qp;
 	int error;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	if (engine_profile(engine)->transport == IBV_TRANSPORT_IWARP &&
 	    adapt_to_iwarp(to_qp(ibv), &attr, mask))
 		return -EINVAL;
@@ -386,7 +385,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 		ibv->state = attr.qp_state;
 	engine_leave(engine);
 	if (error)
-		OBSERVE(call_concerns, &to_qp(ibv)->object);
+		OBSERVE(object, OBJECT_CONCERNED, &to_qp(ibv)->object);
 	return error;
 }
 

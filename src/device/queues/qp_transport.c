@@ -42,7 +42,7 @@ static void complete_send(struct transport *transport, const struct ibv_wc *wc, 
 
 	if (unlikely(wc->status))
 		note_failure(qp, wc, COUNTER_FAILED_SENDS, COUNTER_FLUSHED_SENDS);
-	OBSERVE(send_completed, qp, wc, index);
+	OBSERVE(wr_completed, &qp->object, SEND_QUEUE, wc, index);
 	qp->reported = index + 1;
 	qp->stats->reported = (uint16_t)(index + 1);
 	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
@@ -53,28 +53,21 @@ static struct srq *srq_of_queue(struct recv_queue *queue)
 	return container_of(queue, struct srq, queue);
 }
 
-static void note_failed_receive(struct qp *qp, const struct ibv_wc *wc)
-{
-	note_failure(qp, wc, COUNTER_FAILED_RECEIVES, COUNTER_FLUSHED_RECEIVES);
-	if (wc->status != IBV_WC_WR_FLUSH_ERR)
-		OBSERVE(receive_failed, qp, wc);
-}
-
 static void complete_receive(struct transport *transport, struct recv_queue *queue,
 			     const struct ibv_wc *wc, bool solicited)
 {
 	struct ibv_cq *cq = qp_of_transport(transport)->ibv.qp_base.recv_cq;
 
 	if (unlikely(wc->status))
-		note_failed_receive(qp_of_transport(transport), wc);
+		note_failure(qp_of_transport(transport), wc, COUNTER_FAILED_RECEIVES,
+			     COUNTER_FLUSHED_RECEIVES);
+	OBSERVE(wr_completed, &qp_of_transport(transport)->object, RECEIVE_QUEUE, wc, 0);
 	queue->stats->taken = (uint16_t)queue->taken;
 	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
 }
 
 static void raise_event(struct transport *transport, enum ibv_event_type event)
 {
-	if (event == IBV_EVENT_QP_ACCESS_ERR || event == IBV_EVENT_QP_REQ_ERR)
-		OBSERVE(request_refused, qp_of_transport(transport));
 	qp_raise(qp_of_transport(transport), event);
 }
 
@@ -119,6 +112,10 @@ static void count(struct transport *transport, enum incident incident)
 	};
 	const struct session *session = &qp_of_transport(transport)->engine->session;
 
+	if (incident == INCIDENT_REFUSAL) {
+		OBSERVE(packet, PACKET_REFUSED, &qp_of_transport(transport)->object, NULL, NULL);
+		return;
+	}
 	if (incident == INCIDENT_PKEY_VIOLATION) {
 		session->doorbells->bad_pkeys[session->self.host]++;
 		return;
@@ -127,9 +124,9 @@ static void count(struct transport *transport, enum incident incident)
 	if (marks[incident])
 		status_mark_qp(qp_of_transport(transport), marks[incident]);
 	if (incident == INCIDENT_RNR_NAK)
-		OBSERVE(request_deferred, qp_of_transport(transport));
+		OBSERVE(packet, PACKET_DEFERRED, &qp_of_transport(transport)->object, NULL, NULL);
 	else if (incident == INCIDENT_DROP)
-		OBSERVE(packet_dropped, qp_of_transport(transport));
+		OBSERVE(packet, PACKET_DROPPED, &qp_of_transport(transport)->object, NULL, NULL);
 }
 
 static void prepare_request(struct transport *transport, struct send_wqe *wqe)

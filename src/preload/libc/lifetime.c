@@ -1,5 +1,5 @@
 /* What a process under `verbena run` does as it starts and as it ends. */
-#include "check/report/findings.h"
+#include "check/check.h"
 #include "control/client/admission.h"
 #include "control/client/job.h"
 #include "preload/libc/libc.h"
@@ -14,7 +14,7 @@ __attribute__((constructor)) static void take_leases(void)
 /* dash and forked workers end in this way, and whoever waits may read the report at once. */
 HOOK void _exit(int status)
 {
-	findings_conclude_abruptly();
+	check_conclude_abruptly();
 	real_libc()->_exit(status);
 	__builtin_unreachable();
 }

@@ -72,7 +72,7 @@ static bool write_command(int fd, const void *buffer, size_t size, long *result)
 	struct cm_channel *channel;
 	int error = 0;
 
-	OBSERVE(call_begins);
+	OBSERVE(call_enter);
 	cm_lock();
 	channel = ucma_channel_of(fd);
 	if (!channel)
@@ -84,7 +84,7 @@ static bool write_command(int fd, const void *buffer, size_t size, long *result)
 		error = ucma_execute(channel, buffer, size);
 	cm_unlock();
 	if (error)
-		OBSERVE(call_failed, "rdma_cm", error);
+		OBSERVE(call_return, "rdma_cm", error);
 	if (channel)
 		*result = error ? error : (long)size;
 	return channel;

@@ -59,7 +59,8 @@ static int destroy_id(struct ucma_call *call)
 {
 	ucma_respond(call, &call->id->core->events_reported, sizeof(uint32_t));
 	if (call->id->core->events_reported && call->id->state != UCMA_MEMBERSHIP)
-		OBSERVE(may_await_cm_events, call->id->uid);
+		OBSERVE(wait, &(struct wait_event){ .kind = WAIT_FOR_CM_ACKNOWLEDGEMENTS,
+						    .cm_id = call->id->uid });
 	ucma_id_free(call->id);
 	return 0;
 }

@@ -124,7 +124,7 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 			 device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
 		return NULL;
 	if (!atomic_exchange(&was_opened, true) && !list_count) {
-		OBSERVE(call_begins);
+		OBSERVE(call_enter);
 		log_mistake(RULE_DEVICE_AFTER_LIST, "ibv_open_device",
 			    "the list that the device came in has been freed");
 	}
@@ -241,7 +241,7 @@ VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event
 static void acknowledge(struct ibv_context *context, const struct object *object,
 			struct acknowledgements acknowledgements)
 {
-	OBSERVE(acknowledges, context, object, acknowledgements.count, 1);
+	OBSERVE(events_acked, object, acknowledgements.count, 1);
 	acknowledgements_add(acknowledgements, 1);
 }
 

@@ -132,7 +132,7 @@ VERB int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, 
 
 VERB void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
 {
-	OBSERVE(acknowledges, cq->context, &to_cq(cq)->object, &cq->comp_events_completed, count);
+	OBSERVE(events_acked, &to_cq(cq)->object, &cq->comp_events_completed, count);
 	acknowledgements_add(ACKNOWLEDGEMENTS(cq, comp_events_completed), count);
 }
 

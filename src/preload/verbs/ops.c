@@ -18,7 +18,7 @@
 static inline int end_post(const char *function, int error)
 {
 	if (unlikely(error))
-		OBSERVE(call_failed, function, error);
+		OBSERVE(call_return, function, error);
 	return -error;
 }
 

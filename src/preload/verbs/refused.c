@@ -14,7 +14,7 @@ static void refuse(const char *name, bool is_routine)
 		log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "the device does not have %s()", name);
 
 	if (!is_routine)
-		OBSERVE(call_failed, name, error);
+		OBSERVE(call_return, name, error);
 	errno = -error;
 }
 

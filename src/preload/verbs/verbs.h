@@ -19,7 +19,7 @@
 static inline int end_verb(const char *function, int error)
 {
 	if (unlikely(error)) {
-		OBSERVE(call_failed, function, error);
+		OBSERVE(call_return, function, error);
 		errno = -error;
 	}
 	return -error;

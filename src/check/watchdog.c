@@ -1,20 +1,23 @@
-#include "check/report/watchdog.h"
+#include "check/watchdog.h"
 
-#include "base/clock.h"
+#include <string.h>
+
 #include "base/guest_thread.h"
 #include "base/log.h"
+#include "check/caller.h"
 #include "check/report/findings.h"
 #include "check/rules/buffers.h"
+#include "check/rules/drops.h"
+#include "check/rules/faults.h"
 #include "check/rules/hangs.h"
-
-struct engine *watched_engine;
+#include "check/watched.h"
 
 static struct {
 	struct lock lifetime;
 	pthread_t thread;
 	bool is_running;
 	_Atomic bool must_exit;
-	struct list contexts; /* Under the engine's lock too. */
+	pid_t process;
 } watchdog;
 
 static void *run(void *argument)
@@ -22,14 +25,15 @@ static void *run(void *argument)
 	struct engine *engine = argument;
 	uint64_t next_look_ns = clock_now_ns() + LOOK_NS;
 
-	for (uint32_t news = findings_news; !watchdog.must_exit; news = findings_news) {
+	for (uint32_t seen = findings_sequence; !watchdog.must_exit; seen = findings_sequence) {
 		findings_flush();
-		futex_wait(&findings_news, news, next_look_ns);
+		futex_wait(&findings_sequence, seen, next_look_ns);
 		if (clock_now_ns() < next_look_ns)
 			continue;
-		engine_lock(engine);
-		hangs_look(&watchdog.contexts);
-		engine_leave(engine);
+		inspect_lock(engine);
+		hangs_look();
+		drops_look();
+		inspect_unlock(engine);
 		next_look_ns = clock_now_ns() + LOOK_NS;
 	}
 	return NULL;
@@ -48,8 +52,8 @@ static void stop(void)
 	int cancel_state;
 
 	watchdog.must_exit = true;
-	findings_news++;
-	futex_wake(&findings_news, 1);
+	findings_sequence++;
+	futex_wake(&findings_sequence, 1);
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_join(watchdog.thread, NULL);
 	pthread_setcancelstate(cancel_state, NULL);
@@ -58,18 +62,18 @@ static void stop(void)
 
 void watchdog_add(struct context *context)
 {
-	struct engine *engine = context->engine;
+	struct engine *engine = inspect_context(context).engine;
 
 	lock_acquire(&watchdog.lifetime);
-	engine_lock(engine);
+	inspect_lock(engine);
 	if (!watched_engine) {
-		list_init(&watchdog.contexts);
+		watchdog.process = getpid();
 		buffers_start();
-		engine->session.view->is_checked = true;
+		inspect_own_view(engine)->is_checked = true;
 		watched_engine = engine;
 	}
-	list_append(&watchdog.contexts, &context->watched);
-	engine_leave(engine);
+	list_append(&watched_contexts, inspect_context(context).watched);
+	inspect_unlock(engine);
 	if (!watchdog.is_running)
 		start(engine);
 	lock_release(&watchdog.lifetime);
@@ -77,21 +81,49 @@ void watchdog_add(struct context *context)
 
 void watchdog_remove(struct context *context)
 {
-	struct engine *engine = context->engine;
+	struct engine *engine = inspect_context(context).engine;
 
 	lock_acquire(&watchdog.lifetime);
-	engine_lock(engine);
-	list_remove(&context->watched);
-	if (list_empty(&watchdog.contexts))
+	inspect_lock(engine);
+	list_remove(inspect_context(context).watched);
+	if (list_empty(&watched_contexts)) {
+		drops_conclude();
 		watched_engine = NULL;
-	engine_leave(engine);
+	}
+	inspect_unlock(engine);
 	if (!watched_engine && watchdog.is_running)
 		stop();
 	lock_release(&watchdog.lifetime);
 }
 
+static void conclude(void)
+{
+	drops_conclude();
+	for_each_watched_context(context) {
+		for_each_object(object, context, OBJECT_QP) {
+			const struct qp_info qp = inspect_qp(object);
+
+			faults_abandon(&qp, qp.sq.done);
+		}
+	}
+}
+
+void watchdog_conclude(void)
+{
+	/* This may be the child of a vfork(), or a signal handler that has interrupted us. */
+	if (watchdog.process != getpid() || lock_is_mine(&callers_lock) ||
+	    !lock_try(&watchdog.lifetime))
+		return;
+	if (watched_engine && inspect_try_lock(watched_engine)) {
+		conclude();
+		inspect_unlock(watched_engine);
+	}
+	lock_release(&watchdog.lifetime);
+}
+
 void watchdog_reset_in_child(void)
 {
+	list_init(&watched_contexts);
 	memset(&watchdog, 0, sizeof(watchdog));
 	watched_engine = NULL;
 }

@@ -1,4 +1,4 @@
-#include "check/report/call_log.h"
+#include "check/call_log.h"
 
 #include <fcntl.h>
 #include <stdio.h>

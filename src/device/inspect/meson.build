@@ -1,0 +1,5 @@
+device_sources += files(
+  'objects.c',
+  'peers.c',
+  'queues.c',
+)
