@@ -8,7 +8,7 @@
 struct ibcm_device {
 	struct ib_cm_device public;
 	struct cm_channel *channel;
-	struct cm_host host;
+	struct cm_host ports[MAX_DEVICE_PORTS];
 };
 
 struct ibcm_id {
@@ -39,3 +39,15 @@ static inline int ibcm_result(int error)
 /* A zeroed id with a handle, or NULL. */
 void *ibcm_id_allocate(void);
 void ibcm_id_count_ack(struct ibcm_id *id);
+
+/* The number of the device's port that has @gid, or 0. */
+static inline uint8_t ibcm_port_with_gid(struct ib_cm_device *device, const struct in6_addr *gid)
+{
+	for (uint8_t port = 1; port <= MAX_DEVICE_PORTS; port++) {
+		const struct cm_host *own = &device_of(device)->ports[port - 1];
+
+		if (own->guid && IN6_ARE_ADDR_EQUAL(gid, &own->gid))
+			return port;
+	}
+	return 0;
+}

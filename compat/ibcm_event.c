@@ -8,6 +8,7 @@
 struct ibcm_event {
 	struct ib_cm_event public;
 	struct ibcm_id *counted_on; /* For a request, its listener. */
+	uint8_t port;
 	struct cm_message message;
 	struct ibv_sa_path_rec primary;
 	struct ibv_sa_path_rec alternate;
@@ -49,7 +50,7 @@ static struct ib_cm_req_event_param describe_req(struct ibcm_event *event)
 	const struct cm_message *req = &event->message;
 	struct ib_cm_req_event_param param = {
 		.listen_id = &event->counted_on->public,
-		.port = PORT_NUMBER,
+		.port = event->port,
 		.primary_path = store_path(&event->primary, &req->primary, req->pkey, req->mtu),
 		.remote_ca_guid = htobe64(req->ca_guid),
 		.remote_qkey = req->qkey,
@@ -122,7 +123,7 @@ static void describe_message(struct ibcm_event *event, const struct cm_view *vie
 	case CM_SIDR_REQ:
 		out->param.sidr_req_rcvd =
 			(struct ib_cm_sidr_req_event_param){ &event->counted_on->public,
-							     PORT_NUMBER, message->pkey };
+							     event->port, message->pkey };
 		break;
 	case CM_SIDR_REP:
 		out->param.sidr_rep_rcvd = (struct ib_cm_sidr_rep_event_param){
@@ -143,6 +144,7 @@ static struct ib_cm_event *make_event(const struct cm_delivery *delivery, struct
 	event->message = delivery->message;
 	if (delivery->listener_owner) {
 		id->core = delivery->id;
+		event->port = rail_port_num(delivery->id->rail);
 		id->public.context = event->counted_on->public.context;
 		id->public.device = event->counted_on->public.device;
 	}

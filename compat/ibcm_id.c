@@ -28,7 +28,7 @@ EXPORT struct ib_cm_device *ib_cm_open_device(struct ibv_context *device_context
 	if (!device)
 		return NULL;
 	device->public.device_context = device_context;
-	device->public.fd = manager->open_channel(&device->channel, &device->host);
+	device->public.fd = manager->open_channel(device_context, &device->channel, device->ports);
 	if (ibcm_result(device->public.fd)) {
 		free(device);
 		return NULL;

@@ -36,7 +36,7 @@ static int take_path(struct ib_cm_id *id, const struct ibv_sa_path_rec *user, st
 	if (!user)
 		return log_fail(-EINVAL, "libibcm: the path is NULL");
 	record = path_from_user(user);
-	if (!IN6_ARE_ADDR_EQUAL(&record.sgid, &device_of(id->device)->host.gid))
+	if (!ibcm_port_with_gid(id->device, &record.sgid))
 		return log_fail(-EINVAL, "libibcm: the path's sgid is not this port's GID");
 	if (record.packet_life > CM_MAX_TIME)
 		return log_fail(-EINVAL, "libibcm: the path's packet_life_time is %u, not 0-%d",

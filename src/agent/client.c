@@ -59,6 +59,7 @@ static const struct service {
 	[REQUEST_JOIN] = { serve_join, sizeof(struct join_request), 0, false },
 	[REQUEST_REJOIN] = { serve_rejoin, sizeof(struct membership), 0, false },
 	[REQUEST_ADMISSION] = { serve_admission, 0, 0, false },
+	[REQUEST_PORT] = { serve_port, sizeof(struct host_spec), 0, true },
 	[REQUEST_BLOCK] = { serve_block, sizeof(uint32_t), 0, true },
 	[REQUEST_RINGS] = { serve_rings, sizeof(uint32_t), 0, true },
 	[REQUEST_RINGS_WITH_FILES] = { serve_rings_with_files, sizeof(uint32_t), 0, true },

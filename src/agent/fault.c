@@ -18,16 +18,20 @@ static struct qp_orders *orders_of(const struct agent *agent, const struct proce
 
 static bool has_heard(const struct agent *agent, const struct process *process)
 {
-	const struct directory_host *entry = &agent->directory->hosts[process->host->index];
-
 	if (!process->view->takes_notices)
 		return true;
-	for (int event = 0; event < PORT_EVENT_COUNT; event++) {
-		if (process->view->events_seen[event] != entry->events[event])
-			return false;
+	for_each_rail(rail, process->rail_set) {
+		const struct directory_host *entry =
+			&agent->directory->hosts[process_port(agent, process, rail)->index];
+
+		for (int event = 0; event < PORT_EVENT_COUNT; event++) {
+			if (process->view->events_seen[rail][event] != entry->events[event])
+				return false;
+		}
 	}
 	return process->view->orders_obeyed == orders_of(agent, process)->issued &&
-	       process->view->fault_changes_seen == entry->fault_changes;
+	       process->view->fault_changes_seen ==
+		       agent->directory->hosts[process->host->index].fault_changes;
 }
 
 static void set_both_ways(struct agent *agent, const struct host *a, const struct host *b,
@@ -54,7 +58,7 @@ static void show_orders(struct agent *agent, const struct host *host, bool are_o
 static bool all_have_heard(const struct agent *agent, const struct host *host)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host && !has_heard(agent, process))
+		if (process_has_port(process, host) && !has_heard(agent, process))
 			return false;
 	}
 	return true;
@@ -86,7 +90,8 @@ static int fail_qp(struct call *call, uint32_t qpn)
 		return refuse(call, -EBUSY,
 			      "process %d has yet to fail %d QPs; let it run before naming more",
 			      process->pid, MAX_ORDERS);
-	show_orders(agent, process->host, true);
+	for_each_rail(rail, process->rail_set)
+		show_orders(agent, process_port(agent, process, rail), true);
 	orders->numbers[orders->issued % MAX_ORDERS] = qpn;
 	orders->issued++;
 	process_notify(agent, process);
@@ -139,7 +144,7 @@ static void set_partition(struct agent *agent, const struct host *host,
 			  const struct host_set *others, bool stands)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
-		if (bitmap_test(others->bits, i) && i != host->index)
+		if (bitmap_test(others->bits, i) && agent->hosts[i]->first != host->first)
 			set_both_ways(agent, host, agent->hosts[i], PATH_BREAK_PARTITION, stands);
 	}
 	if (bitmap_test(others->bits, OUTSIDE_FABRIC))
@@ -152,6 +157,8 @@ static void act_on_host(struct agent *agent, struct host *host, const struct fau
 	case FAULT_LINK_DOWN:
 	case FAULT_LINK_UP:
 		port_set_outage(agent, host, OUTAGE_CABLE, request->action == FAULT_LINK_DOWN);
+		if (request->action == FAULT_LINK_UP)
+			port_set_outage(agent, host, OUTAGE_UNPLUGGED, false);
 		break;
 	case FAULT_POWER_OFF:
 		cut_power(agent, host);

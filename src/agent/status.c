@@ -16,6 +16,7 @@ static void describe_host(struct fabric_status *status, const struct host *host)
 
 	*entry = (struct host_status){
 		.spec = host->spec,
+		.first = host->first->index,
 		.guid = host->guid,
 		.lid = host->port.lid,
 		.subnet_prefix = host->port.subnet_prefix,
@@ -25,7 +26,8 @@ static void describe_host(struct fabric_status *status, const struct host *host)
 	memcpy(entry->counters, host->counters, sizeof(entry->counters));
 }
 
-static void describe_process(struct fabric_status *status, const struct process *process)
+static void describe_process(struct fabric_status *status, const struct agent *agent,
+			     const struct process *process)
 {
 	struct process_status *entry = &status->processes[status->process_count++];
 
@@ -33,9 +35,12 @@ static void describe_process(struct fabric_status *status, const struct process 
 					  .pid = process->pid,
 					  .host = process->host->index };
 	memcpy(entry->command, process->command, sizeof(entry->command));
-	counters_add_view(entry->counters, process->view);
-	for (int i = 0; i < COUNTER_COUNT; i++)
-		status->hosts[entry->host].counters[i] += entry->counters[i];
+	for_each_rail(rail, process->rail_set) {
+		const struct host *port = process_port(agent, process, rail);
+
+		counters_add_view(entry->counters, process, port);
+		counters_add_view(status->hosts[port->index].counters, process, port);
+	}
 	counters_add_proxies(status, process->view);
 	entry->traffic = counters_traffic(process->host, entry->counters);
 }
@@ -55,7 +60,7 @@ int serve_status(struct call *call)
 	for (uint32_t i = 0; i < agent->host_count; i++)
 		describe_host(status, agent->hosts[i]);
 	list_for_each(process, &agent->processes, struct process, node)
-		describe_process(status, process);
+		describe_process(status, agent, process);
 	for (uint32_t i = 0; i < agent->host_count; i++)
 		status->hosts[i].traffic =
 			counters_traffic(agent->hosts[i], status->hosts[i].counters);

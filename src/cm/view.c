@@ -72,14 +72,11 @@ struct ib_uverbs_ah_attr cm_path_ah_attr(const struct cm_path *path)
 		.dlid = path->remote_lid,
 		.sl = path->sl,
 		.static_rate = path->rate,
-		.port_num = PORT_NUMBER,
 		.is_global = path->hop_limit > 0 || IN6_IS_ADDR_MULTICAST(&path->remote_gid),
 	};
 
 	if (ah.is_global) {
 		memcpy(ah.grh.dgid, &path->remote_gid, sizeof(ah.grh.dgid));
-		/* A path without LIDs is on Ethernet, where the second GID is the address. */
-		ah.grh.sgid_index = !path->local_lid && !path->remote_lid;
 		ah.grh.flow_label = path->flow_label;
 		ah.grh.hop_limit = path->hop_limit;
 		ah.grh.traffic_class = path->traffic_class;
@@ -197,7 +194,6 @@ void cm_view_told(struct cm_view *view, unsigned int input, const struct cm_mess
 static void init_attr(const struct cm_view *view, struct ib_uverbs_qp_attr *attr)
 {
 	attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-	attr->port_num = PORT_NUMBER;
 	attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
 	if (view->responder_resources)
 		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
@@ -207,7 +203,6 @@ static void add_alternate(const struct cm_view *view, struct ib_uverbs_qp_attr *
 {
 	attr->qp_attr_mask |= IBV_QP_ALT_PATH;
 	attr->alt_ah_attr = cm_path_ah_attr(&view->alternate);
-	attr->alt_port_num = PORT_NUMBER;
 	attr->alt_timeout = view->alternate.ack_timeout;
 }
 

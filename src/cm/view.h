@@ -40,7 +40,7 @@ void cm_view_told(struct cm_view *view, unsigned int input, const struct cm_mess
 
 /*
  * Fills in what takes the QP to @state, with its mask. Returns -EINVAL if that is not known. The
- * index of the view's P_Key is left to the caller.
+ * ports, and the indexes of the P_Key and the GIDs, are left to the caller.
  */
 int cm_view_qp_attr(const struct cm_view *view, uint32_t state, struct ib_uverbs_qp_attr *attr);
 

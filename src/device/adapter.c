@@ -32,7 +32,8 @@ static void init(struct engine *engine)
 	};
 	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
 	notices_init(engine);
-	port_init(&engine->port, session);
+	for (uint32_t index = 0; index < session->devices->count; index++)
+		device_init(&engine->devices[index], session, (uint8_t)index);
 }
 
 /* Whoever can reach the port may try keys. */

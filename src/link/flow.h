@@ -42,6 +42,7 @@ struct ring_flow {
 	struct ring_pair *pair;
 	const _Atomic uint8_t *their_lane;
 	uint32_t closings; /* As in struct rings. */
+	uint16_t target; /* The peer's port. */
 
 	struct place packet; /* The last of any kind. */
 	struct place request; /* Nowhere, if it was lost. */
@@ -55,10 +56,20 @@ struct last_ack {
 	bool exists;
 };
 
+/* What a packet on a ring says of its sender, in place of the headers that it lacks. */
+enum origin {
+	ORIGIN_RAIL = MAX_RAILS - 1,
+	ORIGIN_ROCE_V1 = MAX_RAILS, /* Of a connection. */
+	ORIGIN_REARMED = MAX_RAILS << 1, /* MigReq is 0. */
+};
+
 struct flow {
 	struct transport *transport;
 	struct link_lane *lane;
 	uint16_t host; /* The port that it sends from. */
+	uint8_t rail; /* That port's. */
+	uint8_t origin; /* Its rail, and the rest of enum origin. */
+	uint8_t admitted_origin;
 	uint16_t own_lid; /* That port's, when the flow was given its peer. */
 	uint32_t admitted; /* The sender that path_admit() has last let in, or 0. */
 	uint32_t ordinal; /* Names it alike in every run, which QP numbers do not. */
@@ -78,6 +89,13 @@ static inline bool flow_is_waiting(const struct flow *flow)
 	return list_linked(&flow->waiting);
 }
 
+/* Has the next packet in each direction take a fresh look at its path. */
+static inline void flow_forget_path(struct flow *flow)
+{
+	flow->ring.pair = NULL;
+	flow->admitted = 0;
+}
+
 static inline uint32_t flow_qpn(const struct flow *flow)
 {
 	return flow->transport->keys.qpn;
@@ -89,9 +107,14 @@ static inline uint64_t flow_name(const struct session *session, const struct flo
 	return hash_u64(hash_string(session->settings.host.name) + flow->ordinal);
 }
 
+static inline struct view_lane *flow_counters(const struct flow *flow)
+{
+	return view_rail(flow->lane->counters, flow->rail);
+}
+
 static inline void flow_count(const struct flow *flow, enum counter counter, uint64_t amount)
 {
-	view_count(flow->lane->counters, counter, amount);
+	view_count(flow_counters(flow), counter, amount);
 }
 
 static inline void link_resume(struct link *link, struct flow *flow)

@@ -6,8 +6,38 @@
 /* Stands for the owner of a QP that is reached by UDP. */
 #define OWNER_OUTSIDE ((struct block_owner){ .host = OUTSIDE_FABRIC })
 
-/* Whether @gid is one of those of @host. */
+/* Whether @gid is one of those of @host, in either version of RoCE. */
 bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid);
+
+/* The port of the host whose first is @host that @address names, or else that first. */
+uint16_t path_find_port(const struct directory *directory, const struct flow *flow, uint16_t host,
+			const struct ibv_ah_attr *address);
+
+/* Who has @number, with the port of its host that a packet with @address would come to. */
+static inline struct block_owner path_owner(const struct directory *directory,
+					    const struct flow *flow, uint32_t number,
+					    const struct ibv_ah_attr *address)
+{
+	struct block_owner owner = directory_owner(directory, number);
+
+	if (unlikely(atomic_load_explicit(&directory->hosts[owner.host].rail_set,
+					  memory_order_relaxed) > 1))
+		owner.host = path_find_port(directory, flow, owner.host, address);
+	return owner;
+}
+
+/* Returns NULL, or why the GIDs in @route do not lead from the flow's Ethernet port to @target. */
+const char *path_check_gids(const struct directory *directory, const struct flow *flow,
+			    uint16_t target, const struct ibv_global_route *route);
+
+struct path_advice {
+	char bytes[96];
+};
+
+/* The end of a message: which indexes would do where those GIDs do not, if any. */
+struct path_advice path_advise(const struct directory *directory, const struct flow *flow,
+			       uint16_t target, const struct ibv_ah_attr *address)
+	__attribute__((cold));
 
 /* Returns NULL, or why a packet with @address does not come to the port that @owner is on. */
 static inline const char *path_misaddressed(const struct directory *directory,
@@ -22,6 +52,8 @@ static inline const char *path_misaddressed(const struct directory *directory,
 		return "that QP is on a port with another link layer";
 	if (unlikely(address->dlid != directory_lid(directory, owner.host)))
 		return "that QP is on a host with another LID";
+	if (host->is_ethernet && address->is_global)
+		return path_check_gids(directory, flow, owner.host, &address->grh);
 	if (address->is_global && !host_has_gid(host, &address->grh.dgid))
 		return "that QP is on a host with another GID";
 	return NULL;

@@ -45,6 +45,6 @@ void port_count_direct(struct process_view *view, const struct flow *flow, uint1
 
 	add(&proxy->frames_sent, answer.frames);
 	add(&proxy->words_sent, answer.words);
-	port_count_sent(flow->lane->counters, request);
-	port_count_received(flow->lane->counters, answer);
+	port_count_sent(flow_counters(flow), request);
+	port_count_received(flow_counters(flow), answer);
 }

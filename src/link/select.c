@@ -13,10 +13,12 @@ static bool leaves_fabric(const struct select_link *select, const struct flow *f
 {
 	const struct directory *directory = select->session->directory;
 	const struct ibv_global_route *route = &address->grh;
+	const struct directory_host *own = &directory->hosts[flow->host];
 
-	return route->sgid_index == ADDRESS_GID_INDEX && !gid_is_multicast(route->dgid.raw) &&
-	       !host_has_gid(&directory->hosts[flow->host], &route->dgid) &&
-	       path_misaddressed(directory, flow, directory_owner(directory, qpn), address);
+	return !flow->rail && route->sgid_index == directory_find_gid(own, &own->address, false) &&
+	       !gid_is_multicast(route->dgid.raw) && !host_has_gid(own, &route->dgid) &&
+	       path_misaddressed(directory, flow, path_owner(directory, flow, qpn, address),
+				 address);
 }
 
 static bool reserve(struct link *link, struct flow *flow, struct departure *out)

@@ -99,7 +99,8 @@ struct subnet_node {
 	uint16_t usual_lid;
 	struct node_info info;
 	struct node_description description;
-	struct subnet_port *end; /* The port that has the LID: a host's 1, a switch's 0. */
+	struct subnet_port *end; /* The port that has the LID: a switch's 0, or a host's. */
+	struct subnet_node *other_port; /* An adapter with two has a node for each. Or NULL. */
 	uint16_t pkeys[MAX_PKEYS];
 	uint64_t m_key_expiry_ns; /* 0 unless the lease is running out. */
 	struct forwarding *forwarding; /* NULL for a host. */
@@ -172,6 +173,9 @@ struct subnet {
 /* What a host's adapter says about itself. Widths and speeds are as in struct ibv_port_attr. */
 struct host_adapter {
 	char description[sizeof(struct node_description) + 1];
+	uint64_t node_guid; /* These three may be 0 for an adapter with one port. */
+	uint8_t port_num;
+	uint8_t port_count;
 	uint16_t device_id;
 	uint32_t revision;
 	uint16_t pkey_count;
@@ -214,6 +218,14 @@ bool subnet_reaches(const struct subnet_node *from, const struct subnet_node *to
 static inline bool port_takes_data(const struct subnet_port *port)
 {
 	return port->info.state == IBV_PORT_ARMED || port->info.state == IBV_PORT_ACTIVE;
+}
+
+/* The port of a host's adapter that a manager means by @number. */
+static inline struct subnet_port *host_port(const struct subnet_node *host, uint32_t number)
+{
+	const struct subnet_node *other = host->other_port;
+
+	return other && other->end->number == number ? other->end : host->end;
 }
 
 static inline uint16_t node_lid(const struct subnet_node *node)

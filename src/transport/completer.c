@@ -54,7 +54,10 @@ static void retry(struct transport *transport, const char *cause)
 {
 	struct requester *requester = &transport->requester;
 
-	if (requester->retries++ >= transport->attr.retry_cnt) {
+	if (requester->retries >= transport->attr.retry_cnt &&
+	    transport->attr.path_mig_state == IBV_MIG_ARMED)
+		transport->ops->migrate(transport);
+	else if (requester->retries++ >= transport->attr.retry_cnt) {
 		log_fault(RULE_RETRY_EXCEEDED, transport->keys.qpn,
 			  "gave up on PSN %u to qp 0x%x at LID %u after %u retries: %s",
 			  requester->unacked_psn, transport->attr.dest_qp_num,

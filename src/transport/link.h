@@ -32,7 +32,7 @@ struct arrival {
 	const uint8_t *payload;
 
 	uint32_t sender; /* A process, or SENDER_OUTSIDE. */
-	uint16_t host; /* Of that process. */
+	uint16_t host; /* The port that it has come from. */
 	uint16_t slid;
 	const struct udp_frame *frame; /* From outside: the packet as it was on the wire. */
 

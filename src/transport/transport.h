@@ -54,6 +54,8 @@ struct transport_ops {
 	 * without packets.
 	 */
 	bool (*take_shortcut)(struct transport *transport, const struct send_wqe *wqe);
+	/* Makes the alternate path of an armed QP its primary one. */
+	void (*migrate)(struct transport *transport);
 };
 
 struct requester {

@@ -34,7 +34,7 @@ static const struct field {
 } fields[] = {
 	FIELD(HAS_DETH, qkey, UINT32_MAX),
 	FIELD(HAS_DETH, src_qpn, QPN_MASK),
-	FIELD(HAS_XRCETH, srqn, QPN_MASK),
+	FIELD(HAS_XRCETH, xrceth, QPN_MASK),
 	FIELD(HAS_RETH | HAS_ATOMIC_ETH, va, 0),
 	FIELD(HAS_RETH | HAS_ATOMIC_ETH, rkey, UINT32_MAX),
 	FIELD(HAS_RETH, dma_length, UINT32_MAX),

@@ -51,7 +51,13 @@ struct packet {
 	uint8_t mtu_shift;
 
 	uint32_t src_qpn; /* Of a datagram. With PACKET_RESUMES, it tells one turn from another. */
-	uint32_t srqn; /* XRC requests only. */
+	union {
+		uint32_t xrceth; /* For the codec, which takes its low 24 bits. */
+		struct {
+			uint32_t srqn : 24; /* XRC requests only. */
+			uint32_t origin : 8; /* On a ring: see enum origin in link/flow.h. */
+		};
+	};
 	union {
 		uint32_t immediate;
 		uint32_t invalidate_key;
@@ -67,6 +73,8 @@ struct packet {
 		uint64_t original; /* What an atomic request found. */
 	};
 };
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "srqn is the low bits of xrceth");
 
 static inline bool packet_is_ack(const struct packet *packet)
 {

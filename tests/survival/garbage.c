@@ -126,8 +126,8 @@ static void send_bodies(struct client *client, struct shape shape, const struct 
 
 		/* Many requests start with a host. */
 		if (below(2))
-			body.about_host =
-				(struct sysfs_request){ settings->host, settings->profile };
+			body.about_host = (struct sysfs_request){ .host = settings->host,
+								  .profile = settings->profile };
 		spoil(&body, shape.size);
 		if (shape.type == REQUEST_FAULT)
 			aim_elsewhere(&body.fault);

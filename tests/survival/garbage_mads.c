@@ -50,7 +50,7 @@ static void open_cm_sockets(struct session *session, int ours[2])
 		ours[i] = ends[0];
 		message_add_fd(&message, theirs[i] = ends[1]);
 	}
-	assert_int_equal(session_call(session, &message, sizeof(struct cm_host), 0), 0);
+	assert_int_equal(session_call(session, &message, sizeof(uint64_t), 0), 0);
 	close(theirs[0]);
 	close(theirs[1]);
 }

@@ -11,6 +11,7 @@ struct agent_client {
 	pid_t pid;
 	struct process *process; /* NULL until it joins. */
 	struct host *host; /* The last that it has named, or NULL. */
+	uint32_t rail_set; /* The ports of that host that it has named. */
 };
 
 /*

@@ -38,7 +38,7 @@ void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input, co
 static int begin_connection(struct endpoint *endpoint, const struct cm_send *request, uint16_t pkey)
 {
 	struct cm_service *service = endpoint_service(endpoint);
-	const struct cm_port *port = cm_service_port(service, endpoint_host(endpoint));
+	const struct cm_port *port = cm_service_port(service, endpoint_port(endpoint));
 
 	endpoint->conn = cm_conn_create(&service->cm, port, &request->peer, endpoint);
 	if (!endpoint->conn) {
@@ -115,7 +115,7 @@ static int do_resolve(struct endpoint *endpoint, const struct cm_command *comman
 			    0;
 
 	if (!error)
-		error = route_resolve(endpoint->session, request, reply);
+		error = route_resolve(endpoint, request, reply);
 	endpoint->has_route |= !error;
 	return error;
 }
@@ -178,6 +178,10 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 		endpoint = endpoint_create(session, command->key);
 	if (!endpoint)
 		return refuse_for_memory(session, command);
+	if (!endpoint->conn)
+		endpoint->port = command->has_rail ? process_port(session->service->agent,
+								  session->process, command->rail) :
+						     NULL;
 	error = handlers[command->type](endpoint, command, reply);
 	if (command->type != CM_COMMAND_CLOSE)
 		endpoint_save(endpoint);

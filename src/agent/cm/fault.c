@@ -1,10 +1,11 @@
 /* What a host's faults do to its endpoints. Its peers are told nothing. */
 #include "agent/cm/internal.h"
 
-static bool is_on_device(const struct endpoint *endpoint)
+static bool is_on_port(const struct endpoint *endpoint, const struct host *port)
 {
-	return endpoint->conn || endpoint->group || endpoint->has_route ||
-	       !IN6_IS_ADDR_UNSPECIFIED(&endpoint->binding.address);
+	return endpoint_port(endpoint) == port &&
+	       (endpoint->conn || endpoint->group || endpoint->has_route ||
+		!IN6_IS_ADDR_UNSPECIFIED(&endpoint->binding.address));
 }
 
 static void remove_endpoint(struct endpoint *endpoint)
@@ -20,18 +21,18 @@ static void remove_endpoint(struct endpoint *endpoint)
  * Closing a reported request would report a held one, and closing a listener closes its requests.
  * Hence the order. As on Linux, a listener on the wildcard address stays.
  */
-static void remove_endpoints(struct cm_session *session)
+static void remove_endpoints(struct cm_session *session, const struct host *port)
 {
 	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
-		if (endpoint->held)
+		if (endpoint->held && is_on_port(endpoint, port))
 			remove_endpoint(endpoint);
 	}
 	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
-		if (!endpoint->listener && is_on_device(endpoint))
+		if (!endpoint->listener && is_on_port(endpoint, port))
 			remove_endpoint(endpoint);
 	}
 	list_for_each_safe(endpoint, &session->endpoints, struct endpoint, node) {
-		if (is_on_device(endpoint))
+		if (is_on_port(endpoint, port))
 			remove_endpoint(endpoint);
 	}
 }
@@ -46,8 +47,8 @@ static void forget_connections(struct cm_service *service, const struct host *ho
 void cm_service_lose_device(struct agent *agent, const struct host *host)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host && process->cm_session)
-			remove_endpoints(process->cm_session);
+		if (process_has_port(process, host) && process->cm_session)
+			remove_endpoints(process->cm_session, host);
 	}
 	forget_connections(agent->cm, host);
 }
@@ -56,13 +57,14 @@ void cm_service_lose_device(struct agent *agent, const struct host *host)
  * Linux raises ADDR_CHANGE on every id of an interface whose bond fails over, and UNREACHABLE on
  * those whose peer's entry in the neighbour table has failed.
  */
-static bool is_struck(const struct endpoint *endpoint, enum late_event event)
+static bool is_struck(const struct endpoint *endpoint, const struct host *port,
+		      enum late_event event)
 {
-	if (endpoint->group || endpoint->parent)
+	if (endpoint->group || endpoint->parent || endpoint_port(endpoint) != port)
 		return false;
 	if (event == LATE_UNREACHABLE)
 		return endpoint->conn && endpoint->conn->state == CM_ESTABLISHED;
-	return is_on_device(endpoint);
+	return is_on_port(endpoint, port);
 }
 
 void cm_service_raise(struct agent *agent, const struct host *host, enum late_event event)
@@ -73,11 +75,11 @@ void cm_service_raise(struct agent *agent, const struct host *host, enum late_ev
 	};
 
 	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host != host || !process->cm_session)
+		if (!process_has_port(process, host) || !process->cm_session)
 			continue;
 		list_for_each(endpoint, &process->cm_session->endpoints, struct endpoint, node) {
 			notice.key = endpoint_key(endpoint);
-			if (is_struck(endpoint, event))
+			if (is_struck(endpoint, host, event))
 				session_post(process->cm_session, &notice);
 		}
 	}

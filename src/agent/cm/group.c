@@ -28,7 +28,7 @@ static void report(struct join *join, int error, const struct member_record *rec
 		endpoint->mlid = record->mlid;
 		endpoint->join.mgid = record->mgid;
 		*path = route_path(
-			endpoint_host(endpoint),
+			endpoint_port(endpoint),
 			&(struct cm_address){ .gid = record->mgid, .lid = record->mlid });
 		path->pkey = record->pkey;
 		path->sl = record->sl;
@@ -52,7 +52,7 @@ static void join_on_ethernet(struct endpoint *endpoint, struct member_record *re
 int group_join(struct endpoint *endpoint, const struct cm_join *request)
 {
 	struct agent *agent = endpoint_service(endpoint)->agent;
-	struct subnet_node *host = subnet_service_node(agent, endpoint_host(endpoint));
+	struct subnet_node *host = subnet_service_node(agent, endpoint_port(endpoint));
 	struct member_record wanted = { .mgid = request->mgid,
 					.qkey = request->qkey,
 					.pkey = request->pkey,

@@ -96,7 +96,7 @@ static struct fate decide(struct endpoint *sender, const struct packet_faults *f
 {
 	uint64_t flow =
 		hash_u64(hash_string(endpoint_host(sender)->spec.name) ^ endpoint_key(sender));
-	uint64_t *counters = endpoint_host(sender)->counters;
+	uint64_t *counters = endpoint_port(sender)->counters;
 	struct cm_message message = { 0 };
 	struct fate fate;
 

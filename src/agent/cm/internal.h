@@ -70,6 +70,7 @@ struct endpoint {
 	struct cm_conn *conn;
 	struct listener *listener;
 	struct group *group;
+	struct host *port; /* NULL until it is on a device. */
 	bool has_route;
 
 	/* For the record: how to get the same listener or group again. */
@@ -101,6 +102,7 @@ struct endpoint_record {
 	uint32_t process;
 	uint64_t key;
 	uint64_t parent_key;
+	uint32_t rail_set; /* That of its port, or empty. */
 	bool has_route;
 	bool is_bound;
 	bool is_listening;
@@ -139,6 +141,15 @@ static inline struct host *endpoint_host(const struct endpoint *endpoint)
 static inline struct cm_service *endpoint_service(const struct endpoint *endpoint)
 {
 	return endpoint->session->service;
+}
+
+/* Where its messages leave. */
+static inline struct host *endpoint_port(const struct endpoint *endpoint)
+{
+	const struct cm_session *session = endpoint->session;
+
+	return endpoint->port ? endpoint->port :
+				process_main_port(session->service->agent, session->process);
 }
 
 /* Each file calls only those that come before it here. */
@@ -234,7 +245,8 @@ void listener_forget_request(struct endpoint *request);
 
 /* route.c */
 
-int route_resolve(struct cm_session *session, const struct cm_resolve *request,
+/* Puts the endpoint on the port that suits the target best, unless it is on one. */
+int route_resolve(struct endpoint *endpoint, const struct cm_resolve *request,
 		  struct cm_reply *reply);
 
 /* commands.c */

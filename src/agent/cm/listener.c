@@ -32,13 +32,13 @@ static const struct cm_bind *binding_of(const struct listener *listener)
 
 static struct hashmap_key key_of(const struct host *host, uint64_t service_id)
 {
-	return (struct hashmap_key){ host->index, service_id };
+	return (struct hashmap_key){ host->first->index, service_id };
 }
 
 static bool overlaps(const struct listener *listener, const struct host *host, uint64_t service_id,
 		     uint64_t mask)
 {
-	return endpoint_host(listener->endpoint) == host &&
+	return endpoint_host(listener->endpoint) == host->first &&
 	       !((listener->service_id ^ service_id) & listener->service_mask & mask);
 }
 
@@ -204,18 +204,29 @@ static bool takes_address(const struct cm_bind *binding, const struct cm_message
 	return IN6_ARE_ADDR_EQUAL(&binding->address, &header.destination);
 }
 
+/* One on the wildcard address hears every port that its process has. */
+static bool hears(const struct listener *listener, const struct host *port)
+{
+	const struct endpoint *endpoint = listener->endpoint;
+
+	return process_has_port(endpoint->session->process, port) &&
+	       (!endpoint->port ||
+		rail_device(endpoint->port->spec.rail) == rail_device(port->spec.rail));
+}
+
 static struct listener *find_listener(struct cm_service *service, const struct host *host,
 				      const struct cm_message *request)
 {
 	enum ibv_qp_type qp_type = request->type == CM_REQ ? cm_req_qp_type(request) : IBV_QPT_UD;
+	struct listener *masked = find_masked(service, host, request->service_id);
 
 	hashmap_for_each(listener, &service->fail_nth_listeners, key_of(host, request->service_id),
 			 struct listener, by_service) {
 		if ((!listener->qp_type || listener->qp_type == qp_type) &&
-		    takes_address(binding_of(listener), request))
+		    takes_address(binding_of(listener), request) && hears(listener, host))
 			return listener;
 	}
-	return find_masked(service, host, request->service_id);
+	return masked && hears(masked, host) ? masked : NULL;
 }
 
 /* Linux tells a service that nobody has from one that is not for this address or QP type. */
@@ -265,11 +276,13 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 	struct cm_session *session = listener->endpoint->session;
 	uint64_t key = ++session_progress(session)->last_key;
 	struct endpoint *request = endpoint_create(session, key);
+	struct host *port = session->service->agent->hosts[conn->port->index];
 	struct cm_message mra = { .type = CM_MRA, .service_timeout = CM_SERVICE_TIMEOUT };
 	struct cm_notice notice = {
 		.key = key,
 		.listener = endpoint_key(listener->endpoint),
 		.input = CM_GOT(message->type),
+		.rail = port->spec.rail,
 		.peer = conn->peer,
 	};
 
@@ -283,6 +296,7 @@ static int enqueue(struct listener *listener, struct cm_conn *conn,
 	if (request->held && message->type == CM_REQ)
 		cm_send(&session->service->cm, conn, &mra, session->service->now_ns);
 	request->parent = listener;
+	request->port = port;
 	request->conn = conn;
 	conn->owner = request;
 	conn->answers_for_owner = binding_of(listener);

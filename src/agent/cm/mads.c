@@ -28,7 +28,7 @@ const struct cm_port *cm_service_port(struct cm_service *service, const struct h
 {
 	struct cm_port *port = &service->hosts[host->index].port;
 
-	*port = (struct cm_port){ .ca_guid = host->guid, .index = host->index };
+	*port = (struct cm_port){ .ca_guid = host_node_guid(host), .index = host->index };
 	return port;
 }
 

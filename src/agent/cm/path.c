@@ -2,6 +2,7 @@
 #include <infiniband/verbs.h>
 
 #include "agent/cm/internal.h"
+#include "agent/fabric/gids.h"
 #include "mgmt/subnet.h"
 #include "wire/roce.h"
 
@@ -13,7 +14,7 @@ struct host *route_host_by_gid(const struct agent *agent, const struct host *fro
 	struct host *host = NULL;
 
 	if (from->spec.is_ethernet)
-		host = host_by_address(agent, gid, true);
+		host = gids_find_port(agent, gid);
 	else if (prefix == SUBNET_PREFIX || prefix == from->port.subnet_prefix)
 		host = host_by_guid(agent, load_be64(gid->s6_addr + 8));
 	if (!host || host->spec.is_ethernet != from->spec.is_ethernet)

@@ -11,6 +11,7 @@ static void save(struct endpoint *endpoint, const struct cm_notice *notice)
 		.process = endpoint->session->process->id,
 		.key = endpoint_key(endpoint),
 		.parent_key = endpoint->parent ? endpoint->parent_key : 0,
+		.rail_set = endpoint->port ? 1U << endpoint->port->spec.rail : 0,
 		.has_route = endpoint->has_route,
 		.is_bound = hashmap_linked(&endpoint->by_port),
 		.is_listening = endpoint->listener,

@@ -15,6 +15,9 @@ static int restore_parts(struct endpoint *endpoint, const struct endpoint_record
 		record->parent_key ? endpoint_find(endpoint->session, record->parent_key) : NULL;
 	int error = record->is_bound ? port_bind(endpoint, &record->binding) : 0;
 
+	for_each_rail(rail, record->rail_set)
+		endpoint->port = process_port(endpoint_service(endpoint)->agent,
+					      endpoint->session->process, rail);
 	endpoint->has_route = record->has_route;
 	endpoint->has_joined = record->has_joined;
 	endpoint->mlid = record->mlid;
@@ -24,7 +27,7 @@ static int restore_parts(struct endpoint *endpoint, const struct endpoint_record
 		error = group_join(endpoint, &record->join);
 	if (!error && record->has_conn) {
 		endpoint->conn = cm_conn_restore(&service->cm,
-						 cm_service_port(service, endpoint_host(endpoint)),
+						 cm_service_port(service, endpoint_port(endpoint)),
 						 &record->conn, endpoint, service->now_ns);
 		error = endpoint->conn ? 0 : -ENOMEM;
 	}

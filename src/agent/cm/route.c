@@ -14,7 +14,7 @@
 static const struct host *machine_host(struct cm_session *session, uint64_t service_id)
 {
 	struct cm_service *service = session->service;
-	const struct host *own = session->process->host;
+	const struct host *own = process_main_port(service->agent, session->process);
 	const struct host *usual =
 		host_by_guid(service->agent, host_guid(default_host_name(own->spec.is_ethernet)));
 
@@ -40,28 +40,28 @@ static bool means_own_host(struct cm_session *session, const struct cm_resolve *
 	       listener_exists(session->service, own, request->service_id);
 }
 
-static const struct host *find_target(struct cm_session *session, const struct cm_resolve *request)
+static const struct host *find_target(struct cm_session *session, const struct host *own,
+				      const struct cm_resolve *request)
 {
 	const struct agent *agent = session->service->agent;
-	const struct host *own = session->process->host;
 	const struct host *host = route_host_by_gid(agent, own, &request->target);
 
 	if (own->spec.uses_udp)
 		return !host && means_own_host(session, request) ? own : host;
 	if (request->kind == CM_TARGET_GID || (host && !own->spec.is_ethernet))
 		return host;
-	host = host_by_address(agent, &request->target, own->spec.is_ethernet);
+	if (!own->spec.is_ethernet)
+		host = host_by_address(agent, &request->target, false);
 	if (request->kind == CM_TARGET_MACHINE &&
-	    (!host || !strcmp(host->spec.name, default_host_name(own->spec.is_ethernet))))
-		return machine_host(session, request->service_id);
-	return host;
+	    (!host || (!host->spec.rail &&
+		       !strcmp(host->spec.name, default_host_name(own->spec.is_ethernet)))))
+		host = machine_host(session, request->service_id);
+	return host && host->spec.is_ethernet == own->spec.is_ethernet ? host : NULL;
 }
 
-static const struct ipoib_interface *find_interface(struct cm_session *session,
-						    const struct cm_resolve *request)
+static const struct ipoib_interface *
+find_interface(struct cm_session *session, const struct host *own, const struct cm_resolve *request)
 {
-	const struct host *own = session->process->host;
-
 	if (own->spec.is_ethernet || request->kind == CM_TARGET_GID)
 		return NULL;
 	return ipoib_interface_by_address(session->service->agent, own, &request->target);
@@ -79,12 +79,51 @@ static uint16_t choose_pkey(const struct host *from, const struct host *to, uint
 		       0;
 }
 
-int route_resolve(struct cm_session *session, const struct cm_resolve *request,
+/* As routing tables would choose: the target itself, then the same rail, then any other. */
+static int merit_of(struct cm_session *session, const struct host *own,
+		    const struct cm_resolve *request)
+{
+	const struct host *target = find_target(session, own, request);
+
+	if (!target || !port_converses(session->service->agent, own, target))
+		return 0;
+	return 1 + (target->spec.rail == own->spec.rail) + (target == own);
+}
+
+static struct host *choose_port(const struct endpoint *endpoint, const struct cm_resolve *request)
+{
+	struct cm_session *session = endpoint->session;
+	struct host *best = endpoint_port(endpoint);
+	int best_merit;
+
+	if (endpoint->port || session->process->rail_set == 1)
+		return best;
+	best_merit = merit_of(session, best, request);
+	for_each_rail(rail, session->process->rail_set) {
+		struct host *port = process_port(session->service->agent, session->process, rail);
+		int merit = merit_of(session, port, request);
+
+		if (merit > best_merit) {
+			best = port;
+			best_merit = merit;
+		}
+	}
+	return best;
+}
+
+static bool has_address(const struct agent *agent, const struct host *port)
+{
+	return !port->spec.is_ethernet || directory_find_gid(&agent->directory->hosts[port->index],
+							     &port->spec.address, false) >= 0;
+}
+
+int route_resolve(struct endpoint *endpoint, const struct cm_resolve *request,
 		  struct cm_reply *reply)
 {
-	const struct host *own = session->process->host;
-	const struct ipoib_interface *interface = find_interface(session, request);
-	const struct host *host = interface ? interface->host : find_target(session, request);
+	struct cm_session *session = endpoint->session;
+	struct host *own = choose_port(endpoint, request);
+	const struct ipoib_interface *interface = find_interface(session, own, request);
+	const struct host *host = interface ? interface->host : find_target(session, own, request);
 	const struct in6_addr any_ipv4 = ipv4_mapped(0);
 	struct cm_address to = { .gid = request->target };
 
@@ -95,6 +134,11 @@ int route_resolve(struct cm_session *session, const struct cm_resolve *request,
 		return -EHOSTUNREACH;
 	if (!port_converses(session->service->agent, own, host))
 		return own->port.state == IBV_PORT_ACTIVE ? -ENETUNREACH : -ENETDOWN;
+	if (!has_address(session->service->agent, own) ||
+	    (host && !has_address(session->service->agent, host)))
+		return -EHOSTUNREACH;
+	endpoint->port = own;
+	reply->rail = own->spec.rail;
 	reply->address = host ? host->spec.address : to.gid;
 	reply->path = route_path(own, &to);
 	if (host)

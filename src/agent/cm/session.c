@@ -125,12 +125,7 @@ static int take_sockets(struct call *call)
 	struct process *process = call->client->process;
 	struct cm_session *session =
 		process->cm_session ?: session_create(call->agent->cm, process);
-	const struct cm_host host = {
-		.guid = process->host->guid,
-		.gid = host_gid(process->host),
-		.address = process->host->spec.address,
-		.generation = call->agent->directory->agent.generation,
-	};
+	const uint64_t generation = call->agent->directory->agent.generation;
 
 	if (!session)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
@@ -143,7 +138,7 @@ static int take_sockets(struct call *call)
 	}
 	if (fifo_size(&session->outbox))
 		session_flush(session);
-	message_set_body(&call->reply, &host, sizeof(host));
+	message_set_body(&call->reply, &generation, sizeof(generation));
 	return 0;
 }
 

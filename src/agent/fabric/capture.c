@@ -224,7 +224,7 @@ void captures_close(struct agent *agent)
 
 static bool covers(const struct capture *capture, const struct host *host)
 {
-	return bitmap_test(capture->hosts, host->index);
+	return bitmap_test(capture->hosts, host->first->index);
 }
 
 /* The caller has drained the socket, so that what the processes did before comes before. */

@@ -7,10 +7,11 @@
 #include "agent/fabric/process.h"
 #include "wire/frame.h"
 
-void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process_view *view)
+void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process *process,
+		       const struct host *port)
 {
-	for (int i = 0; i < COUNTER_COUNT; i++)
-		sums[i] += view_counter(view, i);
+	for (int i = 0; i < COUNTER_COUNT && process_has_port(process, port); i++)
+		sums[i] += view_port_counter(process->view, port->spec.rail, i);
 }
 
 static void add_proxy(uint64_t sums[COUNTER_COUNT], const struct view_proxy *proxy)
@@ -30,9 +31,10 @@ void counters_add_proxies(struct fabric_status *status, const struct process_vie
 
 void counters_retire(struct agent *agent, const struct process *process)
 {
-	counters_add_view(process->host->counters, process->view);
-	for (uint32_t i = 0; i < agent->host_count; i++)
+	for (uint32_t i = 0; i < agent->host_count; i++) {
+		counters_add_view(agent->hosts[i]->counters, process, agent->hosts[i]);
 		add_proxy(agent->hosts[i]->counters, &process->view->proxies[i]);
+	}
 }
 
 /* Processes count from the GRH on. On Ethernet they count one in place of the IP header. */
@@ -97,8 +99,7 @@ void port_counters_read(const struct agent *agent, const struct host *host,
 
 	memcpy(sums, host->counters, sizeof(sums));
 	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host)
-			counters_add_view(sums, process->view);
+		counters_add_view(sums, process, host);
 		add_proxy(sums, &process->view->proxies[host->index]);
 	}
 	*counters = convert(host, sums);

@@ -18,8 +18,9 @@ void port_counters_clear(struct agent *agent, struct host *host, uint64_t mask);
 /* Counts a MAD that the agent has carried. Either end is NULL if it is no host of this fabric. */
 void port_counters_add_mad(struct host *from, struct host *to);
 
-/* Adds up what a process has counted for itself. */
-void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process_view *view);
+/* Adds up what @process has counted for itself on @port, if it has that one. */
+void counters_add_view(uint64_t sums[COUNTER_COUNT], const struct process *process,
+		       const struct host *port);
 
 /* Adds, to each of the @status's hosts, what a process has counted for that one. */
 void counters_add_proxies(struct fabric_status *status, const struct process_view *view);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "agent/fabric/gids.h"
 #include "agent/fabric/process.h"
 #include "agent/fabric/sysfs.h"
 #include "agent/fabric/udp_port.h"
@@ -14,6 +15,8 @@
 #define DEFAULT_HOST_LID (SM_LID + 1)
 /* Named hosts draw their LIDs from here up, which leaves the low ones to switches. */
 #define FIRST_NAMED_LID 0x100
+/* The further ports of a default host are 127.100.DEVICE.PORT. */
+#define DEFAULT_RAIL_NET 0x7f640000
 
 struct host *host_by_lid(const struct agent *agent, uint16_t lid)
 {
@@ -49,16 +52,26 @@ static struct in6_addr mapped_address(uint32_t ipv4)
 	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), htonl(ipv4) } };
 }
 
+static bool is_spec_of(const struct host_spec *spec, const struct host *host)
+{
+	return spec->rail == host->spec.rail && !strcmp(spec->name, host->spec.name);
+}
+
+static uint64_t first_draw(const struct host_spec *spec)
+{
+	return hash_string(spec->name) ^ (spec->rail ? hash_u64(spec->rail) : 0);
+}
+
 /*
  * A host's LID and address come from its name, so they are the same in every run. Only when two
  * names draw the same one does the later host draw again.
  */
-static uint16_t choose_lid(const struct agent *agent, const char *name)
+static uint16_t choose_lid(const struct agent *agent, const struct host_spec *spec)
 {
-	uint64_t draws = hash_string(name);
+	uint64_t draws = first_draw(spec);
 	uint16_t lid;
 
-	if (!strcmp(name, DEFAULT_NAME))
+	if (!strcmp(spec->name, DEFAULT_NAME) && !spec->rail)
 		return DEFAULT_HOST_LID;
 	do
 		lid = FIRST_NAMED_LID +
@@ -72,18 +85,24 @@ static bool is_taken(const struct agent *agent, const struct host_spec *spec,
 {
 	const struct host *owner = host_by_address(agent, address, spec->is_ethernet);
 
-	return IN6_ARE_ADDR_EQUAL(address, reserved) ||
-	       (owner && strcmp(owner->spec.name, spec->name) != 0);
+	return IN6_ARE_ADDR_EQUAL(address, reserved) || (owner && !is_spec_of(spec, owner));
+}
+
+static bool host_name_is_default(const char *name)
+{
+	return !strcmp(name, default_host_name(false)) || !strcmp(name, default_host_name(true));
 }
 
 static struct in6_addr choose_address(const struct agent *agent, const struct host_spec *spec,
 				      const struct in6_addr *reserved)
 {
-	const char *name = spec->name;
-	struct in6_addr address = mapped_address(INADDR_LOOPBACK);
-	uint64_t draws = hash_string(name);
+	uint32_t further =
+		DEFAULT_RAIL_NET | rail_device(spec->rail) << 8 | rail_port_num(spec->rail);
+	struct in6_addr address = mapped_address(spec->rail ? further : INADDR_LOOPBACK);
+	uint64_t draws = first_draw(spec);
 
-	if (!strcmp(name, default_host_name(spec->is_ethernet)) &&
+	if ((spec->rail ? host_name_is_default(spec->name) :
+			  !strcmp(spec->name, default_host_name(spec->is_ethernet))) &&
 	    !is_taken(agent, spec, reserved, &address))
 		return address;
 	do {
@@ -100,11 +119,12 @@ static struct in6_addr choose_address(const struct agent *agent, const struct ho
 static bool is_in_use(const struct call *call, const struct host *host)
 {
 	list_for_each(process, &call->agent->processes, struct process, node) {
-		if (process->host == host && !view_says_dead(process->view))
+		if (process_has_port(process, host) && !view_says_dead(process->view))
 			return true;
 	}
 	list_for_each(client, &call->agent->clients, struct agent_client, node) {
-		if (client->host == host && sys_wait_fd(client->watch.fd, POLLHUP, 0) == 0)
+		if (client->host == host->first && rails_have(client->rail_set, host->spec.rail) &&
+		    sys_wait_fd(client->watch.fd, POLLHUP, 0) == 0)
 			return true;
 	}
 	return false;
@@ -113,43 +133,56 @@ static bool is_in_use(const struct call *call, const struct host *host)
 static void set_spec(struct agent *agent, struct host *host, const struct host_spec *spec)
 {
 	struct directory_host *entry = &agent->directory->hosts[host->index];
+	struct directory_host *first = &agent->directory->hosts[host->first->index];
 
 	host->spec = *spec;
 	entry->guid = host->guid;
 	entry->is_ethernet = spec->is_ethernet;
 	entry->address = spec->address;
+	entry->rail = spec->rail;
+	entry->first = host->first->index;
+	first->rails[spec->rail] = host->index;
+	first->rail_set |= 1U << spec->rail;
 	host_save(agent, host);
 }
 
 static void attach_port(struct agent *agent, struct host *host)
 {
-	port_attach(agent, host, host->spec.is_ethernet ? 0 : choose_lid(agent, host->spec.name));
+	port_attach(agent, host, host->spec.is_ethernet ? 0 : choose_lid(agent, &host->spec));
 }
 
 static bool is_same_port(const struct host_spec *a, const struct host_spec *b)
 {
-	return a->is_ethernet == b->is_ethernet && a->uses_udp == b->uses_udp;
+	return a->is_ethernet == b->is_ethernet && a->uses_udp == b->uses_udp &&
+	       a->gid_layout == b->gid_layout && a->is_unplugged == b->is_unplugged;
 }
 
 /* Gives a host that nobody uses the adapter of @spec, which has an address. */
 static void reconfigure(struct agent *agent, struct host *host, const struct host_spec *spec)
 {
 	bool changes_link_layer = spec->is_ethernet != host->spec.is_ethernet;
+	bool changes_plug = spec->is_unplugged != host->spec.is_unplugged;
+	bool is_other_port = !is_same_port(spec, &host->spec) ||
+			     !IN6_ARE_ADDR_EQUAL(&spec->address, &host->spec.address);
 
-	if (!is_same_port(spec, &host->spec) ||
-	    !IN6_ARE_ADDR_EQUAL(&spec->address, &host->spec.address)) {
+	if (is_other_port) {
 		agent->hooks->sweep_processes(agent);
 		roce_port_close(host);
 		sysfs_remove_trees(agent, host);
 	}
 	set_spec(agent, host, spec);
+	if (is_other_port)
+		gids_reset(agent, host);
 	if (!changes_link_layer) {
+		if (changes_plug)
+			port_set_outage(agent, host, OUTAGE_UNPLUGGED, spec->is_unplugged);
 		port_change(agent, host, &host->port);
 		return;
 	}
 	memset(host->counters, 0, sizeof(host->counters));
 	host->cleared = (struct port_counters){ 0 };
 	host->outages &= OUTAGE_CABLE | OUTAGE_POWER;
+	host->outages |= spec->is_unplugged ? OUTAGE_UNPLUGGED : 0;
 	attach_port(agent, host);
 	agent->hooks->link_layer_changed(agent, host);
 }
@@ -160,7 +193,7 @@ static int free_address(struct call *call, const struct host_spec *spec)
 	struct host *owner = host_by_address(call->agent, &spec->address, spec->is_ethernet);
 	struct host_spec moved;
 
-	if (!owner || !strcmp(owner->spec.name, spec->name))
+	if (!owner || is_spec_of(spec, owner))
 		return 0;
 	if (is_in_use(call, owner))
 		return refuse(call, -EADDRINUSE, "host '%s' already has the address given for '%s'",
@@ -184,20 +217,30 @@ static int settle_address(struct call *call, struct host_spec *spec)
 static int add_host(struct call *call, struct host_spec spec, struct host **added)
 {
 	struct agent *agent = call->agent;
-	struct host *host;
+	struct host *host, *first = host_by_guid(agent, host_guid(spec.name));
 	int error;
 
 	if (agent->host_count == MAX_HOSTS)
-		return refuse(call, -ENOSPC, "a fabric holds at most %d hosts", MAX_HOSTS);
+		return refuse(call, -ENOSPC, "a fabric holds at most %d hosts, and as many ports",
+			      MAX_HOSTS);
+	if (spec.rail && !first)
+		return refuse(call, -EINVAL, "a host's first port comes first");
 	error = settle_address(call, &spec);
 	if (error)
 		return error;
 	host = malloc(sizeof(*host));
 	if (!host)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
-	*host = (struct host){ .index = (uint16_t)agent->host_count, .guid = host_guid(spec.name) };
+	*host = (struct host){
+		.index = (uint16_t)agent->host_count,
+		.first = first ? first : host,
+		.guid = rail_guid(spec.name, spec.rail),
+		.outages = (spec.is_unplugged ? OUTAGE_UNPLUGGED : 0) |
+			   (first ? first->outages & OUTAGE_POWER : 0),
+	};
 	list_init(&host->trees);
 	set_spec(agent, host, &spec);
+	gids_reset(agent, host);
 	agent->hosts[agent->host_count++] = host;
 	attach_port(agent, host);
 	*added = host;
@@ -234,6 +277,13 @@ static int share_host(struct call *call, const struct host_spec *spec, struct ho
 	return 0;
 }
 
+static bool rail_is_valid(const struct host_spec *spec)
+{
+	return spec->rail < MAX_RAILS && !(spec->rail && spec->uses_udp) &&
+	       spec->port_count <= MAX_DEVICE_PORTS && spec->gid_count <= MAX_GID_TABLE &&
+	       strnlen(spec->device, sizeof(spec->device)) < sizeof(spec->device);
+}
+
 int host_obtain(struct call *call, const struct host_spec *spec, struct host **host)
 {
 	int error;
@@ -241,12 +291,13 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 	if (!name_is_valid(spec->name))
 		return refuse(call, -EINVAL, "the host's name is not valid");
 	if (spec->is_ethernet > 1 || spec->uses_udp > spec->is_ethernet || !spec->pkey_count ||
-	    spec->pkey_count > MAX_PKEYS || strnlen(spec->netdev.name, IF_NAMESIZE) == IF_NAMESIZE)
+	    spec->pkey_count > MAX_PKEYS ||
+	    strnlen(spec->netdev.name, IF_NAMESIZE) == IF_NAMESIZE || !rail_is_valid(spec))
 		return refuse(call, -EINVAL, "the host's port is not valid");
-	*host = host_by_guid(call->agent, host_guid(spec->name));
+	*host = host_by_guid(call->agent, rail_guid(spec->name, spec->rail));
 	if (!*host)
 		error = add_host(call, *spec, host);
-	else if (strcmp((*host)->spec.name, spec->name) != 0)
+	else if (!is_spec_of(spec, *host))
 		error = refuse(call, -EEXIST, "hosts '%s' and '%s' would share a GUID; rename one",
 			       (*host)->spec.name, spec->name);
 	else if (is_in_use(call, *host))
@@ -256,8 +307,30 @@ int host_obtain(struct call *call, const struct host_spec *spec, struct host **h
 	if (error)
 		return error;
 	host_save(call->agent, *host);
-	call->client->host = *host;
+	if (call->client->host != (*host)->first)
+		call->client->rail_set = 1;
+	call->client->host = (*host)->first;
+	call->client->rail_set |= 1U << spec->rail;
 	return call->agent->hooks->admit_client(call, *host);
+}
+
+int serve_port(struct call *call)
+{
+	struct process *process = call->client->process;
+	struct host_spec spec;
+	struct host *host;
+	int error;
+
+	memcpy(&spec, call->request.body, sizeof(spec));
+	if (strncmp(spec.name, process->host->spec.name, NAME_SIZE) != 0)
+		return refuse(call, -EINVAL, "a process has ports on its own host only");
+	error = host_obtain(call, &spec, &host);
+	if (error)
+		return error;
+	process->rail_set |= 1U << spec.rail;
+	process_save(call->agent, process);
+	message_set_body(&call->reply, &host->index, sizeof(host->index));
+	return 0;
 }
 
 int serve_sysfs(struct call *call)
@@ -273,7 +346,7 @@ int serve_sysfs(struct call *call)
 	error = host_obtain(call, &request.host, &host);
 	if (error)
 		return error;
-	error = sysfs_obtain_tree(call->agent, host, &request.profile, &reply);
+	error = sysfs_obtain_tree(call->agent, host, &request, &reply);
 	if (error)
 		return refuse(call, error, "the agent cannot write in %.500s: %s",
 			      call->agent->run_dir.path, strerror(-error));
@@ -307,6 +380,8 @@ static int restore_ports(struct agent *agent)
 	while (agent->host_count < MAX_HOSTS && agent->hosts[agent->host_count]) {
 		struct host *host = agent->hosts[agent->host_count++];
 
+		host->first =
+			host->spec.rail ? host_by_guid(agent, host_guid(host->spec.name)) : host;
 		if (shown->hosts[host->index].state == IBV_PORT_NOP)
 			attach_port(agent, host);
 		else

@@ -1,12 +1,16 @@
 agent_sources += files(
   'capture.c',
   'counters.c',
+  'gids.c',
   'host.c',
   'port.c',
   'process.c',
   'process_record.c',
   'ring_setup.c',
   'sysfs.c',
+  'sysfs_device.c',
+  'sysfs_port.c',
+  'sysfs_tree.c',
   'udp_port.c',
   'xrcd.c',
 )

@@ -86,7 +86,7 @@ static void announce(struct agent *agent, const struct host *host, unsigned int 
 			agent->directory->hosts[host->index].events[event]++;
 	}
 	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host)
+		if (process_has_port(process, host))
 			process_notify(agent, process);
 	}
 }
@@ -168,13 +168,18 @@ void port_set_outage(struct agent *agent, struct host *host, enum outage outage,
 		port_change(agent, host, &host->port);
 }
 
-/* A new host comes from outside, and so is apart from whoever is cut off from there. */
+/*
+ * A new host comes from outside, and so is apart from whoever is cut off from there. A further port
+ * is on its host's side.
+ */
 static void inherit_path_breaks(struct agent *agent, const struct host *host)
 {
-	for (uint32_t i = 0; i < host->index; i++) {
-		const struct host *other = agent->hosts[i];
+	const struct host *origin = host->first == host ? NULL : host->first;
+
+	for (uint32_t i = 0; i <= host->index; i++) {
+		const struct host *other = i < host->index ? agent->hosts[i] : NULL;
 		unsigned int path_breaks =
-			directory_path_breaks(agent->directory, i, OUTSIDE_FABRIC) &
+			directory_path_breaks(agent->directory, place_of(other), place_of(origin)) &
 			(PATH_BREAK_PARTITION | PATH_BREAK_ORDERS);
 
 		port_set_path_break(agent, host, other, path_breaks, true);
@@ -220,7 +225,7 @@ static struct port_attr attr_of(const struct directory_host *entry)
 
 void port_restore(struct agent *agent, struct host *host, const struct directory_host *entry)
 {
-	host->outages = entry->outages & (OUTAGE_CABLE | OUTAGE_POWER);
+	host->outages = entry->outages & (OUTAGE_CABLE | OUTAGE_POWER | OUTAGE_UNPLUGGED);
 	host->port = attr_of(entry);
 	follow_link(agent, host);
 }

@@ -115,9 +115,12 @@ int serve_join(struct call *call)
 	draft.has_reporter = request.has_reporter;
 	if (call->client->process)
 		return refuse(call, -EISCONN, "this connection has already joined");
+	if (request.host.rail)
+		return refuse(call, -EINVAL, "a process joins with its first port");
 	error = host_obtain(call, &request.host, &draft.host);
 	if (error)
 		return error;
+	draft.rail_set = 1;
 	if (draft.host->outages & OUTAGE_POWER)
 		return refuse(call, -EHOSTDOWN,
 			      "host '%s' has no power until `verbena fault power on %s`",
@@ -288,6 +291,7 @@ static int restore_process(struct agent *agent, uint32_t id, struct list *ended)
 		.id = record->id,
 		.pid = record->pid_namespace == agent->pid_namespace ? record->pid : 0,
 		.host = agent->hosts[record->host],
+		.rail_set = record->rail_set,
 		.memory = extent_restore(&agent->memory, record->memory),
 		.udp_socket = record->udp_socket,
 		.has_ended = record->has_ended,

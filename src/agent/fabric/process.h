@@ -4,14 +4,15 @@
  */
 #pragma once
 
-#include "agent/base/call.h"
+#include "agent/fabric/host.h"
 
 struct process {
 	struct list node;
 	uint32_t id;
 	pid_t pid;
 	char command[COMMAND_SIZE];
-	struct host *host;
+	struct host *host; /* Its rail 0. */
+	uint32_t rail_set; /* The ports that it has there. */
 	struct agent_client *client; /* May be NULL. */
 	struct cm_session *cm_session; /* So may this. */
 	struct capture *capture; /* And this. */
@@ -33,6 +34,29 @@ struct process {
 	uint16_t blocks[PROCESS_BLOCKS];
 	uint16_t block_count;
 };
+
+static inline bool process_has_port(const struct process *process, const struct host *port)
+{
+	return process->host == port->first && rails_have(process->rail_set, port->spec.rail);
+}
+
+/* Takes any @rail, and returns NULL if the process has no port there. */
+static inline struct host *process_port(const struct agent *agent, const struct process *process,
+					uint32_t rail)
+{
+	return rails_have(process->rail_set, rail) ? host_rail(agent, process->host, rail) : NULL;
+}
+
+/* As devices_main_rail(). */
+static inline struct host *process_main_port(const struct agent *agent,
+					     const struct process *process)
+{
+	for_each_rail(rail, process->rail_set) {
+		if (!process_port(agent, process, rail)->spec.is_unplugged)
+			return process_port(agent, process, rail);
+	}
+	return process->host;
+}
 
 /* NULL if there is no such process. */
 static inline struct process *process_by_id(const struct agent *agent, uint32_t id)
@@ -60,6 +84,7 @@ struct process_record {
 	uint64_t pid_namespace; /* The agent's, in which `pid` holds. */
 	char command[COMMAND_SIZE];
 	struct file_extent memory;
+	uint32_t rail_set;
 	uint16_t host;
 	uint16_t udp_socket;
 	bool has_ended;

@@ -12,6 +12,7 @@ void process_save(struct agent *agent, struct process *process)
 		.pid = process->pid,
 		.pid_namespace = agent->pid_namespace,
 		.memory = process->memory.place,
+		.rail_set = process->rail_set,
 		.host = process->host->index,
 		.udp_socket = process->udp_socket,
 		.has_ended = process->has_ended,

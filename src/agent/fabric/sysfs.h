@@ -8,8 +8,8 @@
 
 struct port_attr;
 
-/* Writes the tree of @host for @profile, unless it is there, and gives its @name. */
-int sysfs_obtain_tree(struct agent *agent, struct host *host, const struct profile *profile,
+/* Writes one port into the tree for a set of devices, unless it is there, and gives its @name. */
+int sysfs_obtain_tree(struct agent *agent, struct host *host, const struct sysfs_request *request,
 		      struct sysfs_reply *name);
 /* For a host whose adapter has changed. */
 void sysfs_remove_trees(const struct agent *agent, struct host *host);
@@ -17,4 +17,5 @@ void sysfs_remove_trees(const struct agent *agent, struct host *host);
 /* Rewrites, in each of the host's trees, what differs from @old. */
 void sysfs_show_port(const struct agent *agent, const struct host *host,
 		     const struct port_attr *old);
+void sysfs_show_gids(const struct agent *agent, const struct host *host);
 void sysfs_forget(struct host *host);

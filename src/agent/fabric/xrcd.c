@@ -20,6 +20,7 @@ static uint32_t xrcd_of_file(const struct agent *agent, const struct host *host,
 	list_for_each(process, &agent->processes, struct process, node) {
 		list_for_each(reference, &process->xrcds, struct xrcd_reference, node) {
 			if (process->host == host && reference->file.has_file &&
+			    reference->file.adapter == file->adapter &&
 			    reference->file.device == file->device &&
 			    reference->file.inode == file->inode)
 				return reference->xrcd;

@@ -220,10 +220,8 @@ static void add_counters(struct subnet *subnet, const struct subnet_node *node,
 		totals->values[i] +=
 			shown.values[host_counters[i]] + host->cleared.values[host_counters[i]];
 	memcpy(sums, host->counters, sizeof(sums));
-	list_for_each(process, &agent->processes, struct process, node) {
-		if (process->host == host)
-			counters_add_view(sums, process->view);
-	}
+	list_for_each(process, &agent->processes, struct process, node)
+		counters_add_view(sums, process, host);
 	totals->pkey_violations += agent->doorbells->bad_pkeys[host->index];
 	totals->qkey_violations += sums[COUNTER_QKEY_VIOLATIONS];
 }
@@ -272,8 +270,10 @@ static void describe(struct host_adapter *adapter, const struct host *host,
 {
 	char description[NAME_SIZE + PROFILE_TEXT_SIZE] = "";
 
-	snprintf(description, sizeof(description), "%s %s", host->spec.name, profile->device);
+	snprintf(description, sizeof(description), "%s %s", host->spec.name, host->spec.device);
 	memcpy(adapter->description, description, sizeof(adapter->description) - 1);
+	adapter->node_guid = host_node_guid(host);
+	adapter->port_num = rail_port_num(host->spec.rail);
 	adapter->device_id = (uint16_t)profile->vendor_part_id;
 	adapter->revision = (uint32_t)profile->hw_ver;
 	adapter->width = (uint8_t)profile->active_width;
@@ -281,14 +281,16 @@ static void describe(struct host_adapter *adapter, const struct host *host,
 	adapter->rate = profile_rate(profile);
 }
 
-/* These two are the least of all the profiles on the host. Returns whether they have changed. */
+/* The first two are the least of all the host's profiles. Returns whether any has changed. */
 static bool take_limits(struct host_adapter *adapter, const struct host *host)
 {
 	bool have_changed = adapter->mtu != host->spec.netdev.mtu ||
-			    adapter->pkey_count != host->spec.pkey_count;
+			    adapter->pkey_count != host->spec.pkey_count ||
+			    adapter->port_count != host->spec.port_count;
 
 	adapter->mtu = (uint8_t)host->spec.netdev.mtu;
 	adapter->pkey_count = host->spec.pkey_count;
+	adapter->port_count = host->spec.port_count;
 	return have_changed;
 }
 

@@ -137,7 +137,7 @@ static void file_ready(struct watch *watch, uint32_t events)
 static void reap_closed(struct agent *agent, const struct host *host)
 {
 	list_for_each_safe(file, &agent->umad_files, struct umad_file, node) {
-		if (file->host == host && sys_wait_fd(file->watch.fd, POLLHUP, 0) > 0)
+		if (file->host->first == host->first && sys_wait_fd(file->watch.fd, POLLHUP, 0) > 0)
 			close_file(file);
 	}
 }
@@ -151,7 +151,7 @@ static bool has_manager(const struct agent *agent, const struct host *host)
 	return false;
 }
 
-static struct umad_file *create_file(struct call *call, bool is_issm)
+static struct umad_file *create_file(struct call *call, struct host *host, bool is_issm)
 {
 	struct umad_file *file = calloc(1, sizeof(*file));
 	struct agent *agent = call->agent;
@@ -159,7 +159,7 @@ static struct umad_file *create_file(struct call *call, bool is_issm)
 	if (!file)
 		return NULL;
 	file->agent = agent;
-	file->host = call->client->process->host;
+	file->host = host;
 	file->id = agent->instance + ++agent->umad_files_made;
 	file->is_issm = is_issm;
 	file->watch = (struct watch){ .fd = call->request.fds[0], .ready = file_ready };
@@ -184,11 +184,14 @@ static bool is_packet_socket(int fd)
 
 int serve_umad_open(struct call *call)
 {
-	const struct host *host = call->client->process->host;
 	struct umad_open request;
 	struct umad_file *file;
+	struct host *host;
 
 	memcpy(&request, call->request.body, sizeof(request));
+	host = process_port(call->agent, call->client->process, request.rail);
+	if (!host)
+		return refuse(call, -ENOENT, "umad: this process has no such port");
 	if (!is_packet_socket(call->request.fds[0]))
 		return refuse(call, -EINVAL, "umad: the descriptor is no SOCK_SEQPACKET socket");
 	if (!subnet_service_node(call->agent, host))
@@ -198,7 +201,7 @@ int serve_umad_open(struct call *call)
 	if (request.is_issm && has_manager(call->agent, host))
 		return refuse(call, -EAGAIN, "a subnet manager already runs on host '%s'",
 			      host->spec.name);
-	file = create_file(call, request.is_issm);
+	file = create_file(call, host, request.is_issm);
 	if (!file)
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
 	if (file->is_issm)

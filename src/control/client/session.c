@@ -106,6 +106,32 @@ __attribute__((noinline)) static int open_roce_port(struct session *session)
 	return error;
 }
 
+static int add_port(struct session *session, uint32_t rail)
+{
+	const struct host_spec *spec = &session->devices->rails[rail].spec;
+	struct message message;
+	int error;
+
+	message_init(&message, REQUEST_PORT, spec, sizeof(*spec));
+	error = client_call(&session->client, &message, sizeof(session->hosts[rail]), 0);
+	if (!error)
+		memcpy(&session->hosts[rail], message.body, sizeof(session->hosts[rail]));
+	else if (error != -ENOTCONN)
+		log_error("cannot join fabric '%s': %s", session->settings.fabric, message.body);
+	return error;
+}
+
+static int add_further_ports(struct session *session)
+{
+	int error = 0;
+
+	session->hosts[0] = (uint16_t)session->self.host;
+	session->view->rail_set = session->devices->rail_set;
+	for_each_rail(rail, session->devices->rail_set & ~1U)
+		error = error ? error : add_port(session, rail);
+	return error;
+}
+
 static int try_to_join(struct session *session, const struct settings *settings)
 {
 	int error;
@@ -113,9 +139,14 @@ static int try_to_join(struct session *session, const struct settings *settings)
 	memset(session, 0, sizeof(*session));
 	session->settings = *settings;
 	session->fabric_file.fd = session->marker.fd = session->udp_sockets.fd = -1;
-	error = client_connect_or_start(&session->client, settings);
+	session->client.socket.fd = -1;
+	error = devices_load(&session->devices, settings);
+	if (!error)
+		error = client_connect_or_start(&session->client, settings);
 	if (!error)
 		error = request_membership(session);
+	if (!error)
+		error = add_further_ports(session);
 	if (!error && settings->host.uses_udp)
 		error = open_roce_port(session);
 	if (!error)
@@ -154,6 +185,7 @@ void session_leave(struct session *session)
 		pages_free(session->stats, sizeof(*session->stats));
 	pages_free(session->directory, sizeof(*session->directory));
 	pages_free(session->doorbells, sizeof(*session->doorbells));
+	devices_free(session->devices);
 }
 
 /* What the agent had to say about rings, it will say again. */

@@ -5,6 +5,7 @@
 
 #include "base/lock.h"
 #include "control/client/client.h"
+#include "control/settings/devices.h"
 
 struct rings_request {
 	uint32_t peer;
@@ -14,6 +15,8 @@ struct rings_request {
 struct session {
 	struct settings settings;
 	struct membership self;
+	struct devices *devices;
+	uint16_t hosts[MAX_RAILS]; /* Each of their ports' entry in the directory. */
 	struct process_view *view;
 	size_t view_size; /* With the status table, unless that is private. */
 	struct status_table *stats;
@@ -67,6 +70,14 @@ static inline struct doorbell *session_doorbell(const struct session *session, u
 {
 	return &session->doorbells->slots[process_slot(process)];
 }
+
+static inline const struct directory_host *session_port(const struct session *session,
+							uint32_t rail)
+{
+	return &session->directory->hosts[session->hosts[rail]];
+}
+
+/* These are about the host's first port. */
 
 static inline const struct directory_host *session_host(const struct session *session)
 {

@@ -13,12 +13,11 @@
 /* The agent names the endpoints of incoming requests, and sets this bit in their keys. */
 #define CM_KEY_OF_AGENT (UINT64_C(1) << 63)
 
-/* The reply to REQUEST_CM. */
+/* What a port is called. The GUID is its device's. */
 struct cm_host {
 	uint64_t guid;
 	struct in6_addr gid;
 	struct in6_addr address;
-	uint64_t generation; /* Of the agent that has taken the sockets. */
 };
 
 enum cm_command_type {
@@ -86,8 +85,10 @@ struct cm_command {
 	uint64_t serial; /* Counts the commands of one process, from 1. */
 	uint64_t key;
 	uint32_t type;
-	uint16_t wants_reply;
-	uint16_t is_repeat; /* An agent that has died may have carried it out. */
+	uint8_t has_rail; /* The endpoint is on that port. */
+	uint8_t rail;
+	uint8_t wants_reply;
+	uint8_t is_repeat; /* An agent that has died may have carried it out. */
 	union {
 		struct cm_send send;
 		struct cm_bind bind;
@@ -100,6 +101,7 @@ struct cm_command {
 struct cm_reply {
 	int32_t status;
 	uint16_t port; /* After a bind, even if the rest then failed. */
+	uint8_t rail; /* That the path starts from. */
 	struct path_record path; /* To the host. Its P_Key is 0 if none is shared. */
 	struct in6_addr address; /* Of that host. */
 	struct in6_addr ipoib_address; /* Its first of IPv4 on an IPoIB interface, or all zeroes. */
@@ -130,6 +132,7 @@ struct cm_notice {
 	uint64_t key;
 	uint64_t listener; /* Its key, if this is a request that makes the endpoint. */
 	uint32_t input;
+	uint8_t rail; /* That a request has come to. */
 	struct cm_address peer;
 	union {
 		struct mad mad;

@@ -48,6 +48,7 @@ enum request_type {
 	REQUEST_REJOIN, /* membership. -ENODATA from an agent that waits for REQUEST_RESTORE. */
 	REQUEST_RESTORE, /* the fabric's file */
 	/* From a process that has joined. */
+	REQUEST_PORT, /* host_spec of a further port -> its entry in the directory, as a uint16_t */
 	REQUEST_BLOCK, /* how many it has -> the next block's first number. Both are uint32_t. */
 	REQUEST_RINGS, /* a peer's id, or 0 for any pair that is pending -> ring_setup */
 	REQUEST_RINGS_WITH_FILES, /* the same -> ring_setup, the rings' file, the view's file */
@@ -56,8 +57,8 @@ enum request_type {
 	REQUEST_MULTICAST, /* multicast_request */
 	REQUEST_XRCD_OPEN, /* xrcd_request -> the XRC domain, as a uint32_t */
 	REQUEST_XRCD_CLOSE, /* the XRC domain */
-	REQUEST_CM, /* the sockets of control/protocol/cm.h -> cm_host */
-	REQUEST_CM_RESUME, /* new sockets for the endpoints that it has -> cm_host */
+	REQUEST_CM, /* the sockets of control/protocol/cm.h -> the agent's generation */
+	REQUEST_CM_RESUME, /* new sockets for the endpoints that it has -> the agent's generation */
 	REQUEST_UMAD_OPEN, /* umad_open, the socket of control/protocol/umad.h -> its uint64_t id */
 	REQUEST_UMAD_REGISTER, /* umad_registration -> the MAD agent's number, as a uint32_t */
 	REQUEST_UMAD_UNREGISTER, /* umad_registration */
@@ -80,9 +81,12 @@ struct join_request {
 	uint32_t has_reporter; /* Which reads the counters in its view, even after its end. */
 };
 
+/* For each port in turn, from rail 0 up. The tree is whole after the last. */
 struct sysfs_request {
 	struct host_spec host;
 	struct profile profile;
+	uint64_t digest; /* As in struct devices. */
+	uint64_t umad_index; /* How many ports come before it. */
 };
 
 /* A host has a tree for each profile that its processes use. */
@@ -127,6 +131,7 @@ struct xrcd_request {
 	uint64_t inode;
 	uint32_t has_file;
 	uint32_t flags; /* O_CREAT and O_EXCL. */
+	uint64_t adapter; /* The index of the RDMA device. */
 };
 
 struct down_reply {
@@ -143,8 +148,10 @@ struct traffic {
 	uint64_t packets_received;
 };
 
+/* One for each port. */
 struct host_status {
 	struct host_spec spec;
+	uint32_t first; /* The entry of its host's first port. */
 	uint64_t guid;
 	uint32_t lid;
 	uint64_t subnet_prefix;

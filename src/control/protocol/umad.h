@@ -13,7 +13,8 @@
 #define UMAD_MAX_AGENTS 32
 
 struct umad_open {
-	uint32_t is_issm;
+	uint16_t is_issm;
+	uint16_t rail;
 };
 
 struct umad_registration {

@@ -119,8 +119,8 @@ static uint64_t digest_of(const struct devices *devices)
 
 	if (devices->rail_set == 1 && profile_is_default(&devices->rails[0].profile))
 		return 0;
-	for_each_rail(rail, devices->rail_set) digest =
-		hash_u64(digest + rail) ^ profile_hash(&devices->rails[rail].profile);
+	for_each_rail(rail, devices->rail_set)
+		digest = hash_u64(digest + rail) ^ profile_hash(&devices->rails[rail].profile);
 	return digest | 1;
 }
 
@@ -140,8 +140,9 @@ int devices_load(struct devices **loaded, const struct settings *settings)
 	}
 	if (settings->device_count)
 		set_count(devices, settings->device_count);
-	for_each_rail(rail, devices->rail_set) devices->rails[rail].spec =
-		settings_port_spec(settings, (uint8_t)rail, &devices->rails[rail].profile);
+	for_each_rail(rail, devices->rail_set)
+		devices->rails[rail].spec =
+			settings_port_spec(settings, (uint8_t)rail, &devices->rails[rail].profile);
 	devices->digest = digest_of(devices);
 	*loaded = devices;
 	return 0;
@@ -154,8 +155,7 @@ void devices_free(struct devices *devices)
 
 uint8_t devices_main_rail(const struct devices *devices)
 {
-	for_each_rail(rail, devices->rail_set)
-	{
+	for_each_rail(rail, devices->rail_set) {
 		if (!devices->rails[rail].spec.is_unplugged)
 			return (uint8_t)rail;
 	}

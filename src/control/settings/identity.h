@@ -6,9 +6,6 @@
 #include "wire/pkey.h"
 
 #define DEVICE_NAME "verbena0"
-#define DEVICE_NODE "uverbs0"
-#define UMAD_NODE "umad0"
-#define ISSM_NODE "issm0"
 #define DEVICE_DRIVER "verbena"
 #define DEVICE_MODEL "Verbena"
 #define DEVICE_FIRMWARE VERBENA_VERSION
@@ -18,8 +15,9 @@
 #define DEVICE_PCI_VENDOR 0xffff
 
 /* Its place on the PCI bus, in a domain that it shares with no device of the machine. */
-#define DEVICE_PCI_ROOT "pci7662:00"
-#define DEVICE_PCI_ADDRESS "7662:00:00.0"
+#define DEVICE_PCI_BUS "7662:00"
+#define DEVICE_PCI_ROOT "pci" DEVICE_PCI_BUS
+#define DEVICE_PCI_ADDRESS DEVICE_PCI_BUS ":%02x.0" /* With the index of the device. */
 
 /* The numbers of the nodes in /dev/infiniband. Each kind counts up from its minor. */
 #define INFINIBAND_MAJOR 231
@@ -35,9 +33,6 @@
 /* Among each host's files: how the names of a subnet manager's logs start, and its cache. */
 #define MANAGER_LOGS "var/log/opensm"
 #define MANAGER_CACHE "var/cache/opensm"
-
-/* An Ethernet port's first GID is link-local, like InfiniBand's only one. */
-#define ADDRESS_GID_INDEX 1
 
 /* IBV_PORT_CM_SUP and IBV_PORT_IP_BASED_GIDS. */
 #define ETHERNET_PORT_CAPABILITIES (1 << 16 | 1 << 26)

@@ -4,9 +4,11 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <linux/futex.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "base/sys.h"
 #include "base/util.h"
@@ -15,6 +17,7 @@
 #include "wire/pkey.h"
 #include "wire/port.h"
 
+/* Of entries for ports. A host's first stands for it, and any further ones lead back there. */
 #define MAX_HOSTS 1024
 #define MAX_PROCESSES 4096
 
@@ -43,6 +46,7 @@ enum outage {
 	OUTAGE_POWER = 1 << 1, /* `verbena fault power off` */
 	OUTAGE_SWITCH = 1 << 2, /* The switch's end is disabled. */
 	OUTAGE_DISABLED = 1 << 3, /* The host's own end is. */
+	OUTAGE_UNPLUGGED = 1 << 4, /* Its profile says that it is down. */
 };
 
 /* In the order in which a program hears of changes that come together. */
@@ -58,12 +62,21 @@ enum port_event {
 	PORT_EVENT_COUNT,
 };
 
+/* An entry of an Ethernet port's table. PORT_EVENT_GID follows each change. */
+struct port_gid {
+	struct in6_addr gid; /* All zeroes if it is empty. */
+	bool is_v1;
+};
+
 /* The atomic fields follow struct port_attr in agent/fabric/port.h. */
 struct directory_host {
 	_Alignas(CACHE_LINE) uint64_t guid;
 	_Atomic uint16_t lid; /* 0 on Ethernet. */
 	bool is_ethernet;
 	struct in6_addr address;
+	uint8_t rail;
+	uint16_t first; /* The entry of its host's rail 0. */
+	_Atomic uint32_t rail_set; /* In that entry: the rails that the host has. */
 
 	_Atomic uint8_t state;
 	_Atomic uint8_t physical_state;
@@ -76,6 +89,10 @@ struct directory_host {
 	_Atomic uint16_t pkeys[MAX_PKEYS];
 	/* How many there have ever been, so that a process misses none, however late it looks. */
 	_Atomic uint32_t events[PORT_EVENT_COUNT];
+
+	uint16_t rails[MAX_RAILS]; /* The entry of each in `rail_set`. */
+	bool is_routed; /* Routers part it from the hosts of other IP subnets. */
+	struct port_gid gids[MAX_GIDS];
 
 	/* From `verbena fault set`. Whoever reads them during a change is soon told of another. */
 	struct packet_faults faults;
@@ -152,6 +169,28 @@ static inline struct block_owner directory_owner(const struct directory *directo
 static inline uint32_t number_index(struct block_owner owner, uint32_t number)
 {
 	return (uint32_t)owner.ordinal * BLOCK_NUMBERS + number % BLOCK_NUMBERS;
+}
+
+/* The entry of a port of the host whose first is @host. Takes any @rail. */
+static inline uint16_t directory_rail(const struct directory *directory, uint16_t host,
+				      uint32_t rail)
+{
+	const struct directory_host *first = &directory->hosts[host];
+
+	return rail && rails_have(first->rail_set, rail) ? first->rails[rail] : host;
+}
+
+/* The index of @gid with that RoCE version in an Ethernet port's table, or -ENOENT. */
+static inline int directory_find_gid(const struct directory_host *port, const void *gid, bool is_v1)
+{
+	for (int index = 0; index < MAX_GIDS; index++) {
+		const struct port_gid *entry = &port->gids[index];
+
+		if (entry->is_v1 == is_v1 && !memcmp(&entry->gid, gid, sizeof(entry->gid)) &&
+		    !IN6_IS_ADDR_UNSPECIFIED(&entry->gid))
+			return index;
+	}
+	return -ENOENT;
 }
 
 static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)

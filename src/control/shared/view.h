@@ -95,6 +95,9 @@ struct view_qp {
 	uint64_t exists : 1;
 };
 
+/* Its alternate path is on the device's other port, where it takes packets too. */
+#define QP_HAS_ALTERNATE 0x80
+
 /*
  * How to wake the process: 0 if it will look at its rings soon in any case, or else
  * which sleeper to wake, in a value that differs for each sleep.
@@ -170,17 +173,19 @@ struct process_view {
 	uint64_t pid_namespace; /* 0 if the process allows no direct copy. */
 	_Atomic bool needs_packets; /* It allows none for now, since its links are wrapped. */
 	uint64_t key_secret; /* As in its struct key_table. */
+	_Atomic uint32_t rail_set; /* The ports that it has. */
 	bool lacks_address_space; /* For side links; see link/ring/lane_rings.h. */
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
 	struct packet_faults faults; /* For the MADs that the agent sends in its name. */
 	_Atomic uint32_t spoilt_qpn; /* The last QP on which --fault has made a receive fail. */
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
-	struct view_lane lanes[MAX_LANES];
+	/* Those of rail 0, and then more that hold only each further rail's counters. */
+	struct view_lane lanes[MAX_RAILS * MAX_LANES];
 	/* How many proxies of other processes' XRC targets owe a reply. */
 	_Atomic uint32_t proxy_answers_owed;
-	/* How much it has acted on, of its host's events and of its struct qp_orders. */
-	_Atomic uint32_t events_seen[PORT_EVENT_COUNT];
+	/* How much it has acted on, of its ports' events and of its struct qp_orders. */
+	_Atomic uint32_t events_seen[MAX_RAILS][PORT_EVENT_COUNT];
 	_Atomic uint32_t orders_obeyed;
 	_Atomic uint32_t fault_changes_seen;
 	_Atomic bool takes_notices; /* Otherwise it has no adapter, and those three mean nothing. */
@@ -188,6 +193,7 @@ struct process_view {
 	_Alignas(CACHE_LINE) struct view_proxy proxies[MAX_HOSTS];
 	_Alignas(CACHE_LINE) _Atomic struct view_qp qps[PROCESS_NUMBERS];
 	_Atomic uint8_t qp_lanes[PROCESS_NUMBERS];
+	_Atomic uint8_t qp_rails[PROCESS_NUMBERS]; /* Perhaps with QP_HAS_ALTERNATE. */
 	_Atomic uint8_t pkey_indexes[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
 	struct view_ack last_acks[VIEW_LAST_ACKS]; /* Placed by QP number. */
@@ -212,12 +218,29 @@ static inline void view_count(struct view_lane *lane, enum counter counter, uint
 	atomic_store_explicit(&lane->counters[counter], value + amount, memory_order_relaxed);
 }
 
+/* Where to count for @rail, in the lane that has @counters for rail 0. */
+static inline struct view_lane *view_rail(struct view_lane *counters, uint32_t rail)
+{
+	return counters + (size_t)rail * MAX_LANES;
+}
+
+static inline uint64_t view_port_counter(const struct process_view *view, uint32_t rail,
+					 enum counter counter)
+{
+	uint64_t sum = 0;
+
+	for (uint32_t lane = rail * MAX_LANES; lane < (rail + 1) * MAX_LANES; lane++)
+		sum += atomic_load_explicit(&view->lanes[lane].counters[counter],
+					    memory_order_relaxed);
+	return sum;
+}
+
+/* Of all its ports. */
 static inline uint64_t view_counter(const struct process_view *view, enum counter counter)
 {
 	uint64_t sum = 0;
 
-	for (int lane = 0; lane < MAX_LANES; lane++)
-		sum += atomic_load_explicit(&view->lanes[lane].counters[counter],
-					    memory_order_relaxed);
+	for_each_rail(rail, view->rail_set | 1)
+		sum += view_port_counter(view, rail, counter);
 	return sum;
 }

@@ -126,10 +126,10 @@ static int connect_to_agent(struct cm_client *client, enum request_type type,
 		error = add_socket_pair(notices, &request);
 	reply = request;
 	if (!error)
-		error = session_call(session, &reply, sizeof(client->host), 0);
+		error = session_call(session, &reply, sizeof(client->generation), 0);
 	message_close_fds(&request);
 	if (!error)
-		memcpy(&client->host, reply.body, sizeof(client->host));
+		memcpy(&client->generation, reply.body, sizeof(client->generation));
 	return error;
 }
 
@@ -158,7 +158,7 @@ static bool agent_has_died(const struct cm_client *client)
 	const struct directory_agent *agent = &client->engine->session.directory->agent;
 
 	return !agent->is_down &&
-	       (agent->life & FUTEX_OWNER_DIED || agent->generation != client->host.generation);
+	       (agent->life & FUTEX_OWNER_DIED || agent->generation != client->generation);
 }
 
 /* For sockets that have failed. Returns false unless the next agent has taken over our ids. */
@@ -336,22 +336,52 @@ void cm_client_put(struct cm_client *client)
 
 void cm_client_refresh(struct cm_client *client)
 {
-	const struct directory_host *host = session_host(&client->engine->session);
+	const struct session *session = &client->engine->session;
 
-	if (!host->is_ethernet)
-		store_be64(client->host.gid.s6_addr, host->subnet_prefix);
+	client->main_rail = devices_main_rail(session->devices);
+	for_each_rail(rail, session->devices->rail_set) {
+		const struct directory_host *port = session_port(session, rail);
+		struct cm_host *host = &client->hosts[rail];
+
+		*host = (struct cm_host){ session_port(session, rail_first(rail))->guid,
+					  port->address, port->address };
+		if (!port->is_ethernet) {
+			store_be64(host->gid.s6_addr, port->subnet_prefix);
+			store_be64(host->gid.s6_addr + 8, port->guid);
+		}
+	}
 }
 
-int cm_client_pkey_index(const struct cm_client *client, uint16_t pkey)
+int cm_client_find_rail(const struct cm_client *client, const struct in6_addr *address)
 {
-	int index = port_pkey_index(&client->engine->session, pkey);
+	const struct session *session = &client->engine->session;
+
+	for_each_rail(rail, session->devices->rail_set) {
+		const struct cm_host *host = &client->hosts[rail];
+		const struct directory_host *port = session_port(session, rail);
+
+		/* 127.0.0.1 goes to a port that works. */
+		if (rail < client->main_rail && IN6_ARE_ADDR_EQUAL(address, &host->address) &&
+		    address_is_local(address))
+			continue;
+		if (port->is_ethernet ? directory_find_gid(port, address, false) >= 0 :
+					IN6_ARE_ADDR_EQUAL(address, &host->gid) ||
+						IN6_ARE_ADDR_EQUAL(address, &host->address))
+			return (int)rail;
+	}
+	return -ENOENT;
+}
+
+int cm_client_pkey_index(const struct cm_client *client, uint8_t rail, uint16_t pkey)
+{
+	int index = port_pkey_index(&client->engine->session, rail, pkey);
 
 	return index < 0 ? log_fail(-EINVAL, "this port has no P_Key 0x%04x", pkey) : index;
 }
 
-uint16_t cm_client_pkey(const struct cm_client *client)
+uint16_t cm_client_pkey(const struct cm_client *client, uint8_t rail)
 {
-	return port_preferred_pkey(&client->engine->session);
+	return port_preferred_pkey(&client->engine->session, rail);
 }
 
 void cm_client_drain(struct cm_client *client)

@@ -23,7 +23,9 @@ enum {
 /* The link to the agent. A lost one stays until its channels are closed. */
 struct cm_client {
 	struct engine *engine;
-	struct cm_host host;
+	struct cm_host hosts[MAX_RAILS];
+	uint8_t main_rail;
+	uint64_t generation; /* Of the agent that has taken the sockets. */
 	struct guarded_fd commands;
 	struct guarded_fd notices;
 	pthread_t thread;
@@ -40,6 +42,7 @@ struct cm_channel {
 	struct list node;
 	struct notifier notifier; /* Readable while there are events. The program closes it. */
 	bool is_rdma_cm;
+	uint8_t device; /* Of libibcm's. */
 	uint32_t waiters;
 	pid_t taker; /* The thread that took the last event, until one asks for the next. */
 	uint64_t taken_ns;
@@ -57,6 +60,8 @@ struct cm_id {
 	uint32_t events_reported;
 	struct path_record group; /* To the one that it has joined. */
 
+	bool has_rail; /* It is on a device. */
+	uint8_t rail;
 	bool is_known; /* To the agent. */
 	bool is_listening;
 	bool holds_name; /* A port or a service that another process may be waiting for. */
@@ -102,12 +107,14 @@ bool cm_client_is_inherited(const struct cm_client *client);
 /* With a @reply, waits for it and returns its status. Returns -EIO if the agent has gone. */
 int cm_client_command(struct cm_client *client, struct cm_command *command, struct cm_reply *reply);
 
-/* Brings client->host up to date with the port. */
+/* Brings client->hosts up to date with the ports. */
 void cm_client_refresh(struct cm_client *client);
 /* The index of the port's P_Key for the partition of @pkey. Logs why, if it is -EINVAL. */
-int cm_client_pkey_index(const struct cm_client *client, uint16_t pkey);
+int cm_client_pkey_index(const struct cm_client *client, uint8_t rail, uint16_t pkey);
 /* What the port uses when no peer narrows the choice. */
-uint16_t cm_client_pkey(const struct cm_client *client);
+uint16_t cm_client_pkey(const struct cm_client *client, uint8_t rail);
+/* The rail that has @address as its GID or its IP address, or -ENOENT. */
+int cm_client_find_rail(const struct cm_client *client, const struct in6_addr *address);
 
 /* Delivers what peers have already sent to this process's QPs. */
 void cm_client_drain(struct cm_client *client);
@@ -152,6 +159,22 @@ struct cm_notice_ops {
 };
 
 extern const struct cm_notice_ops cm_notice_ops;
+
+/* The port that the id is on, or would be without a reason to choose another. */
+static inline uint8_t cm_id_rail(const struct cm_id *id)
+{
+	return id->has_rail ? id->rail : id->channel->client->main_rail;
+}
+
+static inline void cm_id_set_rail(struct cm_id *id, uint8_t rail)
+{
+	id->has_rail = true;
+	id->rail = rail;
+}
+
+/* Fills in the port and the source GID's index of an address for the path from @local_gid. */
+void cm_id_place_address(const struct cm_id *id, const struct in6_addr *local_gid,
+			 struct ib_uverbs_ah_attr *ah);
 
 int cm_id_command(struct cm_id *id, struct cm_command *command, struct cm_reply *reply);
 int cm_id_listen(struct cm_id *id, const struct cm_listen *request);

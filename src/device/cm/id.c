@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "device/cm/client.h"
+#include "device/engine/engine.h"
 
 static void set_key(struct cm_id *id, uint64_t key)
 {
@@ -53,6 +54,8 @@ int cm_id_command(struct cm_id *id, struct cm_command *command, struct cm_reply 
 {
 	id->is_known = true;
 	command->key = id->by_key.key.low;
+	command->has_rail = id->has_rail;
+	command->rail = id->rail;
 	return cm_client_command(id->channel->client, command, reply);
 }
 
@@ -93,6 +96,7 @@ static bool add_request(struct cm_id *listener, const struct cm_notice *notice)
 		return false;
 	}
 	tell_view(id, notice);
+	cm_id_set_rail(id, notice->rail % MAX_RAILS);
 	id->is_known = true;
 	/* librdmacm cannot take another event for the id until the program has accepted it. */
 	id->is_muted = listener->channel->is_rdma_cm;
@@ -204,7 +208,7 @@ int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct 
 				cm_type_name(message->type));
 	if (id->is_removed)
 		return log_fail(-ENXIO, "the id has gone with its device");
-	if (first && cm_client_pkey_index(id->channel->client, message->pkey) < 0)
+	if (first && cm_client_pkey_index(id->channel->client, cm_id_rail(id), message->pkey) < 0)
 		return -EINVAL;
 	if (first) {
 		renew_if_closed(id);
@@ -244,13 +248,35 @@ int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
 			cm_state_name(state));
 }
 
+void cm_id_place_address(const struct cm_id *id, const struct in6_addr *local_gid,
+			 struct ib_uverbs_ah_attr *ah)
+{
+	const struct cm_client *client = id->channel->client;
+	int found = cm_client_find_rail(client, local_gid);
+	uint8_t rail = found < 0 ? cm_id_rail(id) : (uint8_t)found;
+	int index =
+		directory_find_gid(session_port(&client->engine->session, rail), local_gid, false);
+
+	ah->port_num = rail_port_num(rail);
+	ah->grh.sgid_index = index < 0 ? 0 : (uint8_t)index;
+}
+
 int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_attr *attr)
 {
 	int result = cm_view_qp_attr(&id->view, state, attr);
 
+	if (attr->qp_attr_mask & IBV_QP_PORT)
+		attr->port_num = rail_port_num(cm_id_rail(id));
+	if (attr->qp_attr_mask & IBV_QP_AV)
+		cm_id_place_address(id, &id->view.primary.local_gid, &attr->ah_attr);
+	if (attr->qp_attr_mask & IBV_QP_ALT_PATH) {
+		cm_id_place_address(id, &id->view.alternate.local_gid, &attr->alt_ah_attr);
+		attr->alt_port_num = attr->alt_ah_attr.port_num;
+	}
+
 	if (result || !(attr->qp_attr_mask & IBV_QP_PKEY_INDEX))
 		return result;
-	result = cm_client_pkey_index(id->channel->client, id->view.pkey);
+	result = cm_client_pkey_index(id->channel->client, cm_id_rail(id), id->view.pkey);
 	if (result < 0)
 		return result;
 	attr->pkey_index = (uint16_t)result;

@@ -1,8 +1,8 @@
 /*
- * The engine is a process's adapter: all that its contexts share. One lock covers it and every
- * object in it; lane.h tells how posts and polls get by with less. Nothing blocks under that lock
- * but a brief wait for rings from the agent, and nothing calls malloc() or free(), whose hooks in a
- * registration cache may be waiting for a thread that wants it.
+ * The engine is all that a process's contexts share, on all its devices. One lock covers it and
+ * every object in it; lane.h tells how posts and polls get by with less. Nothing blocks under that
+ * lock but a brief wait for rings from the agent, and nothing calls malloc() or free(), whose hooks
+ * in a registration cache may be waiting for a thread that wants it.
  */
 #pragma once
 
@@ -54,7 +54,6 @@ struct engine {
 	const struct transport_ops *transport_ops; /* For its QPs. */
 	struct link_user user;
 	struct injector *injector; /* NULL unless --fault concerns requests. */
-	struct port port;
 
 	struct wakeup wakeup;
 	struct doorbell *doorbell; /* This process's. */
@@ -74,7 +73,7 @@ struct engine {
 	struct list xrc_qps; /* Targets, proxies and aliases. */
 	struct list groups;
 	uint32_t group_count;
-	uint32_t object_counts[OBJECT_KIND_COUNT];
+	struct device devices[MAX_DEVICES];
 
 	pthread_t thread;
 };
@@ -119,6 +118,12 @@ int engine_wait_for_lock(struct engine *engine);
 static inline struct engine *engine_of_user(struct link_user *user)
 {
 	return container_of(user, struct engine, user);
+}
+
+/* @rail is one of the session's. */
+static inline struct port *engine_port(struct engine *engine, uint32_t rail)
+{
+	return &engine->devices[rail_device(rail)].ports[rail_port_num(rail) - 1];
 }
 
 static inline bool engine_is_parallel(const struct engine *engine)

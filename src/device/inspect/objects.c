@@ -96,15 +96,15 @@ static void add_qp_demand(struct demand_info *demand, const struct qp *qp)
 	demand->has_send_queue = qp->opcodes;
 	demand->is_extended = qp->is_extended;
 	demand->has_controlled_qkey = qp->transport.attr.qkey & CONTROLLED_QKEY;
-	demand->port_mtu = qp->engine->port.mtu;
-	demand->max_rd_atomic = engine_max_rd_atomic(qp->engine);
+	demand->port_mtu = qp->transport.port_mtu;
+	demand->max_rd_atomic = engine_max_rd_atomic(qp->engine, qp->device->profile);
 }
 
 struct demand_info inspect_demand(const struct object *object)
 {
-	const struct engine *engine = object->context->engine;
-	struct demand_info demand = { .profile = engine_profile(engine),
-				      .count = engine->object_counts[object->kind],
+	const struct device *device = device_of(&object->context->verbs.context);
+	struct demand_info demand = { .profile = device->profile,
+				      .count = device->object_counts[object->kind],
 				      .limit = object_kind_limit(object->kind) };
 
 	switch (object->kind) {

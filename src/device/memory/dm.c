@@ -13,7 +13,7 @@
 #define COPY_ALIGNMENT 4
 
 /* Kept apart from the engine, which a forked child cannot enter. */
-static _Atomic size_t bytes_in_use;
+static _Atomic size_t bytes_in_use[MAX_DEVICES];
 
 static struct dm *to_dm(struct ibv_dm *ibv)
 {
@@ -64,9 +64,10 @@ static int destroy_object(struct object *object)
 	return dm_destroy(&container_of(object, struct dm, object)->ibv);
 }
 
-static int reserve(const struct profile *profile, size_t length)
+static int reserve(const struct device *device, size_t length)
 {
-	size_t used = atomic_load(&bytes_in_use);
+	const struct profile *profile = device->profile;
+	size_t used = atomic_load(&bytes_in_use[device->index]);
 
 	do {
 		if (length > profile->max_dm_size - used)
@@ -74,7 +75,7 @@ static int reserve(const struct profile *profile, size_t length)
 					   "only %zu bytes of device memory are free%s",
 					   (size_t)profile->max_dm_size - used,
 					   profile_blame(profile, KEY_max_dm_size).bytes);
-	} while (!atomic_compare_exchange_weak(&bytes_in_use, &used, used + length));
+	} while (!atomic_compare_exchange_weak(&bytes_in_use[device->index], &used, used + length));
 	return 0;
 }
 
@@ -82,13 +83,13 @@ static int reserve(const struct profile *profile, size_t length)
 static int add(struct dm *dm)
 {
 	struct engine *engine = engine_of(dm->ibv.context);
-	int error = reserve(engine_profile(engine), dm->length);
+	int error = reserve(device_of(dm->ibv.context), dm->length);
 
 	if (error || engine->is_inherited)
 		return error;
 	error = object_enter_new(dm->ibv.context, &dm->object, &dm->ibv, OBJECT_DM, destroy_object);
 	if (error) {
-		bytes_in_use -= dm->length;
+		bytes_in_use[to_context(dm->ibv.context)->device] -= dm->length;
 		return error;
 	}
 	dm->is_listed = true;
@@ -142,7 +143,7 @@ int dm_destroy(struct ibv_dm *ibv)
 			return error;
 		engine_leave(engine_of(ibv->context));
 	}
-	bytes_in_use -= dm->length;
+	bytes_in_use[to_context(dm->ibv.context)->device] -= dm->length;
 	free_dm(dm);
 	return 0;
 }

@@ -72,7 +72,7 @@ static bool pins_pages(const struct memory_key *key, const struct object *dm)
 /* Does what pinning would, but for the lock's part. memlock_uncharge() undoes it. */
 static int prepare_pages(struct ibv_context *context, const struct memory_key *key)
 {
-	int error = memlock_charge(engine_profile(engine_of(context)), key);
+	int error = memlock_charge(profile_of(context), key);
 
 	if (error)
 		return error;
@@ -93,7 +93,7 @@ static void activate(struct mr *mr, struct ibv_pd *pd)
 		.addr = mr->dm ? NULL : u64_to_ptr(mr->key.address),
 		.length = mr->key.length,
 		.handle = key_index(mr->key.key),
-		.lkey = mr->key.key ^ engine_lkey_mask(engine_of(pd->context)),
+		.lkey = mr->key.key ^ device_lkey_mask(device_of(pd->context)),
 		.rkey = mr->key.key,
 	};
 	to_pd(pd)->object.users++;
@@ -329,7 +329,7 @@ static int locate_on_demand(struct ibv_pd *pd, const struct ibv_sge *sge, uint32
 			    uint64_t *address)
 {
 	struct engine *engine = engine_of(pd->context);
-	uint32_t lkey = sge->lkey ^ engine_lkey_mask(engine);
+	uint32_t lkey = sge->lkey ^ device_lkey_mask(device_of(pd->context));
 	const struct memory_key *key;
 	int error = context_enter(pd->context);
 

@@ -92,7 +92,7 @@ int mw_describe_binding(struct window_binding *binding, const struct ibv_mw *mw,
 				   "a window cannot have access flags 0x%x", info->mw_access_flags);
 	*binding = (struct window_binding){
 		.rkey = key_index(mw->rkey) << 8 | (rkey & 0xff),
-		.region = info->mr ? info->mr->lkey ^ engine_lkey_mask(engine_of(mw->context)) : 0,
+		.region = info->mr ? info->mr->lkey ^ device_lkey_mask(device_of(mw->context)) : 0,
 		.access = info->mw_access_flags,
 		.iova = info->addr,
 		.length = info->length,

@@ -26,23 +26,58 @@ static int resolve_on_ethernet(const struct port *port, struct ibv_ah_attr *attr
 	return 0;
 }
 
-int address_resolve(const struct port *port, struct ibv_ah_attr *attr)
+static int check_source_gid(const struct port *port, uint8_t index)
 {
+	int error = port_check_index(index, port->gid_count, "GID");
+	int usable = -1;
+
+	if (error || port_has_gid_at(port, index))
+		return error;
+	for (int i = MAX_GIDS - 1; i >= 0; i--) {
+		if (port_has_gid_at(port, (uint32_t)i) && !(port->v1_gids >> i & 1) &&
+		    (usable < 0 || gid_is_ipv4(port->gids[i].raw)))
+			usable = i;
+	}
+	if (usable < 0)
+		return log_refusal(-ENODATA, RULE_PORT_INDEX, "the port has no GID at index %u",
+				   index);
+	return log_refusal(-ENODATA, RULE_PORT_INDEX,
+			   "the port has no GID at index %u now; there is one at index %d", index,
+			   usable);
+}
+
+int address_resolve(const struct device *device, struct ibv_ah_attr *attr)
+{
+	const struct port *port;
 	int error;
 
 	if (attr->sl > MAX_SERVICE_LEVEL)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "sl is %u, but at most %d", attr->sl,
 				   MAX_SERVICE_LEVEL);
-	error = attr->is_global ? port_check_index(attr->port_num, attr->grh.sgid_index,
-						   port->gid_count, "GID") :
-				  port_check(attr->port_num);
+	port = device_port(device, attr->port_num);
+	if (!port)
+		return -EINVAL;
+	error = attr->is_global ? check_source_gid(port, attr->grh.sgid_index) : 0;
 	return error || !port->is_ethernet ? error : resolve_on_ethernet(port, attr);
+}
+
+/* The port's first GID of RoCE v2 with the scope and the IP version of @gid, or else its first. */
+static int find_gid_like(const struct port *port, const uint8_t *gid)
+{
+	for (uint32_t index = 0; port->is_ethernet && index < MAX_GIDS; index++) {
+		const uint8_t *own = port->gids[index].raw;
+
+		if (port_has_gid_at(port, index) && !(port->v1_gids >> index & 1) &&
+		    (own[0] == 0xfe) == (gid[0] == 0xfe) && gid_is_ipv4(own) == gid_is_ipv4(gid))
+			return (int)index;
+	}
+	return 0;
 }
 
 int address_of_sender(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc,
 		      const struct ibv_grh *bytes, struct ibv_ah_attr *attr)
 {
-	const struct port *own = &engine_of(context)->port;
+	const struct port *own = device_port(device_of(context), port);
 	struct grh grh;
 	int index;
 
@@ -54,13 +89,15 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	};
 	if (!(wc->wc_flags & IBV_WC_GRH))
 		return 0;
+	if (!own)
+		return -EINVAL;
 	if (!(own->is_ethernet ? roce_decode_grh : grh_decode)(&grh, (const uint8_t *)bytes))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "these 40 bytes are no global route header");
 	/*
 	 * A group's GID is not ours, and the answer comes from the one that is like the sender's.
 	 */
-	index = gid_is_multicast(grh.dgid) ? own->is_ethernet && grh.sgid[0] != 0xfe :
+	index = gid_is_multicast(grh.dgid) ? find_gid_like(own, grh.sgid) :
 					     port_find_gid(own, grh.dgid);
 	if (index < 0)
 		return log_refusal(-ENOENT, RULE_BAD_ARGUMENT,
@@ -77,15 +114,17 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 int address_find_mac(struct ibv_context *context, const struct ibv_ah_attr *attr,
 		     uint8_t mac[ETHERNET_LL_SIZE])
 {
-	const struct port *port = &engine_of(context)->port;
+	const struct port *port = device_port(device_of(context), attr->port_num);
 	const uint8_t *gid = attr->grh.dgid.raw;
 	struct ibv_ah_attr resolved = *attr;
 	int error;
 
+	if (!port)
+		return -EINVAL;
 	if (!port->is_ethernet)
 		return log_refusal(-EINVAL, RULE_UNSUPPORTED, "the port is not Ethernet");
 	resolved.is_global = 1;
-	error = address_resolve(port, &resolved);
+	error = address_resolve(device_of(context), &resolved);
 	if (error)
 		return error;
 	/* No frame of ours has a MAC. A group's is as on any Ethernet, and a port's is made up. */
@@ -113,7 +152,7 @@ int ah_create(struct ibv_pd *pd, const struct ibv_ah_attr *attr, struct ibv_ah *
 	int error;
 
 	context_claim(pd->context);
-	error = address_resolve(&engine_of(pd->context)->port, &resolved);
+	error = address_resolve(device_of(pd->context), &resolved);
 	if (error)
 		return error;
 	ah = malloc(sizeof(*ah));

@@ -18,7 +18,7 @@ static inline struct ah *to_ah(struct ibv_ah *ibv)
  * Checks the local half of an address. As on hardware, the destination need not exist. On Ethernet,
  * replaces `dlid`, which means nothing there, with 0 or a group's.
  */
-int address_resolve(const struct port *port, struct ibv_ah_attr *attr);
+int address_resolve(const struct device *device, struct ibv_ah_attr *attr);
 
 /* The address that answers a received datagram. */
 int address_of_sender(struct ibv_context *context, uint8_t port, const struct ibv_wc *wc,

@@ -60,7 +60,7 @@ static void release(struct context *context)
 	free(context);
 }
 
-int context_open(struct ibv_device *device, struct context **opened)
+int context_open(struct ibv_device *device, uint8_t index, struct context **opened)
 {
 	struct context *context = calloc(1, sizeof(*context));
 	int error = context ? attach(context) : -ENOMEM;
@@ -69,6 +69,12 @@ int context_open(struct ibv_device *device, struct context **opened)
 		free(context);
 		return error;
 	}
+	/* The program may have changed its environment since it got the list. */
+	if (index >= context->engine->session.devices->count) {
+		release(context);
+		return log_fail(-ENODEV, "this process has no device %s any more", device->name);
+	}
+	context->device = index;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
 		list_init(&context->objects[kind]);
 	context->verbs.sz = sizeof(context->verbs);
@@ -76,7 +82,7 @@ int context_open(struct ibv_device *device, struct context **opened)
 		.device = device,
 		.cmd_fd = context->command_fd.fd,
 		.async_fd = context->async_events->notifier.fd.fd,
-		.num_comp_vectors = (int)engine_profile(context->engine)->num_comp_vectors,
+		.num_comp_vectors = (int)context->engine->devices[index].profile->num_comp_vectors,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED, /* NOLINT(performance-no-int-to-ptr) */
 	};
@@ -146,8 +152,8 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, void *publi
 		return error;
 	error = context_check_device(ibv);
 	if (!error)
-		error = limit_check_room(engine, kinds[kind].name, engine->object_counts[kind],
-					 kinds[kind].limit);
+		error = limit_check_room(profile_of(ibv), kinds[kind].name,
+					 device_of(ibv)->object_counts[kind], kinds[kind].limit);
 	if (error) {
 		engine_leave(engine);
 		return error;
@@ -161,7 +167,7 @@ int object_enter_new(struct ibv_context *ibv, struct object *object, void *publi
 	};
 	handles_add(object);
 	list_append(&context->objects[kind], &object->node);
-	engine->object_counts[kind]++;
+	device_of(ibv)->object_counts[kind]++;
 	OBSERVE(object, OBJECT_CREATED, object);
 	return 0;
 }
@@ -171,7 +177,7 @@ static void forget(struct engine *engine, struct object *object)
 	OBSERVE(object, OBJECT_DESTROYED, object);
 	handles_remove(object);
 	list_remove(&object->node);
-	engine->object_counts[object->kind]--;
+	engine->devices[object->context->device].object_counts[object->kind]--;
 }
 
 int object_enter_last(struct ibv_context *context, struct object *object)

@@ -10,6 +10,7 @@
 struct context {
 	struct verbs_context verbs;
 	struct engine *engine;
+	uint8_t device; /* Its index. */
 	struct event_queue *async_events;
 	struct subscription subscription;
 	struct guarded_fd command_fd; /* Carries nothing, but programs duplicate it. */
@@ -32,8 +33,13 @@ static inline struct engine *engine_of(struct ibv_context *ibv)
 	return to_context(ibv)->engine;
 }
 
+static inline struct device *device_of(struct ibv_context *ibv)
+{
+	return &engine_of(ibv)->devices[to_context(ibv)->device];
+}
+
 /* Leaves the tables of ops for the caller to fill in. */
-int context_open(struct ibv_device *device, struct context **context);
+int context_open(struct ibv_device *device, uint8_t index, struct context **context);
 /* Destroys whatever the program has left, as the kernel does. */
 void context_close(struct context *context);
 

@@ -53,7 +53,8 @@ static void take_over(struct context *context, struct engine *engine)
 	struct context *parents = malloc(sizeof(*parents));
 	struct event_queue *events;
 
-	if (!parents || event_queue_create(engine, &events)) {
+	if (!parents || context->device >= engine->session.devices->count ||
+	    event_queue_create(engine, &events)) {
 		free(parents);
 		return;
 	}

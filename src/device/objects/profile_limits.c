@@ -34,11 +34,9 @@ int limit_check(struct ibv_context *context, const char *name, uint64_t value,
 		       limit_refuse(profile_of(context), &misfit);
 }
 
-int limit_check_room(const struct engine *engine, const char *things, uint32_t count,
+int limit_check_room(const struct profile *profile, const char *things, uint32_t count,
 		     enum profile_key_index key)
 {
-	const struct profile *profile = engine_profile(engine);
-
 	if (count < value_of(profile, key))
 		return 0;
 	return log_refusal(-ENOMEM, RULE_DEVICE_LIMIT,
@@ -84,10 +82,10 @@ struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t 
 	return key == PROFILE_KEY_COUNT ? (struct profile_text){ "" } : profile_blame(profile, key);
 }
 
-void limit_translate_lkeys(const struct engine *engine, struct ibv_sge *sges, uint32_t count)
+void limit_translate_lkeys(const struct device *device, struct ibv_sge *sges, uint32_t count)
 {
 	for (uint32_t i = 0; i < count; i++)
-		sges[i].lkey ^= engine_lkey_mask(engine);
+		sges[i].lkey ^= device_lkey_mask(device);
 }
 
 bool sges_have_empty(const struct ibv_sge *sges, uint32_t count)

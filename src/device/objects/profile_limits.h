@@ -12,16 +12,10 @@ struct qp;
  */
 #define IWARP_CM_DLID 0x4957
 
-static inline const struct profile *engine_profile(const struct engine *engine)
-{
-	return &engine->session.settings.profile;
-}
-
 /* Programs such as perftest give their QP as many READs as the peer takes: 128, on Soft-RoCE. */
-static inline uint32_t engine_max_rd_atomic(const struct engine *engine)
+static inline uint32_t engine_max_rd_atomic(const struct engine *engine,
+					    const struct profile *profile)
 {
-	const struct profile *profile = engine_profile(engine);
-
 	return engine->links.udp && profile_is_default(profile) ?
 		       128 :
 		       (uint32_t)profile->max_qp_init_rd_atom;
@@ -33,21 +27,20 @@ static inline bool engine_is_lazy(const struct engine *engine)
 	return engine->session.settings.injection.is_lazy;
 }
 
-static inline enum keeping engine_keeping(const struct engine *engine)
+static inline enum keeping device_keeping(const struct device *device)
 {
-	return engine_is_lazy(engine) ? KEEPS_ALWAYS :
-					(enum keeping)engine_profile(engine)->keeps_completions;
+	return device->is_lazy ? KEEPS_ALWAYS : (enum keeping)device->profile->keeps_completions;
 }
 
 /* The bits in which a region's lkey differs from its rkey, which is the key in the table. */
-static inline uint32_t engine_lkey_mask(const struct engine *engine)
+static inline uint32_t device_lkey_mask(const struct device *device)
 {
-	return engine_profile(engine)->distinct_keys || engine_is_lazy(engine) ? 0x80 : 0;
+	return device->profile->distinct_keys || device->is_lazy ? 0x80 : 0;
 }
 
 static inline const struct profile *profile_of(struct ibv_context *context)
 {
-	return engine_profile(engine_of(context));
+	return device_of(context)->profile;
 }
 
 /* Returns -EINVAL if @value, which the program calls @name, is above the limit @key. */
@@ -58,7 +51,7 @@ int limit_check(struct ibv_context *context, const char *name, uint64_t value,
 int limit_refuse(const struct profile *profile, const struct misfit *misfit);
 
 /* Returns -ENOMEM if @count, the number of @things that exist, has reached the limit @key. */
-int limit_check_room(const struct engine *engine, const char *things, uint32_t count,
+int limit_check_room(const struct profile *profile, const char *things, uint32_t count,
 		     enum profile_key_index key);
 
 /* Returns -EOPNOTSUPP if @key is 0, which means that the device has no @feature. */
@@ -73,4 +66,4 @@ struct profile_text limit_blame_opcodes(const struct profile *profile, uint32_t 
 
 bool sges_have_empty(const struct ibv_sge *sges, uint32_t count);
 /* Turns the program's lkeys into the table's keys. */
-void limit_translate_lkeys(const struct engine *engine, struct ibv_sge *sges, uint32_t count);
+void limit_translate_lkeys(const struct device *device, struct ibv_sge *sges, uint32_t count);

@@ -18,38 +18,23 @@
 /* As the PortInfo attribute encodes it. */
 #define ONE_VIRTUAL_LANE 1
 
-int port_check(uint32_t port)
+static unsigned int capabilities_of(const struct device *device)
 {
-	if (port != PORT_NUMBER)
-		return log_refusal(-EINVAL, RULE_PORT_INDEX,
-				   "port_num is %u, but the only port is %d", port, PORT_NUMBER);
-	return 0;
-}
+	const struct profile *profile = device->profile;
+	bool is_ethernet = device->ports[0].is_ethernet;
 
-int port_check_index(uint32_t port, uint32_t index, uint32_t length, const char *table)
-{
-	if (index >= length)
-		return log_refusal(-EINVAL, RULE_PORT_INDEX,
-				   "the %s index is %u, but the port's last is %u", table, index,
-				   length - 1);
-	return port_check(port);
-}
-
-static unsigned int capabilities_of(const struct engine *engine)
-{
-	const struct profile *profile = engine_profile(engine);
-
-	return CAPABILITIES |
+	return CAPABILITIES | (is_ethernet ? 0 : IBV_DEVICE_AUTO_PATH_MIG) |
 	       (profile->srq_resize && profile->max_srq ? IBV_DEVICE_SRQ_RESIZE : 0) |
 	       (profile->max_mw ? IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0) |
 	       (profile->invalidation ? IBV_DEVICE_MEM_MGT_EXTENSIONS : 0) |
-	       (profile->xrc && !engine->port.is_ethernet ? IBV_DEVICE_XRC : 0);
+	       (profile->xrc && !is_ethernet ? IBV_DEVICE_XRC : 0);
 }
 
-static void query_basics(const struct engine *engine, struct ibv_device_attr *attr)
+static void query_basics(const struct engine *engine, const struct device *device,
+			 struct ibv_device_attr *attr)
 {
-	const struct profile *profile = engine_profile(engine);
-	__be64 guid = engine->port.gids[0].global.interface_id;
+	const struct profile *profile = device->profile;
+	__be64 guid = htobe64(device->guid);
 	int groups = engine->links.udp ? 0 : (int)profile->max_mcast_grp;
 
 	*attr = (struct ibv_device_attr){
@@ -60,7 +45,7 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 		.vendor_id = DEVICE_VENDOR,
 		.vendor_part_id = (uint32_t)profile->vendor_part_id,
 		.hw_ver = (uint32_t)profile->hw_ver,
-		.device_cap_flags = capabilities_of(engine),
+		.device_cap_flags = capabilities_of(device),
 		.max_qp = (int)profile->max_qp,
 		.max_qp_wr = (int)profile->max_qp_wr,
 		.max_sge = (int)profile->max_sge,
@@ -70,7 +55,7 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 		.max_mr = (int)profile->max_mr,
 		.max_pd = (int)profile->max_pd,
 		.max_qp_rd_atom = (int)profile->max_qp_rd_atom,
-		.max_qp_init_rd_atom = (int)engine_max_rd_atomic(engine),
+		.max_qp_init_rd_atom = (int)engine_max_rd_atomic(engine, profile),
 		.max_mw = (int)profile->max_mw,
 		.max_ah = (int)profile->max_ah,
 		.max_srq = (int)profile->max_srq,
@@ -81,9 +66,9 @@ static void query_basics(const struct engine *engine, struct ibv_device_attr *at
 		.max_mcast_grp = groups,
 		.max_mcast_qp_attach = groups ? (int)profile->max_mcast_qp_attach : 0,
 		.max_total_mcast_qp_attach = groups * (int)profile->max_mcast_qp_attach,
-		.max_pkeys = (uint16_t)engine->port.pkey_count,
+		.max_pkeys = (uint16_t)device->ports[0].pkey_count,
 		.local_ca_ack_delay = 15,
-		.phys_port_cnt = 1,
+		.phys_port_cnt = device->port_count,
 	};
 	memcpy(attr->fw_ver, profile->fw_ver, sizeof(attr->fw_ver));
 }
@@ -109,11 +94,11 @@ int query_device(struct ibv_context *context, struct ibv_device_attr_ex *attr)
 	*attr = (struct ibv_device_attr_ex){
 		.completion_timestamp_mask = profile->timestamps ? UINT64_MAX : 0,
 		.hca_core_clock = profile->timestamps ? CORE_CLOCK_KHZ : 0,
-		.device_cap_flags_ex = capabilities_of(engine_of(context)),
+		.device_cap_flags_ex = capabilities_of(device_of(context)),
 		.max_dm_size = profile->max_dm_size,
-		.phys_port_cnt_ex = 1,
+		.phys_port_cnt_ex = device_of(context)->port_count,
 	};
-	query_basics(engine_of(context), &attr->orig_attr);
+	query_basics(engine_of(context), device_of(context), &attr->orig_attr);
 	if (profile->odp)
 		query_paging(profile, attr);
 	return context_check_device(context);
@@ -131,9 +116,13 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 	if (engine_of(context)->is_inherited)
 		return engine_refuse_child();
 	session = &engine_of(context)->session;
-	host = session_host(session);
-	own = &engine_of(context)->port;
-	profile = profile_of(context);
+	if (context_check_device(context))
+		return -EIO;
+	own = device_port(device_of(context), port);
+	if (!own)
+		return -EINVAL;
+	host = session_port(session, own->rail);
+	profile = own->profile;
 	*attr = (struct ibv_port_attr){
 		.state = host->state,
 		.max_mtu = (enum ibv_mtu)profile->max_mtu,
@@ -141,10 +130,11 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		.gid_tbl_len = (int)own->gid_count,
 		.port_cap_flags = host->capabilities,
 		.max_msg_sz = (uint32_t)profile->max_msg_sz,
-		.bad_pkey_cntr = doorbells_bad_pkeys(session->doorbells, session->self.host),
-		.qkey_viol_cntr = (uint32_t)view_counter(session->view, COUNTER_QKEY_VIOLATIONS),
+		.bad_pkey_cntr = doorbells_bad_pkeys(session->doorbells, own->host),
+		.qkey_viol_cntr = (uint32_t)view_port_counter(session->view, own->rail,
+							      COUNTER_QKEY_VIOLATIONS),
 		.pkey_tbl_len = (uint16_t)own->pkey_count,
-		.lid = session_lid(session),
+		.lid = host->lid,
 		.sm_lid = host->sm_lid,
 		.sm_sl = host->sm_sl,
 		.max_vl_num = ONE_VIRTUAL_LANE,
@@ -158,40 +148,49 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		attr->link_layer = IBV_LINK_LAYER_ETHERNET;
 		attr->flags = IBV_QPF_GRH_REQUIRED;
 	}
-	return context_check_device(context) ? -EIO : port_check(port);
+	return 0;
+}
+
+static enum ibv_gid_type gid_type_at(const struct port *port, uint32_t index)
+{
+	if (!port->is_ethernet)
+		return IBV_GID_TYPE_IB;
+	return port->v1_gids >> index & 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 }
 
 int query_gid(struct ibv_context *context, uint32_t port, uint32_t index,
 	      struct ibv_gid_entry *entry)
 {
 	const struct engine *engine = engine_of(context);
-	int error = port_check_index(port, index, engine->port.gid_count, "GID");
+	const struct port *own = device_port(device_of(context), port);
+	int error = own ? port_check_index(index, own->gid_count, "GID") : -EINVAL;
+	struct port now;
 
 	if (!error)
 		error = context_check_device(context);
 	if (error)
 		return error;
-	*entry = (struct ibv_gid_entry){
-		.gid = engine->port.gids[index],
-		.gid_index = index,
-		.port_num = port,
-		.gid_type = engine->port.is_ethernet ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_IB,
-		.ndev_ifindex = engine->session.settings.host.netdev.index,
-	};
-	if (!index && !engine->is_inherited)
-		entry->gid.global.subnet_prefix =
-			htobe64(session_host(&engine->session)->subnet_prefix);
+	now = *own;
+	if (!engine->is_inherited)
+		port_copy_tables(&now, engine->session.directory);
+	*entry = (struct ibv_gid_entry){ .gid_index = index, .port_num = port };
+	if (!port_has_gid_at(&now, index))
+		return -ENODATA;
+	entry->gid = now.gids[index];
+	entry->gid_type = gid_type_at(&now, index);
+	entry->ndev_ifindex = engine->session.devices->rails[own->rail].spec.netdev.index;
 	return 0;
 }
 
 int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be16 *pkey)
 {
 	const struct engine *engine = engine_of(context);
-	int error = port_check_index(port, index, engine->port.pkey_count, "P_Key");
+	const struct port *own = device_port(device_of(context), port);
+	int error = own ? port_check_index(index, own->pkey_count, "P_Key") : -EINVAL;
 
 	if (!error)
 		*pkey = htobe16(engine->is_inherited ?
-					engine->port.pkeys[index] :
-					session_host(&engine->session)->pkeys[index]);
+					own->pkeys[index] :
+					session_port(&engine->session, own->rail)->pkeys[index]);
 	return error;
 }

@@ -21,17 +21,20 @@ int context_subscribe(struct context *context)
 	int error = engine_enter(engine);
 
 	list_init(&subscription->node);
-	for (int event = 0; event < PORT_EVENT_COUNT; event++)
-		event_source_init(
-			&subscription->events[event],
-			(struct ibv_async_event){
-				.element.port_num = event == PORT_EVENT_FATAL ? 0 : PORT_NUMBER,
-				.event_type = event_types[event],
-			});
+	for (int port = 0; port < MAX_DEVICE_PORTS; port++) {
+		for (int event = 0; event < PORT_EVENT_COUNT; event++)
+			event_source_init(&subscription->events[port][event],
+					  (struct ibv_async_event){
+						  .element.port_num =
+							  event == PORT_EVENT_FATAL ? 0 : port + 1,
+						  .event_type = event_types[event],
+					  });
+	}
 	if (error)
 		return error;
 	engine_ops.take_notices(engine);
-	subscription->earlier_fatals = engine->session.view->events_seen[PORT_EVENT_FATAL];
+	subscription->earlier_fatals =
+		engine->session.view->events_seen[rail_of(context->device, 1)][PORT_EVENT_FATAL];
 	list_append(&engine->subscriptions, &subscription->node);
 	engine_leave(engine);
 	return 0;
@@ -42,8 +45,11 @@ void context_unsubscribe(struct context *context)
 	if (context->engine->is_inherited || engine_enter(context->engine))
 		return;
 	list_remove(&context->subscription.node);
-	for (int event = 0; event < PORT_EVENT_COUNT; event++)
-		event_withdraw(context->async_events, &context->subscription.events[event]);
+	for (int port = 0; port < MAX_DEVICE_PORTS; port++) {
+		for (int event = 0; event < PORT_EVENT_COUNT; event++)
+			event_withdraw(context->async_events,
+				       &context->subscription.events[port][event]);
+	}
 	engine_leave(context->engine);
 }
 
@@ -56,7 +62,8 @@ int context_check_device(struct ibv_context *ibv)
 	if (subscription->is_fatal ||
 	    (!engine->is_inherited &&
 	     subscription->earlier_fatals !=
-		     session_host(&engine->session)->events[PORT_EVENT_FATAL]))
+		     session_port(&engine->session, rail_of(to_context(ibv)->device, 1))
+			     ->events[PORT_EVENT_FATAL]))
 		return log_fail(-EIO, "`verbena fault` has given the device a fatal error; close "
 				      "it, and open it again");
 	return 0;

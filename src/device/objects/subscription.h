@@ -8,7 +8,7 @@ struct context;
 
 struct subscription {
 	struct list node;
-	struct event_source events[PORT_EVENT_COUNT];
+	struct event_source events[MAX_DEVICE_PORTS][PORT_EVENT_COUNT];
 	uint32_t earlier_fatals; /* How many the device had had when the context was opened. */
 	_Atomic bool is_fatal;
 };

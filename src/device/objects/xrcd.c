@@ -19,6 +19,7 @@ static int add(struct xrcd *xrcd, int flags)
 		.inode = xrcd->file.inode,
 		.has_file = xrcd->file.fd >= 0,
 		.flags = (uint32_t)flags,
+		.adapter = device_of(context)->index,
 	};
 	struct message message;
 	int error =
@@ -63,7 +64,7 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	context_claim(context);
 	if (feature_check(context, "XRC", KEY_xrc))
 		return -EOPNOTSUPP;
-	if (engine_of(context)->port.is_ethernet)
+	if (device_of(context)->ports[0].is_ethernet)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "an Ethernet port has no XRC");
 	if (attr->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED, "comp_mask 0x%x has unknown bits",

@@ -11,7 +11,6 @@ void schedule_init(struct schedule *schedule, struct engine *engine, struct tran
 	schedule->flow = (struct flow){
 		.transport = transport,
 		.lane = &engine->lanes[0].link,
-		.host = (uint16_t)engine->session.self.host,
 		.ordinal = engine->flow_count++,
 	};
 	list_init(&schedule->flow.waiting);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "device/queues/multicast.h"
+#include "device/queues/qp_path.h"
 #include "device/queues/xrc.h"
 #include "link/port_counters.h"
 #include "link/udp_frame.h"
@@ -29,13 +30,21 @@ static void heed_refusal_mark(const struct qp *qp, struct arrival *arrival)
 		  "the peer's --fault has made its request fail");
 }
 
-static inline void admit(struct engine *engine, struct qp *qp, struct arrival *arrival)
+static bool admit_sender(struct qp *qp, const struct arrival *arrival)
+{
+	return path_admit(qp->engine->session.directory, qp_flow(qp), arrival) &&
+	       (likely(qp->transport.attr.path_mig_state == IBV_MIG_MIGRATED) ||
+		qp_follow_peer(qp, arrival));
+}
+
+static inline void admit(struct qp *qp, struct arrival *arrival)
 {
 	struct flow *flow = qp_flow(qp);
 
-	if (unlikely(flow->admitted != arrival->sender) &&
-	    !path_admit(engine->session.directory, flow, arrival)) {
-		count_drop(engine);
+	if (unlikely(flow->admitted != arrival->sender ||
+		     flow->admitted_origin != arrival->packet.origin) &&
+	    !admit_sender(qp, arrival)) {
+		flow_count(flow, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
 	/* No message ends with a packet that has no data. */
@@ -46,17 +55,38 @@ static inline void admit(struct engine *engine, struct qp *qp, struct arrival *a
 	OBSERVE(packet, PACKET_DELIVERED, &qp->object, &arrival->packet, outside_gid(arrival));
 }
 
+/* With one port, the sender has seen to all this. @reached has the rails that have counted it. */
+static bool comes_to_port(const struct qp *qp, const struct arrival *arrival, uint32_t *reached)
+{
+	const struct session *session = &qp->engine->session;
+	const struct flow *flow = qp_flow(qp);
+
+	if (session->devices->rail_set == 1)
+		return true;
+	if (session->directory->hosts[arrival->host].is_ethernet != qp->transport.is_ethernet ||
+	    directory_path_breaks(session->directory, arrival->host, flow->host) &
+		    ~PATH_BREAK_ORDERS)
+		return false;
+	if (!rails_have(*reached, flow->rail))
+		port_count_multicast(session->view, flow->host,
+				     frame_tally(&arrival->packet, true));
+	*reached |= 1U << flow->rail;
+	return true;
+}
+
 static void admit_to_group(struct engine *engine, struct arrival *arrival)
 {
 	const struct group *group = multicast_find(engine, arrival);
+	uint32_t reached = 0;
 
 	if (!group)
 		count_drop(engine);
 	for (uint32_t i = 0; group && i < group->count; i++) {
 		struct qp *qp = group->qps[i];
 
-		if (!qp->blocks_own_multicast || arrival->packet.src_qpn != qp->numbered.number)
-			admit(engine, qp, arrival);
+		if (comes_to_port(qp, arrival, &reached) &&
+		    (!qp->blocks_own_multicast || arrival->packet.src_qpn != qp->numbered.number))
+			admit(qp, arrival);
 	}
 }
 
@@ -73,7 +103,7 @@ __attribute__((noinline)) static void admit_unusual(struct engine *engine, struc
 	} else if (packet->dest_qpn == MULTICAST_QPN) {
 		admit_to_group(engine, arrival);
 	} else if ((qp = xrc_accept(engine, qp, arrival))) {
-		admit(engine, qp, arrival);
+		admit(qp, arrival);
 	} else {
 		log_fault(service == SERVICE_UD || service == SERVICE_UC ? RULE_MESSAGE_DROPPED :
 									   RULE_QPN_MISMATCH,
@@ -98,14 +128,17 @@ static bool deliver(struct link_user *user, struct arrival *arrival)
 
 	if (unlikely(held_lane) && !stays_in_lane(qp, packet))
 		return false;
-	/* The sender has counted a multicast for our port. */
-	if (likely(packet->dest_qpn != MULTICAST_QPN))
+	/* A multicast is counted for each port that it comes to. */
+	if (likely(qp))
 		port_count_received(
-			engine_counters(engine),
-			frame_tally(packet, engine->port.is_ethernet ||
-						    (qp && qp->transport.attr.ah_attr.is_global)));
+			view_rail(engine_counters(engine), qp->schedule.flow.rail),
+			frame_tally(packet, qp->transport.is_ethernet ||
+						    qp->transport.attr.ah_attr.is_global));
+	else if (packet->dest_qpn != MULTICAST_QPN)
+		port_count_received(engine_counters(engine),
+				    frame_tally(packet, engine_port(engine, 0)->is_ethernet));
 	if (likely(qp && !qp->xrc_domain && !(packet->flags & PACKET_IS_CORRUPT)))
-		admit(engine, qp, arrival);
+		admit(qp, arrival);
 	else
 		admit_unusual(engine, qp, arrival);
 	return true;

@@ -40,7 +40,7 @@ static void overrun(struct cq *cq)
  */
 static void describe_failure(struct cq *cq, struct ibv_wc *wc)
 {
-	const struct profile *profile = engine_profile(cq->engine);
+	const struct profile *profile = profile_of(cq->ibv.context);
 	uint32_t junk = wc->opcode & IBV_WC_RECV ? 0x5a5a5a5a : 0xa5a5a5a5;
 
 	if (wc->status != IBV_WC_WR_FLUSH_ERR)

@@ -14,6 +14,7 @@ device_sources += files(
   'qp_create.c',
   'qp_export.c',
   'qp_modify.c',
+  'qp_path.c',
   'qp_transport.c',
   'srq.c',
   'status_export.c',

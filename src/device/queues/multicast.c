@@ -51,8 +51,8 @@ static void leave_lid(struct engine *engine, uint16_t lid)
 		session_tell(&engine->session, REQUEST_MULTICAST, &request, sizeof(request));
 }
 
-static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t lid,
-		     struct group **added)
+static int add_group(struct engine *engine, const struct profile *profile, const union ibv_gid *gid,
+		     uint16_t lid, struct group **added)
 {
 	int error = find_group(engine, NULL, lid) ? 0 : join_lid(engine, lid);
 	struct group *group = find_group(engine, gid->raw, lid);
@@ -60,7 +60,7 @@ static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t l
 	*added = group;
 	if (error || group)
 		return error;
-	if (limit_check_room(engine, "multicast group", engine->group_count, KEY_max_mcast_grp) ||
+	if (limit_check_room(profile, "multicast group", engine->group_count, KEY_max_mcast_grp) ||
 	    !(group = pages_alloc(sizeof(*group)))) {
 		leave_lid(engine, lid);
 		return -ENOMEM;
@@ -76,12 +76,12 @@ static int add_group(struct engine *engine, const union ibv_gid *gid, uint16_t l
 static int attach(struct qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
 	struct group *group = find_group(qp->engine, gid->raw, lid);
-	int error = group ? 0 : add_group(qp->engine, gid, lid, &group);
+	int error = group ? 0 : add_group(qp->engine, qp->device->profile, gid, lid, &group);
 
 	if (error || find_qp(group, qp) < group->count)
 		return error;
-	if (limit_check_room(qp->engine, "attachment to this multicast group", group->count,
-			     KEY_max_mcast_qp_attach))
+	if (limit_check_room(qp->device->profile, "attachment to this multicast group",
+			     group->count, KEY_max_mcast_qp_attach))
 		return -ENOMEM;
 	group->qps[group->count++] = qp;
 	qp->object.users++;
@@ -110,7 +110,7 @@ static bool detach(struct qp *qp, struct group *group)
 /* On Ethernet, replaces *@lid with the one that the group goes by. */
 static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
 {
-	bool is_ethernet = to_qp(qp)->engine->port.is_ethernet;
+	bool is_ethernet = to_qp(qp)->transport.is_ethernet;
 	int error;
 
 	if (to_qp(qp)->engine->links.udp)
@@ -183,7 +183,9 @@ const struct group *multicast_find(const struct engine *engine, const struct arr
 	struct grh grh;
 
 	if (packet->flags & PACKET_HAS_GRH && packet->length >= GRH_SIZE &&
-	    (engine->port.is_ethernet ? roce_decode_grh : grh_decode)(&grh, arrival->payload))
+	    (engine->session.directory->hosts[arrival->host].is_ethernet ?
+		     roce_decode_grh :
+		     grh_decode)(&grh, arrival->payload))
 		group = find_group(engine, grh.dgid, packet->dlid);
 	if (!group)
 		log_reason("dropped a packet for LID 0x%x: it has no GRH with a group's GID",

@@ -8,7 +8,7 @@ static bool lacks_sink(const struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct memory_key *key;
 
-	if (engine_profile(qp->engine)->transport != IBV_TRANSPORT_IWARP ||
+	if (qp->device->profile->transport != IBV_TRANSPORT_IWARP ||
 	    wqe->opcode != IBV_WR_RDMA_READ || !wqe->length)
 		return false;
 	key = keys_find(&qp->engine->keys, wqe->sges[0].lkey);
@@ -17,10 +17,10 @@ static bool lacks_sink(const struct qp *qp, const struct send_wqe *wqe)
 
 void limit_check_request(const struct qp *qp, struct send_wqe *wqe)
 {
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
 	uint32_t qpn = qp->numbered.number;
 
-	limit_translate_lkeys(qp->engine, wqe->sges, wqe->sge_count);
+	limit_translate_lkeys(qp->device, wqe->sges, wqe->sge_count);
 	if (wqe->status)
 		return;
 	if (wqe->length > profile->max_msg_sz) {

@@ -6,7 +6,7 @@
 #include "device/queues/srq.h"
 
 /* Steps *@list past the requests that it posts. */
-static int post_receives(struct object *owner, const struct engine *engine,
+static int post_receives(struct object *owner, const struct device *device,
 			 struct recv_queue *queue, struct ibv_recv_wr **list, bool has_quirks)
 {
 	for (; *list; *list = (*list)->next) {
@@ -14,10 +14,9 @@ static int post_receives(struct object *owner, const struct engine *engine,
 		int error = recv_queue_post(queue, *list);
 
 		if (unlikely(error))
-			return error == -EINVAL ? -(int)engine_profile(engine)->oversized_receive :
-						  error;
+			return error == -EINVAL ? -(int)device->profile->oversized_receive : error;
 		if (unlikely(has_quirks))
-			limit_translate_lkeys(engine, wqe->sges, wqe->sge_count);
+			limit_translate_lkeys(device, wqe->sges, wqe->sge_count);
 		queue->stats->posted = (uint16_t)queue->posted;
 		OBSERVE(wr_posted, owner, RECEIVE_QUEUE);
 	}
@@ -26,7 +25,7 @@ static int post_receives(struct object *owner, const struct engine *engine,
 
 __attribute__((cold, noinline)) static int receive_in_reset(const struct qp *qp)
 {
-	if (engine_profile(qp->engine)->early_receive)
+	if (qp->device->profile->early_receive)
 		return log_refusal(-EINVAL, RULE_QP_NOT_READY,
 				   "qp 0x%x cannot take receives in RESET", qp->numbered.number);
 	log_mistake(RULE_QP_NOT_READY, "ibv_post_recv",
@@ -50,7 +49,7 @@ __attribute__((flatten)) int post_receive(struct ibv_qp *ibv, struct ibv_recv_wr
 		else if (unlikely(transport_state(&qp->transport) == IBV_QPS_RESET))
 			error = receive_in_reset(qp);
 		if (likely(!error))
-			error = post_receives(&qp->object, qp->engine, &qp->rq, &wr,
+			error = post_receives(&qp->object, qp->device, &qp->rq, &wr,
 					      qp->has_quirks);
 		if (unlikely(transport_state(&qp->transport) == IBV_QPS_ERR))
 			transport_fail(&qp->transport);
@@ -73,13 +72,14 @@ static struct lane *_Atomic *lane_of_srq(struct srq *srq)
 int post_srq_receive(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct engine *engine = engine_of(srq->context);
+	const struct device *device = device_of(srq->context);
 	int error;
 
 	OBSERVE(call_enter);
 	error = engine_enter_lane(engine, lane_of_srq(to_srq(srq)));
 	if (likely(!error)) {
-		error = post_receives(&to_srq(srq)->object, engine, &to_srq(srq)->queue, &wr,
-				      engine_lkey_mask(engine));
+		error = post_receives(&to_srq(srq)->object, device, &to_srq(srq)->queue, &wr,
+				      device_lkey_mask(device));
 		engine_leave(engine);
 	}
 	if (likely(!error))

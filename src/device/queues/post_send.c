@@ -16,7 +16,7 @@
 
 static int oversized(const struct qp *qp)
 {
-	return -(int)engine_profile(qp->engine)->oversized_send;
+	return -(int)qp->device->profile->oversized_send;
 }
 
 __attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
@@ -26,7 +26,7 @@ __attribute__((cold, noinline)) static int refuse_opcode(const struct qp *qp,
 
 	return log_refusal(-EINVAL, RULE_WR_OPCODE, "qp 0x%x: this QP type has no opcode %d%s",
 			   qp->numbered.number, opcode,
-			   limit_blame_opcodes(engine_profile(qp->engine), bit).bytes);
+			   limit_blame_opcodes(qp->device->profile, bit).bytes);
 }
 
 static bool has_opcode(const struct qp *qp, enum ibv_wr_opcode opcode)
@@ -120,7 +120,7 @@ int wqe_set_binding(const struct qp *qp, struct send_wqe *wqe, struct ibv_mw *mw
 {
 	int error = mw_describe_binding(&wqe->bind, mw, type, rkey, info);
 
-	if (!error && type == IBV_MW_TYPE_2 && engine_profile(qp->engine)->bind_updates_rkey)
+	if (!error && type == IBV_MW_TYPE_2 && qp->device->profile->bind_updates_rkey)
 		mw->rkey = wqe->bind.rkey;
 	return error;
 }
@@ -129,7 +129,7 @@ int wqe_set_binding(const struct qp *qp, struct send_wqe *wqe, struct ibv_mw *mw
 __attribute__((cold, noinline)) static int post_early(const struct qp *qp,
 						      struct ibv_send_wr **list)
 {
-	int error = -(int)engine_profile(qp->engine)->early_send;
+	int error = -(int)qp->device->profile->early_send;
 
 	if (error)
 		return log_refusal(error, RULE_QP_NOT_READY,
@@ -233,7 +233,7 @@ static int take_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv
 static bool is_for_another_type(const struct qp *qp, enum ibv_wr_opcode opcode)
 {
 	return (unsigned int)opcode < 32 && qp->opcodes &&
-	       (COMMON_OPCODES & ~limit_missing_opcodes(engine_profile(qp->engine))) >> opcode & 1;
+	       (COMMON_OPCODES & ~limit_missing_opcodes(qp->device->profile)) >> opcode & 1;
 }
 
 /* No driver holds an opcode against the QP's type. The adapter does, when it gets that far. */

@@ -2,6 +2,7 @@
 
 #include "device/objects/profile_limits.h"
 #include "device/queues/cq.h"
+#include "device/queues/qp_path.h"
 
 #define OPCODE(name) (1U << IBV_WR_##name)
 #define UD_OPCODES (OPCODE(SEND) | OPCODE(SEND_WITH_IMM))
@@ -20,11 +21,13 @@ const struct qp_kind qp_kinds[] = {
 	[IBV_QPT_XRC_RECV] = { SERVICE_XRC, 0, false, true },
 };
 
-void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
+void qp_init(struct qp *qp, struct engine *engine, const struct device *device,
+	     enum ibv_qp_type type)
 {
 	static const enum ibv_event_type event_types[QP_EVENT_COUNT] = {
-		IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR, IBV_EVENT_QP_ACCESS_ERR,
-		IBV_EVENT_COMM_EST, IBV_EVENT_SQ_DRAINED, IBV_EVENT_QP_LAST_WQE_REACHED,
+		IBV_EVENT_QP_FATAL, IBV_EVENT_QP_REQ_ERR,   IBV_EVENT_QP_ACCESS_ERR,
+		IBV_EVENT_COMM_EST, IBV_EVENT_SQ_DRAINED,   IBV_EVENT_QP_LAST_WQE_REACHED,
+		IBV_EVENT_PATH_MIG, IBV_EVENT_PATH_MIG_ERR,
 	};
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
@@ -32,19 +35,17 @@ void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type)
 	pthread_mutex_init(&ibv->mutex, NULL);
 	pthread_cond_init(&ibv->cond, NULL);
 	qp->engine = engine;
+	qp->device = device;
 	qp->stats = &engine->handles.unlisted;
 	qp->lane = engine->lanes;
-	qp->opcodes = qp_kinds[type].opcodes & ~limit_missing_opcodes(engine_profile(engine));
-	qp->has_quirks = !profile_is_default(engine_profile(engine)) || engine_lkey_mask(engine);
+	qp->opcodes = qp_kinds[type].opcodes & ~limit_missing_opcodes(device->profile);
+	qp->has_quirks = !profile_is_default(device->profile) || device_lkey_mask(device);
 	qp->transport.ops = engine->transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = qp_kinds[type].service;
-	qp->transport.gid = engine->port.gids;
-	qp->transport.pkeys = engine->port.pkeys;
-	qp->transport.is_ethernet = engine->port.is_ethernet;
-	qp->transport.port_mtu = engine->port.mtu;
 	list_init(&qp->xrc_node);
 	schedule_init(&qp->schedule, engine, &qp->transport);
+	qp_take_path(qp, &qp->transport.attr);
 	qp->schedule.needs_all_lanes = type == IBV_QPT_XRC_RECV;
 	for (int i = 0; i < QP_EVENT_COUNT; i++)
 		event_source_init(&qp->events[i],
@@ -85,13 +86,14 @@ void qp_clear_queues(struct qp *qp, bool keeps_completions)
 		release(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
 	transport_modify(transport, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 			 IBV_QP_STATE);
+	qp_take_path(qp, &transport->attr);
 	qp_show_progress(qp);
 	qp->reported = transport->sq.posted;
 }
 
 void qp_reset(struct qp *qp)
 {
-	qp_clear_queues(qp, engine_keeping(qp->engine) >= KEEPS_AFTER_RESET);
+	qp_clear_queues(qp, device_keeping(qp->device) >= KEEPS_AFTER_RESET);
 }
 
 uint32_t qp_drain(struct qp *qp)

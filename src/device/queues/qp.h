@@ -4,7 +4,7 @@
 #include "device/objects/pd.h"
 
 /* How many types of async event a QP can have. */
-#define QP_EVENT_COUNT 6
+#define QP_EVENT_COUNT 8
 
 /* What a type of QP has. */
 struct qp_kind {
@@ -34,6 +34,7 @@ struct batch {
 struct qp {
 	struct ibv_qp_ex ibv;
 	struct engine *engine;
+	const struct device *device;
 	struct lane *_Atomic lane;
 	struct numbered numbered;
 	struct schedule schedule;
@@ -120,7 +121,8 @@ int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr, st
 int qp_destroy(struct ibv_qp *qp);
 
 /* qp.c. Sets up what every role has, in a zeroed @qp. */
-void qp_init(struct qp *qp, struct engine *engine, enum ibv_qp_type type);
+void qp_init(struct qp *qp, struct engine *engine, const struct device *device,
+	     enum ibv_qp_type type);
 /* Called with the lock. Returns to RESET, without its requests or, as a rule, completions. */
 void qp_reset(struct qp *qp);
 /* The same, whatever the profile says about completions that have not been polled. */

@@ -7,6 +7,7 @@
 #include "device/queues/cq.h"
 #include "device/queues/multicast.h"
 #include "device/queues/post_send_ex.h"
+#include "device/queues/qp_path.h"
 #include "device/queues/srq.h"
 #include "device/queues/status_export.h"
 #include "device/queues/xrc.h"
@@ -55,7 +56,7 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 	struct send_queue *sq = &qp->transport.sq;
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
 	struct ibv_qp_cap *cap = &qp->cap;
 	struct misfit misfit;
 	int error;
@@ -103,8 +104,8 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 	}
 	qp->cap.max_recv_wr = attr->cap.max_recv_wr;
 	qp->cap.max_recv_sge = attr->cap.max_recv_sge;
-	if (!size_receive_queue(engine_profile(qp->engine), &qp->cap, &misfit))
-		return limit_refuse(engine_profile(qp->engine), &misfit);
+	if (!size_receive_queue(qp->device->profile, &qp->cap, &misfit))
+		return limit_refuse(qp->device->profile, &misfit);
 
 	recv_queue_init(&qp->rq, qp->cap.max_recv_wr, qp->cap.max_recv_sge, attr->pd->handle);
 	error = buffer_alloc(&qp->buffers[1], attr->pd, recv_queue_bytes(&qp->rq),
@@ -129,7 +130,7 @@ static struct qp *alloc_qp(struct ibv_context *context, enum ibv_qp_type type, v
 	struct qp *qp = calloc(1, sizeof(*qp));
 
 	if (qp) {
-		qp_init(qp, engine_of(context), type);
+		qp_init(qp, engine_of(context), device_of(context), type);
 		qp->ibv.qp_base.context = context;
 		qp->ibv.qp_base.qp_context = qp_context;
 	}
@@ -187,6 +188,7 @@ static int add(struct qp *qp)
 		return error;
 	}
 	ibv->qp_num = ibv->handle = qp->transport.keys.qpn = qp->numbered.number;
+	qp_take_path(qp, &qp->transport.attr);
 	count_uses(qp, 1);
 	/* It may tie two lanes together. */
 	engine->balance.is_wanted = false;
@@ -280,7 +282,7 @@ int qp_destroy(struct ibv_qp *ibv)
 	list_remove(&qp->xrc_node);
 	if (qp->role == QP_REAL && !xrc_pass_to_alias(qp)) {
 		qp_hide(qp);
-		qp_clear_queues(qp, engine_keeping(qp->engine) == KEEPS_ALWAYS);
+		qp_clear_queues(qp, device_keeping(qp->device) == KEEPS_ALWAYS);
 		qp->xrc_domain = 0;
 		qp_show(qp);
 		status_remove_qp(qp);

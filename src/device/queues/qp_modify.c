@@ -7,6 +7,7 @@
 #include "device/objects/query.h"
 #include "device/queues/cq.h"
 #include "device/queues/qp.h"
+#include "device/queues/qp_path.h"
 #include "device/queues/xrc.h"
 
 enum column {
@@ -81,7 +82,7 @@ static const struct field {
 	FIELD(EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify, 0, UINT8_MAX),
 	FIELD(ACCESS_FLAGS, qp_access_flags, 0, UINT32_MAX),
 	FIELD(PKEY_INDEX, pkey_index, 0, UINT16_MAX),
-	FIELD(PORT, port_num, PORT_NUMBER, PORT_NUMBER),
+	FIELD(PORT, port_num, 0, UINT8_MAX),
 	FIELD(QKEY, qkey, 0, UINT32_MAX),
 	FIELD(AV, ah_attr, 0, 0),
 	FIELD(PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
@@ -178,9 +179,9 @@ static uint32_t field_value(const struct field *field, const uint8_t *bytes)
 static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth,
 			    enum profile_key_index key)
 {
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
 	uint32_t most = key == KEY_max_qp_init_rd_atom ?
-				engine_max_rd_atomic(qp->engine) :
+				engine_max_rd_atomic(qp->engine, profile) :
 				(uint32_t)profile_get(profile, &profile_keys[key]);
 
 	if (depth > most)
@@ -193,7 +194,7 @@ static int check_read_depth(const struct qp *qp, const char *name, uint8_t depth
 
 static int check_qkey(const struct qp *qp, uint32_t qkey)
 {
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
 
 	if (!(qkey & CONTROLLED_QKEY) || !profile->needs_privilege || has_capability(CAP_NET_RAW))
 		return 0;
@@ -206,15 +207,13 @@ static int check_qkey(const struct qp *qp, uint32_t qkey)
 /* @bytes is the field in the merged attributes. */
 static int check_range(const struct qp *qp, const struct field *field, uint8_t *bytes)
 {
-	int narrow = NARROW_FIELDS |
-		     (engine_profile(qp->engine)->truncates_timeout ? IBV_QP_TIMEOUT : 0);
+	int narrow = NARROW_FIELDS | (qp->device->profile->truncates_timeout ? IBV_QP_TIMEOUT : 0);
 	uint32_t value = field_value(field, bytes), kept = value & field->max;
 
 	if (value >= field->min && value <= field->max)
 		return 0;
 	if (!(field->bit & narrow))
-		return log_refusal(-EINVAL,
-				   field->bit == IBV_QP_PORT ? RULE_PORT_INDEX : RULE_QP_ATTR_RANGE,
+		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
 				   "qp 0x%x: %s is %u, but its range is %u to %u",
 				   qp->numbered.number, field->name, value, field->min, field->max);
 	log_mistake(RULE_QP_ATTR_RANGE, "ibv_modify_qp",
@@ -236,7 +235,8 @@ static uint8_t round_read_depth(uint8_t depth, uint64_t most)
 static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 			const struct ibv_qp_attr *given, int mask)
 {
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
+	const struct port *port;
 
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
 		uint8_t *bytes = (uint8_t *)merged + field->offset;
@@ -249,8 +249,9 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 	}
 	if (mask & IBV_QP_QKEY && check_qkey(qp, merged->qkey))
 		return -EPERM;
-	if (port_check_index(PORT_NUMBER, merged->pkey_index, qp->engine->port.pkey_count,
-			     "P_Key") ||
+	port = device_port(qp->device,
+			   merged->port_num || mask & IBV_QP_PORT ? merged->port_num : 1);
+	if (!port || port_check_index(merged->pkey_index, port->pkey_count, "P_Key") ||
 	    check_read_depth(qp, "IBV_QP_MAX_QP_RD_ATOMIC", merged->max_rd_atomic,
 			     KEY_max_qp_init_rd_atom) ||
 	    check_read_depth(qp, "IBV_QP_MAX_DEST_RD_ATOMIC", merged->max_dest_rd_atomic,
@@ -265,13 +266,13 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 	/* Programs pass random numbers, and Linux keeps the low bits. */
 	merged->rq_psn &= PSN_MASK;
 	merged->sq_psn &= PSN_MASK;
-	if (mask & IBV_QP_PATH_MTU && merged->path_mtu > qp->engine->port.mtu)
+	if (mask & IBV_QP_PATH_MTU && merged->path_mtu > port->mtu)
 		return log_refusal(
 			-EINVAL, RULE_QP_ATTR_RANGE,
 			"qp 0x%x: path_mtu is %u bytes, but the port's active_mtu is %u%s",
-			qp->numbered.number, 128U << merged->path_mtu, 128U << qp->engine->port.mtu,
-			profile_blame(profile, KEY_active_mtu).bytes);
-	return mask & IBV_QP_AV ? address_resolve(&qp->engine->port, &merged->ah_attr) : 0;
+			qp->numbered.number, 128U << merged->path_mtu, 128U << port->mtu,
+			profile_blame(port->profile, KEY_active_mtu).bytes);
+	return qp_check_paths(qp, merged, given, mask);
 }
 
 static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct ibv_qp_attr *given,
@@ -286,13 +287,13 @@ static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct 
 				   qp->numbered.number,
 				   qp_state_name(transport_state(&qp->transport)),
 				   qp_state_name(given->cur_qp_state));
-	if (mask & IBV_QP_ALT_PATH ||
-	    (mask & IBV_QP_PATH_MIG_STATE && given->path_mig_state != IBV_MIG_MIGRATED))
-		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
-				   "the device has no automatic path migration");
 	error = merge_fields(qp, merged, given, mask);
-	if (!error && mask & IBV_QP_AV)
-		error = qp_connect(qp, merged);
+	if (error || !(mask & IBV_QP_AV))
+		return error;
+	qp_take_path(qp, merged);
+	error = qp_connect(qp, merged);
+	if (error)
+		qp_take_path(qp, &qp->transport.attr);
 	return error;
 }
 
@@ -312,7 +313,7 @@ static int relevant_mask(const struct qp *qp, int mask)
 /* iWARP has no RNR NAK, and no way to connect a QP but the CM. To drain a QP is to close it. */
 static int adapt_to_iwarp(const struct qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	const struct profile *profile = engine_profile(qp->engine);
+	const struct profile *profile = qp->device->profile;
 
 	if (mask & IBV_QP_AV && attr->ah_attr.dlid != IWARP_CM_DLID)
 		return log_refusal(-EINVAL, RULE_QP_TRANSITION,
@@ -328,6 +329,7 @@ static int adapt_to_iwarp(const struct qp *qp, struct ibv_qp_attr *attr, int mas
 static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 {
 	struct ibv_qp_attr merged = qp->transport.attr;
+	bool migrates;
 	int error;
 
 	if (mask & IBV_QP_RATE_LIMIT)
@@ -338,13 +340,19 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	error = check_change(qp, &merged, given, mask);
 	if (error)
 		return error;
+	migrates = mask & IBV_QP_PATH_MIG_STATE && merged.path_mig_state == IBV_MIG_MIGRATED &&
+		   qp->transport.attr.path_mig_state == IBV_MIG_ARMED;
 	qp_hide(qp);
+	if (mask & (IBV_QP_PORT | IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE))
+		qp_take_path(qp, &merged);
 	if (merged.qp_state == IBV_QPS_RESET) {
 		OBSERVE(object, OBJECT_RESETTING, &qp->object);
 		qp_reset(qp);
 	} else {
 		transport_modify(&qp->transport, &merged, mask);
 	}
+	if (migrates)
+		qp_migrate(&qp->transport);
 	qp_show(qp);
 	OBSERVE(object, OBJECT_MODIFIED, &qp->object);
 	progress_send(&qp->schedule);
@@ -361,7 +369,7 @@ int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 	int error;
 
 	OBSERVE(call_enter);
-	if (engine_profile(engine)->transport == IBV_TRANSPORT_IWARP &&
+	if (profile_of(ibv->context)->transport == IBV_TRANSPORT_IWARP &&
 	    adapt_to_iwarp(to_qp(ibv), &attr, mask))
 		return -EINVAL;
 	if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RESET) {

@@ -2,6 +2,7 @@
 #include "device/memory/mw.h"
 #include "device/queues/cq.h"
 #include "device/queues/qp.h"
+#include "device/queues/qp_path.h"
 #include "device/queues/srq.h"
 #include "device/queues/status_export.h"
 #include "device/queues/xrc.h"
@@ -28,9 +29,9 @@ void qps_fail_after_overrun(struct engine *engine)
 static void note_failure(const struct qp *qp, const struct ibv_wc *wc, enum counter failed,
 			 enum counter flushed)
 {
-	engine_count(qp->engine, failed, 1);
+	flow_count(qp_flow(qp), failed, 1);
 	if (wc->status == IBV_WC_WR_FLUSH_ERR)
-		engine_count(qp->engine, flushed, 1);
+		flow_count(qp_flow(qp), flushed, 1);
 	else if (!qp->stats->failure)
 		qp->stats->failure = (uint8_t)wc->status;
 }
@@ -117,10 +118,10 @@ static void count(struct transport *transport, enum incident incident)
 		return;
 	}
 	if (incident == INCIDENT_PKEY_VIOLATION) {
-		session->doorbells->bad_pkeys[session->self.host]++;
+		session->doorbells->bad_pkeys[transport->flow->host]++;
 		return;
 	}
-	engine_count(qp_of_transport(transport)->engine, counters[incident], 1);
+	flow_count(transport->flow, counters[incident], 1);
 	if (marks[incident])
 		status_mark_qp(qp_of_transport(transport), marks[incident]);
 	if (incident == INCIDENT_RNR_NAK)
@@ -160,5 +161,6 @@ const struct transport_ops qp_transport_ops = {
 	.execute_locally = execute_locally,
 	.invalidate_remotely = mw_invalidate_remotely,
 	.find_srq = xrc_find_srq,
+	.migrate = qp_migrate,
 	.take_shortcut = take_shortcut,
 };

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "device/objects/xrcd.h"
+#include "device/queues/qp_path.h"
 #include "device/queues/status_export.h"
 
 static struct ring_pair *reach(struct engine *engine, uint32_t number)
@@ -19,6 +20,15 @@ static struct view_qp target_view(struct engine *engine, uint32_t number)
 	if (pair && pair->host == engine->session.self.host)
 		view = rings_peer_qp(&engine->links.rings, pair, number);
 	return view.is_xrc_target ? view : (struct view_qp){ 0 };
+}
+
+static uint8_t target_rail(struct engine *engine, uint32_t number)
+{
+	const struct ring_pair *pair = reach(engine, number);
+
+	return pair ? pair->view->qp_rails[rings_view_index(&engine->links.rings, number)] %
+			       MAX_RAILS :
+		      0;
 }
 
 static void free_proxy(struct qp *proxy)
@@ -50,15 +60,16 @@ static struct qp *find_proxy(struct engine *engine, uint32_t number)
 	return NULL;
 }
 
-static struct qp *add_proxy(struct engine *engine, uint32_t number)
+static struct qp *add_proxy(struct engine *engine, uint32_t number, uint8_t rail)
 {
 	struct qp *proxy = pages_alloc(sizeof(*proxy));
 
 	if (!proxy)
 		return NULL;
 	xrc_free_idle_proxies(engine);
-	qp_init(proxy, engine, IBV_QPT_XRC_RECV);
+	qp_init(proxy, engine, &engine->devices[rail_device(rail)], IBV_QPT_XRC_RECV);
 	proxy->role = QP_PROXY;
+	qp_take_path(proxy, &(struct ibv_qp_attr){ .port_num = rail_port_num(rail) });
 	proxy->numbered.number = proxy->transport.keys.qpn = number;
 	list_append(&engine->xrc_qps, &proxy->xrc_node);
 	return proxy;
@@ -74,12 +85,14 @@ static void follow_target(struct qp *proxy, struct view_qp view, uint16_t peer_l
 		.dest_qp_num = view.peer_qpn,
 		.qp_access_flags = view.access,
 		.pkey_index = pair ? rings_peer_pkey_index(qp_rings(proxy), pair, number) : 0,
+		.port_num = rail_port_num(target_rail(proxy->engine, number)),
 		.ah_attr.dlid = peer_lid,
 		.max_dest_rd_atomic = MAX_RD_ATOMIC,
 		.min_rnr_timer = view.min_rnr_timer,
 	};
 
 	proxy->xrc_domain = view.domain;
+	qp_take_path(proxy, &attr);
 	transport_modify(&proxy->transport, &attr, 0);
 }
 
@@ -88,12 +101,14 @@ static struct qp *accept_as_proxy(struct engine *engine, const struct arrival *a
 	uint32_t number = arrival->packet.dest_qpn;
 	struct view_qp view = target_view(engine, number);
 	struct qp *proxy = find_proxy(engine, number);
+	uint8_t rail = target_rail(engine, number);
 
-	if (!view.peer_qpn || view.mtu_shift < 8 || view.mtu_shift > 12)
+	if (!view.peer_qpn || !rails_have(engine->session.devices->rail_set, rail) ||
+	    view.mtu_shift < 8 || view.mtu_shift > 12)
 		return NULL;
 	if (arrival->packet.flags & PACKET_RESUMES) {
 		if (!proxy)
-			proxy = add_proxy(engine, number);
+			proxy = add_proxy(engine, number, rail);
 		else if (!transport_is_receiving(&proxy->transport))
 			qp_reset(proxy);
 	} else if (proxy && !transport_is_receiving(&proxy->transport)) {
@@ -121,8 +136,7 @@ struct qp *xrc_accept(struct engine *engine, struct qp *qp, const struct arrival
 
 	if (!qp)
 		return traits && !(traits & IS_RESPONSE) ? accept_as_proxy(engine, arrival) : NULL;
-	if (packet->opcode == OPCODE_REPORT && qp->xrc_domain &&
-	    arrival->slid == session_lid(&engine->session))
+	if (packet->opcode == OPCODE_REPORT && qp->xrc_domain && arrival->host == qp_flow(qp)->host)
 		take_report(qp, (enum ibv_event_type)packet->immediate);
 	return qp;
 }
@@ -140,7 +154,7 @@ uint32_t xrc_find_responder(const struct qp *qp, uint32_t srqn)
 {
 	const struct directory *directory = qp->engine->session.directory;
 	const struct ibv_qp_attr *attr = &qp->transport.attr;
-	struct block_owner owner = directory_owner(directory, srqn);
+	struct block_owner owner = path_owner(directory, qp_flow(qp), srqn, &attr->ah_attr);
 
 	if (path_misaddressed(directory, qp_flow(qp), owner, &attr->ah_attr) ||
 	    owner.process == directory_owner(directory, attr->dest_qp_num).process)
@@ -189,7 +203,7 @@ void xrc_query_foreign(const struct qp *alias, struct ibv_qp_attr *attr)
 		.dest_qp_num = view.peer_qpn,
 		.qp_access_flags = view.access,
 		.min_rnr_timer = view.min_rnr_timer,
-		.port_num = PORT_NUMBER,
+		.port_num = rail_port_num(target_rail(alias->engine, alias->numbered.number)),
 	};
 	if (view.has_failed || view.domain != alias->xrc_domain)
 		attr->qp_state = IBV_QPS_ERR;
@@ -209,6 +223,7 @@ bool xrc_pass_to_alias(struct qp *qp)
 		heir->transport.flow = &heir->schedule.flow;
 		heir->shows_answer_owed = qp->shows_answer_owed;
 		numbers_move(&qp->engine->numbers, &heir->numbered);
+		qp_take_path(heir, &heir->transport.attr);
 		status_show_qp(heir);
 		progress_send(&heir->schedule);
 		return true;

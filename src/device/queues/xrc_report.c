@@ -13,7 +13,8 @@ void xrc_report(struct qp *proxy, enum ibv_event_type event)
 void xrc_send_reports(struct qp *proxy)
 {
 	struct link *link = &qp_rings(proxy)->link;
-	const struct ibv_ah_attr own = { .dlid = session_lid(&proxy->engine->session) };
+	const struct ibv_ah_attr own = { .dlid = directory_lid(proxy->engine->session.directory,
+							       qp_flow(proxy)->host) };
 
 	/* IBV_EVENT_QP_FATAL, after which the target takes no other, has the lowest number. */
 	while (proxy->owed_events) {

@@ -33,17 +33,18 @@ static size_t local_iovecs(const struct transport *transport, const struct send_
 
 /* Packets have gone to and fro on this connection. Returns whether they still would. */
 static bool path_is_intact(const struct rings *rings, const struct flow *flow,
-			   const struct ring_pair *pair)
+			   const struct ring_pair *pair, struct block_owner owner)
 {
 	const struct directory *directory = rings->session->directory;
 	const struct ibv_qp_attr *attr = &flow->transport->attr;
 	uint16_t peer_index = rings_peer_pkey_index(rings, pair, attr->dest_qp_num);
 
-	return flow->own_lid == directory_lid(directory, flow->host) &&
-	       !path_misaddressed(directory, flow, directory_owner(directory, attr->dest_qp_num),
-				  &attr->ah_attr) &&
+	/* Only packets arm an alternate path, and tell the peer of a migration. */
+	return attr->path_mig_state == IBV_MIG_MIGRATED &&
+	       flow->own_lid == directory_lid(directory, flow->host) &&
+	       !path_misaddressed(directory, flow, owner, &attr->ah_attr) &&
 	       pkeys_match(directory->hosts[flow->host].pkeys[attr->pkey_index],
-			   directory->hosts[pair->host].pkeys[peer_index]) &&
+			   directory->hosts[owner.host].pkeys[peer_index]) &&
 	       !rings_find_break(rings, flow);
 }
 
@@ -54,13 +55,12 @@ static bool both_allow(const struct process_view *own, const struct process_view
 }
 
 /* The peer's view must then also plainly grant the access, which direct_copy() sees to. */
-static bool may_copy(const struct rings *rings, const struct flow *flow, struct ring_pair *pair,
-		     const struct send_wqe *wqe)
+static bool may_copy(const struct rings *rings, struct ring_pair *pair, const struct send_wqe *wqe)
 {
 	/* A peer revokes copies only on the pairs that it has opened. */
 	return pair && (pair == pair->main || ring_consumed(&pair->out)) && wqe->length &&
 	       wqe->length <= MAX_LENGTH && both_allow(rings->session->view, pair->view) &&
-	       direct_is_worthwhile(pair) && path_is_intact(rings, flow, pair);
+	       direct_is_worthwhile(pair);
 }
 
 bool direct_try(struct rings *rings, const struct flow *flow, const struct send_wqe *wqe)
@@ -70,10 +70,15 @@ bool direct_try(struct rings *rings, const struct flow *flow, const struct send_
 	struct ring_pair *pair = rings_peer_of(rings, flow);
 	struct iovec local[MAX_SGE];
 	struct direct_request request;
+	struct block_owner owner;
 
 	if (pair)
 		pair = side_find(pair, ends_between(flow, pair, dest_index));
-	if (!may_copy(rings, flow, pair, wqe))
+	if (!may_copy(rings, pair, wqe))
+		return false;
+	owner = path_owner(rings->session->directory, flow, transport->attr.dest_qp_num,
+			   &transport->attr.ah_attr);
+	if (!path_is_intact(rings, flow, pair, owner))
 		return false;
 	request = (struct direct_request){
 		.qpn = flow_qpn(flow),
@@ -90,6 +95,6 @@ bool direct_try(struct rings *rings, const struct flow *flow, const struct send_
 		return false;
 	flow_count(flow, COUNTER_DIRECT_COPIES, 1);
 	flow_count(flow, COUNTER_DIRECT_BYTES, wqe->length);
-	port_count_direct(rings->session->view, flow, pair->host, wqe);
+	port_count_direct(rings->session->view, flow, owner.host, wqe);
 	return true;
 }

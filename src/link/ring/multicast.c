@@ -11,6 +11,9 @@ static bool reaches(const struct rings *rings, const struct flow *flow,
 				      MULTICAST_QPN,
 				      pair->view };
 
+	/* One with several ports sees for itself which of them the packet comes to. */
+	if (pair->view->rail_set != 1)
+		return rings->session->directory->hosts[flow->host].state == IBV_PORT_ACTIVE;
 	return rings->session->directory->hosts[pair->host].is_ethernet ==
 		       flow->transport->is_ethernet &&
 	       !path_find_break(rings->session, flow, end, false);
@@ -93,10 +96,11 @@ void group_send(struct rings *rings, const struct flow *flow, const struct depar
 
 	flow_count(flow, COUNTER_MULTICASTS_SENT, 1);
 	for (struct ring_pair *pair; (pair = next_member(rings, flow, packet->dlid, &cursor));) {
-		if (!bitmap_test(reached, pair->host))
+		if (!bitmap_test(reached, pair->host) && pair->view->rail_set == 1)
 			port_count_multicast(rings->session->view, pair->host,
 					     departure_tally(out));
-		bitmap_assign(reached, pair->host, true);
+		if (pair->view->rail_set == 1)
+			bitmap_assign(reached, pair->host, true);
 		if (put(rings, pair, out))
 			flow_count_packet(flow, packet->length);
 		else

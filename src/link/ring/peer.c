@@ -36,7 +36,7 @@ int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr 
 {
 	struct rings *rings = rings_of(link);
 	const struct directory *directory = rings->session->directory;
-	struct block_owner owner = directory_owner(directory, attr->dest_qp_num);
+	struct block_owner owner = path_owner(directory, flow, attr->dest_qp_num, &attr->ah_attr);
 	struct ring_pair *pair;
 	int error;
 
@@ -50,8 +50,9 @@ int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr 
 static struct block_owner owner_of_peer(const struct rings *rings, const struct flow *flow)
 {
 	return unlikely(flow->remote) ? OWNER_OUTSIDE :
-					directory_owner(rings->session->directory,
-							flow->transport->attr.dest_qp_num);
+					path_owner(rings->session->directory, flow,
+						   flow->transport->attr.dest_qp_num,
+						   &flow->transport->attr.ah_attr);
 }
 
 struct ring_pair *rings_peer_of(const struct rings *rings, const struct flow *flow)

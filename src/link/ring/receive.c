@@ -46,6 +46,18 @@ static inline struct arrival arrival_from(struct link *link, const struct ring_p
 	};
 }
 
+__attribute__((noinline)) static bool deliver_from_rail(struct link *link,
+							const struct arrival *arrival)
+{
+	const struct directory *directory = rings_of(link)->session->directory;
+	struct arrival from_rail = *arrival;
+
+	from_rail.host =
+		directory_rail(directory, arrival->host, arrival->packet.origin & ORIGIN_RAIL);
+	from_rail.slid = directory_lid(directory, from_rail.host);
+	return link->user->ops->deliver(link->user, &from_rail);
+}
+
 /* Returns false if the packet has to stay in its ring, until another ring or lane is served. */
 static inline bool take(const struct pass *pass, const struct ring_pair *pair,
 			struct arrival *arrival)
@@ -56,7 +68,8 @@ static inline bool take(const struct pass *pass, const struct ring_pair *pair,
 		return side_may_pass(pair, &arrival->packet);
 	arrival->error = IBV_WC_SUCCESS;
 	if (likely(arrival->payload))
-		return user->ops->deliver(user, arrival);
+		return unlikely(arrival->packet.origin) ? deliver_from_rail(pass->link, arrival) :
+							  user->ops->deliver(user, arrival);
 	view_count(pass->lane->counters, COUNTER_RECEIVE_DROPS, 1);
 	view_count(pass->lane->counters, COUNTER_BAD_FRAMES, 1);
 	return true;
@@ -135,7 +148,7 @@ static void drain_overflow(struct pass *pass, struct ring_pair *main_pair)
 		view_count(pass->lane->counters, COUNTER_PACKETS_RECEIVED, 1);
 		view_count(pass->lane->counters, COUNTER_BYTES_RECEIVED, arrival.packet.length);
 		arrival.error = IBV_WC_SUCCESS;
-		user->ops->deliver(user, &arrival);
+		deliver_from_rail(pass->link, &arrival);
 		user->ops->follow_up(user);
 	}
 	overflow_release(main_pair, start);
@@ -174,9 +187,15 @@ static void take_last_acks(struct link *link, const struct ring_pair *pair)
 		if (!last_ack_read(shown, &arrival.packet) || last_ack_goes_outside(shown))
 			continue;
 		flow = user->ops->find_flow(user, arrival.packet.dest_qpn);
-		if (flow && flow->ring.request.peer == pair->peer &&
-		    transport_awaits_answer(flow->transport))
-			user->ops->deliver(user, &arrival);
+		if (!flow || flow->ring.request.peer != pair->peer ||
+		    !transport_awaits_answer(flow->transport))
+			continue;
+		arrival.packet.origin =
+			flow->admitted == pair->peer ?
+				flow->admitted_origin :
+				rings_of(link)->session->directory->hosts[flow->ring.target].rail |
+					(flow->origin & ~ORIGIN_RAIL);
+		deliver_from_rail(link, &arrival);
 	}
 	user->ops->follow_up(user);
 }

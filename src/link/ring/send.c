@@ -22,7 +22,7 @@ static int open_side(struct rings *rings, struct flow *flow, struct ends ends,
 
 /* Notes the pair of a connection, which its next packets will most likely take too. */
 static void cache_route(const struct rings *rings, struct flow *flow, struct ring_pair *pair,
-			uint32_t index)
+			uint32_t index, uint16_t target)
 {
 	const struct transport *transport = flow->transport;
 
@@ -35,6 +35,7 @@ static void cache_route(const struct rings *rings, struct flow *flow, struct rin
 		flow->ring.pair = pair;
 		flow->ring.their_lane = &pair->view->qp_lanes[index];
 		flow->ring.closings = rings->closings;
+		flow->ring.target = target;
 	}
 }
 
@@ -48,8 +49,8 @@ static inline bool route_holds(const struct rings *rings, const struct flow *flo
 	return pair && flow->ring.closings == rings->closings &&
 	       atomic_load_explicit(flow->ring.their_lane, memory_order_relaxed) ==
 		       pair->ends.theirs &&
-	       packet->dlid == directory_lid(directory, pair->host) &&
-	       !directory_path_breaks(directory, flow->host, pair->host);
+	       packet->dlid == directory_lid(directory, flow->ring.target) &&
+	       !directory_path_breaks(directory, flow->host, flow->ring.target);
 }
 
 static bool is_lost(const struct rings *rings, const struct flow *flow, struct block_owner owner,
@@ -69,15 +70,41 @@ static bool is_lost(const struct rings *rings, const struct flow *flow, struct b
 	}
 	if (unlikely(reason))
 		log_fault(owner.process ? RULE_ADDRESS_MISMATCH : RULE_QPN_MISMATCH, flow_qpn(flow),
-			  "lost a packet for qp 0x%x at LID %u: %s", number, address->dlid, reason);
+			  "lost a packet for qp 0x%x at LID %u: %s%s", number, address->dlid,
+			  reason,
+			  owner.process ? path_advise(directory, flow, owner.host, address).bytes :
+					  "");
 	return reason;
+}
+
+/* Whether the peer has that QP on another of its ports, so that the one at @target has none. */
+static bool is_on_other_port(const struct rings *rings, const struct flow *flow,
+			     const struct process_view *view, uint16_t target, uint32_t number)
+{
+	uint8_t rail = rings->session->directory->hosts[target].rail, shown;
+	uint32_t index;
+
+	if (likely(!rail && view->rail_set == 1))
+		return false;
+	index = rings_view_index(rings, number);
+	shown = view->qp_rails[index];
+	if (shown == rail ||
+	    (shown & QP_HAS_ALTERNATE && rail_device(shown % MAX_RAILS) == rail_device(rail)) ||
+	    !atomic_load(&view->qps[index]).exists)
+		return false;
+	log_fault(
+		RULE_ADDRESS_MISMATCH, flow_qpn(flow),
+		"lost a packet for qp 0x%x: the address is that of port %u of the peer's device %u, but the QP is on port %u of device %u",
+		number, rail_port_num(rail), rail_device(rail), rail_port_num(shown % MAX_RAILS),
+		rail_device(shown % MAX_RAILS));
+	return true;
 }
 
 /* Finds the pair to what has @number. Any error but -EAGAIN means that the packet is lost. */
 static int route(struct rings *rings, struct flow *flow, uint32_t number,
 		 const struct ibv_ah_attr *address, struct ring_pair **pair)
 {
-	struct block_owner owner = directory_owner(rings->session->directory, number);
+	struct block_owner owner = path_owner(rings->session->directory, flow, number, address);
 	uint32_t index = number_index(owner, number) % PROCESS_NUMBERS;
 	struct ring_pair *side;
 	struct ends ends;
@@ -88,12 +115,14 @@ static int route(struct rings *rings, struct flow *flow, uint32_t number,
 	error = rings_obtain(rings, flow->lane, owner.process, pair);
 	if (unlikely(error))
 		return error;
+	if (is_on_other_port(rings, flow, (*pair)->view, owner.host, number))
+		return -EHOSTUNREACH;
 	ends = ends_between(flow, *pair, index);
 	side = side_find(*pair, ends);
 	if (unlikely(!side))
 		return open_side(rings, flow, ends, pair);
 	*pair = side;
-	cache_route(rings, flow, side, index);
+	cache_route(rings, flow, side, index, owner.host);
 	return 0;
 }
 
@@ -131,6 +160,7 @@ __attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct
 	enum room room;
 
 	flow->ring.pair = NULL;
+	out->packet.origin = flow->origin;
 	if (unlikely(is_multicast(&out->packet)))
 		room = group_has_room(rings, flow, out) ? ROOM_NONE : ROOM_AWAITED;
 	else
@@ -177,6 +207,7 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 	struct ring_pair *pair = out->place;
 
 	if (likely(pair)) {
+		ring_next_slot(&pair->out)->packet.origin = flow->origin;
 		pair_commit(pair);
 		pair_note_place(pair, &flow->ring.packet);
 		if (packet_is_request(&out->packet))
@@ -185,5 +216,5 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 	} else {
 		commit_aside(rings_of(link), flow, out);
 	}
-	port_count_sent(flow->lane->counters, departure_tally(out));
+	port_count_sent(flow_counters(flow), departure_tally(out));
 }

@@ -57,7 +57,7 @@ static uint16_t read_ports(struct subnet_node *node, uint8_t number, uint32_t to
 	if (number != ALL_PORTS && number > node->info.port_count)
 		return STATUS_BAD_VALUE;
 	if (!node->forwarding)
-		read_port(node->end, to_clear, sums);
+		read_port(host_port(node, number), to_clear, sums);
 	else if (number != ALL_PORTS)
 		read_port(&node->ports[number], to_clear, sums);
 	else

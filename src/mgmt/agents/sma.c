@@ -48,7 +48,8 @@ static struct subnet_port *port_of(const struct access *access)
 
 	if (number > access->node->info.port_count)
 		return NULL;
-	return access->node->forwarding ? &access->node->ports[number] : access->node->end;
+	return access->node->forwarding ? &access->node->ports[number] :
+					  host_port(access->node, number);
 }
 
 static uint16_t get_port(const struct access *access)

@@ -63,8 +63,9 @@ void sa_find_ports(struct sa_call *call)
 	}
 	call->components &= ~COMPONENT(port_key, options);
 	for_each_node(node, call->subnet) {
-		for (int i = node->end->number; is_wanted(call, node) && i <= node->info.port_count;
-		     i++)
+		int last = node->forwarding ? node->info.port_count : node->end->number;
+
+		for (int i = node->end->number; is_wanted(call, node) && i <= last; i++)
 			offer_port(call, &node->ports[i], needed);
 	}
 	call->components = components;

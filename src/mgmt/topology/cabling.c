@@ -84,10 +84,14 @@ static void init_end_port(struct subnet_node *node)
 	node->pkeys[0] = DEFAULT_PKEY;
 }
 
-static struct subnet_node *create_node(struct subnet *subnet, enum node_type type, uint64_t guid,
+#define HOST_PORTS 2
+
+/* @end is the number of the port that has the LID, and so 0 for a switch. */
+static struct subnet_node *create_node(struct subnet *subnet, uint8_t end, uint64_t guid,
 				       uint16_t lid)
 {
-	uint8_t port_count = type == NODE_SWITCH ? SWITCH_PORTS : 1;
+	enum node_type type = end ? NODE_HOST : NODE_SWITCH;
+	uint8_t port_count = end ? HOST_PORTS : SWITCH_PORTS;
 	struct subnet_node *node =
 		calloc(1, sizeof(*node) + (port_count + 1U) * sizeof(node->ports[0]));
 
@@ -105,7 +109,7 @@ static struct subnet_node *create_node(struct subnet *subnet, enum node_type typ
 		.port_guid = guid,
 		.vendor_id = subnet->vendor_id,
 	};
-	node->end = &node->ports[type == NODE_HOST];
+	node->end = &node->ports[end];
 	list_init(&node->clients);
 	for (uint8_t number = 0; number <= port_count; number++)
 		init_port(node, number);
@@ -159,7 +163,7 @@ static int add_switch(struct subnet *subnet)
 {
 	uint32_t index = subnet->switch_count;
 	uint16_t lid = (uint16_t)(index ? SECOND_SWITCH_LID + index - 1 : SM_LID);
-	struct subnet_node *node = create_node(subnet, NODE_SWITCH, SWITCH_GUIDS + index + 1, lid);
+	struct subnet_node *node = create_node(subnet, 0, SWITCH_GUIDS + index + 1, lid);
 	struct forwarding *forwarding = node ? calloc(1, sizeof(*forwarding)) : NULL;
 
 	if (!forwarding) {
@@ -195,6 +199,7 @@ void subnet_describe_host(struct subnet_node *host, const struct host_adapter *a
 	memset(&host->description, 0, sizeof(host->description));
 	memcpy(host->description.text, adapter->description,
 	       strnlen(adapter->description, sizeof(host->description.text)));
+	host->info.port_count = (uint8_t)max_u32(adapter->port_count, host->end->number);
 	host->info.device_id = adapter->device_id;
 	host->info.revision = adapter->revision;
 	host->info.partition_cap = adapter->pkey_count;
@@ -203,6 +208,19 @@ void subnet_describe_host(struct subnet_node *host, const struct host_adapter *a
 	host->end->info.mtu_cap = adapter->mtu;
 	set_hardware(host->end, adapter);
 	set_hardware(host->end->peer, adapter);
+}
+
+static void join_adapter(struct subnet_node *host, uint64_t node_guid)
+{
+	const struct subnet *subnet = host->subnet;
+
+	host->info.guid = host->info.system_guid = node_guid;
+	for (uint32_t i = 0; i < subnet->host_count; i++) {
+		if (subnet->hosts[i]->info.guid == node_guid) {
+			host->other_port = subnet->hosts[i];
+			host->other_port->other_port = host;
+		}
+	}
 }
 
 struct subnet_node *subnet_add_host(struct subnet *subnet, void *owner, uint64_t guid, uint16_t lid,
@@ -217,10 +235,12 @@ struct subnet_node *subnet_add_host(struct subnet *subnet, void *owner, uint64_t
 		if (add_switch(subnet))
 			return NULL;
 	}
-	host = create_node(subnet, NODE_HOST, guid, lid);
+	host = create_node(subnet, adapter->port_num == 2 ? 2 : 1, guid, lid);
 	if (!host)
 		return NULL;
 	host->owner = owner;
+	if (adapter->node_guid)
+		join_adapter(host, adapter->node_guid);
 	host->index = (uint16_t)subnet->host_count;
 	host->end->info.capabilities |= HAS_CM | TRAPS_ON_CAPABILITIES | CAN_REREGISTER;
 	lay_cable(host->end, &subnet->switches[leaf]->ports[1 + host->index % HOSTS_PER_LEAF]);

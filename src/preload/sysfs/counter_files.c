@@ -6,11 +6,12 @@
 
 #include "base/log.h"
 #include "control/client/client.h"
+#include "control/settings/devices.h"
 #include "control/shared/port_counters.h"
 #include "preload/libc/libc.h"
 
 /* A private file is called this, and then what port_counter_file() says. */
-#define MEMFD_PREFIX "verbena/ports/1/"
+#define MEMFD_PREFIX "verbena/"
 
 static atomic_bool has_opened_any;
 
@@ -33,37 +34,56 @@ bool counter_file_is_named(const char *path)
 	return false;
 }
 
-/* Returns the counter whose file @fd is, if @mark is in its path, or else -1. */
-static int identify(int fd, const char *mark, const char *suffix)
+struct counter_file {
+	unsigned int device;
+	unsigned int port;
+	enum port_counter counter;
+};
+
+/* Returns whether @fd is a counter's file, with @mark in its path and @suffix at the end. */
+static bool identify(int fd, const char *mark, const char *suffix, struct counter_file *found)
 {
 	char link[sizeof("/proc/thread-self/fd/2147483647")], path[PATH_MAX];
-	const char *file;
+	const char *function, *port;
+	char *rest;
 	long length;
 
 	snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
 	length = sys_call(readlinkat, AT_FDCWD, link, path, sizeof(path) - 1);
 	path[length < 0 ? 0 : length] = '\0';
-	file = strstr(path, mark);
-	file = file ? strstr(file, "/ports/1/") : NULL;
-	for (int i = 0; file && i < PORT_COUNTER_COUNT; i++) {
-		const char *rest = file + strlen("/ports/1/"), *name = port_counter_file(i);
+	function = strstr(path, mark);
+	function = function ? strstr(function, "/" DEVICE_PCI_BUS ":") : NULL;
+	port = function ? strstr(function, "/ports/") : NULL;
+	if (!port)
+		return false;
+	found->device = (unsigned int)strtoul(function + strlen("/" DEVICE_PCI_BUS ":"), NULL, 16);
+	found->port = (unsigned int)strtoul(port + strlen("/ports/"), &rest, 10);
+	for (found->counter = 0; *rest && found->counter < PORT_COUNTER_COUNT; found->counter++) {
+		const char *name = port_counter_file(found->counter);
 
-		if (!strncmp(rest, name, strlen(name)) && !strcmp(rest + strlen(name), suffix))
-			return i;
+		if (!strncmp(rest + 1, name, strlen(name)) &&
+		    !strcmp(rest + 1 + strlen(name), suffix))
+			return true;
 	}
-	return -1;
+	return false;
 }
 
 /* Each call connects anew, so that threads and forked children share nothing. */
-static int fetch(struct port_counters *counters)
+static int fetch(uint32_t rail, struct port_counters *counters)
 {
 	struct settings settings;
+	struct devices *devices;
 	struct message message;
 	struct client client;
 
-	if (settings_from_environment(&settings) || client_connect(&client, &settings))
+	if (rail >= MAX_RAILS || settings_from_environment(&settings) ||
+	    devices_load(&devices, &settings))
 		return -ENODEV;
-	message_init(&message, REQUEST_PORT_COUNTERS, &settings.host, sizeof(settings.host));
+	message_init(&message, REQUEST_PORT_COUNTERS, &devices->rails[rail].spec,
+		     sizeof(struct host_spec));
+	devices_free(devices);
+	if (client_connect(&client, &settings))
+		return -ENODEV;
 	if (client_call(&client, &message, sizeof(*counters), 0)) {
 		client_close(&client);
 		return log_fail(-EIO, "cannot read the port's counters: %s", message.body);
@@ -73,27 +93,28 @@ static int fetch(struct port_counters *counters)
 	return 0;
 }
 
-static int fill(int fd, enum port_counter counter)
+static int fill(int fd, struct counter_file file)
 {
 	char text[sizeof("18446744073709551615\n")];
 	struct port_counters counters;
-	int error = fetch(&counters);
+	int error = fetch(rail_of(file.device, file.port), &counters);
 	long length;
 
 	if (error)
 		return error;
 	length = snprintf(text, sizeof(text), "%" PRIu64 "\n",
-			  port_counter_shown(&counters, counter));
+			  port_counter_shown(&counters, file.counter));
 	length = sys_call(pwrite64, fd, text, length, 0L);
 	return (int)(length < 0 ? length : sys_call(ftruncate, fd, length));
 }
 
-static int replace(int fd, int flags, enum port_counter counter)
+static int replace(int fd, int flags, struct counter_file counter)
 {
 	char name[NAME_MAX];
 	int file, error;
 
-	snprintf(name, sizeof(name), MEMFD_PREFIX "%s", port_counter_file(counter));
+	snprintf(name, sizeof(name), MEMFD_PREFIX DEVICE_PCI_ADDRESS "/ports/%u/%s", counter.device,
+		 counter.port, port_counter_file(counter.counter));
 	file = (int)sys_call(memfd_create, name, MFD_CLOEXEC);
 	if (file < 0)
 		return file;
@@ -108,12 +129,10 @@ static int replace(int fd, int flags, enum port_counter counter)
 
 int counter_file_adopt(int fd, int flags)
 {
-	int counter, result;
+	struct counter_file counter;
+	int result;
 
-	if (fd < 0 || flags & O_PATH)
-		return fd;
-	counter = identify(fd, "/" SYSFS_DIRECTORY "/", "");
-	if (counter < 0)
+	if (fd < 0 || flags & O_PATH || !identify(fd, "/" SYSFS_DIRECTORY "/", "", &counter))
 		return fd;
 	result = (flags & O_ACCMODE) == O_RDONLY ? replace(fd, flags, counter) : -EACCES;
 	if (result < 0)
@@ -125,9 +144,9 @@ int counter_file_adopt(int fd, int flags)
 __attribute__((noinline)) static void refresh(int fd)
 {
 	int saved_errno = errno;
-	int counter = identify(fd, "/memfd:" MEMFD_PREFIX, " (deleted)");
+	struct counter_file counter;
 
-	if (counter >= 0)
+	if (identify(fd, "/memfd:" MEMFD_PREFIX, " (deleted)", &counter))
 		fill(fd, counter);
 	errno = saved_errno;
 }

@@ -9,9 +9,13 @@
 
 /* A subnet manager's files are here so that it needs no root, and leaves a real subnet's alone. */
 const struct mount mounts[] = {
-	{ "/sys/class", "infiniband", false },	 { "/sys/class", "infiniband_*", false },
-	{ "/sys/class/misc", "rdma_cm", false }, { "/sys/devices", DEVICE_PCI_ROOT, false },
-	{ "/dev", "infiniband", false },	 { "/var/log", "opensm*", true },
+	{ "/sys/class", "infiniband", false },
+	{ "/sys/class", "infiniband_*", false },
+	{ "/sys/class/misc", "rdma_cm", false },
+	{ "/sys/devices", DEVICE_PCI_ROOT, false },
+	{ "/sys/bus/pci/devices", DEVICE_PCI_BUS ":*", false },
+	{ "/dev", "infiniband", false },
+	{ "/var/log", "opensm*", true },
 	{ "/var/cache", "opensm", true },
 };
 

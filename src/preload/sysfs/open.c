@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 #include "base/log.h"
 #include "base/sys.h"
@@ -26,7 +27,7 @@ static int check_access(const char *name, int flags)
 /* Returns a descriptor or a negative errno. */
 static int open_node(struct sysfs_path node, int flags)
 {
-	bool is_issm = !strcmp(node.name, ISSM_PATH);
+	unsigned int number = minor(node_number_at(node.name));
 	int error = (int)sys_call(faccessat, AT_FDCWD, node.real, F_OK);
 
 	if (error)
@@ -36,8 +37,10 @@ static int open_node(struct sysfs_path node, int flags)
 		return (int)sys_call(openat, AT_FDCWD, "/dev/null", flags);
 	if (!strcmp(node.name, UCMA_PATH))
 		return ucma_open(flags);
-	if (is_issm || !strcmp(node.name, UMAD_PATH))
-		return umad_file_open(is_issm, flags);
+	if (number < ISSM_MINOR)
+		return umad_file_open(number - UMAD_MINOR, false, flags);
+	if (number < UVERBS_MINOR)
+		return umad_file_open(number - ISSM_MINOR, true, flags);
 	return log_fail(-ENODEV, "%s is served only through its library", node.name);
 }
 

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "control/client/client.h"
+#include "control/settings/devices.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/mounts.h"
 
@@ -15,6 +16,8 @@
 struct visit {
 	struct client client;
 	struct settings settings;
+	struct devices *devices;
+	struct sysfs_request request;
 	char tree[PATH_MAX + sizeof(struct sysfs_reply)];
 	char root[PATH_MAX]; /* The same, but canonical. */
 };
@@ -25,18 +28,25 @@ static struct visit *_Atomic current_visit;
 /* Not inlined, so that its frame is not on the stack while the agent is started. */
 __attribute__((noinline)) static int request_tree(struct visit *visit)
 {
+	const struct devices *devices = visit->devices;
 	const struct settings *settings = &visit->settings;
+	struct sysfs_request *request = &visit->request;
 	char *tree = visit->tree;
-	const struct sysfs_request request = { settings->host, settings->profile };
 	struct message message;
-	int error;
 
-	message_init(&message, REQUEST_SYSFS, &request, sizeof(request));
-	error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
-	if (error) {
-		if (error != -ENOTCONN)
+	request->digest = devices->digest;
+	for_each_rail(rail, devices->rail_set) {
+		int error;
+
+		request->host = devices->rails[rail].spec;
+		request->profile = devices->rails[rail].profile;
+		message_init(&message, REQUEST_SYSFS, request, sizeof(*request));
+		error = client_call(&visit->client, &message, sizeof(struct sysfs_reply), 0);
+		if (error) {
 			log_error("cannot join fabric '%s': %s", settings->fabric, message.body);
-		return error;
+			return error;
+		}
+		request->umad_index++;
 	}
 	settings_fabric_directory(settings, tree);
 	append_text(tree, sizeof(visit->tree), "/%.*s", (int)sizeof(struct sysfs_reply) - 1,
@@ -62,6 +72,7 @@ static int reach_tree(struct visit *visit)
 static void end_visit(struct visit *visit)
 {
 	client_close(&visit->client);
+	devices_free(visit->devices);
 	pages_free(visit, sizeof(*visit));
 }
 
@@ -74,7 +85,7 @@ static struct visit *start_visit(void)
 	visit->client.socket.fd = -1;
 	/* Starting the agent in one of our mounts would bring us back here. */
 	if (settings_from_environment(&visit->settings) || mount_of(visit->settings.root) ||
-	    reach_tree(visit)) {
+	    devices_load(&visit->devices, &visit->settings) || reach_tree(visit)) {
 		end_visit(visit);
 		return NULL;
 	}

@@ -100,13 +100,11 @@ static uint16_t port_space_for(const struct ucma_id *id, const union ucma_addres
 
 static bool is_ours(const struct ucma_id *id, int family, const struct in6_addr *host)
 {
-	const struct cm_host *own = ucma_host(id);
-
-	if (IN6_ARE_ADDR_EQUAL(host, &own->gid))
+	if (cm_client_find_rail(id->core->channel->client, host) >= 0)
 		return true;
 	if (family == AF_IB)
 		return IN6_IS_ADDR_LOOPBACK(host);
-	return IN6_ARE_ADDR_EQUAL(host, &own->address) || address_is_local(host);
+	return address_is_local(host);
 }
 
 static bool is_link_local(const union ucma_address *address)
@@ -118,7 +116,7 @@ static bool is_link_local(const union ucma_address *address)
 static int check_bindable(const struct ucma_id *id, const union ucma_address *address,
 			  const struct cm_bind *bind)
 {
-	const struct profile *profile = engine_profile(id->core->channel->client->engine);
+	const struct profile *profile = ucma_profile(id);
 	bool is_mapped = address->family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&bind->address);
 
 	if (is_link_local(address) && !address->ipv6.sin6_scope_id)
@@ -151,13 +149,13 @@ static bool stands_for_wildcard(const struct ucma_id *id, const struct in6_addr 
 	const struct in6_addr *own = &ucma_host(id)->address;
 	const struct in6_addr localhost = ipv4_mapped(htonl(INADDR_LOOPBACK));
 
-	return address_is_loopback(address) && !IN6_ARE_ADDR_EQUAL(address, own) &&
+	return address_is_loopback(address) && !id->core->has_rail &&
 	       !IN6_ARE_ADDR_EQUAL(own, &localhost);
 }
 
 static int prepare_bind(struct ucma_id *id, const union ucma_address *address, struct cm_bind *bind)
 {
-	int error;
+	int error, rail;
 
 	if (!ucma_address_size(address))
 		return log_fail(-EAFNOSUPPORT, "rdma_bind_addr: no family %d", address->family);
@@ -172,6 +170,9 @@ static int prepare_bind(struct ucma_id *id, const union ucma_address *address, s
 		.family_only = id->has_family_only ? id->family_only : address->family == AF_INET,
 		.shares_port = id->shares_port,
 	};
+	rail = cm_client_find_rail(id->core->channel->client, &bind->address);
+	id->core->has_rail = rail >= 0;
+	id->core->rail = rail < 0 ? 0 : (uint8_t)rail;
 	if (!bind->port_space)
 		return log_fail(-EPROTONOSUPPORT,
 				"rdma_bind_addr: the service ID is not in the id's port space");
@@ -193,6 +194,8 @@ static int finish_bind(struct ucma_id *id, const union ucma_address *address,
 	id->destination.family = address->family;
 	id->family_only = bind->family_only;
 	id->has_device = !IN6_IS_ADDR_UNSPECIFIED(&bind->address);
+	if (id->has_device)
+		cm_id_set_rail(id->core, cm_id_rail(id->core));
 	id->core->holds_name = bind->port;
 	if (address->family != AF_IB) {
 		id->source.ipv4.sin_port = htons(reply->port);
@@ -299,6 +302,7 @@ static int finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
 	}
 	id->state = UCMA_HAS_ADDRESS;
 	id->has_device = true;
+	cm_id_set_rail(id->core, reply->rail % MAX_RAILS);
 	id->path = reply->path;
 	if (IN6_IS_ADDR_UNSPECIFIED(&source) || id->source.family == AF_IB) {
 		bool is_by_ipoib = !IN6_IS_ADDR_UNSPECIFIED(&reply->source);

@@ -1,6 +1,7 @@
 #include "preload/ucma/cm_export.h"
 
 #include "base/log.h"
+#include "device/objects/context.h"
 
 /* Takes the lock, unless @channel belongs to a parent process. */
 static int enter(const struct cm_channel *channel)
@@ -17,7 +18,8 @@ static int leave(int result)
 	return result;
 }
 
-static int open_channel(struct cm_channel **channel, struct cm_host *host)
+static int open_channel(struct ibv_context *device, struct cm_channel **channel,
+			struct cm_host ports[MAX_DEVICE_PORTS])
 {
 	int error;
 
@@ -25,7 +27,9 @@ static int open_channel(struct cm_channel **channel, struct cm_host *host)
 	error = cm_channel_open(false, channel);
 	if (error)
 		return leave(error);
-	*host = (*channel)->client->host;
+	(*channel)->device = to_context(device)->device;
+	memcpy(ports, &(*channel)->client->hosts[rail_of((*channel)->device, 1)],
+	       MAX_DEVICE_PORTS * sizeof(*ports));
 	return leave((*channel)->notifier.fd.fd);
 }
 
@@ -66,6 +70,8 @@ static int create_id(struct cm_channel *channel, void *owner, struct cm_id **id)
 	if (error)
 		return error;
 	*id = cm_id_create(channel, owner);
+	if (*id)
+		cm_id_set_rail(*id, rail_of(channel->device, 1));
 	return leave(*id ? 0 : -ENOMEM);
 }
 
@@ -99,10 +105,16 @@ static int send_message(struct cm_id *id, const struct cm_message *message,
 			const struct cm_send *first)
 {
 	struct cm_message adapted = *message;
+	int rail;
 	int error = enter(id->channel);
 
 	if (error)
 		return error;
+	rail = message->type == CM_REQ ?
+		       cm_client_find_rail(id->channel->client, &message->primary.local_gid) :
+		       -ENOENT;
+	if (rail >= 0)
+		cm_id_set_rail(id, (uint8_t)rail);
 	if (message->type == CM_REP && id->view.qp_type == IBV_QPT_XRC_RECV)
 		cm_rep_make_xrc(&adapted);
 	return leave(cm_id_send(id, &adapted, first));
@@ -129,7 +141,7 @@ static int ask_agent(struct cm_client *client, const struct in6_addr *target, bo
 	struct cm_command command = { .type = CM_COMMAND_RESOLVE, .resolve.target = *target };
 
 	if (IN6_IS_ADDR_UNSPECIFIED(target))
-		command.resolve.target = client->host.gid;
+		command.resolve.target = client->hosts[client->main_rail].gid;
 	else if (is_gid)
 		command.resolve.kind = CM_TARGET_GID;
 	else if (address_is_local(target))

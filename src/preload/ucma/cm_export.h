@@ -9,7 +9,8 @@
 
 struct cm_export {
 	/* Returns the channel's descriptor, which close_channel() closes. */
-	int (*open_channel)(struct cm_channel **channel, struct cm_host *host);
+	int (*open_channel)(struct ibv_context *device, struct cm_channel **channel,
+			    struct cm_host ports[MAX_DEVICE_PORTS]);
 	void (*close_channel)(struct cm_channel *channel);
 	/* A request makes an id, whose owner is what @adopt returns: NULL if memory is short. */
 	int (*get_event)(struct cm_channel *channel, void *(*adopt)(void),

@@ -209,13 +209,14 @@ int ucma_notify(struct ucma_call *call)
 /* Before there is a connection, there is only enough for INIT. */
 static int unconnected_attr(const struct ucma_id *id, struct ib_uverbs_qp_attr *attr)
 {
-	int index = cm_client_pkey_index(id->core->channel->client, ucma_pkey(id));
+	int index = cm_client_pkey_index(id->core->channel->client, cm_id_rail(id->core),
+					 ucma_pkey(id));
 
 	if (index < 0)
 		return index;
 	attr->pkey_index = (uint16_t)index;
 	attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
-	attr->port_num = 1;
+	attr->port_num = ucma_port_num(id);
 	if (id->qp_type == IBV_QPT_UD) {
 		attr->qp_attr_mask |= IBV_QP_QKEY;
 		attr->qkey = id->qkey;
@@ -241,7 +242,7 @@ int ucma_init_qp_attr(struct ucma_call *call)
 		attr.rq_psn = id->psn;
 	if (attr.qp_attr_mask & IBV_QP_TIMEOUT && id->has_ack_timeout)
 		attr.timeout = id->ack_timeout;
-	if (engine_profile(id->core->channel->client->engine)->transport == IBV_TRANSPORT_IWARP)
+	if (ucma_profile(id)->transport == IBV_TRANSPORT_IWARP)
 		attr.ah_attr.dlid = IWARP_CM_DLID;
 	if (!error)
 		ucma_respond(call, &attr, sizeof(attr));

@@ -31,12 +31,13 @@ static void describe_peer(struct rdma_ucm_event_resp *event, const struct ucma_i
 	event->ece = (struct rdma_ucm_ece){ message->ece_vendor, message->ece_options };
 }
 
-static void describe_destination(struct rdma_ucm_ud_param *param, const struct path_record *record,
-				 uint32_t qpn, uint32_t qkey)
+static void describe_destination(struct rdma_ucm_ud_param *param, const struct ucma_id *id,
+				 const struct path_record *record, uint32_t qpn, uint32_t qkey)
 {
 	const struct cm_path path = cm_path_from_record(record);
 
 	param->ah_attr = cm_path_ah_attr(&path);
+	cm_id_place_address(id->core, &path.local_gid, &param->ah_attr);
 	param->qp_num = qpn;
 	param->qkey = qkey;
 }
@@ -106,7 +107,7 @@ static void on_sidr_rep(struct rdma_ucm_event_resp *event, struct ucma_id *id,
 	event->status = reply->status;
 	event->event = reply->status ? UCMA_UNREACHABLE : UCMA_ESTABLISHED;
 	if (!reply->status)
-		describe_destination(param, &id->path, reply->qpn, reply->qkey);
+		describe_destination(param, id, &id->path, reply->qpn, reply->qkey);
 }
 
 static void on_rej(struct rdma_ucm_event_resp *event, const struct cm_delivery *delivery)
@@ -156,7 +157,7 @@ static void on_local(struct rdma_ucm_event_resp *event, const struct ucma_id *id
 	if (local->status)
 		log_reason("rdma_join_multicast: %s", group_failure(local->status));
 	else
-		describe_destination(&event->param.ud, &id->core->group, 0xffffff, id->qkey);
+		describe_destination(&event->param.ud, id, &id->core->group, 0xffffff, id->qkey);
 }
 
 static void translate(struct rdma_ucm_event_resp *event, struct ucma_id *id,

@@ -69,6 +69,8 @@ static int join(struct ucma_call *call, const void *bytes, size_t size, uint64_t
 	membership->member = id;
 	list_append(&id->memberships, &membership->sibling);
 	membership->core = cm_id_create(call->channel, membership);
+	if (membership->core)
+		cm_id_set_rail(membership->core, cm_id_rail(id->core));
 	error = membership->core ? enter_group(membership, &address) : -ENOMEM;
 	if (error)
 		ucma_id_free(membership);

@@ -22,7 +22,7 @@ static int respond_addresses(struct ucma_call *call, const union ucma_address *s
 		return -ENOSPC;
 	if (call->id->has_device) {
 		response.node_guid = htobe64(ucma_host(call->id)->guid);
-		response.port_num = 1;
+		response.port_num = ucma_port_num(call->id);
 		response.pkey = htons(ucma_pkey(call->id));
 	}
 	memcpy(&response.src_addr, source, response.src_size);
@@ -92,7 +92,7 @@ int ucma_query_route(struct ucma_call *call)
 	const struct path_record *path = &id->path;
 	struct rdma_ucm_query_route_resp response = {
 		.node_guid = id->has_device ? htobe64(ucma_host(id)->guid) : 0,
-		.port_num = id->has_device,
+		.port_num = ucma_port_num(id),
 		.num_paths = id->has_path,
 		.ibdev_index = NO_DEVICE_INDEX,
 		.ib_route[0] = {

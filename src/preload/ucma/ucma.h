@@ -9,6 +9,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "device/cm/client.h"
+#include "device/engine/engine.h"
 
 #define UCMA_PATH "/dev/infiniband/rdma_cm"
 
@@ -151,12 +152,23 @@ int ucma_raise(struct ucma_id *id, enum ucma_event_type event, int status);
 
 static inline const struct cm_host *ucma_host(const struct ucma_id *id)
 {
-	return &id->core->channel->client->host;
+	return &id->core->channel->client->hosts[cm_id_rail(id->core)];
+}
+
+static inline const struct profile *ucma_profile(const struct ucma_id *id)
+{
+	return engine_port(id->core->channel->client->engine, cm_id_rail(id->core))->profile;
+}
+
+static inline uint8_t ucma_port_num(const struct ucma_id *id)
+{
+	return id->has_device ? rail_port_num(cm_id_rail(id->core)) : 0;
 }
 
 static inline uint16_t ucma_pkey(const struct ucma_id *id)
 {
-	return id->path.pkey ? id->path.pkey : cm_client_pkey(id->core->channel->client);
+	return id->path.pkey ? id->path.pkey :
+			       cm_client_pkey(id->core->channel->client, cm_id_rail(id->core));
 }
 
 /* ucma_address.c */

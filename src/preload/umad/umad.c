@@ -137,7 +137,7 @@ static const struct descriptor_ops ops = {
 /* Returns the program's end of the file's socket. */
 static int connect_file(struct umad_file *file)
 {
-	const struct umad_open request = { .is_issm = file->is_issm };
+	const struct umad_open request = { .is_issm = file->is_issm, .rail = file->rail };
 	struct message message;
 	int ends[2];
 	int error = (int)sys_call(socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
@@ -187,7 +187,7 @@ static int publish(struct umad_file *file, int fd)
 	return error ? error : fd;
 }
 
-int umad_file_open(bool is_issm, int flags)
+int umad_file_open(uint32_t index, bool is_issm, int flags)
 {
 	struct umad_file *file = calloc(1, sizeof(*file));
 	int result = file ? engine_get(&file->engine) : -ENOMEM;
@@ -198,6 +198,10 @@ int umad_file_open(bool is_issm, int flags)
 	}
 	file->pid = getpid();
 	file->is_issm = is_issm;
+	for_each_rail(rail, file->engine->session.devices->rail_set) {
+		if (!index--)
+			file->rail = (uint8_t)rail;
+	}
 	result = await_file(file, flags);
 	if (result >= 0) {
 		sys_call(fcntl, result, F_SETFL, flags & O_NONBLOCK);

@@ -4,14 +4,12 @@
 #include "control/protocol/umad.h"
 #include "control/settings/identity.h"
 
-#define UMAD_PATH "/dev/infiniband/" UMAD_NODE
-#define ISSM_PATH "/dev/infiniband/" ISSM_NODE
-
 struct umad_file {
 	struct guarded_fd fd; /* The program closes it. */
 	uint64_t id;
 	struct engine *engine;
 	pid_t pid; /* Of the process whose engine that is. */
+	uint8_t rail;
 	bool is_issm;
 	bool has_pkey_index; /* In its headers. */
 	bool has_registered;
@@ -20,8 +18,8 @@ struct umad_file {
 
 /* umad.c */
 
-/* Returns a descriptor or a negative errno. */
-int umad_file_open(bool is_issm, int flags);
+/* Returns a descriptor or a negative errno. @index counts the ports of all devices. */
+int umad_file_open(uint32_t index, bool is_issm, int flags);
 
 /* io.c. These are called under the files' lock, and return a count or a negative errno. */
 

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "check/check.h"
+#include "control/settings/devices.h"
 #include "control/settings/identity.h"
 #include "device/memory/fork.h"
 #include "device/objects/profile_limits.h"
@@ -19,59 +20,69 @@
 #include "preload/sysfs/sysfs.h"
 #include "preload/verbs/verbs.h"
 
-/* librdmacm relies on its address never changing. Vendor libraries read just past its end. */
+/* librdmacm relies on their addresses never changing. Vendor libraries read just past each. */
 static struct {
 	struct ibv_device ibv;
 	char zeroes[256];
-} the_device = { .ibv = {
-			 .node_type = IBV_NODE_CA,
-			 .transport_type = IBV_TRANSPORT_IB,
-			 .dev_name = DEVICE_NODE,
-			 .dev_path = "/sys/class/infiniband_verbs/" DEVICE_NODE,
-		 } };
+} the_devices[MAX_DEVICES];
 
-/* The device is the program's for as long as it has a list, and for good once it has opened it. */
+/* A device is the program's for as long as it has a list, and for good once it has opened it. */
 static atomic_int list_count;
-static atomic_bool was_opened;
+static atomic_bool was_opened[MAX_DEVICES];
 
 /* The first call decides, as other threads may be reading the name from then on. */
-static void name_device(const struct profile *profile)
+static struct ibv_device *name_device(uint32_t index, const struct rail *first)
 {
-	const char *name = profile->device;
 	static struct lock lock;
-	struct ibv_device *device = &the_device.ibv;
+	struct ibv_device *device = &the_devices[index].ibv;
+	const struct profile *profile = &first->profile;
 
 	lock_acquire(&lock);
 	if (!device->name[0]) {
-		snprintf(device->name, sizeof(device->name), "%s", name);
+		snprintf(device->name, sizeof(device->name), "%s", profile->device);
 		snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
-			 name);
+			 profile->device);
+		snprintf(device->dev_name, sizeof(device->dev_name), "uverbs%u", index);
+		snprintf(device->dev_path, sizeof(device->dev_path),
+			 "/sys/class/infiniband_verbs/uverbs%u", index);
 		device->transport_type = (enum ibv_transport_type)profile->transport;
-		if (profile->transport == IBV_TRANSPORT_IWARP)
-			device->node_type = IBV_NODE_RNIC;
+		device->node_type =
+			profile->transport == IBV_TRANSPORT_IWARP ? IBV_NODE_RNIC : IBV_NODE_CA;
 	}
 	lock_release(&lock);
+	return device;
+}
+
+/* Takes any pointer, and returns -ENODEV if it is none of ours. */
+static int index_of(const struct ibv_device *device)
+{
+	for (int index = 0; index < MAX_DEVICES; index++) {
+		if (device == &the_devices[index].ibv)
+			return index;
+	}
+	return -ENODEV;
 }
 
 VERB struct ibv_device **ibv_get_device_list(int *count)
 {
 	struct settings settings;
+	struct devices *devices;
 	struct ibv_device **list;
 
 	check_start();
 	fail_nth_start();
 	if (count)
 		*count = 0;
-	if (try_as_errno(ibv_get_device_list, settings_from_environment(&settings)))
+	if (try_as_errno(ibv_get_device_list,
+			 settings_from_environment(&settings) ?: devices_load(&devices, &settings)))
 		return NULL;
-	list = calloc(2, sizeof(struct ibv_device *));
-	if (!list)
-		return NULL;
-	name_device(&settings.profile);
-	list_count++;
-	list[0] = &the_device.ibv;
-	if (count)
-		*count = 1;
+	list = calloc(devices->count + 1, sizeof(struct ibv_device *));
+	for (uint32_t index = 0; list && index < devices->count; index++)
+		list[index] = name_device(index, &devices->rails[rail_of(index, 1)]);
+	list_count += list != NULL;
+	if (list && count)
+		*count = (int)devices->count;
+	devices_free(devices);
 	return list;
 }
 
@@ -94,9 +105,12 @@ VERB int ibv_get_device_index(struct ibv_device *device)
 
 VERB __be64 ibv_get_device_guid(struct ibv_device *device)
 {
+	int index = index_of(device);
 	struct settings settings;
 
-	return settings_from_environment(&settings) ? 0 : htobe64(host_guid(settings.host.name));
+	if (index < 0 || settings_from_environment(&settings))
+		return 0;
+	return htobe64(rail_guid(settings.host.name, rail_of((uint32_t)index, 1)));
 }
 
 static bool is_set(const char *variable)
@@ -118,12 +132,13 @@ static void prepare_for_regions(void)
 
 VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
+	int index = index_of(device);
 	struct context *context;
 
 	if (try_as_errno(ibv_open_device,
-			 device == &the_device.ibv ? context_open(device, &context) : -ENODEV))
+			 index < 0 ? index : context_open(device, (uint8_t)index, &context)))
 		return NULL;
-	if (!atomic_exchange(&was_opened, true) && !list_count) {
+	if (!atomic_exchange(&was_opened[index], true) && !list_count) {
 		OBSERVE(call_enter);
 		log_mistake(RULE_DEVICE_AFTER_LIST, "ibv_open_device",
 			    "the list that the device came in has been freed");
@@ -143,10 +158,11 @@ VERB int ibv_close_device(struct ibv_context *context)
 
 VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
-	int error = unless_injected(ibv_query_port_speed, port_check(port));
+	int error = unless_injected(ibv_query_port_speed,
+				    device_port(device_of(context), port) ? 0 : -EINVAL);
 
 	if (!error)
-		*speed = profile_rate(profile_of(context));
+		*speed = profile_rate(device_port(device_of(context), port)->profile);
 	return as_errno(error);
 }
 
@@ -157,6 +173,8 @@ VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, uni
 				    handle_check(context) ?:
 					    query_gid(context, port, (uint32_t)index, &entry));
 
+	if (error == -ENODATA)
+		error = 0;
 	if (!error)
 		*gid = entry.gid;
 	return as_minus_one(error);
@@ -181,17 +199,30 @@ VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
 VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				  size_t room, uint32_t flags, size_t entry_size)
 {
-	uint32_t count = engine_of(context)->port.gid_count;
 	int error = fail_nth_call(TARGET_ibv_query_gid_table);
+	size_t count = 0;
 
-	if (!error && room < count)
-		return -as_errno(log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-					     "there is room for %zu GIDs, but the port has %u",
-					     room, count));
-	for (uint32_t index = 0; index < count && !error; index++)
-		error = query_gid_entry(context, PORT_NUMBER, index,
-					(void *)((char *)entries + index * entry_size), flags,
-					entry_size);
+	if (!error && (flags || entry_size < sizeof(*entries)))
+		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags");
+	for (uint32_t port = 1; !error && port <= device_of(context)->port_count; port++) {
+		for (uint32_t index = 0;
+		     !error &&
+		     index < min_u32(device_port(device_of(context), port)->gid_count, MAX_GIDS);
+		     index++) {
+			struct ibv_gid_entry entry;
+
+			error = query_gid(context, port, index, &entry);
+			if (!error && count++ < room)
+				memcpy(memset((char *)entries + (count - 1) * entry_size, 0,
+					      entry_size),
+				       &entry, sizeof(entry));
+			error = error == -ENODATA ? 0 : error;
+		}
+	}
+	if (!error && count > room)
+		error = log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				    "there is room for %zu GIDs, but the device has %zu", room,
+				    count);
 	return error ? -as_errno(error) : (ssize_t)count;
 }
 
@@ -202,6 +233,8 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 	struct ibv_gid_entry entry;
 	int error = unless_injected(ibv_query_gid_type, query_gid(context, port, index, &entry));
 
+	if (error == -ENODATA)
+		error = 0;
 	if (!error)
 		*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return as_minus_one(error);
@@ -218,7 +251,8 @@ VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pk
 {
 	if (inject_call_error(TARGET_ibv_get_pkey_index))
 		return -1;
-	for (uint32_t index = 0; index < engine_of(context)->port.pkey_count; index++) {
+	for (uint32_t index = 0; index < device_of(context)->ports[port == 2].pkey_count || !index;
+	     index++) {
 		__be16 entry;
 
 		if (as_errno(query_pkey(context, port, index, &entry)))
@@ -265,6 +299,8 @@ VERB void ibv_ack_async_event(struct ibv_async_event *event)
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
 	case IBV_EVENT_SQ_DRAINED:
+	case IBV_EVENT_PATH_MIG:
+	case IBV_EVENT_PATH_MIG_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		acknowledge(qp->context, &to_qp(qp)->object,
 			    ACKNOWLEDGEMENTS(qp, events_completed));

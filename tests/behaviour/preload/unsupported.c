@@ -9,8 +9,8 @@ static void absent_features_are_not_advertised(void **state)
 
 	assert_int_equal(ibv_query_device_ex(open_local()->context, NULL, &attr), 0);
 	assert_false(attr.orig_attr.device_cap_flags &
-		     (IBV_DEVICE_AUTO_PATH_MIG | IBV_DEVICE_MANAGED_FLOW_STEERING |
-		      IBV_DEVICE_RAW_IP_CSUM | IBV_DEVICE_UD_IP_CSUM));
+		     (IBV_DEVICE_MANAGED_FLOW_STEERING | IBV_DEVICE_RAW_IP_CSUM |
+		      IBV_DEVICE_UD_IP_CSUM));
 	assert_int_equal(attr.raw_packet_caps, 0);
 	assert_int_equal(attr.tso_caps.max_tso, 0);
 	assert_int_equal(attr.rss_caps.supported_qpts, 0);
@@ -62,12 +62,12 @@ static void vendor_and_kernel_features_are_refused(void **state)
 	assert_delivers(a, a->other);
 }
 
-static void alternate_path_is_refused(void **state)
+static void only_infiniband_takes_an_alternate_path(void **state)
 {
 	struct endpoint *a = open_pair();
 	struct ibv_qp_attr attr = { .alt_ah_attr = path_to_remote(a), .alt_port_num = PORT };
 
-	assert_int_equal(modify_qp(a, attr, IBV_QP_ALT_PATH), EOPNOTSUPP);
+	assert_int_equal(modify_qp(a, attr, IBV_QP_ALT_PATH), harness_options.udp ? EOPNOTSUPP : 0);
 	assert_delivers(a, a->other);
 }
 
@@ -148,7 +148,7 @@ int main(int argc, char **argv)
 		CASE(absent_features_are_not_advertised),
 		CASE(ethernet_features_are_refused),
 		CASE(vendor_and_kernel_features_are_refused),
-		CASE(alternate_path_is_refused),
+		CASE(only_infiniband_takes_an_alternate_path),
 		CASE(newer_verbs_exist),
 		CASE(buffers_are_ordinary_memory),
 		CASE(newer_objects_are_refused),
