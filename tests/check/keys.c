@@ -36,6 +36,31 @@ static void write_to_deregistered_region(bool wrong)
 	sent_unless(wrong, REM_ACCESS_ERR, a);
 }
 
+/* The responder fails first, and takes the requester with it: they are one QP. */
+static void wrong_rkey_to_itself(bool wrong)
+{
+	struct endpoint *a = open_local();
+
+	introduce(a, a);
+	advance_qp(a, IBV_QPS_RTS);
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 8, .remote_offset = 8,
+		  .rkey = a->remote.rkey + (wrong ? 0x1000 : 0));
+	assert_int_equal(wait_cq(a->send_cq).status != IBV_WC_SUCCESS, wrong);
+}
+
+static void wrong_rkey_from_a_failed_qp(bool wrong)
+{
+	struct endpoint *a = warm_up(open_pair()), *b = a->other;
+
+	peer_stop(b->peer);
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 8, .rkey = a->remote.rkey + (wrong ? 0x1000 : 0));
+	set_state(a, IBV_QPS_ERR);
+	expect_send(a, 0, IBV_WC_WR_FLUSH_ERR);
+	peer_continue(b->peer);
+	if (wrong)
+		expect_event(b, IBV_EVENT_QP_ACCESS_ERR);
+}
+
 static void own_key_as_rkey(bool wrong)
 {
 	struct endpoint *a = open_pair();
@@ -189,6 +214,9 @@ int main(int argc, char **argv)
 			 "ibv_post_recv: *; posted; deregistered; registered"),
 		SCENARIO(write_to_deregistered_region, "error", "mr-stale-rkey",
 			 "the peer's *remote access error; posted; deregistered; registered"),
+		SCENARIO(wrong_rkey_to_itself, "error", "mr-stale-rkey", "rkey", .is_once = true),
+		SCENARIO(wrong_rkey_from_a_failed_qp, "error", "mr-stale-rkey",
+			 "one from the peer's qp", .is_once = true),
 		SCENARIO(own_key_as_rkey, "error", "mr-stale-rkey", "a key of this side's own"),
 		SCENARIO(unreliable_write_out_of_bounds, "error", "mr-bounds",
 			 "ends 1 byte before*one from the peer"),

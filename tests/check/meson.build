@@ -23,6 +23,9 @@ foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'p
   endif
 endforeach
 
+outside = executable('outside', 'outside.c', dependencies: scenario)
+test('rules-outside', with_fabric, args: [reporting, outside, '--udp'], kwargs: check_options)
+
 memlock = executable('memlock', 'memlock.c', dependencies: scenario)
 test('rules-memlock', with_fabric, args: [reporting, '--profile', 'connectx6', memlock, 'card_*'],
   kwargs: check_options)

@@ -72,17 +72,23 @@ void make_the_mistake(void **state)
 	const struct scenario *scenario = *state;
 	json_t *findings = play(scenario, true);
 	bool is_found = false;
+	size_t count = 0;
 
 	for (size_t i = 0; i < json_array_size(findings); i++) {
 		const json_t *finding = json_array_get(findings, i);
 
+		if (scenario->consequence && !strcmp(field(finding, "rule"), scenario->consequence))
+			continue;
 		assert_string_equal(field(finding, "rule"), scenario->rule);
+		count++;
 		is_found |= is_the_one(finding, scenario);
 	}
 	json_decref(findings);
 	if (!is_found)
 		fail_msg("no %s [%s] is like: %s", scenario->severity, scenario->rule,
 			 scenario->pattern);
+	if (scenario->is_once)
+		assert_int_equal(count, 1);
 }
 
 void avoid_the_mistake(void **state)

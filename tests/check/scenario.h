@@ -11,6 +11,8 @@ struct scenario {
 	void (*play)(bool wrong);
 	const char *severity, *rule;
 	const char *pattern; /* A glob for part of "call: message; request; label; label...". */
+	const char *consequence; /* Another rule that the mistake may break too, or NULL. */
+	bool is_once; /* Only one process may report it. */
 };
 
 void make_the_mistake(void **state);
