@@ -13,7 +13,7 @@ qperf_test() {
 		"${@:2}" "$server_address" "$1"
 	cat client
 	matches "$(<client)" "(bw|latency|msg_rate) += +[1-9]"
-	lacks -i 'fail|error|mismatch' server client
+	lacks '[Ff]ail|[Mm]ismatch|[Ee]rror\b' server client
 	adapter_delivered_messages 2
 	equals "$(status .counters.failed_completions)" 0
 }

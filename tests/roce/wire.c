@@ -131,16 +131,19 @@ static void after_a_loss_a_departing_qp_repeats_its_last_ack(void **state)
 	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct endpoint *a = open_local();
 	uint8_t bytes[BTH_MAX_PACKET_SIZE];
-	struct packet ack;
+	struct packet request, ack;
 
 	assert_return_code(bind(fd, (struct sockaddr *)&address, sizeof(address)), errno);
 	a->remote = (struct address){ .gid = gid_of(STRANGER), .qpn = 77, .psn = 5 };
 	advance_qp(a, IBV_QPS_RTS);
-	/* The second is a duplicate, and neither asks for an ACK. */
-	forge(a, &(struct forgery){
-			 STRANGER, { write_for(a, 0, 64), write_for(a, 0, 64) }, 2, false });
-	wait_until(load_word(a->buf));
+	/* The second is a duplicate, and so a sign of loss. Only the first asks for an ACK. */
+	request = write_for(a, 0, 64);
+	request.flags = PACKET_WANTS_ACK;
+	forge(a, &(struct forgery){ STRANGER, { request, write_for(a, 0, 64) }, 2, false });
+	assert_true(readable_within(fd, PATIENCE_MS));
 	assert_quiet(a);
+	while (recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT) > 0)
+		continue;
 	destroy_qp(a);
 	assert_true(readable_within(fd, PATIENCE_MS));
 	assert_non_null(bth_decode(&ack, bytes, (size_t)read(fd, bytes, sizeof(bytes))));
