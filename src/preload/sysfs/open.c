@@ -47,7 +47,7 @@ static int open_node(struct sysfs_path node, int flags)
 /* Fails as open() does. */
 static int open_ours(struct sysfs_path file, int flags)
 {
-	int error = check_access(file.name, flags);
+	int error = file.lacks_tree ? -ENODEV : check_access(file.name, flags);
 
 	if (error)
 		return (int)libc_result(error);
@@ -63,15 +63,16 @@ static int opened(const char *path, int flags, int fd)
 								  fd;
 }
 
-#define OPEN_HOOK(function, at, parameters, arguments)                                 \
-	HOOK int function parameters                                                   \
-	{                                                                              \
-		struct sysfs_path found = SYSFS_RESOLVE(at, path);                     \
-                                                                                       \
-		path = found.real;                                                     \
-		return opened(path, flags,                                             \
-			      unlikely(found.name) ? open_ours(found, flags) :         \
-						     real_libc()->function arguments); \
+#define OPEN_HOOK(function, at, parameters, arguments)                   \
+	HOOK int function parameters                                     \
+	{                                                                \
+		struct sysfs_path found = SYSFS_RESOLVE(at, path);       \
+                                                                         \
+		path = found.real;                                       \
+		return opened(path, flags,                               \
+			      unlikely(found.name || found.lacks_tree) ? \
+				      open_ours(found, flags) :          \
+				      real_libc()->function arguments);  \
 	}
 
 /* The optional argument that follows `flags`. */

@@ -164,14 +164,15 @@ static bool follow(int at, const char *path, char buffer[PATH_MAX])
 
 struct sysfs_path sysfs_resolve(int at, const char *path, char buffer[PATH_MAX])
 {
-	struct sysfs_path result = { path, NULL };
+	struct sysfs_path result = { .real = path };
 	int saved_errno = errno;
 
 	if (strlen(path) < PATH_MAX && follow(at, path, buffer)) {
 		bool is_ours = mount_of(buffer);
 
 		result.name = is_ours ? redirect(buffer) : NULL;
-		if (result.name || !is_ours)
+		result.lacks_tree = is_ours && !result.name;
+		if (!result.lacks_tree)
 			result.real = buffer;
 	}
 	errno = saved_errno;

@@ -14,6 +14,7 @@
 struct sysfs_path {
 	const char *real; /* For libc. */
 	const char *name; /* If the file is ours: absolute, and without ".", ".." or "//". */
+	bool lacks_tree; /* It would be ours, but the agent has not given us its files. */
 };
 
 /* False for nearly every path that is not ours, and for NULL. Makes no system call. */
@@ -25,7 +26,7 @@ struct sysfs_path sysfs_resolve(int at, const char *path, char buffer[PATH_MAX])
 /* For any path. Only one that may be ours costs stack, until the caller returns. */
 #define SYSFS_RESOLVE(at, path)                                                      \
 	(unlikely(sysfs_may_own(path)) ? sysfs_resolve(at, path, alloca(PATH_MAX)) : \
-					 (struct sysfs_path){ path, NULL })
+					 (struct sysfs_path){ .real = path })
 #define SYSFS_PATH_AT(at, path) (SYSFS_RESOLVE(at, path).real)
 #define SYSFS_PATH(path) SYSFS_PATH_AT(AT_FDCWD, path)
 
