@@ -174,26 +174,38 @@ static void a_fatal_device_takes_its_ids_along(void)
 	end_id(id);
 }
 
+#define GAMMA "192.0.2.77"
+
 static void bind_to_loopback(struct peer *test, void *unused)
 {
 	struct rdma_cm_id *listener, *bound;
 
-	move_to_beta();
+	setenv("VERBENA_HOST", "gamma=" GAMMA, 1);
 	listener = listen_at(RDMA_PS_TCP, ip("127.0.0.1", SERVICE), 1);
 	assert_null(listener->verbs);
 	assert_address(rdma_get_local_addr(listener), "127.0.0.1", SERVICE);
 	bound = new_id(RDMA_PS_TCP);
-	assert_fails(rdma_bind_addr(bound, beta(SERVICE)), EADDRNOTAVAIL);
-	assert_int_equal(rdma_bind_addr(bound, beta(SERVICE + 1)), 0);
+	assert_fails(rdma_bind_addr(bound, ip(GAMMA, SERVICE)), EADDRNOTAVAIL);
+	assert_int_equal(rdma_bind_addr(bound, ip(GAMMA, SERVICE + 1)), 0);
 	assert_non_null(bound->verbs);
 	peer_meet(test);
 	expect_cm(answer(listener), ESTABLISHED);
 	peer_meet(test);
 }
 
+/* Alpha's address is a loopback one. An Ethernet port would need an interface with gamma's. */
 static void loopback_is_a_wildcard_on_a_host_with_an_address(void)
 {
-	end_id(connect_to(start_server(bind_to_loopback)));
+	struct peer *server = harness_options.udp ? NULL : start_server(bind_to_loopback);
+
+	assert_non_null(listen_at(RDMA_PS_TCP, ip("127.0.0.1", SERVICE), 1)->verbs);
+	if (server) {
+		struct rdma_cm_id *id = dial(ip(GAMMA, SERVICE));
+
+		confirm(id);
+		peer_meet(server);
+		end_id(id);
+	}
 }
 
 static void late_events_leave_the_connection_standing(void)

@@ -141,16 +141,13 @@ static int check_bindable(const struct ucma_id *id, const union ucma_address *ad
 }
 
 /*
- * Linux takes a loopback address for the wildcard. The default host is the exception, since
- * 127.0.0.1 is all the address that its port has.
+ * Linux takes a loopback address for the wildcard. The exception is a host whose own address is
+ * one, since its port is on that interface.
  */
 static bool stands_for_wildcard(const struct ucma_id *id, const struct in6_addr *address)
 {
-	const struct in6_addr *own = &ucma_host(id)->address;
-	const struct in6_addr localhost = ipv4_mapped(htonl(INADDR_LOOPBACK));
-
 	return address_is_loopback(address) && !id->core->has_rail &&
-	       !IN6_ARE_ADDR_EQUAL(own, &localhost);
+	       !address_is_loopback(&ucma_host(id)->address);
 }
 
 static int prepare_bind(struct ucma_id *id, const union ucma_address *address, struct cm_bind *bind)
