@@ -3,12 +3,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/memory_tool.h"
 #include "check/call_log.h"
 #include "check/caller.h"
 #include "check/events.h"
 #include "check/rules/cards.h"
 #include "check/rules/drops.h"
 #include "check/rules/history.h"
+#include "check/rules/ownership.h"
 #include "check/watchdog.h"
 #include "control/settings/settings.h"
 
@@ -19,6 +21,7 @@ static void reset_in_child(void)
 	findings_reset_in_child();
 	history_reset_in_child();
 	drops_reset_in_child();
+	ownership_reset_in_child();
 	watchdog_reset_in_child();
 }
 
@@ -36,6 +39,7 @@ static void start(void)
 	if (findings_are_pedantic())
 		cards_start();
 	pthread_atfork(NULL, NULL, reset_in_child);
+	memory_tool_limit_forbidding();
 	observer_install(&checker);
 }
 

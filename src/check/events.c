@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/memory_tool.h"
 #include "check/caller.h"
 #include "check/rules/buffers.h"
 #include "check/rules/calls.h"
@@ -12,6 +13,7 @@
 #include "check/rules/hazards.h"
 #include "check/rules/history.h"
 #include "check/rules/lifetimes.h"
+#include "check/rules/ownership.h"
 #include "check/rules/refusals.h"
 #include "check/rules/stale.h"
 #include "check/watchdog.h"
@@ -82,6 +84,7 @@ static void connection_ends(enum object_event event, struct object *object)
 
 	faults_abandon(&qp, qp.sq.done);
 	drops_connection_ends(&qp);
+	ownership_qp_ends(&qp);
 	if (event == OBJECT_RESETTING)
 		lifetimes_qp_resetting(&qp);
 	else
@@ -94,6 +97,7 @@ static void object_destroyed(struct object *object)
 		hazards_object_destroyed(object);
 	if (object->kind == OBJECT_QP)
 		connection_ends(OBJECT_DESTROYED, object);
+	ownership_object_destroyed(object);
 	history_object_destroyed(object);
 	lifetimes_object_destroyed(object);
 }
@@ -137,6 +141,8 @@ static void send_posted(struct object *object)
 
 	buffers_send_posted(&qp);
 	hazards_send_posted(&qp);
+	if (memory_tool_is_present())
+		ownership_send_posted(&qp);
 	if (findings_are_pedantic()) {
 		faults_send_posted(&qp);
 		cards_send_posted(&qp);
@@ -149,6 +155,8 @@ static void receive_posted(struct object *owner)
 		inspect_receive(owner, inspect_receive_queue(owner).posted - 1);
 
 	*receive.stack = caller_stack();
+	if (memory_tool_is_present())
+		ownership_receive_posted(owner);
 	if (findings_are_pedantic())
 		hazards_receive_posted(&receive);
 }
@@ -167,6 +175,8 @@ static void on_wr_completed(struct object *object, enum work_queue queue, const 
 	const struct qp_info qp = inspect_qp(object);
 	bool has_own_fault = wc->status && wc->status != IBV_WC_WR_FLUSH_ERR;
 
+	if (wc->status)
+		ownership_qp_ends(&qp);
 	if (queue == RECEIVE_QUEUE) {
 		if (has_own_fault)
 			faults_receive_failed(&qp, wc);
@@ -182,6 +192,8 @@ static void on_wr_completed(struct object *object, enum work_queue queue, const 
 static void on_cq_polled(struct object *cq, uint32_t count)
 {
 	buffers_settle();
+	if (memory_tool_is_present())
+		ownership_polled(cq, count);
 }
 
 static void on_packet(enum packet_event event, struct object *object, const struct packet *packet,

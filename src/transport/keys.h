@@ -12,6 +12,7 @@
 enum backing {
 	BACKING_MAPPED, /* All its pages are at its address, and allow its accesses. */
 	BACKING_DISPLACED, /* The program has given some up, or protected them. */
+	BACKING_WATCHED, /* A tool such as Valgrind must hear of every access. */
 	BACKING_ON_DEMAND, /* It may be unmapped at any moment, and that is no crash. */
 	BACKING_NONE, /* Reads give zeroes, and writes vanish. */
 };
@@ -50,7 +51,7 @@ struct memory_access {
 	uint64_t iova;
 };
 
-/* For regions that are displaced or on demand. Each returns false if the memory is not there. */
+/* For regions that are not plainly mapped. Each returns false if the memory is not there. */
 struct memory_ops {
 	bool (*read)(const struct memory_access *access, void *to);
 	bool (*write)(const struct memory_access *access,

@@ -115,6 +115,7 @@ if get_option('b_sanitize') == 'none'
     c_args: '-fsanitize=thread', link_args: ['-fsanitize=thread', '-no-pie'])
   tools = {
     'asan': [tour_asan],
+    'asan-check': ['env', 'VERBENA_CHECK=on', tour_asan],
     'tsan': [files('under-tsan'), tour_tsan],
     'valgrind': ['valgrind', '--quiet', '--error-exitcode=9', tour],
     'gdb': ['gdb', '--nx', '--batch-silent', '--return-child-result', '-ex', 'break breakpoint',

@@ -9,6 +9,7 @@ check_sources += files(
   'hazards.c',
   'history.c',
   'lifetimes.c',
+  'ownership.c',
   'refusals.c',
   'silence.c',
   'stale.c',

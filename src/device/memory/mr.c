@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "base/memory_tool.h"
 #include "device/memory/memlock.h"
 #include "device/memory/pin.h"
 #include "device/memory/uaccess.h"
@@ -24,6 +25,11 @@ static int check_access(unsigned int access)
 		return log_refusal(-EINVAL, RULE_MR_ACCESS_FLAGS,
 				   "remote write and atomic access need IBV_ACCESS_LOCAL_WRITE");
 	return 0;
+}
+
+static enum backing pinned_backing(void)
+{
+	return memory_tool_is_present() ? BACKING_WATCHED : BACKING_MAPPED;
 }
 
 /* Checks the arguments, and describes the program's memory in @key. */
@@ -56,7 +62,7 @@ static int describe(struct ibv_context *context, struct memory_key *key, uint64_
 	*key = (struct memory_key){
 		.access = access,
 		.valid = true,
-		.backing = on_demand ? BACKING_ON_DEMAND : BACKING_MAPPED,
+		.backing = on_demand ? BACKING_ON_DEMAND : pinned_backing(),
 		.iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova,
 		.length = length,
 		.address = address,

@@ -1,5 +1,6 @@
 #include "device/memory/translation.h"
 
+#include "base/memory_tool.h"
 #include "device/memory/pin.h"
 #include "device/memory/uaccess.h"
 
@@ -47,7 +48,7 @@ static bool is_last(const struct memory_access *access, const struct segment *se
 
 static bool has_succeeded(const struct memory_access *access)
 {
-	if (access->qpn)
+	if (access->qpn && region_of(access)->displaced_count)
 		OBSERVE(memory_access, &(struct memory_event){ .kind = MEMORY_DISPLACED_ACCESS,
 							       .address = access->address,
 							       .length = access->length,
@@ -113,11 +114,58 @@ static void announce_write(uint64_t address, size_t length)
 		.kind = MEMORY_WILL_BE_WRITTEN, .address = address, .length = length });
 }
 
+/* The checker only looks, and a peer may READ a freed record and then find it outdated. */
+static bool needs_live_memory(const struct memory_access *access)
+{
+	return access->qpn && !(access->access & IBV_ACCESS_REMOTE_READ) && !is_on_demand(access) &&
+	       !region_of(access)->displaced_count;
+}
+
+static void begin_watched(const struct memory_access *access, bool is_write)
+{
+	if (needs_live_memory(access))
+		memory_tool_check(
+			(struct range){ access->address, access->address + access->length },
+			is_write);
+	memory_tool_begin_dma();
+}
+
+/* What an adapter has copied is initialised, whatever the source was. */
+static bool end_watched(bool has_copied, const void *to, size_t length)
+{
+	memory_tool_end_dma();
+	if (has_copied)
+		memory_tool_define(to, length);
+	return has_copied;
+}
+
+static bool read_watched(const struct memory_access *access, void *to)
+{
+	begin_watched(access, false);
+	return end_watched(read_region(access, to), to, access->length);
+}
+
+static bool write_watched(const struct memory_access *access, const void *from)
+{
+	begin_watched(access, true);
+	/* Also beforehand, since a program that spins on the last word goes on at once. */
+	memory_tool_define(u64_to_ptr(access->address), access->length);
+	return end_watched(write_region(access, from), u64_to_ptr(access->address), access->length);
+}
+
+static bool apply_watched(const struct memory_access *access, const struct atomic *atomic)
+{
+	begin_watched(access, true);
+	memory_tool_define(u64_to_ptr(access->address), access->length);
+	return end_watched(apply_atomic(access, atomic), atomic->original, access->length);
+}
+
 void memory_serve_keys(struct key_table *table, bool may_use_kernel_copy)
 {
 	static const struct memory_ops ops = { read_region, write_region, apply_atomic };
+	static const struct memory_ops watched_ops = { read_watched, write_watched, apply_watched };
 
 	memory_allow_kernel_copy(may_use_kernel_copy);
-	table->ops = &ops;
+	table->ops = memory_tool_is_present() ? &watched_ops : &ops;
 	table->before_write = observer ? announce_write : NULL;
 }

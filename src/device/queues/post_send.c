@@ -2,6 +2,7 @@
 #include <endian.h>
 
 #include "base/log.h"
+#include "base/memory_tool.h"
 #include "device/memory/mw.h"
 #include "device/objects/ah.h"
 #include "device/objects/profile_limits.h"
@@ -94,7 +95,9 @@ int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *dat
 		return log_refusal(oversized(qp), RULE_WR_INLINE,
 				   "qp 0x%x: %zu inline bytes exceed max_inline_data, %u",
 				   qp->numbered.number, wqe->length + length, limit);
-	if (length)
+	if (unlikely(memory_tool_is_present()))
+		memory_tool_copy((uint8_t *)wqe->sges + wqe->length, data, length);
+	else if (length)
 		memcpy((uint8_t *)wqe->sges + wqe->length, data, length);
 	wqe->length += (uint32_t)length;
 	wqe->flags |= IBV_SEND_INLINE;

@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 
 #include "base/clock.h"
+#include "base/memory_tool.h"
 #include "base/task.h"
 #include "link/ring/lane_rings.h"
 
@@ -29,7 +30,7 @@ static uint64_t own_pid_namespace(void)
 
 void direct_export_start(struct session *session)
 {
-	if (session->settings.check != CHECK_OFF ||
+	if (session->settings.check != CHECK_OFF || memory_tool_is_present() ||
 	    session->settings.direct_copy == DIRECT_COPY_OFF)
 		return;
 	/* This fails where there is no Yama, and then there is nothing to relax. */

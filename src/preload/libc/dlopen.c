@@ -90,24 +90,3 @@ struct route route_dlvsym(void *handle, const char *symbol, const char *version)
 	return (struct route){ choose_handle(handle, symbol, version),
 			       (void *)real_libc()->dlvsym };
 }
-
-/* gcc's AddressSanitizer refuses to start behind a preloaded library, unless it is told this. */
-const char *__asan_default_options(void);
-
-HOOK const char *__asan_default_options(void)
-{
-	return "verify_asan_link_order=0";
-}
-
-/*
- * gcc's ThreadSanitizer sees our copies but not our lock, and would report them as the program's
- * races. An adapter's DMA is invisible to it too. A library that is built with it hides nothing.
- */
-#ifndef HAS_THREAD_SANITIZER
-const char *__tsan_default_suppressions(void);
-
-HOOK const char *__tsan_default_suppressions(void)
-{
-	return "called_from_lib:libverbena.so\n";
-}
-#endif

@@ -25,6 +25,13 @@ const struct link_map *own_object(void);
 /* The object that defines dlsym(): libc, or libdl before glibc 2.34. */
 const struct link_map *dlsym_object(void);
 
+/* rebind.c */
+
+/* What the import @name, which now leads to @bound, should lead to. NULL leaves it alone. */
+typedef void *binding_function(void *handle, const char *name, const void *bound);
+
+void object_rebind(const struct link_map *object, binding_function *choose, void *handle);
+
 /* deepbind.c */
 
 /* Whether the program has asked dlopen() for RTLD_DEEPBIND. */

@@ -82,6 +82,7 @@ VERB struct ibv_device **ibv_get_device_list(int *count)
 	list_count += list != NULL;
 	if (list && count)
 		*count = (int)devices->count;
+	filling(count, !count);
 	devices_free(devices);
 	return list;
 }
@@ -177,7 +178,7 @@ VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, uni
 		error = 0;
 	if (!error)
 		*gid = entry.gid;
-	return as_minus_one(error);
+	return as_minus_one(filling(gid, error));
 }
 
 static int query_gid_entry(struct ibv_context *context, uint32_t port, uint32_t index,
@@ -192,8 +193,9 @@ static int query_gid_entry(struct ibv_context *context, uint32_t port, uint32_t 
 VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
 			   struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-	return try_as_errno(ibv_query_gid,
-			    query_gid_entry(context, port, index, entry, flags, entry_size));
+	return try_as_errno(
+		ibv_query_gid,
+		filling(entry, query_gid_entry(context, port, index, entry, flags, entry_size)));
 }
 
 VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
@@ -242,9 +244,10 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 
 VERB int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
 {
-	return try_as_minus_one(ibv_query_pkey,
-				handle_check(context) ?:
-					query_pkey(context, port, (uint32_t)index, pkey));
+	return try_as_minus_one(
+		ibv_query_pkey,
+		handle_check(context) ?:
+			filling(pkey, query_pkey(context, port, (uint32_t)index, pkey)));
 }
 
 VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
@@ -266,10 +269,10 @@ VERB int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pk
 
 VERB int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	return try_as_minus_one(
-		ibv_get_async_event,
-		handle_check(context) ?:
-					event_take(to_context(context)->async_events, false, event));
+	return try_as_minus_one(ibv_get_async_event,
+				handle_check(context) ?:
+					filling(event, event_take(to_context(context)->async_events,
+								  false, event)));
 }
 
 static void acknowledge(struct ibv_context *context, const struct object *object,

@@ -123,11 +123,11 @@ VERB int ibv_destroy_cq(struct ibv_cq *cq)
 
 VERB int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	int error = unless_injected(ibv_get_cq_event, channel_take_event(channel, cq));
+	int error = unless_injected(ibv_get_cq_event, filling(cq, channel_take_event(channel, cq)));
 
 	if (!error)
 		*cq_context = (*cq)->cq_context;
-	return as_minus_one(error);
+	return as_minus_one(filling(cq_context, error));
 }
 
 VERB void ibv_ack_cq_events(struct ibv_cq *cq, unsigned int count)
@@ -159,7 +159,8 @@ VERB int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask
 
 VERB int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
-	return try_as_errno(ibv_query_srq, handle_check(srq) ?: srq_query(srq, attr));
+	return try_as_errno(ibv_query_srq,
+			    handle_check(srq) ?: filling(attr, srq_query(srq, attr)));
 }
 
 VERB int ibv_destroy_srq(struct ibv_srq *srq)
@@ -216,7 +217,10 @@ VERB int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 VERB int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		      struct ibv_qp_init_attr *init_attr)
 {
-	return try_as_errno(ibv_query_qp, handle_check(qp) ?: qp_query(qp, attr, init_attr));
+	return try_as_errno(
+		ibv_query_qp,
+		handle_check(qp) ?:
+				   filling(attr, filling(init_attr, qp_query(qp, attr, init_attr))));
 }
 
 /* The last word of a message lands last, but the rest of it lands in any order. */

@@ -56,6 +56,15 @@ static int terse_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 	return op_post_srq_recv(srq, wr, bad_wr) ? -1 : 0;
 }
 
+static int watched_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wcs)
+{
+	int polled = cq_poll(cq, count, wcs);
+
+	if (polled > 0)
+		memory_tool_define(wcs, (size_t)polled * sizeof(*wcs));
+	return polled;
+}
+
 static int op_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
 	return as_errno(cq_arm(cq, solicited_only));
@@ -88,7 +97,7 @@ VERB int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *a
 
 	if (!error)
 		*attr = all.orig_attr;
-	return as_errno(error);
+	return as_errno(filling(attr, error));
 }
 
 /* Programs that call this symbol were built when the structure ended at `flags`. */
@@ -101,7 +110,7 @@ VERB int ibv_query_port(struct ibv_context *context, uint8_t port,
 
 	if (!error)
 		memcpy(attr, &all, offsetof(struct ibv_port_attr, port_cap_flags2));
-	return as_errno(error);
+	return as_errno(end_output(error, attr, offsetof(struct ibv_port_attr, port_cap_flags2)));
 }
 
 /* The caller's structure may be older and shorter than ours, or newer and longer. */
@@ -111,7 +120,7 @@ static int copy_out(int error, void *to, size_t room, const void *from, size_t s
 		memset(to, 0, room);
 		memcpy(to, from, min_u64(room, size));
 	}
-	return error;
+	return end_output(error, to, room);
 }
 
 static int op_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
@@ -318,7 +327,7 @@ void verbs_install_ops(struct verbs_context *verbs)
 		.alloc_mw = op_alloc_mw,
 		.bind_mw = op_bind_mw,
 		.dealloc_mw = op_dealloc_mw,
-		.poll_cq = cq_poll,
+		.poll_cq = memory_tool_is_present() ? watched_poll_cq : cq_poll,
 		.req_notify_cq = op_req_notify_cq,
 		.post_srq_recv = op_post_srq_recv,
 		.post_send = op_post_send,

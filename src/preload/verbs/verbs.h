@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
+#include "base/memory_tool.h"
 #include "device/observer.h"
 #include "device/verify.h"
 #include "preload/verbs/inject.h"
@@ -30,6 +31,16 @@ static inline int end_verb(const char *function, int error)
 
 /* For verbs that return 0, or -1 with errno. */
 #define as_minus_one(error) (as_errno(error) ? -1 : 0)
+
+/* MemorySanitizer sees none of our stores, so a verb that has succeeded tells it of its output. */
+static inline int end_output(int error, const void *output, size_t size)
+{
+	if (!error && memory_tool_is_present())
+		memory_tool_define(output, size);
+	return error;
+}
+
+#define filling(output, error) end_output(error, output, sizeof(__typeof__(*(output))))
 
 /* Those of the objects that a new QP is to use. */
 int verbs_check_qp_handles(const struct ibv_qp_init_attr_ex *attr);
