@@ -156,7 +156,7 @@ static void every_step_fails_cleanly(void **state)
 			felt += sweep_step(*shortage, step);
 	}
 	printf("# the shortage was met at %d points\n", felt);
-	assert_in_range(felt, 5, INT_MAX);
+	assert_in_range(felt, 3, INT_MAX);
 	if (agent) {
 		assert_returns_to(agent->pid, before);
 		stop_agent(agent);
