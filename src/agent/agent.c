@@ -12,6 +12,7 @@
 #include "agent/fabric/host.h"
 #include "agent/fabric/process.h"
 #include "agent/fault.h"
+#include "agent/fabric/xrc_target.h"
 #include "agent/mad/subnet_service.h"
 #include "agent/mad/umad.h"
 #include "agent/takeover.h"
@@ -127,6 +128,7 @@ static void finish(struct agent *agent)
 	umad_files_close(agent);
 	subnet_service_stop(agent);
 	processes_forget(agent);
+	xrc_targets_forget(agent);
 	captures_close(agent);
 	hosts_forget(agent);
 	pages_free(agent->directory, sizeof(*agent->directory));

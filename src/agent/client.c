@@ -12,6 +12,7 @@
 #include "agent/fabric/process.h"
 #include "agent/fabric/ring_setup.h"
 #include "agent/fabric/udp_port.h"
+#include "agent/fabric/xrc_target.h"
 #include "agent/fabric/xrcd.h"
 #include "agent/fault.h"
 #include "agent/mad/ipoib.h"
@@ -68,6 +69,9 @@ static const struct service {
 	[REQUEST_MULTICAST] = { serve_multicast, sizeof(struct multicast_request), 0, true },
 	[REQUEST_XRCD_OPEN] = { serve_xrcd_open, sizeof(struct xrcd_request), 0, true },
 	[REQUEST_XRCD_CLOSE] = { serve_xrcd_close, sizeof(uint32_t), 0, true },
+	[REQUEST_XRC_TABLE] = { serve_xrc_table, 0, 0, true },
+	[REQUEST_XRC_HOLD] = { serve_xrc_hold, sizeof(struct xrc_request), 0, true },
+	[REQUEST_XRC_RELEASE] = { serve_xrc_release, sizeof(uint64_t), 0, true },
 	[REQUEST_ROCE_PORT] = { serve_roce_port, 0, 1, true },
 	[REQUEST_ROCE_RESTORE] = { serve_roce_restore, 0, 1, true },
 	[REQUEST_ROCE_SOCKET] = { serve_roce_socket, 0, 1, true },

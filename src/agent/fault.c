@@ -5,6 +5,7 @@
 
 #include "agent/cm/service.h"
 #include "agent/fabric/host.h"
+#include "agent/fabric/xrc_target.h"
 #include "base/bitmap.h"
 #include "base/shm.h"
 #include "base/task.h"
@@ -80,6 +81,8 @@ static int fail_qp(struct call *call, uint32_t qpn)
 	struct view_qp shown = { 0 };
 	struct qp_orders *orders;
 
+	if (xrc_targets_fail(agent, qpn))
+		return 0;
 	if (process)
 		shown = atomic_load(&process->view->qps[number_index(owner, qpn)]);
 	if (!shown.exists)

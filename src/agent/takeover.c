@@ -10,6 +10,7 @@
 #include "agent/cm/service.h"
 #include "agent/fabric/capture.h"
 #include "agent/fabric/host.h"
+#include "agent/fabric/xrc_target.h"
 #include "agent/fabric/xrcd.h"
 #include "base/log.h"
 #include "base/robust.h"
@@ -102,6 +103,8 @@ static int restore(struct agent *agent)
 		error = processes_restore(agent);
 	if (!error)
 		error = xrcds_restore(agent);
+	if (!error)
+		error = xrc_targets_restore(agent);
 	if (!error)
 		error = cm_service_restore(agent);
 	return error;

@@ -117,7 +117,7 @@ const struct engine_ops engine_ops = {
 	.catch_up = catch_up,
 	.show_progress = qp_show_schedule,
 	.take_notices = notices_take,
-	.forget_peers = xrc_free_idle_proxies,
+	.forget_peers = xrc_take_notice,
 	.fail_after_overrun = qps_fail_after_overrun,
 	.assign_lanes = lanes_assign,
 };

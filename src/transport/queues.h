@@ -11,7 +11,6 @@
 #define MAX_SGE 32
 
 /* In send_wqe.flags, above enum ibv_send_flags. */
-#define WQE_RESUMES (1 << 7)
 #define WQE_IS_MARKED (1 << 6) /* For the owner's use. */
 
 struct window_binding {
@@ -35,7 +34,7 @@ struct send_wqe {
 		uint32_t srqn;
 		uint32_t ah; /* UD: the handle of the AH that `address` is a copy of. */
 	};
-	uint32_t responder; /* XRC: the process that has that SRQ, or 0 for the target QP's own. */
+	uint32_t responder; /* XRC: a number of the process that executes it. */
 	union {
 		struct {
 			uint64_t va;

@@ -49,10 +49,6 @@ static inline void start_packet(struct departure *out, const struct transport *t
 	packet->rkey = wqe->remote.rkey;
 	packet->va = wqe->remote.va + requester->offset;
 	packet->dma_length = wqe->length - requester->offset;
-	if (wqe->flags & WQE_RESUMES && !requester->offset) {
-		packet->flags = PACKET_RESUMES;
-		packet->src_qpn = (transport->keys.qpn << 8) + transport->turns;
-	}
 }
 
 /* Accounts for a packet that has left, with the next @length bytes of the request. */
@@ -183,11 +179,7 @@ static bool finish_at_once(struct transport *transport, struct send_wqe *wqe)
 
 static bool send_packet(struct transport *transport, struct send_wqe *wqe, uint32_t *budget)
 {
-	if (unlikely(wqe->responder != transport->requester.responder)) {
-		wqe->flags |= WQE_RESUMES;
-		transport->turns++;
-		transport->requester.responder = wqe->responder;
-	}
+	transport->requester.responder = wqe->responder;
 	if (transport->service != SERVICE_UD && !request_kind(wqe)->wants_reply)
 		return send_data(transport, wqe, budget);
 	spend(budget, 0);

@@ -4,6 +4,7 @@
  */
 #include <endian.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/bytes.h"
@@ -49,17 +50,6 @@ static void answer_duplicate(struct transport *transport, const struct request *
 				psn_add(responder->expected_psn, PSN_MASK));
 }
 
-/*
- * Whether an XRC requester has turned to us afresh. A packet that is only repeated must not count.
- */
-static bool begins_turn(struct responder *responder, const struct packet *packet)
-{
-	if (!(packet->flags & PACKET_RESUMES) || packet->src_qpn == responder->turn)
-		return false;
-	responder->turn = packet->src_qpn;
-	return true;
-}
-
 /* Returns true if the packet is the one to execute, and deals with it if not. */
 static inline bool check_sequence(struct transport *transport, const struct request *request)
 {
@@ -68,9 +58,7 @@ static inline bool check_sequence(struct transport *transport, const struct requ
 	bool reliable = transport_is_reliable(transport);
 
 	/* In UC a new message is always welcome, and ends one that has lost its tail. */
-	if (unlikely(reliable ? transport->service == SERVICE_XRC &&
-					begins_turn(responder, &request->arrival->packet) :
-				request->traits & IS_FIRST)) {
+	if (unlikely(!reliable && request->traits & IS_FIRST)) {
 		responder->expected_psn = psn;
 		responder->kind = 0;
 	}
@@ -338,8 +326,7 @@ static inline void accept_packet(struct transport *transport, const struct arriv
 	}
 }
 
-void responder_receive(struct transport *transport, const struct arrival *arrival,
-		       unsigned int traits)
+static void receive(struct transport *transport, const struct arrival *arrival, unsigned int traits)
 {
 	struct request request = { arrival, traits, transport->rq, transport->keys };
 	const struct verdict *verdict;
@@ -355,4 +342,40 @@ void responder_receive(struct transport *transport, const struct arrival *arriva
 		accept_packet(transport, arrival, traits);
 	else
 		reject(transport, verdict);
+}
+
+#define POSITION_MSN_SHIFT 24
+#define POSITION_ESTABLISHED (UINT64_C(1) << 48)
+
+static uint64_t position_of(const struct responder *responder)
+{
+	return responder->expected_psn |
+	       (uint64_t)(responder->msn & PSN_MASK) << POSITION_MSN_SHIFT |
+	       (responder->established ? POSITION_ESTABLISHED : 0);
+}
+
+/* No answer leaves before this returns, so the next responder finds the new position. */
+static void receive_in_turn(struct transport *transport, const struct arrival *arrival,
+			    unsigned int traits)
+{
+	struct responder *responder = &transport->responder;
+	uint64_t before = atomic_load(transport->position);
+
+	if (before != position_of(responder)) {
+		responder->expected_psn = before & PSN_MASK;
+		responder->msn = before >> POSITION_MSN_SHIFT & PSN_MASK;
+		responder->established = before & POSITION_ESTABLISHED;
+		responder->nak_outstanding = false;
+	}
+	receive(transport, arrival, traits);
+	atomic_compare_exchange_strong(transport->position, &before, position_of(responder));
+}
+
+void responder_receive(struct transport *transport, const struct arrival *arrival,
+		       unsigned int traits)
+{
+	if (unlikely(transport->position))
+		receive_in_turn(transport, arrival, traits);
+	else
+		receive(transport, arrival, traits);
 }

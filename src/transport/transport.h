@@ -89,7 +89,6 @@ struct reply {
 struct responder {
 	uint32_t expected_psn;
 	uint32_t msn;
-	uint32_t turn; /* XRC: that of the latest packet with PACKET_RESUMES. */
 	bool established; /* It has executed a request. */
 	bool nak_outstanding; /* Later packets are dropped in silence until the expected one comes.
 			       */
@@ -133,12 +132,16 @@ struct transport {
 	struct send_queue sq;
 	struct recv_queue *rq; /* NULL in XRC. */
 	bool rq_is_shared;
+	/*
+	 * NULL, or how far the responders that take turns at being one XRC target have come. The low
+	 * 24 bits are the next PSN, and the rest start as 0.
+	 */
+	_Atomic uint64_t *position;
 
 	uint8_t mtu_shift;
 	uint16_t pkey; /* 0 if its entry is not valid. */
 	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
 	struct requester requester;
-	uint32_t turns; /* XRC: how often it has turned to another responder. A reset keeps it. */
 	struct responder responder;
 	struct pacer pacer;
 };

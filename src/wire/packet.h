@@ -30,8 +30,7 @@ enum packet_flag {
 	PACKET_SOLICITED = 1 << 0,
 	PACKET_WANTS_ACK = 1 << 1,
 	PACKET_HAS_GRH = 1 << 2, /* A datagram's payload starts with its global route header. */
-	PACKET_RESUMES = 1 << 3, /* XRC: another process executed the PSNs before this one. */
-	PACKET_IS_CORRUPT = 1 << 4, /* By --fault. Where it has an ICRC, that is wrong. */
+	PACKET_IS_CORRUPT = 1 << 3, /* By --fault. Where it has an ICRC, that is wrong. */
 };
 
 struct packet {
@@ -50,7 +49,7 @@ struct packet {
 	 */
 	uint8_t mtu_shift;
 
-	uint32_t src_qpn; /* Of a datagram. With PACKET_RESUMES, it tells one turn from another. */
+	uint32_t src_qpn; /* Of a datagram. */
 	union {
 		uint32_t xrceth; /* For the codec, which takes its low 24 bits. */
 		struct {

@@ -169,6 +169,29 @@ static void an_xrc_domain_stays_with_its_file(void **state)
 	fclose(file);
 }
 
+static void an_xrc_target_stays_with_its_handles(void **state)
+{
+	struct peer *agent = start_agent();
+	struct endpoint *e = open_local();
+	struct ibv_qp_init_attr_ex init = { .qp_type = IBV_QPT_XRC_RECV,
+					    .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					    .xrcd = e->xrcd = open_xrcd(e, -1, O_CREAT) };
+	struct ibv_qp *first = ibv_create_qp_ex(e->context, &init), *second;
+	struct ibv_qp_open_attr same = {
+		.comp_mask = IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE,
+		.qp_num = first->qp_num,
+		.xrcd = e->xrcd,
+		.qp_type = IBV_QPT_XRC_RECV,
+	};
+
+	peer_kill(agent);
+	second = ibv_open_qp(e->context, &same);
+	assert_non_null(second);
+	assert_int_equal(ibv_destroy_qp(first), 0);
+	assert_int_equal(ibv_destroy_qp(second), 0);
+	assert_refused(ibv_open_qp(e->context, &same), EINVAL);
+}
+
 static void faults_stay_in_force(void **state)
 {
 	struct peer *agent = start_agent();
@@ -299,6 +322,7 @@ int main(int argc, char **argv)
 		CASE(the_fabrics_file_stays_with_a_process_while_others_come_and_go),
 		CASE(multicast_reaches_old_and_new_members),
 		CASE(an_xrc_domain_stays_with_its_file),
+		CASE(an_xrc_target_stays_with_its_handles),
 		CASE(faults_stay_in_force),
 		CASE(a_sandboxed_process_waits_for_another_to_start_the_agent),
 		CASE(the_udp_port_goes_on),

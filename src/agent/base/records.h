@@ -26,6 +26,7 @@ struct fabric_counts {
 	uint32_t last_process;
 	uint32_t last_block;
 	uint64_t xrcd_made;
+	uint64_t xrc_table_offset; /* In the file, or 0. */
 	uint64_t last_notice;
 	uint64_t last_group; /* In the MGIDs that were made up for Ethernet. */
 	uint32_t last_service;

@@ -80,6 +80,7 @@ struct agent {
 	struct list processes;
 	struct process *slots[MAX_PROCESSES];
 
+	struct xrc_targets *xrc; /* NULL unless a process uses XRC. */
 	struct cm_service *cm;
 	struct subnet_service *subnet;
 	struct list umad_files;

@@ -12,5 +12,6 @@ agent_sources += files(
   'sysfs_port.c',
   'sysfs_tree.c',
   'udp_port.c',
+  'xrc_target.c',
   'xrcd.c',
 )

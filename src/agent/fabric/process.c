@@ -8,10 +8,12 @@
 #include "agent/fabric/host.h"
 #include "agent/fabric/ring_setup.h"
 #include "agent/fabric/udp_port.h"
+#include "agent/fabric/xrc_target.h"
 #include "agent/fabric/xrcd.h"
 #include "base/bitmap.h"
 #include "base/shm.h"
 #include "control/shared/status_table.h"
+#include "control/shared/xrc_table.h"
 
 /* For a process that shows no life, to connect to the next agent. */
 #define REJOIN_PATIENCE_NS (2 * NS_PER_S)
@@ -155,9 +157,9 @@ static int process_take_block(struct agent *agent, struct process *process)
 	const struct block_owner owner = { process->id, process->host->index,
 					   process->block_count };
 
-	/* The first block holds QPs 0 and 1, and the last the multicast QP number. */
+	/* The first block holds QPs 0 and 1, and the last ones the XRC targets and multicast. */
 	for (int tried = 0; tried < FABRIC_BLOCKS; tried++) {
-		uint32_t block = 1 + agent_counts(agent)->last_block++ % (FABRIC_BLOCKS - 2);
+		uint32_t block = 1 + agent_counts(agent)->last_block++ % (FIRST_XRC_TARGET / BLOCK_NUMBERS - 1);
 
 		if (!directory_owner(agent->directory, block * BLOCK_NUMBERS).process) {
 			/* Pairs with the acquire in directory_owner(). */
@@ -261,6 +263,7 @@ void process_reap_if_dead(struct agent *agent, struct process *process)
 		return;
 	roce_port_release(process);
 	agent->hooks->process_ended(process);
+	xrc_targets_release(agent, process);
 	unpublish(agent, process);
 	counters_retire(agent, process);
 	host_save(agent, process->host);

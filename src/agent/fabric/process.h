@@ -72,8 +72,7 @@ static inline void process_notify(struct agent *agent, const struct process *pro
 	struct doorbell *doorbell = &agent->doorbells->slots[process_slot(process->id)];
 
 	atomic_fetch_add(&agent->directory->notice_counts[process_slot(process->id)], 1);
-	atomic_store(&doorbell->has_notice, 1);
-	doorbell_ring(doorbell, SLEEPER_THREAD);
+	doorbell_give_notice(doorbell);
 }
 
 /* process_record.c */

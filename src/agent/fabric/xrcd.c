@@ -29,13 +29,20 @@ static uint32_t xrcd_of_file(const struct agent *agent, const struct host *host,
 	return 0;
 }
 
+bool xrcd_is_open(const struct process *process, uint32_t xrcd)
+{
+	list_for_each(reference, &process->xrcds, struct xrcd_reference, node) {
+		if (reference->xrcd == xrcd)
+			return true;
+	}
+	return false;
+}
+
 static bool is_open(const struct agent *agent, uint32_t xrcd)
 {
 	list_for_each(process, &agent->processes, struct process, node) {
-		list_for_each(reference, &process->xrcds, struct xrcd_reference, node) {
-			if (reference->xrcd == xrcd)
-				return true;
-		}
+		if (xrcd_is_open(process, xrcd))
+			return true;
 	}
 	return false;
 }

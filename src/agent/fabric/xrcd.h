@@ -6,5 +6,6 @@
 int serve_xrcd_open(struct call *call);
 int serve_xrcd_close(struct call *call);
 
+bool xrcd_is_open(const struct process *process, uint32_t xrcd);
 void xrcd_release(struct agent *agent, struct process *process);
 int xrcds_restore(struct agent *agent);

@@ -29,7 +29,7 @@ void reasons_publish(struct engine *engine, const struct report *report, uint32_
 {
 	enum reason_kind kind = reasons_kind(report->rule);
 	struct view_reason *slot =
-		&inspect_own_view(engine)->reasons[kind][report->qpn % VIEW_REASONS];
+		&inspect_own_view(engine)->reasons[kind][reason_index(report->qpn)];
 
 	slot->sequence++;
 	/* No field may change before the sequence has. Pairs with the fence in fetch(). */
@@ -39,13 +39,13 @@ void reasons_publish(struct engine *engine, const struct report *report, uint32_
 	slot->report = *report;
 	slot->sequence++;
 	if (kind == REASON_FOR_FAILURE)
-		is_reported[report->qpn % VIEW_REASONS] = false;
+		is_reported[reason_index(report->qpn)] = false;
 }
 
 static bool fetch(const struct process_view *view, enum reason_kind kind, uint32_t qpn,
 		  struct reason *reason)
 {
-	const struct view_reason *slot = &view->reasons[kind][qpn % VIEW_REASONS];
+	const struct view_reason *slot = &view->reasons[kind][reason_index(qpn)];
 
 	for (int tries = 0; tries < 1000; tries++) {
 		uint32_t sequence = slot->sequence;
@@ -70,7 +70,7 @@ const struct view_reason *reasons_peers_slot(const struct qp_info *qp, enum reas
 {
 	const struct process_view *view = inspect_last_responder(qp);
 
-	return view ? &view->reasons[kind][qp->attr->dest_qp_num % VIEW_REASONS] : NULL;
+	return view ? &view->reasons[kind][reason_index(qp->attr->dest_qp_num)] : NULL;
 }
 
 bool reasons_fetch_peers(const struct qp_info *qp, enum reason_kind kind, struct reason *reason)
@@ -90,7 +90,7 @@ bool reasons_mark_fetched(const struct qp_info *qp)
 {
 	static uint64_t fetched[VIEW_REASONS];
 	const struct view_reason *slot = reasons_peers_slot(qp, REASON_FOR_FAILURE);
-	uint64_t *last = &fetched[qp->number % VIEW_REASONS], previous = *last;
+	uint64_t *last = &fetched[reason_index(qp->number)], previous = *last;
 
 	if (slot && slot->report.qpn == qp->attr->dest_qp_num)
 		*last = (uint64_t)qp->attr->dest_qp_num << 32 | slot->sequence;
@@ -109,7 +109,7 @@ bool reasons_fetch_new(const struct qp_info *qp, enum rule rule, struct reason *
 
 bool reasons_mark_reported(const struct qp_info *qp)
 {
-	bool *mark = &is_reported[qp->number % VIEW_REASONS];
+	bool *mark = &is_reported[reason_index(qp->number)];
 	bool was_reported = *mark;
 
 	*mark = true;
@@ -120,7 +120,7 @@ void reasons_forget_drop(const struct qp_info *qp)
 {
 	uint32_t qpn = qp->number;
 	struct view_reason *slot =
-		&inspect_own_view(qp->engine)->reasons[REASON_FOR_DROP][qpn % VIEW_REASONS];
+		&inspect_own_view(qp->engine)->reasons[REASON_FOR_DROP][reason_index(qpn)];
 
 	if (slot->report.qpn == qpn)
 		slot->report.qpn = 0;

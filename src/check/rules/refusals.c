@@ -20,9 +20,8 @@ bool refusals_requester_has_left(const struct qp_info *qp)
 
 bool refusals_leave_to_requester(const struct qp_info *qp)
 {
-	struct view_reason *slot =
-		&inspect_own_view(qp->engine)
-			 ->reasons[REASON_FOR_FAILURE][qp->number % VIEW_REASONS];
+	struct view_reason *slot = &inspect_own_view(qp->engine)
+					    ->reasons[REASON_FOR_FAILURE][reason_index(qp->number)];
 	const struct process_view *peer = inspect_peer(qp).view;
 	bool is_left;
 

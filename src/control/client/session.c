@@ -185,6 +185,7 @@ void session_leave(struct session *session)
 		pages_free(session->stats, sizeof(*session->stats));
 	pages_free(session->directory, sizeof(*session->directory));
 	pages_free(session->doorbells, sizeof(*session->doorbells));
+	pages_free(session->xrc_table, sizeof(struct xrc_table));
 	devices_free(session->devices);
 }
 
@@ -240,6 +241,29 @@ int session_call(struct session *session, struct message *message, size_t reply_
 	if (error && message->body[0])
 		log_reason("%s", message->body);
 	return error;
+}
+
+int session_map_xrc_table(struct session *session)
+{
+	struct xrc_table *table, *none = NULL;
+	struct file_extent place;
+	struct message message;
+	int error;
+
+	if (session->xrc_table)
+		return 0;
+	message_init(&message, REQUEST_XRC_TABLE, NULL, 0);
+	error = session_call(session, &message, sizeof(place), 1);
+	if (error)
+		return error;
+	memcpy(&place, message.body, sizeof(place));
+	table = shm_map_at(message.fds[0], place.offset, sizeof(*table), true);
+	message_close_fds(&message);
+	if (!table)
+		return log_fail(-ENOMEM, "no address space for the table of XRC QPs");
+	if (!atomic_compare_exchange_strong(&session->xrc_table, &none, table))
+		pages_free(table, sizeof(*table));
+	return 0;
 }
 
 void session_tell(struct session *session, enum request_type type, const void *body, size_t size)

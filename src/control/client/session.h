@@ -5,6 +5,7 @@
 
 #include "base/lock.h"
 #include "control/client/client.h"
+#include "control/shared/xrc_table.h"
 #include "control/settings/devices.h"
 
 struct rings_request {
@@ -22,6 +23,7 @@ struct session {
 	struct status_table *stats;
 	const struct directory *directory;
 	struct doorbells *doorbells;
+	struct xrc_table *_Atomic xrc_table; /* NULL until session_map_xrc_table(). */
 
 	/* What the next agent needs of us. */
 	struct guarded_fd fabric_file;
@@ -55,6 +57,8 @@ void session_disown(struct session *session);
  */
 int session_call(struct session *session, struct message *message, size_t reply_size,
 		 size_t reply_fds);
+
+int session_map_xrc_table(struct session *session);
 
 /* Never waits, and so is for requests whose loss only wastes something until the process ends. */
 void session_tell(struct session *session, enum request_type type, const void *body, size_t size);

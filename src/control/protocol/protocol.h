@@ -57,6 +57,9 @@ enum request_type {
 	REQUEST_MULTICAST, /* multicast_request */
 	REQUEST_XRCD_OPEN, /* xrcd_request -> the XRC domain, as a uint32_t */
 	REQUEST_XRCD_CLOSE, /* the XRC domain */
+	REQUEST_XRC_TABLE, /* -> the file_extent of control/shared/xrc_table.h, its file */
+	REQUEST_XRC_HOLD, /* xrc_request -> the target QP's number, as a uint32_t */
+	REQUEST_XRC_RELEASE, /* the handle's name */
 	REQUEST_CM, /* the sockets of control/protocol/cm.h -> the agent's generation */
 	REQUEST_CM_RESUME, /* new sockets for the endpoints that it has -> the agent's generation */
 	REQUEST_UMAD_OPEN, /* umad_open, the socket of control/protocol/umad.h -> its uint64_t id */
@@ -132,6 +135,15 @@ struct xrcd_request {
 	uint32_t has_file;
 	uint32_t flags; /* O_CREAT and O_EXCL. */
 	uint64_t adapter; /* The index of the RDMA device. */
+};
+
+/* For a handle on an XRC target QP. */
+struct xrc_request {
+	uint64_t name; /* Tells it from the process's other handles. */
+	uint32_t domain;
+	uint32_t adapter;
+	uint32_t creates;
+	uint32_t number; /* Unless it creates the QP. */
 };
 
 struct down_reply {

@@ -255,3 +255,9 @@ static inline void doorbell_ring(struct doorbell *doorbell, enum sleeper sleeper
 	atomic_fetch_add(&doorbell->rings[sleeper], 1);
 	futex_wake(&doorbell->rings[sleeper], 1);
 }
+
+static inline void doorbell_give_notice(struct doorbell *doorbell)
+{
+	atomic_store(&doorbell->has_notice, 1);
+	doorbell_ring(doorbell, SLEEPER_THREAD);
+}

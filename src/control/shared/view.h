@@ -9,6 +9,7 @@
 #include "control/settings/fate.h"
 #include "control/shared/directory.h"
 #include "control/shared/report.h"
+#include "control/shared/xrc_table.h"
 
 /* X(CONSTANT, name in `verbena status`) */
 #define COUNTERS(X)                                     \
@@ -84,11 +85,10 @@ struct view_key {
 
 struct view_qp {
 	uint64_t peer_qpn : 24; /* 0 unless it is ready to execute that QP's requests. */
-	uint64_t domain : 22; /* Its protection domain or, for an XRC target, its XRC domain. */
+	uint64_t domain : 22; /* Its protection domain. */
 	uint64_t access : 4;
 	uint64_t mtu_shift : 4;
 	uint64_t min_rnr_timer : 5;
-	uint64_t is_xrc_target : 1;
 	uint64_t is_established : 1; /* It has executed a request that came by ring. */
 	uint64_t owes_reply : 1; /* It has consumed a request whose answer is not in a ring yet. */
 	uint64_t has_failed : 1;
@@ -115,7 +115,15 @@ static inline enum sleeper bell_sleeper(uint32_t bell)
 }
 
 /* Under the checker: the latest reasons of each kind, placed by QP number. */
-#define VIEW_REASONS 64
+#define QP_REASONS 64
+#define VIEW_REASONS (QP_REASONS + 16)
+
+/* XRC targets are numbered apart, and must not share a place with a requester in their process. */
+static inline uint32_t reason_index(uint32_t qpn)
+{
+	return number_is_xrc_target(qpn) ? QP_REASONS + qpn % (VIEW_REASONS - QP_REASONS) :
+					   qpn % QP_REASONS;
+}
 
 enum reason_kind {
 	REASON_FOR_FAILURE, /* A request failed here, or was refused. */

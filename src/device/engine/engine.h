@@ -8,6 +8,7 @@
 
 #include <pthread.h>
 
+#include "base/hashmap.h"
 #include "base/lock.h"
 #include "control/shared/status_table.h"
 #include "device/engine/bell.h"
@@ -70,7 +71,8 @@ struct engine {
 	struct list subscriptions; /* See objects/subscription.h. */
 	struct idtable pds;
 	struct status_handles handles;
-	struct list xrc_qps; /* Targets, proxies and aliases. */
+	struct list xrc_qps; /* Handles on XRC targets, and proxies. */
+	struct hashmap xrc_proxies;
 	struct list groups;
 	uint32_t group_count;
 	struct device devices[MAX_DEVICES];

@@ -85,8 +85,3 @@ void numbers_remove(struct numbers *numbers, const struct numbered *item)
 {
 	idtable_remove(&numbers->table, item->index);
 }
-
-void numbers_move(struct numbers *numbers, struct numbered *item)
-{
-	numbers->table.entries[item->index].item = item;
-}

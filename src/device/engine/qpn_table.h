@@ -29,8 +29,6 @@ void numbers_destroy(struct numbers *numbers);
 int numbers_prepare(struct engine *engine);
 int numbers_add(struct numbers *numbers, struct session *session, struct numbered *item);
 void numbers_remove(struct numbers *numbers, const struct numbered *item);
-/* Makes @item, a copy, the one that has its number. */
-void numbers_move(struct numbers *numbers, struct numbered *item);
 
 /* Takes any @number, and returns NULL if nothing here has it. */
 static inline struct numbered *numbers_find(const struct numbers *numbers,

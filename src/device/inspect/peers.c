@@ -8,10 +8,7 @@ static const struct qp *qp_of(const struct qp_info *info)
 
 static struct block_owner owner_of_peer(const struct qp *qp)
 {
-	const struct ibv_qp_attr *attr = &qp->transport.attr;
-
-	return path_owner(qp->engine->session.directory, qp_flow(qp), attr->dest_qp_num,
-			  &attr->ah_attr);
+	return rings_owner_of_peer(qp_rings(qp), qp_flow(qp));
 }
 
 struct peer_info inspect_peer(const struct qp_info *info)

@@ -92,7 +92,7 @@ struct send_info inspect_send(const struct qp_info *info, uint32_t index)
 	return (struct send_info){
 		.wr_id = wqe->wr_id,
 		.opcode = wqe->opcode,
-		.flags = wqe->flags & ~(WQE_RESUMES | WQE_IS_MARKED),
+		.flags = wqe->flags & ~WQE_IS_MARKED,
 		.length = wqe->length,
 		.sges = wqe->sges,
 		.sge_count = wqe->flags & IBV_SEND_INLINE ? 0 : wqe->sge_count,

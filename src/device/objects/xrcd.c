@@ -55,6 +55,16 @@ static void free_xrcd(struct xrcd *xrcd)
 	free(xrcd);
 }
 
+int context_prepare_xrc(struct ibv_context *context)
+{
+	int error = context_enter(context);
+
+	if (error)
+		return error;
+	engine_leave(engine_of(context));
+	return session_map_xrc_table(&engine_of(context)->session);
+}
+
 int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr,
 	      struct ibv_xrcd **opened)
 {
@@ -72,6 +82,9 @@ int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr
 	if (attr->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "an XRC domain needs both fd and oflags");
+	error = context_prepare_xrc(context);
+	if (error)
+		return error;
 	xrcd = malloc(sizeof(*xrcd));
 	if (!xrcd)
 		return -ENOMEM;

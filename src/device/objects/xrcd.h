@@ -15,6 +15,9 @@ static inline struct xrcd *to_xrcd(struct ibv_xrcd *ibv)
 	return container_of(ibv, struct xrcd, ibv);
 }
 
+/* Precedes the first use of XRC, by a sender too. Called without the lock. */
+int context_prepare_xrc(struct ibv_context *context);
+
 int xrcd_open(struct ibv_context *context, const struct ibv_xrcd_init_attr *attr,
 	      struct ibv_xrcd **xrcd);
 int xrcd_close(struct ibv_xrcd *xrcd);

@@ -90,19 +90,18 @@ static void admit_to_group(struct engine *engine, struct arrival *arrival)
 	}
 }
 
-/* @qp is what has the packet's destination number, or NULL. */
-__attribute__((noinline)) static void admit_unusual(struct engine *engine, struct qp *qp,
-						    struct arrival *arrival)
+__attribute__((noinline)) static void admit_unusual(struct engine *engine, struct arrival *arrival)
 {
 	const struct packet *packet = &arrival->packet;
 	enum service service = opcode_service(packet->opcode);
+	struct qp *qp;
 
 	if (packet->flags & PACKET_IS_CORRUPT) {
 		engine_count(engine, COUNTER_BAD_FRAMES, 1);
 		count_drop(engine);
 	} else if (packet->dest_qpn == MULTICAST_QPN) {
 		admit_to_group(engine, arrival);
-	} else if ((qp = xrc_accept(engine, qp, arrival))) {
+	} else if ((qp = xrc_accept(engine, arrival))) {
 		admit(qp, arrival);
 	} else {
 		log_fault(service == SERVICE_UD || service == SERVICE_UC ? RULE_MESSAGE_DROPPED :
@@ -137,10 +136,10 @@ static bool deliver(struct link_user *user, struct arrival *arrival)
 	else if (packet->dest_qpn != MULTICAST_QPN)
 		port_count_received(engine_counters(engine),
 				    frame_tally(packet, engine_port(engine, 0)->is_ethernet));
-	if (likely(qp && !qp->xrc_domain && !(packet->flags & PACKET_IS_CORRUPT)))
+	if (likely(qp && qp->role == QP_REAL && !(packet->flags & PACKET_IS_CORRUPT)))
 		admit(qp, arrival);
 	else
-		admit_unusual(engine, qp, arrival);
+		admit_unusual(engine, arrival);
 	return true;
 }
 

@@ -31,7 +31,7 @@ struct bindings {
 /* An XRC target has no CQ, and so stays in the first lane. */
 #define for_each_bound_qp(item, engine) \
 	for_each_qp(item, engine)       \
-		if (!(item)->xrc_domain)
+		if (!(item)->xrc.domain)
 
 static struct bindings bindings_of(const struct qp *qp)
 {
@@ -65,7 +65,7 @@ static void form_groups(struct engine *engine)
 	for_each_bound_qp(qp, engine) {
 		const struct qp *peer = qp_find(engine, qp->transport.attr.dest_qp_num);
 
-		if (peer && !peer->xrc_domain && !group_of(qp)->poller)
+		if (peer && !peer->xrc.domain && !group_of(qp)->poller)
 			tie(group_of(peer), group_of(qp));
 	}
 }

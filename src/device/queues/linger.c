@@ -24,7 +24,7 @@ static uint32_t hurry_all(struct engine *engine)
 		fault_link_set(engine->links.faulty, &(struct packet_faults){ 0 });
 	for_each_qp(qp, engine)
 		left += hurry(qp);
-	list_for_each(qp, &engine->xrc_qps, struct qp, xrc_node)
+	list_for_each(qp, &engine->xrc_qps, struct qp, xrc.node)
 		left += qp->role == QP_PROXY ? hurry(qp) : 0;
 	return left;
 }

@@ -19,5 +19,6 @@ device_sources += files(
   'srq.c',
   'status_export.c',
   'xrc.c',
+  'xrc_handle.c',
   'xrc_report.c',
 )

@@ -43,7 +43,7 @@ void qp_init(struct qp *qp, struct engine *engine, const struct device *device,
 	qp->transport.ops = engine->transport_ops;
 	qp->transport.keys.table = &engine->keys;
 	qp->transport.service = qp_kinds[type].service;
-	list_init(&qp->xrc_node);
+	list_init(&qp->xrc.node);
 	schedule_init(&qp->schedule, engine, &qp->transport);
 	qp_take_path(qp, &qp->transport.attr);
 	qp->schedule.needs_all_lanes = type == IBV_QPT_XRC_RECV;

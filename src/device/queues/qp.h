@@ -18,8 +18,8 @@ extern const struct qp_kind qp_kinds[IBV_QPT_XRC_RECV + 1];
 
 enum qp_role {
 	QP_REAL,
-	QP_ALIAS, /* A handle from ibv_open_qp(). Its transport is idle. */
-	QP_PROXY, /* It has no handle; see xrc.h. */
+	QP_HANDLE, /* These two stand for an XRC target; see xrc.h. */
+	QP_PROXY,
 };
 
 /* The requests between ibv_wr_start() and ibv_wr_complete(), which lie beyond sq.posted. */
@@ -29,6 +29,17 @@ struct batch {
 	uint32_t count;
 	uint32_t room;
 	int error;
+};
+
+/* What a handle or a proxy knows of its XRC target. */
+struct xrc_mirror {
+	struct list node;
+	struct hashmap_node by_number; /* Of a proxy. */
+	struct xrc_target *target;
+	uint32_t domain;
+	struct xrc_phase phase;
+	uint32_t changes;
+	uint8_t events[XRC_EVENT_COUNT];
 };
 
 struct qp {
@@ -59,11 +70,8 @@ struct qp {
 	struct buffer buffers[2];
 	struct event_source events[QP_EVENT_COUNT];
 
-	/* XRC targets only. */
-	struct list xrc_node;
-	struct ibv_xrcd *xrcd;
-	uint32_t xrc_domain;
-	uint32_t owed_events; /* A bit for each that a proxy has yet to report. */
+	struct ibv_xrcd *xrcd; /* Of a handle. */
+	struct xrc_mirror xrc;
 };
 
 static inline struct qp *to_qp(struct ibv_qp *ibv)

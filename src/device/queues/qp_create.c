@@ -120,8 +120,9 @@ static int take_xrc_domain(struct qp *qp, struct ibv_xrcd *xrcd)
 	if (!xrcd || xrcd->context != qp->ibv.qp_base.context)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "an XRC receive QP needs an XRC domain of its context");
+	qp->role = QP_HANDLE;
 	qp->xrcd = xrcd;
-	qp->xrc_domain = to_xrcd(xrcd)->domain;
+	qp->xrc.domain = to_xrcd(xrcd)->domain;
 	return 0;
 }
 
@@ -169,20 +170,33 @@ static int destroy_object(struct object *object)
 	return qp_destroy(qp);
 }
 
-static int add(struct qp *qp)
+/* A handle has a place among the numbers too, which is where `verbena status` finds it. */
+static int take_number(struct qp *qp, const uint32_t *target)
+{
+	struct engine *engine = qp->engine;
+	int error = numbers_add(&engine->numbers, &engine->session, &qp->numbered);
+
+	if (error || qp->role != QP_HANDLE)
+		return error;
+	error = xrc_hold(qp, target);
+	if (error)
+		numbers_remove(&engine->numbers, &qp->numbered);
+	return error;
+}
+
+/* @target is NULL, or the number of the XRC target to open. */
+static int add(struct qp *qp, const uint32_t *target)
 {
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 	struct engine *engine = qp->engine;
-	int error = qp->role == QP_ALIAS ? 0 : numbers_prepare(engine);
+	int error = numbers_prepare(engine);
 
 	if (!error)
 		error = object_enter_new(ibv->context, &qp->object, &qp->ibv, OBJECT_QP,
 					 destroy_object);
 	if (error)
 		return error;
-	error = qp->role == QP_ALIAS ?
-			xrc_check_alias(qp) :
-			numbers_add(&engine->numbers, &engine->session, &qp->numbered);
+	error = take_number(qp, target);
 	if (error) {
 		object_abandon(ibv->context, &qp->object);
 		return error;
@@ -192,20 +206,18 @@ static int add(struct qp *qp)
 	count_uses(qp, 1);
 	/* It may tie two lanes together. */
 	engine->balance.is_wanted = false;
-	if (qp->role == QP_REAL)
-		qp_move(qp, ibv->send_cq ? to_cq(ibv->send_cq)->binding.lane : engine->lanes);
-	if (qp->xrcd)
-		list_append(&engine->xrc_qps, &qp->xrc_node);
+	qp_move(qp, ibv->send_cq ? to_cq(ibv->send_cq)->binding.lane : engine->lanes);
 	qp_show(qp);
 	engine_leave(engine);
 	return 0;
 }
 
 /* Adds the QP unless its set-up has failed with @error. */
-static int finish_creating(struct qp *qp, int error, struct ibv_qp **created)
+static int finish_creating(struct qp *qp, int error, const uint32_t *target,
+			   struct ibv_qp **created)
 {
 	if (!error)
-		error = add(qp);
+		error = add(qp, target);
 	if (error)
 		free_qp(qp);
 	else
@@ -219,6 +231,8 @@ int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 	int error = check_features(context, attr);
 	struct qp *qp;
 
+	if (!error && attr->qp_type == IBV_QPT_XRC_SEND)
+		error = context_prepare_xrc(context);
 	if (error)
 		return error;
 	qp = alloc_qp(context, attr->qp_type, attr->qp_context);
@@ -241,7 +255,7 @@ int qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr,
 										      NULL);
 	if (!error && qp_kinds[attr->qp_type].has_receive_queue)
 		error = take_receive_side(qp, attr);
-	error = finish_creating(qp, error, created);
+	error = finish_creating(qp, error, NULL, created);
 	if (!error)
 		attr->cap = qp->cap;
 	return error;
@@ -264,9 +278,7 @@ int qp_open(struct ibv_context *context, const struct ibv_qp_open_attr *attr,
 		      attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL);
 	if (!qp)
 		return -ENOMEM;
-	qp->role = QP_ALIAS;
-	qp->numbered.number = attr->qp_num;
-	return finish_creating(qp, take_xrc_domain(qp, attr->xrcd), opened);
+	return finish_creating(qp, take_xrc_domain(qp, attr->xrcd), &attr->qp_num, opened);
 }
 
 int qp_destroy(struct ibv_qp *ibv)
@@ -279,21 +291,20 @@ int qp_destroy(struct ibv_qp *ibv)
 	error = object_enter_last(ibv->context, &qp->object);
 	if (error)
 		return error;
-	list_remove(&qp->xrc_node);
-	if (qp->role == QP_REAL && !xrc_pass_to_alias(qp)) {
-		qp_hide(qp);
-		qp_clear_queues(qp, device_keeping(qp->device) == KEEPS_ALWAYS);
-		qp->xrc_domain = 0;
-		qp_show(qp);
-		status_remove_qp(qp);
-		numbers_remove(&qp->engine->numbers, &qp->numbered);
-	}
+	list_remove(&qp->xrc.node);
+	qp_hide(qp);
+	qp_clear_queues(qp, device_keeping(qp->device) == KEEPS_ALWAYS);
+	qp_show(qp);
+	status_remove_qp(qp);
+	numbers_remove(&qp->engine->numbers, &qp->numbered);
 	for (int i = 0; i < QP_EVENT_COUNT; i++) {
 		event_withdraw(to_context(ibv->context)->async_events, &qp->events[i]);
 		delivered += qp->events[i].delivered;
 	}
 	count_uses(qp, -1);
 	engine_leave(qp->engine);
+	if (qp->role == QP_HANDLE)
+		xrc_release(qp);
 	context_await_acknowledgements(ibv->context, &qp->object,
 				       ACKNOWLEDGEMENTS(ibv, events_completed), delivered);
 	free_qp(qp);

@@ -27,11 +27,10 @@ static void show_to_peers(struct qp *qp)
 			     .peer_qpn = transport_is_receiving(transport) && !qp_flow(qp)->remote ?
 						 attr->dest_qp_num :
 						 0,
-			     .domain = qp->xrc_domain ? qp->xrc_domain : transport->keys.pd,
+			     .domain = transport->keys.pd,
 			     .access = access,
 			     .mtu_shift = transport->mtu_shift,
 			     .min_rnr_timer = attr->min_rnr_timer,
-			     .is_xrc_target = qp->xrc_domain != 0,
 			     .is_established = transport->responder.established,
 			     .owes_reply = qp->shows_answer_owed,
 			     .has_failed = attr->qp_state == IBV_QPS_ERR,
@@ -42,7 +41,7 @@ static void show_to_peers(struct qp *qp)
 void qp_show(struct qp *qp)
 {
 	show_to_peers(qp);
-	if (qp->role == QP_REAL)
+	if (qp->role != QP_PROXY)
 		status_show_qp(qp);
 }
 
@@ -75,8 +74,6 @@ void qp_show_progress(struct qp *qp)
 	if (unlikely(qp->shows_answer_owed !=
 		     (transport_owes_answer(&qp->transport) | qp->schedule.flow.holds_answer)))
 		toggle_answer_owed(qp);
-	if (unlikely(qp->owed_events))
-		xrc_send_reports(qp);
 }
 
 void qp_show_schedule(struct schedule *schedule)
@@ -87,7 +84,7 @@ void qp_show_schedule(struct schedule *schedule)
 void qp_raise(struct qp *qp, enum ibv_event_type type)
 {
 	if (qp->role == QP_PROXY) {
-		xrc_report(qp, type);
+		xrc_report_event(qp, type);
 		return;
 	}
 	for (int i = 0; i < QP_EVENT_COUNT; i++) {

@@ -363,65 +363,61 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 
 int qp_modify(struct ibv_qp *ibv, const struct ibv_qp_attr *given, int mask)
 {
-	struct engine *engine = to_qp(ibv)->engine;
+	struct qp *qp = to_qp(ibv);
+	struct engine *engine = qp->engine;
 	struct ibv_qp_attr attr = *given;
-	struct qp *qp;
 	int error;
 
 	OBSERVE(call_enter);
 	if (profile_of(ibv->context)->transport == IBV_TRANSPORT_IWARP &&
-	    adapt_to_iwarp(to_qp(ibv), &attr, mask))
+	    adapt_to_iwarp(qp, &attr, mask))
 		return -EINVAL;
 	if (mask & IBV_QP_STATE && attr.qp_state == IBV_QPS_RESET) {
 		if (cq_check_batch(ibv->send_cq) || cq_check_batch(ibv->recv_cq))
 			return -EDEADLK;
-		qp_linger(to_qp(ibv));
+		qp_linger(qp);
 	}
 	error = context_enter(ibv->context);
 	if (error)
 		return error;
 	/* On hardware, what peers have sent by now would have arrived before this call. */
-	if (transport_is_receiving(&to_qp(ibv)->transport))
+	if (transport_is_receiving(&qp->transport))
 		progress_run(engine);
-	qp = xrc_resolve(to_qp(ibv));
-	if (qp)
-		error = modify(qp, &attr, relevant_mask(qp, mask));
-	else
-		error = log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
-				    "only the process that made an XRC receive QP can change it");
+	if (qp->role == QP_HANDLE)
+		xrc_follow(qp);
+	error = modify(qp, &attr, relevant_mask(qp, mask));
+	if (!error && qp->role == QP_HANDLE)
+		xrc_publish(qp, mask);
 	if (!error && mask & IBV_QP_STATE)
 		ibv->state = attr.qp_state;
 	engine_leave(engine);
 	if (error)
-		OBSERVE(object, OBJECT_CONCERNED, &to_qp(ibv)->object);
+		OBSERVE(object, OBJECT_CONCERNED, &qp->object);
 	return error;
 }
 
 int qp_query(struct ibv_qp *ibv, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init_attr)
 {
-	struct qp *handle = to_qp(ibv);
+	struct qp *qp = to_qp(ibv);
 	int error = context_enter(ibv->context);
-	const struct qp *qp;
 
 	if (error)
 		return error;
-	progress_run(handle->engine);
-	qp = xrc_resolve(handle);
-	if (qp)
-		transport_query(&qp->transport, attr);
-	else
-		xrc_query_foreign(handle, attr);
-	attr->cap = handle->cap;
+	progress_run(qp->engine);
+	if (qp->role == QP_HANDLE)
+		xrc_follow(qp);
+	transport_query(&qp->transport, attr);
+	attr->cap = qp->cap;
 	ibv->state = attr->qp_state;
-	engine_leave(handle->engine);
+	engine_leave(qp->engine);
 	*init_attr = (struct ibv_qp_init_attr){
 		.qp_context = ibv->qp_context,
 		.send_cq = ibv->send_cq,
 		.recv_cq = ibv->recv_cq,
 		.srq = ibv->srq,
-		.cap = handle->cap,
+		.cap = qp->cap,
 		.qp_type = ibv->qp_type,
-		.sq_sig_all = handle->signals_all,
+		.sq_sig_all = qp->signals_all,
 	};
 	return 0;
 }

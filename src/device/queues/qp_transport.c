@@ -85,10 +85,10 @@ static void changed(struct transport *transport)
 
 	if (!transport_is_receiving(transport)) {
 		qp_drain(qp);
-		if (qp->role == QP_PROXY)
-			xrc_report(qp, IBV_EVENT_QP_FATAL);
-		else
+		if (qp->role == QP_REAL)
 			qp_hide(qp);
+		else
+			xrc_report_failure(qp);
 	}
 	qp_show(qp);
 }

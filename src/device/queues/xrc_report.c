@@ -1,33 +1,33 @@
-/* How a proxy tells its target of an event. */
+/* How the handles on a target, and its other proxies, hear of what has happened to it. */
 #include "device/queues/xrc.h"
 
-void xrc_report(struct qp *proxy, enum ibv_event_type event)
+const enum ibv_event_type xrc_event_types[] = {
+	[XRC_EVENT_COMM_EST] = IBV_EVENT_COMM_EST,
+	[XRC_EVENT_REQ_ERR] = IBV_EVENT_QP_REQ_ERR,
+	[XRC_EVENT_ACCESS_ERR] = IBV_EVENT_QP_ACCESS_ERR,
+	[XRC_EVENT_FATAL] = IBV_EVENT_QP_FATAL,
+};
+
+void xrc_report_event(const struct qp *proxy, enum ibv_event_type type)
 {
-	if (!proxy->numbered.number)
+	const struct session *session = &proxy->engine->session;
+	struct xrc_target *target = proxy->xrc.target;
+
+	if (!target)
 		return;
-	proxy->owed_events |= 1U << event;
-	xrc_send_reports(proxy);
+	for (int event = 0; event < XRC_EVENT_COUNT; event++)
+		target->events[event] += xrc_event_types[event] == type;
+	if (target->handles > 1)
+		xrc_table_notify(session->xrc_table, session->doorbells, target->host);
+	else
+		doorbell_give_notice(session_doorbell(
+			session, directory_owner(session->directory, target->holder).process));
 }
 
-/* A report stays within the adapter, and so meets neither faults nor the capture. */
-void xrc_send_reports(struct qp *proxy)
+void xrc_report_failure(const struct qp *qp)
 {
-	struct link *link = &qp_rings(proxy)->link;
-	const struct ibv_ah_attr own = { .dlid = directory_lid(proxy->engine->session.directory,
-							       qp_flow(proxy)->host) };
+	const struct session *session = &qp->engine->session;
 
-	/* IBV_EVENT_QP_FATAL, after which the target takes no other, has the lowest number. */
-	while (proxy->owed_events) {
-		uint32_t event = 31 - (uint32_t)__builtin_clz(proxy->owed_events);
-		struct departure out = { .packet = { .opcode = OPCODE_REPORT,
-						     .dest_qpn = proxy->numbered.number,
-						     .dlid = own.dlid,
-						     .immediate = event },
-					 .address = &own };
-
-		if (!link->ops->reserve(link, qp_flow(proxy), &out))
-			return;
-		link->ops->commit(link, qp_flow(proxy), &out);
-		proxy->owed_events &= ~(1U << event);
-	}
+	if (qp->xrc.target && xrc_target_fail(qp->xrc.target, qp->xrc.phase.resets))
+		xrc_table_notify(session->xrc_table, session->doorbells, qp->xrc.target->host);
 }

@@ -52,7 +52,7 @@ static uint64_t translate(const struct process_view *view, const struct direct_r
 		return 0;
 	key = &view->keys[slot];
 	qp = atomic_load(&view->qps[request->dest_index]);
-	if (qp.peer_qpn != request->qpn || !qp.is_established || qp.is_xrc_target ||
+	if (qp.peer_qpn != request->qpn || !qp.is_established ||
 	    qp.mtu_shift != request->mtu_shift || !(qp.access & access))
 		return 0;
 	if (key->key != request->rkey || key->pd != qp.domain || !(key->access & access) ||

@@ -19,24 +19,22 @@ int rings_obtain(struct rings *rings, struct link_lane *lane, uint32_t peer,
 	return -EINPROGRESS;
 }
 
-struct ring_pair *rings_reach(struct rings *rings, struct link_lane *lane, uint32_t number)
+/* @number, or for an XRC target, a number of the process that stands for it. */
+static uint32_t number_to_reach(const struct rings *rings, const struct flow *flow, uint32_t number)
 {
-	uint32_t peer = directory_owner(rings->session->directory, number).process;
-	uint64_t deadline_ns = clock_now_ns() + AGENT_PATIENCE_S * NS_PER_S;
-	struct ring_pair *pair = NULL;
+	const struct xrc_target *target = xrc_table_find(rings->session->xrc_table, number);
+	uint32_t proxy = flow->transport->requester.responder;
 
-	/* The callers cannot come back later. */
-	while (peer && rings_obtain(rings, lane, peer, &pair) == -EINPROGRESS &&
-	       clock_now_ns() < deadline_ns)
-		sys_sleep(NS_PER_MS);
-	return pair;
+	if (likely(!target))
+		return number;
+	return proxy ? proxy : target->holder;
 }
 
 int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr *attr)
 {
 	struct rings *rings = rings_of(link);
 	const struct directory *directory = rings->session->directory;
-	struct block_owner owner = path_owner(directory, flow, attr->dest_qp_num, &attr->ah_attr);
+	struct block_owner owner = path_owner(directory, flow, number_to_reach(rings, flow, attr->dest_qp_num), &attr->ah_attr);
 	struct ring_pair *pair;
 	int error;
 
@@ -47,24 +45,26 @@ int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr 
 	return error == -ENOENT || error == -EINPROGRESS ? 0 : error;
 }
 
-static struct block_owner owner_of_peer(const struct rings *rings, const struct flow *flow)
+struct block_owner rings_owner_of_peer(const struct rings *rings, const struct flow *flow)
 {
-	return unlikely(flow->remote) ? OWNER_OUTSIDE :
-					path_owner(rings->session->directory, flow,
-						   flow->transport->attr.dest_qp_num,
-						   &flow->transport->attr.ah_attr);
+	const struct ibv_qp_attr *attr = &flow->transport->attr;
+
+	if (unlikely(flow->remote))
+		return OWNER_OUTSIDE;
+	return path_owner(rings->session->directory, flow,
+			  number_to_reach(rings, flow, attr->dest_qp_num), &attr->ah_attr);
 }
 
 struct ring_pair *rings_peer_of(const struct rings *rings, const struct flow *flow)
 {
-	return rings_find(rings, owner_of_peer(rings, flow).process);
+	return rings_find(rings, rings_owner_of_peer(rings, flow).process);
 }
 
 const char *rings_find_break(const struct rings *rings, const struct flow *flow)
 {
 	const struct ring_pair *pair = rings_peer_of(rings, flow);
 	const struct ibv_qp_attr *attr = &flow->transport->attr;
-	struct path_end end = { owner_of_peer(rings, flow), attr->dest_qp_num,
+	struct path_end end = { rings_owner_of_peer(rings, flow), attr->dest_qp_num,
 				pair ? pair->view : NULL };
 
 	if (!end.owner.process && !flow->remote)
@@ -73,15 +73,33 @@ const char *rings_find_break(const struct rings *rings, const struct flow *flow)
 	return path_find_break(rings->session, flow, end, true);
 }
 
+static struct view_qp view_of_target(const struct xrc_target *target)
+{
+	struct xrc_phase phase;
+
+	if (!target)
+		return (struct view_qp){ 0 };
+	phase = atomic_load(&target->phase);
+	return (struct view_qp){ .peer_qpn = xrc_is_receiving(phase) ? target->attr.dest_qp_num : 0,
+				 .has_failed = phase.state == IBV_QPS_ERR,
+				 .exists = true };
+}
+
 struct view_qp rings_peer_qp(const struct rings *rings, const struct ring_pair *pair,
 			     uint32_t number)
 {
+	if (unlikely(number_is_xrc_target(number)))
+		return view_of_target(xrc_table_find(rings->session->xrc_table, number));
 	return atomic_load(&pair->view->qps[rings_view_index(rings, number)]);
 }
 
 uint16_t rings_peer_pkey_index(const struct rings *rings, const struct ring_pair *pair,
 			       uint32_t number)
 {
+	const struct xrc_target *target = xrc_table_find(rings->session->xrc_table, number);
+
+	if (unlikely(target))
+		return target->attr.pkey_index % MAX_PKEYS;
 	return pair->view->pkey_indexes[rings_view_index(rings, number)] % MAX_PKEYS;
 }
 

@@ -16,17 +16,19 @@ void ring_link_update(struct rings *rings, struct link_lane *lane);
 
 /* peer.c: the process at the other end. */
 
-/* The main pair to the process that has @number, which it opens if need be, or NULL. */
-struct ring_pair *rings_reach(struct rings *rings, struct link_lane *lane, uint32_t number);
+/* Who has, or stands for, the peer of a connected flow. */
+struct block_owner rings_owner_of_peer(const struct rings *rings, const struct flow *flow);
 /* The main pair to a connected flow's peer, or NULL if none is open. */
 struct ring_pair *rings_peer_of(const struct rings *rings, const struct flow *flow);
 
 /* Returns NULL, or what stands between a connected flow and its peer, in either direction. */
 const char *rings_find_break(const struct rings *rings, const struct flow *flow);
 
-/* Where the owner of @number has it in its view. */
+/* Where the owner of @number has it in its view. An XRC target gets an entry that stays empty. */
 static inline uint32_t rings_view_index(const struct rings *rings, uint32_t number)
 {
+	if (unlikely(number_is_xrc_target(number)))
+		return PROCESS_NUMBERS - 1;
 	return number_index(directory_owner(rings->session->directory, number), number) %
 	       PROCESS_NUMBERS;
 }

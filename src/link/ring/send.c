@@ -84,7 +84,8 @@ static bool is_on_other_port(const struct rings *rings, const struct flow *flow,
 	uint8_t rail = rings->session->directory->hosts[target].rail, shown;
 	uint32_t index;
 
-	if (likely(!rail && view->rail_set == 1))
+	/* The proxy of an XRC target sees to this itself. */
+	if (likely(!rail && view->rail_set == 1) || flow->transport->requester.responder)
 		return false;
 	index = rings_view_index(rings, number);
 	shown = view->qp_rails[index];
@@ -134,9 +135,9 @@ static bool is_multicast(const struct packet *packet)
 
 static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct departure *out)
 {
-	bool to_proxy = flow->transport->requester.responder;
+	uint32_t proxy = flow->transport->requester.responder;
 	struct ring_pair *pair;
-	int error = route(rings, flow, to_proxy ? out->packet.srqn : out->packet.dest_qpn,
+	int error = route(rings, flow, proxy ? proxy : out->packet.dest_qpn,
 			  out->address, &pair);
 
 	if (unlikely(error == -EAGAIN)) {
@@ -148,7 +149,7 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 		return ROOM_AWAITED;
 	}
 	if (packet_is_request(&out->packet))
-		flow->ring.to_proxy = to_proxy;
+		flow->ring.to_proxy = proxy;
 	return unlikely(error) ? ROOM_NONE : pair_find_room(rings, pair, flow, out);
 }
 

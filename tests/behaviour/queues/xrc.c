@@ -234,20 +234,115 @@ static void another_process_may_open_the_target(void **state)
 	assert_delivers(b->other, b);
 }
 
-/* A handle in another process does not keep it, as it would on hardware. */
-static void target_lives_while_its_process_has_a_handle(void **state)
+static void assert_target_has_gone(struct endpoint *b)
 {
-	struct endpoint *creator = with_srq(open_local(), domain_fd);
-	struct endpoint *b = share_target(creator), *a = b->other;
+	assert_refused(open_target(b, b->other->remote.qpn), EINVAL);
+	post_recv(b, .length = KIB);
+	post_send(b->other, IBV_WR_SEND);
+	expect_send(b->other, 0, IBV_WC_RETRY_EXC_ERR);
+}
 
-	destroy_qp(creator);
+static void target_lives_while_anyone_has_a_handle(void **state)
+{
+	struct endpoint *creator = with_srq(*(bool *)*state ? open_peer() : open_local(), domain_fd);
+	struct endpoint *b = share_target(creator);
+
+	assert_delivers(b->other, b);
+	close_endpoint(creator);
+	assert_delivers(b->other, b);
+	destroy_qp(b);
+	assert_target_has_gone(b);
+}
+
+static void target_outlives_a_killed_creator(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+	struct endpoint *a = b->other;
+
+	aim(a, creator);
+	assert_delivers(a, creator);
+	peer_kill(creator->peer);
+	aim(a, b);
 	assert_delivers(a, b);
+	assert_state(b, IBV_QPS_RTS);
+}
+
+static void target_goes_with_its_last_process(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+	struct ibv_qp *handle;
 
 	destroy_qp(b);
-	post_recv(b, .length = KIB);
-	sleep_ms(QUIET_MS);
-	post_send(a, IBV_WR_SEND);
-	expect_send(a, 0, IBV_WC_RETRY_EXC_ERR);
+	peer_kill(creator->peer);
+	wait_until(!(handle = open_target(b, creator->self.qpn)) || ibv_destroy_qp(handle));
+	assert_target_has_gone(b);
+}
+
+static void any_handle_changes_the_target(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+	struct endpoint *a = b->other;
+
+	assert_delivers(a, b);
+	set_state(b, IBV_QPS_RESET);
+	assert_state(creator, IBV_QPS_RESET);
+	set_state(a, IBV_QPS_RESET);
+	a->self.psn = 77;
+	b->config.qp_access = IBV_ACCESS_REMOTE_WRITE;
+	connect_pair(a, b);
+	assert_int_equal(query_qp(creator).qp_access_flags, IBV_ACCESS_REMOTE_WRITE);
+	assert_int_equal(query_qp(creator).rq_psn, 77);
+	aim(a, creator);
+	assert_delivers(a, creator);
+	assert_int_equal(query_qp(b).rq_psn, query_qp(a).sq_psn);
+}
+
+static void every_handle_gets_the_events(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+
+	post_send(b->other, IBV_WR_RDMA_WRITE, .length = 8, .rkey = ~b->self.rkey);
+	expect_send(b->other, 0, IBV_WC_REM_ACCESS_ERR);
+	expect_event(b, IBV_EVENT_QP_ACCESS_ERR);
+	expect_event(creator, IBV_EVENT_QP_ACCESS_ERR);
+	wait_until(query_qp(creator).qp_state == IBV_QPS_ERR);
+}
+
+/* Has the sender alone start again, from @psn. */
+static void restart_sender(struct scene s, uint32_t psn)
+{
+	set_state(s.sender, IBV_QPS_RESET);
+	s.sender->self.psn = psn;
+	advance_qp(s.sender, IBV_QPS_RTS);
+}
+
+static void assert_psn_is_refused(struct scene s)
+{
+	post_recv(s.owner, .length = KIB);
+	post_send(s.sender, IBV_WR_SEND);
+	expect_send(s.sender, 0, IBV_WC_RETRY_EXC_ERR);
+	assert_quiet(s.owner);
+}
+
+static void wrong_starting_psn_is_refused(void **state)
+{
+	struct scene s = set_scene(state);
+
+	restart_sender(s, s.sender->self.psn + 5);
+	assert_psn_is_refused(s);
+}
+
+static void psn_carries_over_from_another_process(void **state)
+{
+	struct scene s = set_scene(state);
+
+	aim(s.sender, s.target);
+	assert_delivers(s.sender, s.target);
+	aim(s.sender, s.owner);
+	restart_sender(s, query_qp(s.sender).sq_psn);
+	assert_delivers(s.sender, s.owner);
+	restart_sender(s, query_qp(s.sender).sq_psn + 5);
+	assert_psn_is_refused(s);
 }
 
 static void domain_lives_while_a_process_holds_it(void **state)
@@ -293,7 +388,13 @@ int main(int argc, char **argv)
 		CASE(queued_messages_fan_out_in_order),
 		CASE(srq_outside_the_domain_is_denied),
 		CASE(another_process_may_open_the_target),
-		CASE(target_lives_while_its_process_has_a_handle),
+		ON_BOTH(target_lives_while_anyone_has_a_handle),
+		CASE(target_outlives_a_killed_creator),
+		CASE(target_goes_with_its_last_process),
+		CASE(any_handle_changes_the_target),
+		CASE(every_handle_gets_the_events),
+		ON_BOTH(wrong_starting_psn_is_refused),
+		ON_BOTH(psn_carries_over_from_another_process),
 		CASE(domain_lives_while_a_process_holds_it),
 		CASE(domain_in_use_is_busy),
 	};

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "cli/inspect/status/format.h"
+#include "control/shared/xrc_table.h"
 
 #define STATUS_TABLE_OFFSET(process, field) \
 	((process)->detail.memory.offset + offsetof(struct process_memory, stats.field))
@@ -180,12 +181,27 @@ const struct receive_status *snapshot_receives(const struct process_snapshot *pr
 	return qp->srq <= process->extent.srqs ? &process->srqs[qp->srq - 1].receives : NULL;
 }
 
+/* An XRC target shows in each process that has a handle on it. */
+static struct peer find_xrc_target(const struct snapshot *snapshot, uint32_t number)
+{
+	for (const struct process_snapshot *process = snapshot->processes; process->status;
+	     process++) {
+		for (uint32_t index = 0; index < process->extent.qps; index++) {
+			if (process->qps[index].number == number)
+				return (struct peer){ true, true, process, &process->qps[index] };
+		}
+	}
+	return (struct peer){ .is_inside = true };
+}
+
 struct peer snapshot_peer(const struct snapshot *snapshot, const struct qp_status *qp)
 {
 	struct block_owner owner = directory_owner(snapshot->directory, qp->peer_qpn);
 	uint32_t index = number_index(owner, qp->peer_qpn);
 	struct peer peer = { .is_inside = qp_is_connected(qp) && !qp->is_remote };
 
+	if (peer.is_inside && number_is_xrc_target(qp->peer_qpn))
+		return find_xrc_target(snapshot, qp->peer_qpn);
 	peer.has_owner = peer.is_inside && owner.process;
 	if (peer.has_owner)
 		peer.process = snapshot_process(snapshot, owner.process);
