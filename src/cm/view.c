@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "wire/port.h"
+#include "wire/port.h"
 
 /* The exponent that covers the way there and back and @ack_delay. */
 static uint8_t ack_timeout(uint8_t packet_life, uint8_t ack_delay)
@@ -71,6 +72,7 @@ struct ib_uverbs_ah_attr cm_path_ah_attr(const struct cm_path *path)
 	struct ib_uverbs_ah_attr ah = {
 		.dlid = path->remote_lid,
 		.sl = path->sl,
+		.src_path_bits = lid_path_bits(path->local_lid, MAX_LMC),
 		.static_rate = path->rate,
 		.is_global = path->hop_limit > 0 || IN6_IS_ADDR_MULTICAST(&path->remote_gid),
 	};

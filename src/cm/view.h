@@ -54,4 +54,5 @@ enum ibv_qp_type cm_req_qp_type(const struct cm_message *req);
 struct cm_path cm_path_from_record(const struct path_record *record);
 /* The way back along @path, which a peer has sent. */
 struct path_record cm_path_to_record(const struct cm_path *path, uint16_t pkey, uint8_t mtu);
+/* The caller keeps those of the path bits that its port has. */
 struct ib_uverbs_ah_attr cm_path_ah_attr(const struct cm_path *path);

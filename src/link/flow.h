@@ -61,7 +61,10 @@ enum origin {
 	ORIGIN_RAIL = MAX_RAILS - 1,
 	ORIGIN_ROCE_V1 = MAX_RAILS, /* Of a connection. */
 	ORIGIN_REARMED = MAX_RAILS << 1, /* MigReq is 0. */
+	ORIGIN_PATH_BITS = MAX_RAILS << 2, /* Those of its SLID are above the 24 of src_qpn. */
 };
+
+#define PATH_BITS_SHIFT 24
 
 struct flow {
 	struct transport *transport;

@@ -32,7 +32,7 @@ uint16_t path_find_port(const struct directory *directory, const struct flow *fl
 
 		if (port->is_ethernet == is_ethernet &&
 		    (is_ethernet ? host_has_gid(port, &address->grh.dgid) :
-				   address->dlid == port->lid))
+				   directory_has_lid(directory, index, address->dlid)))
 			return index;
 	}
 	return host;
@@ -99,7 +99,7 @@ uint16_t path_addressed_host(const struct directory *directory, const struct flo
 
 		if (host->is_ethernet == is_ethernet &&
 		    (is_ethernet ? host_has_gid(host, &address->grh.dgid) :
-				   address->dlid && address->dlid == host->lid))
+				   address->dlid && directory_has_lid(directory, index, address->dlid)))
 			return index;
 	}
 	return flow->host;

@@ -50,7 +50,7 @@ static inline const char *path_misaddressed(const struct directory *directory,
 		return "no process has that QP number";
 	if (unlikely(host->is_ethernet != flow->transport->is_ethernet))
 		return "that QP is on a port with another link layer";
-	if (unlikely(address->dlid != directory_lid(directory, owner.host)))
+	if (unlikely(!directory_has_lid(directory, owner.host, address->dlid)))
 		return "that QP is on a host with another LID";
 	if (host->is_ethernet && address->is_global)
 		return path_check_gids(directory, flow, owner.host, &address->grh);

@@ -62,17 +62,27 @@ void manager_stop(struct subnet *subnet)
 	free(subnet->manager);
 }
 
+/* A port loses its LIDs if another has any of them. */
+static void claim_lids(struct subnet_node *node, uint64_t *taken)
+{
+	for (uint16_t lid = node_lid(node); lid <= node_last_lid(node); lid++) {
+		if (bitmap_test(taken, lid)) {
+			node->end->info.lid = node->end->info.lmc = 0;
+			return;
+		}
+	}
+	for (uint16_t lid = node_lid(node); lid <= node_last_lid(node); lid++)
+		bitmap_assign(taken, lid, true);
+}
+
 /* Returns the highest LID. */
 static uint16_t assign_lids(struct subnet *subnet)
 {
 	uint64_t taken[FIRST_MULTICAST_LID / 64] = { 1 };
 	uint16_t next = 0, top = 0;
 
-	for_each_node(node, subnet) {
-		if (bitmap_test(taken, node_lid(node)))
-			node->end->info.lid = 0;
-		bitmap_assign(taken, node_lid(node), true);
-	}
+	for_each_node(node, subnet)
+		claim_lids(node, taken);
 	for_each_node(node, subnet) {
 		if (!node_lid(node)) {
 			while (bitmap_test(taken, next))
@@ -81,7 +91,7 @@ static uint16_t assign_lids(struct subnet *subnet)
 				bitmap_test(taken, node->usual_lid) ? next : node->usual_lid;
 			bitmap_assign(taken, node_lid(node), true);
 		}
-		top = (uint16_t)max_u32(top, node_lid(node));
+		top = (uint16_t)max_u32(top, node_last_lid(node));
 	}
 	return top;
 }
@@ -129,7 +139,7 @@ static size_t find_exits(const struct subnet_node *from, const uint8_t hops[MAX_
 	return count;
 }
 
-/* Enters the switch @to, and its hosts, which take the shortest ways in turn. */
+/* Enters the switch @to, and its hosts, whose LIDs take the shortest ways in turn. */
 static void route_to_switch(struct subnet_node *from, const struct subnet_node *to)
 {
 	uint8_t exits[SWITCH_PORTS];
@@ -139,9 +149,11 @@ static void route_to_switch(struct subnet_node *from, const struct subnet_node *
 		const struct subnet_port *port = &to->ports[number];
 		const struct subnet_node *target = port->peer ? port->peer->node : to;
 
-		if (port->info.state != IBV_PORT_DOWN && (!number || !target->forwarding))
-			from->forwarding->linear[node_lid(target)] =
-				from == to ? number : exits[number % count];
+		if (port->info.state == IBV_PORT_DOWN || (number && target->forwarding))
+			continue;
+		for (uint16_t lid = node_lid(target); lid <= node_last_lid(target); lid++)
+			from->forwarding->linear[lid] =
+				from == to ? number : exits[(number + lid - node_lid(target)) % count];
 	}
 }
 

@@ -233,4 +233,14 @@ static inline uint16_t node_lid(const struct subnet_node *node)
 	return node->end->info.lid;
 }
 
+static inline uint16_t node_last_lid(const struct subnet_node *node)
+{
+	return node_lid(node) | lid_path_bits(UINT16_MAX, node->end->info.lmc);
+}
+
+static inline bool node_has_lid(const struct subnet_node *node, uint16_t lid)
+{
+	return node_lid(node) && lid_belongs_to(lid, node_lid(node), node->end->info.lmc);
+}
+
 struct in6_addr node_gid(const struct subnet_node *node);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "transport/internal.h"
+#include "wire/port.h"
 #include "wire/grh.h"
 
 /* As on ConnectX adapters. UCX goes by this to find the destination among the 40 bytes. */
@@ -98,6 +99,8 @@ void responder_deliver(struct transport *transport, const struct arrival *arriva
 	if (transport->service == SERVICE_UD) {
 		wc.src_qp = packet->src_qpn & QPN_MASK;
 		wc.wc_flags = packet->flags & PACKET_HAS_GRH ? IBV_WC_GRH : 0;
+		if (transport->lmc && !lid_is_multicast(packet->dlid))
+			wc.dlid_path_bits = lid_path_bits(packet->dlid, *transport->lmc);
 		if (unlikely(transport->is_ethernet))
 			wc.sl = datagram_roce_type(arrival);
 	}

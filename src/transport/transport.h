@@ -127,6 +127,7 @@ struct transport {
 	enum service service;
 	const union ibv_gid *gid; /* The port's table. */
 	const uint16_t *pkeys; /* Likewise. NULL stands for the default key alone. */
+	const _Atomic uint8_t *lmc; /* Likewise. NULL stands for 0. */
 	bool is_ethernet;
 	enum ibv_mtu port_mtu; /* Limits a datagram. 0 stands for the largest. */
 	struct send_queue sq;

@@ -26,3 +26,16 @@ static inline bool lid_is_multicast(uint16_t lid)
 {
 	return lid >= FIRST_MULTICAST_LID && lid < FIRST_MULTICAST_LID + MULTICAST_LIDS;
 }
+
+#define MAX_LMC 7
+
+/* A port with that LID mask count has 2^@lmc LIDs, which differ in their path bits. */
+static inline uint8_t lid_path_bits(uint16_t lid, uint8_t lmc)
+{
+	return lid & ((1U << lmc) - 1);
+}
+
+static inline bool lid_belongs_to(uint16_t lid, uint16_t base, uint8_t lmc)
+{
+	return !((lid ^ base) >> lmc);
+}

@@ -4,6 +4,7 @@ subnet_options = {'suite': 'subnet', 'protocol': 'tap', 'timeout': 600}
 foreach name, program : {
   'umad': executable('umad', 'umad.c', dependencies: [harness, libibumad]),
   'umad-stress': executable('stress', 'stress.c', dependencies: [harness, libibumad]),
+  'lmc': executable('lmc', 'lmc.c', dependencies: harness),
   'handover': executable('handover', 'handover.c',
     link_with: rdma_harness, dependencies: [harness, librdmacm]),
 }

@@ -68,6 +68,31 @@ a_new_host_waits_for_its_port() {
 	rpings a h12
 }
 
+# reaches_every_lid HOST COUNT
+reaches_every_lid() {
+	local base lid
+
+	base=$(lid_of "$1")
+	for ((lid = base; lid < base + $2; lid++)); do
+		at a smpquery nodedesc $lid
+		contains "$out" "$1 verbena0"
+	done
+	at a saquery --src-to-dst "$(($(lid_of a) + 1)):$((base + 2))"
+	equals "$(($(field dlid)))" $((base + 2))
+}
+
+an_lmc_gives_each_port_several_lids() {
+	start_opensm c --lmc 2
+	equals "$(port_file b lid_mask_count)" 2
+	at b ibv_devinfo
+	matches "$out" "port_lmc:[[:space:]]+0x02"
+	reaches_every_lid b 4
+	connections_work
+	stop_opensm
+	await port_file_is a sm_lid 0x1
+	reaches_every_lid b 4
+}
+
 new_lids_and_a_new_prefix_are_used() {
 	echo "subnet_prefix 0xfec0000000000007" >opensm.conf
 	start_opensm c --reassign_lids --config "$PWD/opensm.conf"
@@ -200,7 +225,7 @@ check managed_by opensm connections_work
 check managed_by opensm a_new_host_waits_for_its_port
 for case in a_connection_survives_both_hand_overs the_built_in_manager_resumes_after_a_kill \
 	new_lids_and_a_new_prefix_are_used partitions_keep_hosts_apart forwarding_tables_are_obeyed \
-	a_standby_takes_over an_m_key_protects_the_ports; do
+	a_standby_takes_over an_m_key_protects_the_ports an_lmc_gives_each_port_several_lids; do
 	check managed_by built-in $case
 done
 check a_hundred_hosts

@@ -65,6 +65,7 @@ static void publish(struct agent *agent, const struct host *host)
 
 	entry->outages = (uint8_t)host->outages;
 	entry->lid = attr->lid;
+	entry->lmc = attr->lmc;
 	entry->sm_lid = attr->sm_lid;
 	entry->sm_sl = attr->sm_sl;
 	entry->subnet_timeout = attr->subnet_timeout;
@@ -96,7 +97,7 @@ static unsigned int events_between(const struct port_attr *old, const struct por
 	bool was_active = old->state == IBV_PORT_ACTIVE, is_active = new->state == IBV_PORT_ACTIVE;
 
 	return (was_active && !is_active) << PORT_EVENT_ERR |
-	       (old->lid != new->lid) << PORT_EVENT_LID |
+	       (old->lid != new->lid || old->lmc != new->lmc) << PORT_EVENT_LID |
 	       (old->subnet_prefix != new->subnet_prefix) << PORT_EVENT_GID |
 	       !!memcmp(old->pkeys, new->pkeys, sizeof(old->pkeys)) << PORT_EVENT_PKEY |
 	       (old->sm_lid != new->sm_lid || old->sm_sl != new->sm_sl) << PORT_EVENT_SM |
@@ -211,6 +212,7 @@ static struct port_attr attr_of(const struct directory_host *entry)
 		.state = entry->state,
 		.physical_state = entry->physical_state,
 		.lid = entry->lid,
+		.lmc = entry->lmc,
 		.sm_lid = entry->sm_lid,
 		.sm_sl = entry->sm_sl,
 		.subnet_timeout = entry->subnet_timeout,

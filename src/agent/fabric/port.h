@@ -16,6 +16,7 @@ struct port_attr {
 	enum physical_state physical_state;
 	uint16_t lid;
 	uint16_t sm_lid;
+	uint8_t lmc;
 	uint8_t sm_sl;
 	uint8_t subnet_timeout;
 	uint32_t capabilities;

@@ -76,6 +76,8 @@ void tree_put_port_attr(struct tree *tree, const struct port_attr *old)
 	put_pkeys(tree, old);
 	if (!old || old->lid != new->lid)
 		tree_put(tree, PORT "/lid", "0x%x\n", new->lid);
+	if (!old || old->lmc != new->lmc)
+		tree_put(tree, PORT "/lid_mask_count", "%u\n", new->lmc);
 	if (!old || old->sm_lid != new->sm_lid)
 		tree_put(tree, PORT "/sm_lid", "0x%x\n", new->sm_lid);
 	if (!old || old->sm_sl != new->sm_sl)
@@ -108,7 +110,6 @@ void tree_put_port(struct tree *tree, const struct directory_host *entry)
 	tree_make_directories(tree, PORT "/gids/");
 	tree_put_port_attr(tree, NULL);
 	tree_put(tree, PORT "/rate", "%s\n", profile_rate_text(tree->profile).bytes);
-	tree_put(tree, PORT "/lid_mask_count", "0\n");
 	tree_put(tree, PORT "/link_layer", "%s\n", is_ethernet ? "Ethernet" : "InfiniBand");
 	put_empty_gids(tree);
 	if (is_ethernet)

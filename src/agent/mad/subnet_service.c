@@ -127,7 +127,7 @@ static void publish_outage(struct subnet_service *service, struct host *host, en
 
 static bool differs(const struct port_attr *a, const struct port_attr *b)
 {
-	return a->state != b->state || a->lid != b->lid || a->sm_lid != b->sm_lid ||
+	return a->state != b->state || a->lid != b->lid || a->lmc != b->lmc || a->sm_lid != b->sm_lid ||
 	       a->sm_sl != b->sm_sl || a->subnet_timeout != b->subnet_timeout ||
 	       a->capabilities != b->capabilities || a->subnet_prefix != b->subnet_prefix ||
 	       memcmp(a->pkeys, b->pkeys, sizeof(a->pkeys)) != 0;
@@ -141,6 +141,7 @@ static void port_changed(struct subnet *subnet, struct subnet_node *node)
 	struct port_attr attr = {
 		.state = info->state,
 		.lid = info->lid,
+		.lmc = info->lmc,
 		.sm_lid = info->sm_lid,
 		.sm_sl = info->sm_sl,
 		.subnet_timeout = info->subnet_timeout,
@@ -331,6 +332,8 @@ static void add_host(struct subnet_service *service, struct host *host)
 		subnet_add_host(&service->subnet, host, host->guid, host->port.lid, &own->adapter);
 	if (!own->node)
 		log_error("no memory to connect host '%s' to a switch", host->spec.name);
+	else if (node_lid(own->node))
+		own->node->end->info.lmc = host->port.lmc;
 }
 
 void subnet_service_follow_link(struct agent *agent, struct host *host)

@@ -72,6 +72,7 @@ struct port_gid {
 struct directory_host {
 	_Alignas(CACHE_LINE) uint64_t guid;
 	_Atomic uint16_t lid; /* 0 on Ethernet. */
+	_Atomic uint8_t lmc;
 	bool is_ethernet;
 	struct in6_addr address;
 	uint8_t rail;
@@ -196,6 +197,24 @@ static inline int directory_find_gid(const struct directory_host *port, const vo
 static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)
 {
 	return atomic_load_explicit(&directory->hosts[host].lid, memory_order_relaxed);
+}
+
+static inline uint8_t directory_lmc(const struct directory *directory, uint16_t host)
+{
+	return atomic_load_explicit(&directory->hosts[host].lmc, memory_order_relaxed);
+}
+
+static inline bool directory_has_lid(const struct directory *directory, uint16_t host, uint16_t lid)
+{
+	return lid_belongs_to(lid, directory_lid(directory, host), directory_lmc(directory, host));
+}
+
+/* The LID that the port sends from when it is given @path_bits. */
+static inline uint16_t directory_source_lid(const struct directory *directory, uint16_t host,
+					    uint8_t path_bits)
+{
+	return directory_lid(directory, host) |
+	       lid_path_bits(path_bits, directory_lmc(directory, host));
 }
 
 /* Returns a bit for each enum path_break, and so 0 if the way is free. */

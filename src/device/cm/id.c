@@ -254,9 +254,10 @@ void cm_id_place_address(const struct cm_id *id, const struct in6_addr *local_gi
 	const struct cm_client *client = id->channel->client;
 	int found = cm_client_find_rail(client, local_gid);
 	uint8_t rail = found < 0 ? cm_id_rail(id) : (uint8_t)found;
-	int index =
-		directory_find_gid(session_port(&client->engine->session, rail), local_gid, false);
+	const struct directory_host *port = session_port(&client->engine->session, rail);
+	int index = directory_find_gid(port, local_gid, false);
 
+	ah->src_path_bits = lid_path_bits(ah->src_path_bits, port->lmc);
 	ah->port_num = rail_port_num(rail);
 	ah->grh.sgid_index = index < 0 ? 0 : (uint8_t)index;
 }

@@ -54,7 +54,7 @@ static bool has_new_lid(const struct qp *qp)
 
 	return peer.process && !flow->remote &&
 	       (flow->own_lid != directory_lid(directory, flow->host) ||
-		qp->transport.attr.ah_attr.dlid != directory_lid(directory, peer.host));
+		!directory_has_lid(directory, peer.host, qp->transport.attr.ah_attr.dlid));
 }
 
 static bool has_ended(const struct qp *qp, uint32_t process)

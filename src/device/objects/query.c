@@ -136,6 +136,7 @@ int query_port(struct ibv_context *context, uint32_t port, struct ibv_port_attr 
 		.pkey_tbl_len = (uint16_t)own->pkey_count,
 		.lid = host->lid,
 		.sm_lid = host->sm_lid,
+		.lmc = host->lmc,
 		.sm_sl = host->sm_sl,
 		.max_vl_num = ONE_VIRTUAL_LANE,
 		.subnet_timeout = host->subnet_timeout,

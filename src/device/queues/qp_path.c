@@ -19,6 +19,7 @@ void qp_take_path(struct qp *qp, const struct ibv_qp_attr *attr)
 
 	qp->transport.gid = port->gids;
 	qp->transport.pkeys = port->pkeys;
+	qp->transport.lmc = &qp->engine->session.directory->hosts[port->host].lmc;
 	qp->transport.is_ethernet = port->is_ethernet;
 	qp->transport.port_mtu = port->mtu;
 	flow->host = port->host;

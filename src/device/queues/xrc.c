@@ -91,7 +91,7 @@ struct qp *xrc_accept(struct engine *engine, const struct arrival *arrival)
 		return NULL;
 	follow_target(proxy, phase);
 	if (xrc_is_receiving(phase) &&
-	    arrival->packet.dlid != directory_lid(session->directory, qp_flow(proxy)->host))
+	    !directory_has_lid(session->directory, qp_flow(proxy)->host, arrival->packet.dlid))
 		return NULL;
 	return proxy;
 }

@@ -54,7 +54,9 @@ __attribute__((noinline)) static bool deliver_from_rail(struct link *link,
 
 	from_rail.host =
 		directory_rail(directory, arrival->host, arrival->packet.origin & ORIGIN_RAIL);
-	from_rail.slid = directory_lid(directory, from_rail.host);
+	from_rail.slid = directory_source_lid(directory, from_rail.host,
+					      arrival->packet.src_qpn >> PATH_BITS_SHIFT);
+	from_rail.packet.src_qpn &= QPN_MASK;
 	return link->user->ops->deliver(link->user, &from_rail);
 }
 
@@ -195,6 +197,7 @@ static void take_last_acks(struct link *link, const struct ring_pair *pair)
 				flow->admitted_origin :
 				rings_of(link)->session->directory->hosts[flow->ring.target].rail |
 					(flow->origin & ~ORIGIN_RAIL);
+		arrival.packet.src_qpn = (uint32_t)flow->transport->attr.ah_attr.dlid << PATH_BITS_SHIFT;
 		deliver_from_rail(link, &arrival);
 	}
 	user->ops->follow_up(user);

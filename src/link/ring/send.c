@@ -49,7 +49,7 @@ static inline bool route_holds(const struct rings *rings, const struct flow *flo
 	return pair && flow->ring.closings == rings->closings &&
 	       atomic_load_explicit(flow->ring.their_lane, memory_order_relaxed) ==
 		       pair->ends.theirs &&
-	       packet->dlid == directory_lid(directory, flow->ring.target) &&
+	       directory_has_lid(directory, flow->ring.target, packet->dlid) &&
 	       !directory_path_breaks(directory, flow->host, flow->ring.target);
 }
 
@@ -153,6 +153,16 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 	return unlikely(error) ? ROOM_NONE : pair_find_room(rings, pair, flow, out);
 }
 
+static inline void mark_origin(struct packet *packet, const struct flow *flow,
+			       const struct ibv_ah_attr *address)
+{
+	packet->origin = flow->origin;
+	if (unlikely(address->src_path_bits)) {
+		packet->origin |= ORIGIN_PATH_BITS;
+		packet->src_qpn |= (uint32_t)address->src_path_bits << PATH_BITS_SHIFT;
+	}
+}
+
 /* Takes any packet of any flow. One that does not go into a single ring is built aside. */
 __attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct flow *flow,
 						     struct departure *out)
@@ -161,7 +171,7 @@ __attribute__((noinline)) static bool reserve_afresh(struct rings *rings, struct
 	enum room room;
 
 	flow->ring.pair = NULL;
-	out->packet.origin = flow->origin;
+	mark_origin(&out->packet, flow, out->address);
 	if (unlikely(is_multicast(&out->packet)))
 		room = group_has_room(rings, flow, out) ? ROOM_NONE : ROOM_AWAITED;
 	else
@@ -208,7 +218,7 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 	struct ring_pair *pair = out->place;
 
 	if (likely(pair)) {
-		ring_next_slot(&pair->out)->packet.origin = flow->origin;
+		mark_origin(&ring_next_slot(&pair->out)->packet, flow, out->address);
 		pair_commit(pair);
 		pair_note_place(pair, &flow->ring.packet);
 		if (packet_is_request(&out->packet))

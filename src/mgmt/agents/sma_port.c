@@ -74,11 +74,10 @@ static bool link_settings_are_valid(const struct port_info *info, const struct p
 	       wanted->operational_vls <= info->vl_cap && can_enter(info, wanted);
 }
 
-/* A port has one LID. */
 static bool addresses_are_valid(const struct port_info *wanted)
 {
 	return wanted->lid < FIRST_MULTICAST_LID && wanted->sm_lid < FIRST_MULTICAST_LID &&
-	       !wanted->lmc;
+	       !lid_path_bits(wanted->lid, wanted->lmc);
 }
 
 static void set_link_settings(struct port_info *info, const struct port_info *wanted)
@@ -116,12 +115,13 @@ static void set_addresses(struct subnet_port *port, const struct port_info *want
 	struct subnet *subnet = port->node->subnet;
 	struct port_info *info = &port->info;
 
-	if (info->lid != wanted->lid)
+	if (info->lid != wanted->lid || info->lmc != wanted->lmc)
 		subnet->routes_changed = subnet->needs_sweep = true;
 	if (info->sm_lid != wanted->sm_lid)
 		trap_hurry(port->node);
 	info->gid_prefix = wanted->gid_prefix;
 	info->lid = wanted->lid;
+	info->lmc = wanted->lmc;
 	info->sm_lid = wanted->sm_lid;
 	info->sm_sl = wanted->sm_sl;
 	info->subnet_timeout = wanted->subnet_timeout;

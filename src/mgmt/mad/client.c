@@ -118,6 +118,7 @@ static struct mad_client *find_client(const struct subnet_node *node,
 static struct mad_address sender_of(const struct subnet_node *node, const struct mad_packet *packet)
 {
 	struct mad_address sender = { .qpn = packet->source_qpn,
+				      .path_bits = lid_path_bits(packet->dlid, node->end->info.lmc),
 				      .lid = packet->slid,
 				      .sl = packet->sl };
 

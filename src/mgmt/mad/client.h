@@ -27,6 +27,7 @@ struct mad_address {
 	struct in6_addr gid;
 	uint32_t flow_label;
 	uint32_t qpn;
+	uint32_t path_bits; /* Of the LID at this end. */
 	uint16_t lid;
 	uint16_t pkey_index;
 	uint8_t sl;

@@ -16,9 +16,9 @@ static void narrow(struct walk *walk, struct subnet_port *port)
 }
 
 static bool has_way(struct survey *survey, const struct subnet_node *from,
-		    const struct subnet_node *to)
+		    const struct subnet_node *to, uint16_t dlid)
 {
-	const struct subnet_port *arrival = route_by_lid(&survey->walk, from, node_lid(to));
+	const struct subnet_port *arrival = route_by_lid(&survey->walk, from, dlid);
 
 	return arrival && arrival->node == to && from->end->info.state == IBV_PORT_ACTIVE;
 }
@@ -86,15 +86,17 @@ static void offer_unicast(struct sa_call *call, const struct path_record *query,
 				 .rate = from->end->rate,
 				 .mtu = from->end->info.mtu_cap };
 	uint64_t has = call->components;
+	uint16_t slid = has & PATH_HAS_SLID ? query->slid : node_lid(from);
+	uint16_t dlid = has & PATH_HAS_DLID ? query->dlid : node_lid(to);
 
-	if (!has_way(&survey, from, to) || !has_way(&survey, to, from))
+	if (!has_way(&survey, from, to, dlid) || !has_way(&survey, to, from, slid))
 		return;
 	add_path(call, query,
 		 &(struct path_record){
 			 .dgid = node_gid(to),
 			 .sgid = node_gid(from),
-			 .dlid = node_lid(to),
-			 .slid = node_lid(from),
+			 .dlid = dlid,
+			 .slid = slid,
 			 .flow_label = has & PATH_HAS_FLOW_LABEL ? query->flow_label : 0,
 			 .traffic_class = has & PATH_HAS_TRAFFIC_CLASS ? query->traffic_class : 0,
 			 .sl = has & PATH_HAS_SL ? query->sl : 0,
@@ -135,7 +137,7 @@ static bool find_end(const struct sa_call *call, const struct in6_addr *gid, con
 		     const struct subnet_node **node)
 {
 	*node = gid ? node_by_gid(call->subnet, gid) : lid ? node_by_lid(call->subnet, *lid) : NULL;
-	return *node ? !lid || node_lid(*node) == *lid : !gid && !lid;
+	return *node ? !lid || node_has_lid(*node, *lid) : !gid && !lid;
 }
 
 static void offer_from(struct sa_call *call, const struct path_record *query,

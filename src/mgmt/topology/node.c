@@ -16,7 +16,7 @@ struct subnet_node *node_after(const struct subnet_node *node)
 struct subnet_node *node_by_lid(const struct subnet *subnet, uint16_t lid)
 {
 	for_each_node(node, subnet) {
-		if (lid && node_lid(node) == lid)
+		if (node_has_lid(node, lid))
 			return node;
 	}
 	return NULL;

@@ -59,9 +59,9 @@ static struct subnet_port *forward(struct walk *walk, struct subnet_port *port, 
 		if (!out)
 			port->counted.values[LINK_RELAY_ERRORS] += walk->is_real;
 		if (!out || !out->number)
-			return out && node_lid(port->node) == dlid ? port : NULL;
+			return out && node_has_lid(port->node, dlid) ? port : NULL;
 		if (out->peer && !out->peer->node->forwarding)
-			return node_lid(out->peer->node) == dlid ? out : NULL;
+			return node_has_lid(out->peer->node, dlid) ? out : NULL;
 		port = cross(walk, out);
 	}
 	return NULL;
@@ -71,10 +71,10 @@ struct subnet_port *route_by_lid(struct walk *walk, const struct subnet_node *fr
 {
 	struct subnet_port *port = from->end;
 
-	if (!dlid || dlid == node_lid(from))
+	if (!dlid || node_has_lid(from, dlid))
 		return dlid ? port : NULL;
 	port = forward(walk, from->forwarding ? port : cross(walk, port), dlid);
-	return port && node_lid(port->node) != dlid ? cross(walk, port) : port;
+	return port && !node_has_lid(port->node, dlid) ? cross(walk, port) : port;
 }
 
 /* The state of the host's own port is for its owner to apply. */
@@ -163,7 +163,7 @@ struct subnet_port *route_directed(struct walk *walk, const struct subnet_node *
 	packet->mad.bytes[SMP_HOP_POINTER_OFFSET] = way.is_returning ? 0 : way.hop_count + 1;
 	if (way.hop_count || way.start_lid == PERMISSIVE_LID)
 		packet->slid = packet->dlid = PERMISSIVE_LID;
-	if (way.end_lid == PERMISSIVE_LID || way.end_lid == node_lid(port->node))
+	if (way.end_lid == PERMISSIVE_LID || node_has_lid(port->node, way.end_lid))
 		return port;
 	if (!port->node->forwarding && way.hop_count)
 		return NULL;

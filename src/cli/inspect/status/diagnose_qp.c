@@ -66,7 +66,8 @@ static bool check_peer_qp(struct exam *exam)
 	struct peer_qp shown = peer_qp_of(other);
 	bool is_ud = other && other->type == IBV_QPT_UD;
 
-	if (other && qp->peer_lid != host->lid && !host->spec.is_ethernet)
+	if (other && !host->spec.is_ethernet &&
+	    !lid_belongs_to(qp->peer_lid, host->lid, directory_lmc(exam->snapshot->directory, (uint16_t)exam->peer.process->status->host)))
 		return report(exam, PROBLEM_PEER_MISMATCH,
 			      "qp 0x%x sends to LID %u, but qp 0x%x of %s is at LID %u", qp->number,
 			      qp->peer_lid, qp->peer_qpn, label, host->lid);
