@@ -8,17 +8,35 @@ static struct select_link *select_of(struct link *link)
 	return container_of(link, struct select_link, wrapper.link);
 }
 
+static bool is_from_udp_address(const struct directory *directory, const struct flow *flow,
+				const struct ibv_global_route *route)
+{
+	const struct directory_host *own = &directory->hosts[flow->host];
+
+	return !flow->rail && route->sgid_index == directory_find_gid(own, &own->address, false);
+}
+
 static bool leaves_fabric(const struct select_link *select, const struct flow *flow, uint32_t qpn,
 			  const struct ibv_ah_attr *address)
 {
 	const struct directory *directory = select->session->directory;
 	const struct ibv_global_route *route = &address->grh;
-	const struct directory_host *own = &directory->hosts[flow->host];
 
-	return !flow->rail && route->sgid_index == directory_find_gid(own, &own->address, false) &&
-	       !gid_is_multicast(route->dgid.raw) && !host_has_gid(own, &route->dgid) &&
+	return is_from_udp_address(directory, flow, route) && !gid_is_multicast(route->dgid.raw) &&
+	       !host_has_gid(&directory->hosts[flow->host], &route->dgid) &&
 	       path_misaddressed(directory, flow, path_owner(directory, flow, qpn, address),
 				 address);
+}
+
+static bool is_for_ip_group(const struct directory *directory, const struct flow *flow,
+			    const struct departure *out)
+{
+	const struct ibv_global_route *route = &out->address->grh;
+
+	return out->packet.dest_qpn == MULTICAST_QPN && flow->transport->service == SERVICE_UD &&
+	       gid_is_multicast(route->dgid.raw) && is_from_udp_address(directory, flow, route) &&
+	       gid_is_ipv4(route->dgid.raw) ==
+		       IN6_IS_ADDR_V4MAPPED(&directory->hosts[flow->host].address);
 }
 
 static bool reserve(struct link *link, struct flow *flow, struct departure *out)
@@ -28,15 +46,25 @@ static bool reserve(struct link *link, struct flow *flow, struct departure *out)
 		flow->remote || (flow->transport->service == SERVICE_UD &&
 				 leaves_fabric(select, flow, out->packet.dest_qpn, out->address));
 
+	select->copy.address = NULL;
+	if (unlikely(is_for_ip_group(select->session->directory, flow, out))) {
+		select->copy = *out;
+		if (!select->udp->ops->reserve(select->udp, flow, &select->copy))
+			return false;
+	}
 	select->chosen = is_outside ? select->udp : select->wrapper.lower;
 	return select->chosen->ops->reserve(select->chosen, flow, out);
 }
 
 static void commit(struct link *link, struct flow *flow, const struct departure *out)
 {
-	struct link *chosen = select_of(link)->chosen;
+	struct select_link *select = select_of(link);
 
-	chosen->ops->commit(chosen, flow, out);
+	if (unlikely(select->copy.address)) {
+		memcpy(select->copy.payload, out->payload, out->packet.length);
+		select->udp->ops->commit(select->udp, flow, &select->copy);
+	}
+	select->chosen->ops->commit(select->chosen, flow, out);
 }
 
 static int connect_flow(struct link *link, struct flow *flow, const struct ibv_qp_attr *attr)

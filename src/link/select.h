@@ -1,6 +1,6 @@
 /*
  * The link of a process under --roce. It gives UDP what is for addresses outside the fabric, and
- * the rings the rest. It has one lane.
+ * the rings the rest. A multicast goes to both. It has one lane.
  */
 #pragma once
 
@@ -10,7 +10,10 @@ struct select_link {
 	struct wrapper wrapper; /* Of the rings. */
 	struct link *udp;
 	const struct session *session;
-	struct link *chosen; /* Between reserve() and commit(). */
+
+	/* Between reserve() and commit(). */
+	struct link *chosen;
+	struct departure copy; /* Of a multicast, for UDP. Its address is NULL if there is none. */
 };
 
 /* Takes the place of the rings in *@slot. */

@@ -102,6 +102,19 @@ runs_cm_example() {
 	contains "$(<client)" "return status 0"
 }
 
+# runs_mckey RECEIVING_SIDE
+runs_mckey() {
+	local sender server
+
+	sender=$(other_side "$1")
+	on "$1" server stdbuf -oL mckey -m 239.1.2.3 -b "${address_of[$1]}" &
+	server=$!
+	await grep -qs 'mckey: joined' server
+	on "$sender" client mckey -m 239.1.2.3 -b "${address_of[$sender]}" -s &
+	await_pair "$server" $!
+	contains "$(<server)" "data transfers complete"
+}
+
 runs_pingpong() {
 	meet_by_tcp "$1" "ibv_$2_pingpong" -g 1 -n 50 -s "$3" -c
 	contains "$(<client)" "50 iters"
@@ -117,6 +130,7 @@ for server in linux verbena; do
 	check runs_rping "$server"
 	check runs_cm_example "$server" ucmatose 7471
 	check runs_cm_example "$server" udaddy 7174
+	check runs_mckey "$server"
 	check runs_pingpong "$server" rc 5001
 	check runs_pingpong "$server" uc 5001
 	check runs_pingpong "$server" ud 1001

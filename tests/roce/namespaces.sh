@@ -122,6 +122,19 @@ runs_cm_example() {
 	contains "$(<client)" "return status 0"
 }
 
+# runs_mckey GROUP GID: the sender pauses before it sends, and the receiver waits for every message.
+runs_mckey() {
+	local server
+
+	on_side server stdbuf -oL mckey -m "$1" -b "$server_address" -C 10 &
+	server=$!
+	await grep -qs 'mckey: joined' server
+	on_side client mckey -m "$1" -b "$client_address" -C 10 -s &
+	await_pair "$server" $!
+	contains "$(<server)" "joined dgid: $2,"
+	contains "$(<server)" "data transfers complete"
+}
+
 runs_ucx() {
 	UCX_TLS=rc_verbs,ud_verbs UCX_NET_DEVICES=verbena0:1 \
 		meet_by_tcp ucx_perftest -t "$1" -s "$2" -n 100 -w 10
@@ -199,10 +212,12 @@ check runs_perftest_with_cm
 check runs_rping 20 5000
 check runs_cm_example ucmatose 7471
 check runs_cm_example udaddy 7174
+check runs_mckey 239.1.2.3 ::ffff:239.1.2.3
 check runs_ucx tag_lat 8
 check runs_ucx tag_bw 200000
 check over_ipv6 runs_pingpong ud -s 1000
 check over_ipv6 runs_rping 20 5000
+check over_ipv6 runs_mckey ff15::123 ff15::123
 check one_fabric_uses_shared_memory
 check data_survives_a_slow_link
 check data_survives_2_percent_loss

@@ -198,9 +198,6 @@ static void what_ethernet_lacks_is_refused(void **state)
 	assert_refused(ibv_create_ah(a->pd, &path), EINVAL);
 	path.is_global = 0;
 	assert_refused(ibv_create_ah(a->pd, &path), EINVAL);
-	assert_int_equal(query_device(a->context).max_mcast_grp, 0);
-	assert_int_equal(ibv_attach_mcast(a->qp, &(union ibv_gid){ .raw = { 0xff } }, 0),
-			 EOPNOTSUPP);
 }
 
 static void keys_have_no_pattern(void **state)

@@ -28,7 +28,6 @@ struct fabric_counts {
 	uint64_t xrcd_made;
 	uint64_t xrc_table_offset; /* In the file, or 0. */
 	uint64_t last_notice;
-	uint64_t last_group; /* In the MGIDs that were made up for Ethernet. */
 	uint32_t last_service;
 	uint64_t groups_used[(MULTICAST_LIDS + 63) / 64];
 	/* Something that the next agent would need is not in the file, so none may take over. */

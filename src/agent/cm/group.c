@@ -3,8 +3,8 @@
 
 #include "agent/cm/internal.h"
 #include "agent/mad/subnet_service.h"
-#include "base/bytes.h"
 #include "mgmt/joiner.h"
+#include "wire/roce.h"
 
 struct group {
 	struct endpoint *endpoint;
@@ -38,17 +38,6 @@ static void report(struct join *join, int error, const struct member_record *rec
 	session_flush(endpoint->session);
 }
 
-/* Ethernet has nobody to ask. */
-static void join_on_ethernet(struct endpoint *endpoint, struct member_record *record)
-{
-	if (IN6_IS_ADDR_UNSPECIFIED(&record->mgid)) {
-		store_be64(record->mgid.s6_addr, ASSIGNED_MGID_PREFIX);
-		store_be64(record->mgid.s6_addr + 8,
-			   ++agent_counts(endpoint_service(endpoint)->agent)->last_group);
-	}
-	report(&endpoint->group->join, 0, record);
-}
-
 int group_join(struct endpoint *endpoint, const struct cm_join *request)
 {
 	struct agent *agent = endpoint_service(endpoint)->agent;
@@ -60,7 +49,8 @@ int group_join(struct endpoint *endpoint, const struct cm_join *request)
 	int error;
 
 	if (endpoint->group ||
-	    (!IN6_IS_ADDR_MULTICAST(&wanted.mgid) && !IN6_IS_ADDR_UNSPECIFIED(&wanted.mgid)))
+	    (host ? !IN6_IS_ADDR_MULTICAST(&wanted.mgid) && !IN6_IS_ADDR_UNSPECIFIED(&wanted.mgid) :
+		    !gid_is_multicast(wanted.mgid.s6_addr)))
 		return -EINVAL;
 	endpoint->group = malloc(sizeof(*endpoint->group));
 	if (!endpoint->group)
@@ -68,7 +58,8 @@ int group_join(struct endpoint *endpoint, const struct cm_join *request)
 	*endpoint->group = (struct group){ endpoint, { .report = report } };
 	endpoint->join = *request;
 	if (!host) {
-		join_on_ethernet(endpoint, &wanted);
+		/* Ethernet has nobody to ask. */
+		report(&endpoint->group->join, 0, &wanted);
 		return 0;
 	}
 	subnet_service_enter(agent);

@@ -224,7 +224,7 @@ static void unpublish(struct agent *agent, struct process *process)
 {
 	for (uint32_t i = 0; i < process->block_count; i++)
 		atomic_store(&agent->directory->blocks[process->blocks[i]],
-			     (struct block_owner){ 0 });
+			     (struct block_owner){ .host = process->host->index });
 	for (size_t group = 0; group < MULTICAST_LIDS; group++) {
 		if (bitmap_test(process->groups, group))
 			set_group(agent, process, group, false);

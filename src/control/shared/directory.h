@@ -36,7 +36,7 @@ static inline uint32_t process_slot(uint32_t id)
 /* Who has a block of numbers. */
 struct block_owner {
 	_Alignas(8) uint32_t process; /* 0 for nobody. */
-	uint16_t host;
+	uint16_t host; /* It stays when the process has gone. */
 	uint16_t ordinal; /* Which of that process's blocks this is. */
 };
 

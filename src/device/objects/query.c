@@ -35,7 +35,7 @@ static void query_basics(const struct engine *engine, const struct device *devic
 {
 	const struct profile *profile = device->profile;
 	__be64 guid = htobe64(device->guid);
-	int groups = engine->links.udp ? 0 : (int)profile->max_mcast_grp;
+	int groups = (int)profile->max_mcast_grp;
 
 	*attr = (struct ibv_device_attr){
 		.node_guid = guid,

@@ -55,17 +55,27 @@ static inline void admit(struct qp *qp, struct arrival *arrival)
 	OBSERVE(packet, PACKET_DELIVERED, &qp->object, &arrival->packet, outside_gid(arrival));
 }
 
-/* With one port, the sender has seen to all this. @reached has the rails that have counted it. */
+static bool ring_reaches(const struct qp *qp, const struct arrival *arrival)
+{
+	const struct directory *directory = qp->engine->session.directory;
+
+	return directory->hosts[arrival->host].is_ethernet == qp->transport.is_ethernet &&
+	       !(directory_path_breaks(directory, arrival->host, qp_flow(qp)->host) &
+		 ~PATH_BREAK_ORDERS);
+}
+
+/*
+ * With one port, a sender in the fabric has seen to all this. @reached has the rails that have
+ * counted it.
+ */
 static bool comes_to_port(const struct qp *qp, const struct arrival *arrival, uint32_t *reached)
 {
 	const struct session *session = &qp->engine->session;
 	const struct flow *flow = qp_flow(qp);
 
-	if (session->devices->rail_set == 1)
+	if (session->devices->rail_set == 1 && !arrival->frame)
 		return true;
-	if (session->directory->hosts[arrival->host].is_ethernet != qp->transport.is_ethernet ||
-	    directory_path_breaks(session->directory, arrival->host, flow->host) &
-		    ~PATH_BREAK_ORDERS)
+	if (arrival->frame ? flow->rail : !ring_reaches(qp, arrival))
 		return false;
 	if (!rails_have(*reached, flow->rail))
 		port_count_multicast(session->view, flow->host,
@@ -85,7 +95,7 @@ static void admit_to_group(struct engine *engine, struct arrival *arrival)
 		struct qp *qp = group->qps[i];
 
 		if (comes_to_port(qp, arrival, &reached) &&
-		    (!qp->blocks_own_multicast || arrival->packet.src_qpn != qp->numbered.number))
+		    (!qp->blocks_own_multicast || arrival->frame || arrival->packet.src_qpn != qp->numbered.number))
 			admit(qp, arrival);
 	}
 }

@@ -51,6 +51,11 @@ static void leave_lid(struct engine *engine, uint16_t lid)
 		session_tell(&engine->session, REQUEST_MULTICAST, &request, sizeof(request));
 }
 
+static bool is_ip_group(const struct engine *engine, const union ibv_gid *gid, uint16_t lid)
+{
+	return engine->links.udp && lid == ethernet_group_lid(gid);
+}
+
 static int add_group(struct engine *engine, const struct profile *profile, const union ibv_gid *gid,
 		     uint16_t lid, struct group **added)
 {
@@ -61,9 +66,14 @@ static int add_group(struct engine *engine, const struct profile *profile, const
 	if (error || group)
 		return error;
 	if (limit_check_room(profile, "multicast group", engine->group_count, KEY_max_mcast_grp) ||
-	    !(group = pages_alloc(sizeof(*group)))) {
+	    !(group = pages_alloc(sizeof(*group))))
+		error = -ENOMEM;
+	else if (is_ip_group(engine, gid, lid))
+		error = udp_link_join(engine->links.udp, gid);
+	if (error) {
+		pages_free(group, sizeof(*group));
 		leave_lid(engine, lid);
-		return -ENOMEM;
+		return error;
 	}
 	group->gid = *gid;
 	group->lid = lid;
@@ -103,6 +113,8 @@ static bool detach(struct qp *qp, struct group *group)
 	list_remove(&group->node);
 	engine->group_count--;
 	leave_lid(engine, group->lid);
+	if (is_ip_group(engine, &group->gid, group->lid))
+		udp_link_leave(engine->links.udp, &group->gid);
 	pages_free(group, sizeof(*group));
 	return true;
 }
@@ -113,9 +125,6 @@ static int enter(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t *lid)
 	bool is_ethernet = to_qp(qp)->transport.is_ethernet;
 	int error;
 
-	if (to_qp(qp)->engine->links.udp)
-		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
-				   "there is no multicast with --roce");
 	if (feature_check(qp->context, "multicast", KEY_max_mcast_grp) ||
 	    feature_check(qp->context, "multicast", KEY_max_mcast_qp_attach))
 		return -EOPNOTSUPP;
@@ -180,13 +189,17 @@ const struct group *multicast_find(const struct engine *engine, const struct arr
 {
 	const struct packet *packet = &arrival->packet;
 	const struct group *group = NULL;
+	bool is_ethernet =
+		arrival->frame || engine->session.directory->hosts[arrival->host].is_ethernet;
+	union ibv_gid gid;
 	struct grh grh;
 
 	if (packet->flags & PACKET_HAS_GRH && packet->length >= GRH_SIZE &&
-	    (engine->session.directory->hosts[arrival->host].is_ethernet ?
-		     roce_decode_grh :
-		     grh_decode)(&grh, arrival->payload))
-		group = find_group(engine, grh.dgid, packet->dlid);
+	    (is_ethernet ? roce_decode_grh : grh_decode)(&grh, arrival->payload)) {
+		memcpy(gid.raw, grh.dgid, GID_SIZE);
+		group = find_group(engine, gid.raw,
+				   is_ethernet ? ethernet_group_lid(&gid) : packet->dlid);
+	}
 	if (!group)
 		log_reason("dropped a packet for LID 0x%x: it has no GRH with a group's GID",
 			   packet->dlid);

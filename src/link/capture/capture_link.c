@@ -45,7 +45,9 @@ static void commit(struct link *link, struct flow *flow, const struct departure 
 
 static void record_udp_departure(struct udp *udp, const struct udp_frame *frame)
 {
-	recorder_add_frame(frame, 0);
+	/* A multicast is recorded on its way to the rings. */
+	if (!gid_is_multicast(frame->envelope.ip.dgid))
+		recorder_add_frame(frame, 0);
 }
 
 /* The rings carry no GRH for a connection, so the QP's own address stands in for its peer's. */

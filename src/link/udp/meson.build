@@ -1,4 +1,5 @@
 link_sources += files(
+  'groups.c',
   'receive.c',
   'udp.c',
   'udp_link.c',

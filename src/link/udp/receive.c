@@ -92,7 +92,7 @@ static void take_packet_at(struct udp *udp, struct datagram *datagram, size_t of
 	if (envelope->source_port == ROCE_PORT &&
 	    !memcmp(envelope->ip.sgid, envelope->ip.dgid, GID_SIZE))
 		take_forwarded(udp, envelope, bytes, size);
-	else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE &&
+	else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE && !gid_is_multicast(envelope->ip.dgid) &&
 		 udp->ops->is_for_another(udp, load_be32(bytes + BTH_DEST_QPN_OFFSET) & QPN_MASK))
 		forward(udp, envelope, bytes, size);
 	else
@@ -164,7 +164,7 @@ static void take_message(struct udp *udp, struct udp_socket *socket, struct mmsg
 	};
 
 	memcpy(datagram.envelope.ip.sgid, &host, GID_SIZE);
-	memcpy(datagram.envelope.ip.dgid, &udp->address, GID_SIZE);
+	memcpy(datagram.envelope.ip.dgid, socket->group ? socket->group : &udp->address, GID_SIZE);
 	for (struct cmsghdr *at = CMSG_FIRSTHDR(header); at; at = CMSG_NXTHDR(header, at))
 		read_control(udp, socket, &datagram, at);
 	take_apart(udp, &datagram);

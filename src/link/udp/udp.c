@@ -60,6 +60,17 @@ void udp_socket_adopt(struct udp_socket *socket, int fd)
 	*socket = (struct udp_socket){ .fd = fd, .overflows = memory[SK_MEMINFO_DROPS] };
 }
 
+static void choose_multicast_interface(const struct udp *udp)
+{
+	const struct ip_mreqn ipv4 = { .imr_ifindex = (int)udp->netdev_index };
+
+	if (IN6_IS_ADDR_V4MAPPED(&udp->address))
+		sys_call(setsockopt, udp->socket.fd, SOL_IP, IP_MULTICAST_IF, &ipv4, sizeof(ipv4));
+	else
+		sys_call(setsockopt, udp->socket.fd, SOL_IPV6, IPV6_MULTICAST_IF, &udp->netdev_index,
+			 sizeof(udp->netdev_index));
+}
+
 void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct in6_addr *address,
 	      uint32_t netdev_index)
 {
@@ -67,6 +78,7 @@ void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct i
 	udp_socket_adopt(&udp->socket, fd);
 	udp->address = *address;
 	udp->netdev_index = netdev_index;
+	choose_multicast_interface(udp);
 	/* A kernel that lacks the option would ignore it in a message, and send one long packet. */
 	udp->can_segment =
 		!sys_call(setsockopt, fd, SOL_UDP, UDP_SEGMENT, &(int){ 0 }, sizeof(int));

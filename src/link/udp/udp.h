@@ -67,6 +67,7 @@ struct udp_outbox {
 /* A bound socket. */
 struct udp_socket {
 	int fd;
+	const struct in6_addr *group; /* NULL if it is bound to the host's address. */
 	uint32_t overflows; /* The kernel's count of what had no room in it, when last seen. */
 	bool is_busy; /* The last look found something. */
 };
@@ -108,7 +109,7 @@ static inline bool udp_has_output(const struct udp *udp)
 }
 
 /*
- * Delivers a bounded batch from @socket, which is on the same address and port as the link's own.
+ * Delivers a bounded batch from @socket, which is a group's or on the link's own address.
  * Returns how many datagrams there were, or a negative errno.
  */
 int udp_receive(struct udp *udp, struct udp_socket *socket);

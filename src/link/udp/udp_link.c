@@ -9,6 +9,7 @@
 #include "link/last_ack.h"
 #include "link/path.h"
 #include "link/port_counters.h"
+#include "link/udp/groups.h"
 #include "link/udp/wakeup_thread.h"
 
 /* Up here, the program's own next file does not take the number between our check and our use. */
@@ -42,6 +43,7 @@ struct udp_link {
 	struct list blocked; /* Flows that wait for room in the socket. */
 	struct list active;
 	struct hashmap remotes;
+	struct udp_groups groups;
 
 	struct flow *acknowledger; /* Of the last ACK, until it answers or a pass starts. */
 	unsigned int prompt_answers;
@@ -102,12 +104,22 @@ static void close_socket(struct udp_link *udp)
 	guarded_fd_close(&udp->socket);
 }
 
+static void watch_groups(struct udp_link *udp)
+{
+	if (udp->thread && !list_empty(&udp->groups.all))
+		wakeup_thread_watch(udp->thread, udp->groups.epoll.fd);
+}
+
 /* The program has closed our descriptors. The agent has kept the socket, with what is in it. */
 __attribute__((cold)) static int reopen_socket(struct udp_link *udp)
 {
 	close_socket(udp);
-	if (clock_now_ns() >= udp->reopen_ns && open_socket(udp))
+	if (clock_now_ns() < udp->reopen_ns)
+		return udp->socket.fd;
+	if (open_socket(udp))
 		udp->reopen_ns = clock_now_ns() + REOPEN_NS;
+	udp_groups_reopen(&udp->groups, &udp->udp);
+	watch_groups(udp);
 	return udp->socket.fd;
 }
 
@@ -189,7 +201,9 @@ static void commit(struct link *link, struct flow *flow, const struct departure 
 	struct udp_link *udp = link_of(link);
 	uint32_t skipped = out->packet.flags & PACKET_HAS_GRH ? GRH_SIZE : 0;
 
-	port_count_sent(flow->lane->counters, departure_tally(out));
+	/* The rings count a multicast, since they have it too. */
+	if (likely(out->packet.dest_qpn != MULTICAST_QPN))
+		port_count_sent(flow->lane->counters, departure_tally(out));
 	if (unlikely(!out->place)) {
 		flow_count(flow, COUNTER_SEND_DROPS, 1);
 		return;
@@ -298,6 +312,14 @@ static uint8_t guess_mtu_shift(struct link_user *user, const struct packet *pack
 	return shift;
 }
 
+/* What a host of this fabric sends to a group has come by ring too. Its process may have ended. */
+static bool is_echo(const struct directory *directory, const struct udp_arrival *in)
+{
+	struct block_owner owner = directory_owner(directory, in->packet.src_qpn);
+
+	return !memcmp(&directory->hosts[owner.host].address, in->frame.envelope.ip.sgid, GID_SIZE);
+}
+
 static void deliver(struct udp *socket, const struct udp_arrival *in)
 {
 	struct udp_link *udp = link_of_udp(socket);
@@ -307,9 +329,13 @@ static void deliver(struct udp *socket, const struct udp_arrival *in)
 				   .payload = in->payload,
 				   .sender = SENDER_OUTSIDE,
 				   .frame = &in->frame };
+	bool is_multicast = gid_is_multicast(in->frame.envelope.ip.dgid);
 
+	if (unlikely(is_multicast) && is_echo(session->directory, in))
+		return;
 	if (unlikely(directory_path_breaks(session->directory, OUTSIDE_FABRIC, session->self.host) &
-		     ~PATH_BREAK_ORDERS)) {
+		     ~PATH_BREAK_ORDERS) ||
+	    unlikely(is_multicast != (in->packet.dest_qpn == MULTICAST_QPN))) {
 		count(socket, COUNTER_RECEIVE_DROPS, 1);
 		return;
 	}
@@ -329,10 +355,12 @@ static void deliver(struct udp *socket, const struct udp_arrival *in)
 static bool receive(struct link *link, struct link_lane *lane)
 {
 	struct udp_link *udp = link_of(link);
+	bool has_moved;
 
 	give_up_on_answer(udp);
 	udp->udp.socket.fd = get_socket(&udp->udp);
-	if (udp_receive(&udp->udp, &udp->udp.socket) <= 0)
+	has_moved = udp_receive(&udp->udp, &udp->udp.socket) > 0;
+	if (!udp_groups_receive(&udp->groups, &udp->udp) && !has_moved)
 		return false;
 	link->user->ops->follow_up(link->user);
 	return true;
@@ -399,6 +427,7 @@ int udp_link_open(struct session *session, struct link_lane *lane, struct udp_li
 	udp->lane = lane;
 	list_init(&udp->blocked);
 	list_init(&udp->active);
+	udp_groups_init(&udp->groups);
 	error = open_socket(udp);
 	if (error) {
 		pages_free(udp, sizeof(*udp));
@@ -412,6 +441,7 @@ int udp_link_open(struct session *session, struct link_lane *lane, struct udp_li
 void udp_link_close(struct udp_link *udp)
 {
 	close_socket(udp);
+	udp_groups_close(&udp->groups);
 	hashmap_clear(&udp->remotes);
 	pages_free(udp, sizeof(*udp));
 }
@@ -419,8 +449,31 @@ void udp_link_close(struct udp_link *udp)
 void udp_link_disown(struct udp_link *udp)
 {
 	guarded_fd_close(&udp->socket);
+	udp_groups_close(&udp->groups);
 	if (udp->thread)
 		wakeup_thread_disown(udp->thread);
+}
+
+int udp_link_join(struct udp_link *udp, const union ibv_gid *gid)
+{
+	struct in6_addr address;
+	int error;
+
+	memcpy(&address, gid->raw, GID_SIZE);
+	if (IN6_IS_ADDR_V4MAPPED(&address) != IN6_IS_ADDR_V4MAPPED(&udp->udp.address))
+		return 0;
+	error = udp_groups_join(&udp->groups, &udp->udp, &address);
+	if (!error)
+		watch_groups(udp);
+	return error;
+}
+
+void udp_link_leave(struct udp_link *udp, const union ibv_gid *gid)
+{
+	struct in6_addr address;
+
+	memcpy(&address, gid->raw, GID_SIZE);
+	udp_groups_leave(&udp->groups, &address);
 }
 
 struct link *udp_link_interface(struct udp_link *udp)

@@ -15,6 +15,10 @@ void udp_link_close(struct udp_link *udp);
 /* For a forked child, which must not keep the port open. */
 void udp_link_disown(struct udp_link *udp);
 
+/* These ignore a group of another IP version than the port's, which stays within the fabric. */
+int udp_link_join(struct udp_link *udp, const union ibv_gid *gid);
+void udp_link_leave(struct udp_link *udp, const union ibv_gid *gid);
+
 struct link *udp_link_interface(struct udp_link *udp);
 
 /* Has @tap see each packet as it goes on the wire: only then are its bytes all known. */

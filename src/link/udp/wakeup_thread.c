@@ -11,6 +11,7 @@ struct wakeup_thread {
 	const struct session *session;
 	struct guarded_fd epoll;
 	int socket;
+	int other; /* See wakeup_thread_watch(), or -1. */
 	_Atomic uint32_t events; /* What it waits for, or 0 if it is not armed. */
 	_Atomic bool must_exit;
 	_Atomic bool is_ringing; /* It is using the session, which must stay meanwhile. */
@@ -21,10 +22,20 @@ struct wakeup_thread {
 static int set_events(struct wakeup_thread *thread, int operation, uint32_t events)
 {
 	struct epoll_event event = { .events = events | EPOLLONESHOT };
+	int epoll = guarded_fd_get(&thread->epoll);
 
 	atomic_store(&thread->events, events);
-	return (int)sys_call(epoll_ctl, guarded_fd_get(&thread->epoll), operation, thread->socket,
-			     &event);
+	if (thread->other >= 0)
+		sys_call(epoll_ctl, epoll, operation, thread->other,
+			 &(struct epoll_event){ .events = EPOLLIN | EPOLLONESHOT });
+	return (int)sys_call(epoll_ctl, epoll, operation, thread->socket, &event);
+}
+
+void wakeup_thread_watch(struct wakeup_thread *thread, int fd)
+{
+	thread->other = fd;
+	sys_call(epoll_ctl, guarded_fd_get(&thread->epoll), EPOLL_CTL_ADD, fd,
+		 &(struct epoll_event){ .events = EPOLLIN | EPOLLONESHOT });
 }
 
 bool wakeup_thread_arm(struct wakeup_thread *thread, bool wants_room)
@@ -78,7 +89,7 @@ int wakeup_thread_start(const struct session *session, int socket, struct wakeup
 	int error = fd;
 
 	if (fd >= 0) {
-		*thread = (struct wakeup_thread){ .session = session, .socket = socket };
+		*thread = (struct wakeup_thread){ .session = session, .socket = socket, .other = -1 };
 		guarded_fd_adopt(&thread->epoll, fd);
 		error = set_events(thread, EPOLL_CTL_ADD, EPOLLIN);
 	}

@@ -11,6 +11,9 @@ struct wakeup_thread;
 
 int wakeup_thread_start(const struct session *session, int socket, struct wakeup_thread **started);
 
+/* Has it wake for @fd too. */
+void wakeup_thread_watch(struct wakeup_thread *thread, int fd);
+
 /*
  * If the program has closed our descriptors, the thread cannot be woken. It then ends at its next
  * wake-up, if any.

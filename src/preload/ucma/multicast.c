@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "preload/ucma/ucma.h"
+#include "wire/roce.h"
 
 /* The first 32 bits of an MGID, of link-local scope, that stands for an IP group (RFC 4391). */
 #define MGID_FOR_IPV4 0xff12401b
@@ -13,11 +14,18 @@
 /* In place of the last byte above, this keeps rdma_cm's groups apart from IPoIB's. */
 #define RDMA_CM_SIGNATURE 0x01
 
+static bool is_on_ethernet(const struct ucma_id *id)
+{
+	return session_port(&id->core->channel->client->engine->session, cm_id_rail(id->core))
+		->is_ethernet;
+}
+
+/* In RoCEv2, an IP group's address is its GID. */
 static struct in6_addr mgid_of(const struct ucma_id *id, const union ucma_address *address)
 {
 	struct in6_addr mgid = ucma_address_host(address);
 
-	if (IN6_IS_ADDR_UNSPECIFIED(&mgid) || address->family == AF_IB ||
+	if (is_on_ethernet(id) || IN6_IS_ADDR_UNSPECIFIED(&mgid) || address->family == AF_IB ||
 	    (load_be32(mgid.s6_addr) & ~MGID_SCOPE) == MGID_ASSIGNED)
 		return mgid;
 	if (address->family == AF_INET) {
@@ -60,6 +68,9 @@ static int join(struct ucma_call *call, const void *bytes, size_t size, uint64_t
 		return log_refusal(-EINVAL, RULE_CM_CALL_ORDER,
 				   "rdma_join_multicast: this must follow rdma_resolve_addr, "
 				   "or a bind to one address");
+	if (is_on_ethernet(id) && !gid_is_multicast(mgid_of(id, &address).s6_addr))
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "rdma_join_multicast: on Ethernet this takes a multicast address");
 	membership = ucma_id_allocate();
 	if (!membership)
 		return -ENOMEM;

@@ -1,6 +1,8 @@
 /* UD multicast. */
 #include "harness.h"
 
+#include <sys/resource.h>
+
 #define MULTICAST_QPN 0xffffff
 #define LENGTH 1000
 
@@ -13,11 +15,17 @@ struct membership {
 	int result;
 };
 
-/* Groups 0 and 1 share a LID. */
+/* Groups 0 and 1 share a LID. On RoCE they are IPv4's, and each run has its own. */
 static struct membership group(int number)
 {
-	return (struct membership){ .gid.raw = { 0xff, 0x12, [14] = number >> 8, number & 0xff },
-				    .lid = 0xc100 + number / 2 };
+	struct membership m = { .gid.raw = { 0xff, 0x12, [14] = number >> 8, number & 0xff },
+				.lid = 0xc100 + number / 2 };
+
+	if (harness_options.udp) {
+		memcpy(m.gid.raw, (uint8_t[]){ [10] = 0xff, 0xff, 239 }, 13);
+		m.gid.raw[13] = (uint8_t)harness_options.test_pid;
+	}
+	return m;
 }
 
 static void do_change(struct endpoint *e, void *argument)
@@ -41,7 +49,6 @@ static int change(struct endpoint *e, int number, bool attach)
 
 static struct endpoint *connect_to_itself(struct endpoint *e)
 {
-	skip_over_udp("a RoCE port has no multicast");
 	connect_pair(e, e);
 	for (int i = 0; i < 4; i++)
 		post_recv(e, .offset = 4 * KIB, .length = 2 * KIB);
@@ -63,15 +70,22 @@ static void send_to_group(struct endpoint *a, int number)
 	complete_send(a, IBV_WR_SEND, .length = LENGTH);
 }
 
+static void send_to_first_group(struct endpoint *a, void *unused)
+{
+	send_to_group(a, 0);
+}
+
 static void expect_one_copy(struct endpoint *e, struct endpoint *sender, int number)
 {
 	struct ibv_wc wc = expect_recv(e, 0, IBV_WC_SUCCESS);
 	const struct ibv_grh *grh = (struct ibv_grh *)(e->buf + 4 * KIB);
+	size_t start = harness_options.udp ? 12 : 0;
 
 	assert_int_equal(wc.byte_len, GRH_SIZE + LENGTH);
 	assert_int_equal(wc.src_qp, sender->self.qpn);
 	assert_true(wc.wc_flags & IBV_WC_GRH);
-	assert_memory_equal(&grh->dgid, group(number).gid.raw, sizeof(grh->dgid));
+	/* An IPv4 header ends with its destination too. */
+	assert_memory_equal(grh->dgid.raw + start, group(number).gid.raw + start, 16 - start);
 	assert_pattern(grh + 1, LENGTH, number);
 	assert_quiet(e);
 }
@@ -138,10 +152,40 @@ static void misuse_is_refused(void **state)
 	assert_int_equal(change(open_local(), 0, true), EINVAL);
 	assert_int_equal(change(a, 0, false), EINVAL);
 	assert_int_equal(ibv_attach_mcast(a->qp, &a->self.gid, m.lid), EINVAL);
-	assert_int_equal(ibv_attach_mcast(a->qp, &m.gid, a->self.lid), EINVAL);
+	if (!harness_options.udp)
+		assert_int_equal(ibv_attach_mcast(a->qp, &m.gid, a->self.lid), EINVAL);
 	attach(a, 0);
 	assert_int_equal(ibv_destroy_qp(a->qp), EBUSY);
 	detach(a, 0);
+}
+
+/* Each IP group takes one. */
+static void allow_descriptors(rlim_t count)
+{
+	struct rlimit limit;
+
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &limit), 0);
+	skip_if(limit.rlim_max < count, "ulimit -n is too low");
+	limit.rlim_cur = limit.rlim_max;
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+}
+
+static void sleeping_member_is_woken(void **state)
+{
+	struct endpoint *a = open_member(open_peer);
+	struct endpoint *b = connect_to_itself(open_local(.type = IBV_QPT_UD, .channel = true));
+
+	skip_under_loss(UNRELIABLE);
+	attach(b, 0);
+	for (int round = 0; round < 3; round++) {
+		arm_cq(b->recv_cq, false);
+		sleep_ms(QUIET_MS);
+		run_in(a, send_to_first_group, NULL, 0);
+		assert_true(readable_within(b->channel->fd, PATIENCE_MS));
+		take_cq_event(b->channel);
+		expect_one_copy(b, a, 0);
+	}
+	detach(b, 0);
 }
 
 static void reported_limits_are_usable(void **state)
@@ -150,6 +194,8 @@ static void reported_limits_are_usable(void **state)
 	struct ibv_device_attr device = query_device(a->context);
 
 	skip_under_loss(UNRELIABLE);
+	if (harness_options.udp)
+		allow_descriptors((rlim_t)device.max_mcast_grp + 100);
 	for (int number = 0; number < device.max_mcast_grp; number++)
 		attach(a, number);
 	assert_int_equal(change(a, device.max_mcast_grp, true), ENOMEM);
@@ -170,7 +216,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		CASE(every_member_gets_one_copy), CASE(groups_are_told_apart_by_gid),
 		CASE(dead_member_harms_nobody),	  CASE(misuse_is_refused),
-		CASE(reported_limits_are_usable),
+		CASE(sleeping_member_is_woken), CASE(reported_limits_are_usable),
 	};
 
 	return RUN_CASES(cases, argc, argv);
