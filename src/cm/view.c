@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "wire/port.h"
-#include "wire/port.h"
 
 /* The exponent that covers the way there and back and @ack_delay. */
 static uint8_t ack_timeout(uint8_t packet_life, uint8_t ack_delay)

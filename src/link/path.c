@@ -98,8 +98,9 @@ uint16_t path_addressed_host(const struct directory *directory, const struct flo
 		const struct directory_host *host = &directory->hosts[index];
 
 		if (host->is_ethernet == is_ethernet &&
-		    (is_ethernet ? host_has_gid(host, &address->grh.dgid) :
-				   address->dlid && directory_has_lid(directory, index, address->dlid)))
+		    (is_ethernet ?
+			     host_has_gid(host, &address->grh.dgid) :
+			     address->dlid && directory_has_lid(directory, index, address->dlid)))
 			return index;
 	}
 	return flow->host;

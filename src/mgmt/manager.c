@@ -153,7 +153,8 @@ static void route_to_switch(struct subnet_node *from, const struct subnet_node *
 			continue;
 		for (uint16_t lid = node_lid(target); lid <= node_last_lid(target); lid++)
 			from->forwarding->linear[lid] =
-				from == to ? number : exits[(number + lid - node_lid(target)) % count];
+				from == to ? number :
+					     exits[(number + lid - node_lid(target)) % count];
 	}
 }
 

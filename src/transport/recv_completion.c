@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "transport/internal.h"
-#include "wire/port.h"
 #include "wire/grh.h"
+#include "wire/port.h"
 
 /* As on ConnectX adapters. UCX goes by this to find the destination among the 40 bytes. */
 static uint8_t datagram_roce_type(const struct arrival *arrival)

@@ -134,8 +134,8 @@ struct transport {
 	struct recv_queue *rq; /* NULL in XRC. */
 	bool rq_is_shared;
 	/*
-	 * NULL, or how far the responders that take turns at being one XRC target have come. The low
-	 * 24 bits are the next PSN, and the rest start as 0.
+	 * NULL, or how far the responders that take turns at being one XRC target have come. The
+	 * low 24 bits are the next PSN, and the rest start as 0.
 	 */
 	_Atomic uint64_t *position;
 

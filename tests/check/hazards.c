@@ -116,6 +116,14 @@ static void atomic_without_asking(bool wrong)
 	complete_send(a, wrong ? IBV_WR_ATOMIC_FETCH_AND_ADD : IBV_WR_RDMA_READ, .length = 8);
 }
 
+static void qp_used_again_after_a_reset(bool wrong)
+{
+	struct endpoint *a = open_pair(SMALL);
+
+	set_state(a, IBV_QPS_RESET);
+	advance_qp(wrong ? a : open_local(SMALL), IBV_QPS_INIT);
+}
+
 static void fixed_responder_depth(bool wrong)
 {
 	open_pair(SMALL, .max_rd_atomic = 4, .max_dest_rd_atomic = 4 + wrong);
@@ -147,6 +155,8 @@ int main(int argc, char **argv)
 			 "ibv_post_send: *on connectx3, e810, mthca: *28 inline bytes"),
 		SCENARIO(atomic_without_asking, "warning", "card-would-refuse",
 			 "on e810: *atomics = no"),
+		SCENARIO(qp_used_again_after_a_reset, "warning", "card-would-refuse",
+			 "ibv_modify_qp: *on e810: *reset_is_final = yes"),
 		SCENARIO(fixed_responder_depth, "warning", "card-would-refuse",
 			 "ibv_modify_qp: *on mthca: max_dest_rd_atomic is 5"),
 		SCENARIO(requester_deeper_than_responder, "warning", "rd-atomic-mismatch",

@@ -286,7 +286,13 @@ static void completions_of_a_reset_qp(void **state)
 	set_state(a, IBV_QPS_ERR);
 	set_state(a, IBV_QPS_RESET);
 	assert_int_equal(ibv_poll_cq(a->recv_cq, 1, &wc), card->is_irdma);
-	advance_qp(a, IBV_QPS_INIT);
+	assert_int_equal(modify_qp(a, qp_attributes(a, IBV_QPS_INIT),
+				   required_mask(IBV_QPT_RC, IBV_QPS_INIT)),
+			 card->is_irdma ? EINVAL : 0);
+	if (card->is_irdma) {
+		a = open_local(READS);
+		advance_qp(a, IBV_QPS_INIT);
+	}
 	for (uint32_t i = 0; i < a->cap.max_recv_wr; i++)
 		post_recv(a);
 	assert_int_equal(try_recv(a), card->full);

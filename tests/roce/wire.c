@@ -182,6 +182,8 @@ static void a_datagram_can_be_answered(void **state)
 	assert_int_equal(wc.wc_flags, IBV_WC_GRH);
 	assert_int_equal(a->buf[20], 0x45);
 	assert_int_equal(ibv_destroy_ah(a->ah), 0);
+	assert_refused(ibv_create_ah_from_wc(a->pd, &wc, &(struct ibv_grh){ 0 }, PORT),
+		       EPROTONOSUPPORT);
 	a->ah = ibv_create_ah_from_wc(a->pd, &wc, (struct ibv_grh *)a->buf, PORT);
 	assert_non_null(a->ah);
 	assert_delivers(a, a->other);

@@ -11,9 +11,10 @@ static void set_lids(const char *host, unsigned int base)
 {
 	char command[200];
 
-	snprintf(command, sizeof(command),
-		 "PATH=$PATH:/usr/sbin \"$VERBENA\" run --host %s -- ibportstate -D 0 1 lid %u lmc %u >/dev/null", host,
-		 base, LMC);
+	snprintf(
+		command, sizeof(command),
+		"PATH=$PATH:/usr/sbin \"$VERBENA\" run --host %s -- ibportstate -D 0 1 lid %u lmc %u >/dev/null",
+		host, base, LMC);
 	assert_int_equal(system(command), 0);
 }
 

@@ -21,7 +21,8 @@
 struct host *host_by_lid(const struct agent *agent, uint16_t lid)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
-		if (lid && lid_belongs_to(lid, agent->hosts[i]->port.lid, agent->hosts[i]->port.lmc))
+		if (lid &&
+		    lid_belongs_to(lid, agent->hosts[i]->port.lid, agent->hosts[i]->port.lmc))
 			return agent->hosts[i];
 	}
 	return NULL;

@@ -159,7 +159,8 @@ static int process_take_block(struct agent *agent, struct process *process)
 
 	/* The first block holds QPs 0 and 1, and the last ones the XRC targets and multicast. */
 	for (int tried = 0; tried < FABRIC_BLOCKS; tried++) {
-		uint32_t block = 1 + agent_counts(agent)->last_block++ % (FIRST_XRC_TARGET / BLOCK_NUMBERS - 1);
+		uint32_t block = 1 + agent_counts(agent)->last_block++ %
+					     (FIRST_XRC_TARGET / BLOCK_NUMBERS - 1);
 
 		if (!directory_owner(agent->directory, block * BLOCK_NUMBERS).process) {
 			/* Pairs with the acquire in directory_owner(). */

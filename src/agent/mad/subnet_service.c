@@ -127,9 +127,10 @@ static void publish_outage(struct subnet_service *service, struct host *host, en
 
 static bool differs(const struct port_attr *a, const struct port_attr *b)
 {
-	return a->state != b->state || a->lid != b->lid || a->lmc != b->lmc || a->sm_lid != b->sm_lid ||
-	       a->sm_sl != b->sm_sl || a->subnet_timeout != b->subnet_timeout ||
-	       a->capabilities != b->capabilities || a->subnet_prefix != b->subnet_prefix ||
+	return a->state != b->state || a->lid != b->lid || a->lmc != b->lmc ||
+	       a->sm_lid != b->sm_lid || a->sm_sl != b->sm_sl ||
+	       a->subnet_timeout != b->subnet_timeout || a->capabilities != b->capabilities ||
+	       a->subnet_prefix != b->subnet_prefix ||
 	       memcmp(a->pkeys, b->pkeys, sizeof(a->pkeys)) != 0;
 }
 

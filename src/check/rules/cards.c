@@ -165,6 +165,9 @@ static bool takes_attributes(const struct profile *card, struct object *object,
 
 	switch (attr->qp_state) {
 	case IBV_QPS_INIT:
+		if (demand.has_been_reset && card->reset_is_final)
+			return misfit_set(misfit, KEY_reset_is_final,
+					  "a QP that has been reset cannot be used again");
 		return !demand.has_controlled_qkey || !card->needs_privilege ||
 		       misfit_set(misfit, KEY_needs_privilege,
 				  "qkey 0x%x has its top bit set, which needs CAP_NET_RAW",

@@ -5,8 +5,8 @@
 
 #include "base/lock.h"
 #include "control/client/client.h"
-#include "control/shared/xrc_table.h"
 #include "control/settings/devices.h"
+#include "control/shared/xrc_table.h"
 
 struct rings_request {
 	uint32_t peer;

@@ -52,6 +52,7 @@ struct demand_info {
 	bool has_send_queue;
 	bool is_extended;
 	bool has_controlled_qkey;
+	bool has_been_reset;
 	enum ibv_mtu port_mtu;
 	uint32_t max_rd_atomic; /* The most that it may have. */
 };

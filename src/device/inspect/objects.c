@@ -96,6 +96,7 @@ static void add_qp_demand(struct demand_info *demand, const struct qp *qp)
 	demand->has_send_queue = qp->opcodes;
 	demand->is_extended = qp->is_extended;
 	demand->has_controlled_qkey = qp->transport.attr.qkey & CONTROLLED_QKEY;
+	demand->has_been_reset = qp->has_been_reset;
 	demand->port_mtu = qp->transport.port_mtu;
 	demand->max_rd_atomic = engine_max_rd_atomic(qp->engine, qp->device->profile);
 }

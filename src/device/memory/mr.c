@@ -83,7 +83,9 @@ static int prepare_pages(struct ibv_context *context, const struct memory_key *k
 	if (error)
 		return error;
 	/* Linux pins for writing under IBV_ACCESS_MW_BIND too, but no window here could write. */
-	error = memory_check(key->address, key->length, key->access & IBV_ACCESS_LOCAL_WRITE);
+	/* Linux pins for writing whatever a window may be bound to. */
+	error = memory_check(key->address, key->length,
+			     key->access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
 	if (error)
 		memlock_uncharge(key);
 	return error;

@@ -92,7 +92,7 @@ int address_of_sender(struct ibv_context *context, uint8_t port, const struct ib
 	if (!own)
 		return -EINVAL;
 	if (!(own->is_ethernet ? roce_decode_grh : grh_decode)(&grh, (const uint8_t *)bytes))
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+		return log_refusal(-EPROTONOSUPPORT, RULE_BAD_ARGUMENT,
 				   "these 40 bytes are no global route header");
 	/*
 	 * A group's GID is not ours, and the answer comes from the one that is like the sender's.

@@ -193,5 +193,6 @@ int query_pkey(struct ibv_context *context, uint32_t port, uint32_t index, __be1
 		*pkey = htobe16(engine->is_inherited ?
 					own->pkeys[index] :
 					session_port(&engine->session, own->rail)->pkeys[index]);
-	return error;
+	/* libibverbs looks for a file in sysfs. */
+	return error ? -ENOENT : 0;
 }

@@ -95,7 +95,8 @@ static void admit_to_group(struct engine *engine, struct arrival *arrival)
 		struct qp *qp = group->qps[i];
 
 		if (comes_to_port(qp, arrival, &reached) &&
-		    (!qp->blocks_own_multicast || arrival->frame || arrival->packet.src_qpn != qp->numbered.number))
+		    (!qp->blocks_own_multicast || arrival->frame ||
+		     arrival->packet.src_qpn != qp->numbered.number))
 			admit(qp, arrival);
 	}
 }

@@ -56,6 +56,7 @@ struct qp {
 	bool signals_all;
 	bool is_extended;
 	bool blocks_own_multicast;
+	bool has_been_reset; /* From another state. */
 	bool has_quirks; /* Its requests go through limit_check_request(). */
 	enum qp_role role;
 	uint32_t opcodes; /* A bit for each enum ibv_wr_opcode that it takes. */

@@ -19,6 +19,7 @@ enum column {
 	COLUMNS
 };
 
+#define STANDARD_FIELDS (2 * IBV_QP_DEST_QPN - 1)
 #define DATAGRAM_KEYS (IBV_QP_PKEY_INDEX | IBV_QP_QKEY)
 #define PORT_AND_ACCESS (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define PEER (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
@@ -278,10 +279,16 @@ static int merge_fields(const struct qp *qp, struct ibv_qp_attr *merged,
 static int check_change(struct qp *qp, struct ibv_qp_attr *merged, const struct ibv_qp_attr *given,
 			int mask)
 {
+	const struct profile *profile = qp->device->profile;
 	int error = check_mask(qp, merged->qp_state, mask);
 
 	if (error)
 		return error;
+	if (merged->qp_state == IBV_QPS_INIT && qp->has_been_reset && profile->reset_is_final)
+		return log_refusal(-EINVAL, RULE_QP_TRANSITION,
+				   "qp 0x%x has been reset, and cannot be used again%s",
+				   qp->numbered.number,
+				   profile_blame(profile, KEY_reset_is_final).bytes);
 	if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != transport_state(&qp->transport))
 		return log_refusal(-EINVAL, RULE_QP_TRANSITION, "qp 0x%x is in %s, not in %s",
 				   qp->numbered.number,
@@ -335,6 +342,9 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 	if (mask & IBV_QP_RATE_LIMIT)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "the device has no packet pacing");
+	if (mask & ~STANDARD_FIELDS)
+		return log_refusal(-EOPNOTSUPP, RULE_QP_ATTR_MASK,
+				   "attr_mask 0x%x has unknown bits", mask);
 	if (mask & IBV_QP_STATE)
 		merged.qp_state = given->qp_state;
 	error = check_change(qp, &merged, given, mask);
@@ -347,6 +357,7 @@ static int modify(struct qp *qp, const struct ibv_qp_attr *given, int mask)
 		qp_take_path(qp, &merged);
 	if (merged.qp_state == IBV_QPS_RESET) {
 		OBSERVE(object, OBJECT_RESETTING, &qp->object);
+		qp->has_been_reset |= transport_state(&qp->transport) != IBV_QPS_RESET;
 		qp_reset(qp);
 	} else {
 		transport_modify(&qp->transport, &merged, mask);

@@ -40,8 +40,8 @@ static struct hashmap_key key_of(uint32_t number)
 static struct qp *add_proxy(struct engine *engine, uint32_t number, struct xrc_target *target)
 {
 	uint32_t adapter = target->adapter;
-	struct qp *proxy = adapter < engine->session.devices->count ? pages_alloc(sizeof(*proxy)) :
-								      NULL;
+	struct qp *proxy =
+		adapter < engine->session.devices->count ? pages_alloc(sizeof(*proxy)) : NULL;
 
 	if (!proxy)
 		return NULL;

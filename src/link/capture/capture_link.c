@@ -37,7 +37,8 @@ static void commit(struct link *link, struct flow *flow, const struct departure 
 	if (rings) {
 		struct frame_route route = route_of(flow->transport, out->address, true);
 
-		route.slid = directory_source_lid(rings->session->directory, flow->host, out->address->src_path_bits);
+		route.slid = directory_source_lid(rings->session->directory, flow->host,
+						  out->address->src_path_bits);
 		recorder_add_packet(route, out->packet, out->payload);
 	}
 	wrapper_commit(link, flow, out);

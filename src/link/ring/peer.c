@@ -34,7 +34,8 @@ int ring_connect(struct link *link, struct flow *flow, const struct ibv_qp_attr 
 {
 	struct rings *rings = rings_of(link);
 	const struct directory *directory = rings->session->directory;
-	struct block_owner owner = path_owner(directory, flow, number_to_reach(rings, flow, attr->dest_qp_num), &attr->ah_attr);
+	struct block_owner owner = path_owner(
+		directory, flow, number_to_reach(rings, flow, attr->dest_qp_num), &attr->ah_attr);
 	struct ring_pair *pair;
 	int error;
 

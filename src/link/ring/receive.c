@@ -197,7 +197,8 @@ static void take_last_acks(struct link *link, const struct ring_pair *pair)
 				flow->admitted_origin :
 				rings_of(link)->session->directory->hosts[flow->ring.target].rail |
 					(flow->origin & ~ORIGIN_RAIL);
-		arrival.packet.src_qpn = (uint32_t)flow->transport->attr.ah_attr.dlid << PATH_BITS_SHIFT;
+		arrival.packet.src_qpn = (uint32_t)flow->transport->attr.ah_attr.dlid
+					 << PATH_BITS_SHIFT;
 		deliver_from_rail(link, &arrival);
 	}
 	user->ops->follow_up(user);

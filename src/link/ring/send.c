@@ -137,8 +137,7 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 {
 	uint32_t proxy = flow->transport->requester.responder;
 	struct ring_pair *pair;
-	int error = route(rings, flow, proxy ? proxy : out->packet.dest_qpn,
-			  out->address, &pair);
+	int error = route(rings, flow, proxy ? proxy : out->packet.dest_qpn, out->address, &pair);
 
 	if (unlikely(error == -EAGAIN)) {
 		rings_defer(rings, flow);

@@ -78,7 +78,8 @@ static int open_group(struct udp_groups *groups, const struct udp *udp, struct u
 	return 0;
 }
 
-int udp_groups_join(struct udp_groups *groups, const struct udp *udp, const struct in6_addr *address)
+int udp_groups_join(struct udp_groups *groups, const struct udp *udp,
+		    const struct in6_addr *address)
 {
 	struct udp_group *group = pages_alloc(sizeof(*group));
 	int error;

@@ -18,7 +18,8 @@ void udp_groups_init(struct udp_groups *groups);
 void udp_groups_close(struct udp_groups *groups);
 void udp_groups_reopen(struct udp_groups *groups, const struct udp *udp);
 
-int udp_groups_join(struct udp_groups *groups, const struct udp *udp, const struct in6_addr *address);
+int udp_groups_join(struct udp_groups *groups, const struct udp *udp,
+		    const struct in6_addr *address);
 /* Takes any @address. */
 void udp_groups_leave(struct udp_groups *groups, const struct in6_addr *address);
 

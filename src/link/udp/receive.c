@@ -92,7 +92,8 @@ static void take_packet_at(struct udp *udp, struct datagram *datagram, size_t of
 	if (envelope->source_port == ROCE_PORT &&
 	    !memcmp(envelope->ip.sgid, envelope->ip.dgid, GID_SIZE))
 		take_forwarded(udp, envelope, bytes, size);
-	else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE && !gid_is_multicast(envelope->ip.dgid) &&
+	else if (size >= BTH_SIZE && size <= BTH_MAX_PACKET_SIZE &&
+		 !gid_is_multicast(envelope->ip.dgid) &&
 		 udp->ops->is_for_another(udp, load_be32(bytes + BTH_DEST_QPN_OFFSET) & QPN_MASK))
 		forward(udp, envelope, bytes, size);
 	else

@@ -67,8 +67,8 @@ static void choose_multicast_interface(const struct udp *udp)
 	if (IN6_IS_ADDR_V4MAPPED(&udp->address))
 		sys_call(setsockopt, udp->socket.fd, SOL_IP, IP_MULTICAST_IF, &ipv4, sizeof(ipv4));
 	else
-		sys_call(setsockopt, udp->socket.fd, SOL_IPV6, IPV6_MULTICAST_IF, &udp->netdev_index,
-			 sizeof(udp->netdev_index));
+		sys_call(setsockopt, udp->socket.fd, SOL_IPV6, IPV6_MULTICAST_IF,
+			 &udp->netdev_index, sizeof(udp->netdev_index));
 }
 
 void udp_init(struct udp *udp, const struct udp_ops *ops, int fd, const struct in6_addr *address,

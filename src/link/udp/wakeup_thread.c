@@ -89,7 +89,8 @@ int wakeup_thread_start(const struct session *session, int socket, struct wakeup
 	int error = fd;
 
 	if (fd >= 0) {
-		*thread = (struct wakeup_thread){ .session = session, .socket = socket, .other = -1 };
+		*thread =
+			(struct wakeup_thread){ .session = session, .socket = socket, .other = -1 };
 		guarded_fd_adopt(&thread->epoll, fd);
 		error = set_events(thread, EPOLL_CTL_ADD, EPOLLIN);
 	}

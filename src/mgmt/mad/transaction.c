@@ -9,7 +9,8 @@ int client_transmit(struct mad_client *client, const struct mad_address *to, con
 	const struct in6_addr gid = node_gid(node);
 	struct mad_packet packet = {
 		.mad = *mad,
-		.slid = node_lid(node) | lid_path_bits((uint16_t)to->path_bits, node->end->info.lmc),
+		.slid = node_lid(node) |
+			lid_path_bits((uint16_t)to->path_bits, node->end->info.lmc),
 		.dlid = to->lid,
 		.pkey = client->registration.qpn ? node->pkeys[to->pkey_index] : DEFAULT_PKEY,
 		.sl = to->sl,

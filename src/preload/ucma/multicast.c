@@ -69,8 +69,9 @@ static int join(struct ucma_call *call, const void *bytes, size_t size, uint64_t
 				   "rdma_join_multicast: this must follow rdma_resolve_addr, "
 				   "or a bind to one address");
 	if (is_on_ethernet(id) && !gid_is_multicast(mgid_of(id, &address).s6_addr))
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "rdma_join_multicast: on Ethernet this takes a multicast address");
+		return log_refusal(
+			-EINVAL, RULE_BAD_ARGUMENT,
+			"rdma_join_multicast: on Ethernet this takes a multicast address");
 	membership = ucma_id_allocate();
 	if (!membership)
 		return -ENOMEM;

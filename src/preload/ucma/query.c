@@ -146,10 +146,10 @@ static int set_ack_timeout(struct ucma_id *id, uint8_t timeout)
 	if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND)
 		return log_fail(-EINVAL, "rdma_set_option: this QP type has no ACK timeout");
 	if (timeout > CM_MAX_TIME)
-		return log_refusal(-EINVAL, RULE_QP_ATTR_RANGE,
-				   "rdma_set_option: the ACK timeout is %u, not 0-%d", timeout,
-				   CM_MAX_TIME);
-	id->ack_timeout = timeout;
+		log_mistake(RULE_QP_ATTR_RANGE, "rdma_set_option",
+			    "the ACK timeout is %u, but its range is 0 to %d, so it becomes %u",
+			    timeout, CM_MAX_TIME, timeout & CM_MAX_TIME);
+	id->ack_timeout = timeout & CM_MAX_TIME;
 	id->has_ack_timeout = true;
 	return 0;
 }

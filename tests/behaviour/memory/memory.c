@@ -205,6 +205,7 @@ static void missing_permission_is_a_fault(void **state)
 	assert_return_code(mprotect(memory + 50 * PAGE, PAGE, PROT_READ), errno);
 	assert_refused(ibv_reg_mr(pd, memory, 100 * PAGE, IBV_ACCESS_LOCAL_WRITE), EFAULT);
 	assert_refused(ibv_reg_mr(pd, memory + 50 * PAGE, 1, FULL_ACCESS), EFAULT);
+	assert_refused(ibv_reg_mr(pd, memory + 50 * PAGE, 1, IBV_ACCESS_MW_BIND), EFAULT);
 	assert_int_equal(ibv_dereg_mr(ibv_reg_mr(pd, memory, 100 * PAGE, IBV_ACCESS_REMOTE_READ)),
 			 0);
 	assert_return_code(mprotect(memory + 50 * PAGE, PAGE, PROT_NONE), errno);

@@ -93,6 +93,7 @@ static void pkey_table_holds_the_default_partition(void **state)
 	assert_int_equal(ibv_get_pkey_index(a->context, PORT, pkey), 0);
 	assert_int_equal(ibv_get_pkey_index(a->context, PORT, htobe16(0x8001)), -1);
 	assert_int_equal(ibv_query_pkey(a->context, PORT, a->port.pkey_tbl_len, &pkey), -1);
+	assert_int_equal(errno, ENOENT);
 }
 
 static void objects_describe_themselves(void **state)

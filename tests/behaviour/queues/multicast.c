@@ -216,7 +216,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest cases[] = {
 		CASE(every_member_gets_one_copy), CASE(groups_are_told_apart_by_gid),
 		CASE(dead_member_harms_nobody),	  CASE(misuse_is_refused),
-		CASE(sleeping_member_is_woken), CASE(reported_limits_are_usable),
+		CASE(sleeping_member_is_woken),	  CASE(reported_limits_are_usable),
 	};
 
 	return RUN_CASES(cases, argc, argv);

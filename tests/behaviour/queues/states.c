@@ -146,6 +146,8 @@ static void values_out_of_range_are_refused(void **state)
 	struct ibv_device_attr device = query_device(a->context);
 
 	introduce(a, b);
+	assert_int_equal(modify_qp(a, qp_attributes(a, IBV_QPS_RESET), IBV_QP_DEST_QPN << 1),
+			 EOPNOTSUPP);
 	assert_value_refused(a, IBV_QPS_INIT, qp_state, IBV_QPS_UNKNOWN);
 	assert_value_refused(a, IBV_QPS_INIT, port_num, 0);
 	assert_value_refused(a, IBV_QPS_INIT, port_num, device.phys_port_cnt + 1);

@@ -244,7 +244,8 @@ static void assert_target_has_gone(struct endpoint *b)
 
 static void target_lives_while_anyone_has_a_handle(void **state)
 {
-	struct endpoint *creator = with_srq(*(bool *)*state ? open_peer() : open_local(), domain_fd);
+	struct endpoint *creator =
+		with_srq(*(bool *)*state ? open_peer() : open_local(), domain_fd);
 	struct endpoint *b = share_target(creator);
 
 	assert_delivers(b->other, b);

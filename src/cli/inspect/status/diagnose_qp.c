@@ -67,7 +67,9 @@ static bool check_peer_qp(struct exam *exam)
 	bool is_ud = other && other->type == IBV_QPT_UD;
 
 	if (other && !host->spec.is_ethernet &&
-	    !lid_belongs_to(qp->peer_lid, host->lid, directory_lmc(exam->snapshot->directory, (uint16_t)exam->peer.process->status->host)))
+	    !lid_belongs_to(qp->peer_lid, host->lid,
+			    directory_lmc(exam->snapshot->directory,
+					  (uint16_t)exam->peer.process->status->host)))
 		return report(exam, PROBLEM_PEER_MISMATCH,
 			      "qp 0x%x sends to LID %u, but qp 0x%x of %s is at LID %u", qp->number,
 			      qp->peer_lid, qp->peer_qpn, label, host->lid);
