@@ -1,4 +1,6 @@
 /* Addresses, ports and routes. */
+#include <ifaddrs.h>
+
 #include "rdma.h"
 
 #define SOME_PORT 7000
@@ -251,9 +253,47 @@ static void a_host_has_more_ports_than_the_usual_range(void **state)
 	rdma_destroy_event_channel(channel);
 }
 
+static void an_ipv6_address_is_bound_as_linux_wants_it(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	struct sockaddr_in6 own = { .sin6_family = AF_INET6 };
+
+	assert_int_equal(
+		ibv_query_gid(open_local()->context, PORT, 0, (union ibv_gid *)&own.sin6_addr), 0);
+	assert_fails(rdma_bind_addr(id, ip("::ffff:127.0.0.1", 0)), EADDRNOTAVAIL);
+	assert_fails(rdma_bind_addr(id, (struct sockaddr *)&own), EINVAL);
+	own.sin6_scope_id = 1;
+	assert_int_equal(rdma_bind_addr(id, (struct sockaddr *)&own), 0);
+	end_id(id);
+}
+
+static void the_machines_link_local_addresses_can_be_bound(void **state)
+{
+	struct ifaddrs *list;
+	int count = 0;
+
+	assert_int_equal(getifaddrs(&list), 0);
+	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+		const struct sockaddr_in6 *address = (const void *)entry->ifa_addr;
+		struct rdma_cm_id *id;
+
+		if (!address || address->sin6_family != AF_INET6 ||
+		    !IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr))
+			continue;
+		id = new_id(RDMA_PS_TCP);
+		assert_int_equal(rdma_bind_addr(id, entry->ifa_addr), 0);
+		end_id(id);
+		count++;
+	}
+	freeifaddrs(list);
+	skip_if(!count, "no interface has one");
+}
+
 static const struct CMUnitTest cases[] = {
 	CASE(ports_conflict_as_on_linux),
 	CASE(only_an_address_of_the_host_can_be_bound),
+	CASE(an_ipv6_address_is_bound_as_linux_wants_it),
+	CASE(the_machines_link_local_addresses_can_be_bound),
 	CASE(a_port_is_shared_until_somebody_listens),
 	CASE(a_request_goes_to_the_listener_of_its_address),
 	CASE(an_ipv6_wildcard_takes_ipv4_unless_told_not_to),

@@ -1,6 +1,7 @@
 /* Event channels as descriptors: blocking, polling, signals, threads and migration. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -261,8 +262,21 @@ static void connections_cost_no_descriptor_thread_or_mapping(void **state)
 	close_link(&link);
 }
 
+static void the_descriptor_is_never_writable(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	struct pollfd entry = { .fd = id->channel->fd, .events = POLLIN | POLLOUT };
+
+	assert_int_equal(poll(&entry, 1, 0), 0);
+	assert_int_equal(rdma_resolve_addr(id, NULL, ip("127.0.0.1", 1), 1000), 0);
+	assert_int_equal(poll(&entry, 1, PATIENCE_MS), 1);
+	assert_int_equal(entry.revents, POLLIN);
+	end_id(id);
+}
+
 static const struct CMUnitTest cases[] = {
 	CASE(the_descriptor_is_readable_exactly_while_there_are_events),
+	CASE(the_descriptor_is_never_writable),
 	CASE(each_blocked_thread_gets_an_event),
 	CASE(a_signal_interrupts_the_wait_unless_it_restarts),
 	CASE(a_blocked_thread_can_be_cancelled_even_after_the_close),

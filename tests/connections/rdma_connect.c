@@ -436,12 +436,42 @@ static void members_of_a_group_share_its_gid_and_lid(void **state)
 	end_id(b);
 }
 
+/* The second client's request is behind the first one's rejection, and so proves that to be here.
+ */
+static struct cm_link request_whose_client_has_left(void)
+{
+	struct cm_link link = prepare_link(RDMA_PS_TCP);
+	struct rdma_cm_id *second;
+
+	assert_int_equal(rdma_connect(link.client, fresh_param()), 0);
+	link.server = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	end_id(link.client);
+	link.client = dial(ip("127.0.0.1", port_of(link.listener)));
+	second = expect_cm(link.listener, CONNECT_REQUEST).event.id;
+	assert_int_equal(rdma_destroy_id(second), 0);
+	return link;
+}
+
+static void a_request_can_be_answered_after_its_client_has_left(void **state)
+{
+	struct cm_link link = request_whose_client_has_left();
+
+	assert_int_equal(rdma_accept(link.server, fresh_param()), 0);
+	assert_ptr_equal(expect_cm(link.server, REJECTED).event.id, link.server);
+	close_link(&link);
+	link = request_whose_client_has_left();
+	assert_int_equal(rdma_reject(link.server, NULL, 0), 0);
+	assert_no_event(link.server);
+	close_link(&link);
+}
+
 static const struct CMUnitTest cases[] = {
 	CASE(parameters_and_private_data_reach_the_other_side),
 	CASE(too_much_private_data_is_refused),
 	CASE(a_rejection_carries_its_reason_and_data),
 	CASE(a_port_without_a_listener_rejects),
 	CASE(a_client_that_gives_up_rejects_the_accepted_request),
+	CASE(a_request_can_be_answered_after_its_client_has_left),
 	CASE(a_disconnect_is_complete_when_both_have_called),
 	CASE(crossing_disconnects_give_each_side_one_event),
 	CASE(a_server_may_disconnect_before_it_hears_established),

@@ -62,11 +62,20 @@ static bool immediate_read_without_its_flag(struct endpoint *a)
 	return expect_recv(a->other, 1, IBV_WC_SUCCESS).imm_data;
 }
 
-static bool opcode_taken_from_failed_completion(struct endpoint *a)
+static bool completion_expected_to_go_with_its_qp(struct endpoint *a)
 {
-	set_state(a, IBV_QPS_ERR);
-	post_recv(a, .id = 1);
-	return expect_recv(a, 1, IBV_WC_WR_FLUSH_ERR).opcode != IBV_WC_RECV;
+	struct endpoint *doomed = add_connection(a);
+
+	post_recv(doomed);
+	set_state(doomed, IBV_QPS_ERR);
+	destroy_qp(doomed);
+	return ibv_poll_cq(a->recv_cq, 1, &(struct ibv_wc){ 0 });
+}
+
+static bool lkey_given_as_rkey(struct endpoint *a)
+{
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 1, .rkey = a->other->lkey);
+	return wait_cq(a->send_cq).status == IBV_WC_REM_ACCESS_ERR;
 }
 
 static bool grh_read_without_its_flag(struct endpoint *a)
@@ -114,7 +123,8 @@ int main(int argc, char **argv)
 		RACE(reply_expected_after_send_completion, RC),
 		RACE(length_taken_from_send_completion, RC),
 		RACE(immediate_read_without_its_flag, RC),
-		RACE(opcode_taken_from_failed_completion, RC),
+		RACE(completion_expected_to_go_with_its_qp, RC),
+		RACE(lkey_given_as_rkey, RC),
 		RACE(grh_read_without_its_flag, UD),
 	};
 

@@ -246,6 +246,11 @@ a_partition_stops_mads() {
 	at a smpquery nodeinfo "$b"
 }
 
+osmtest_passes_its_multicast_flow() {
+	at a osmtest -f m -M3 -l osmtest.log
+	contains "$out" 'TEST "Multicast" PASS'
+}
+
 mads_are_captured() {
 	expect 0 "$VERBENA" run --host a --pcap mads.pcapng -- sh -c \
 		"smpquery nodeinfo $b && smpquery -D nodedesc 0,1 && saquery && perfquery $b 1"
@@ -262,4 +267,5 @@ check managed_by built-in a_lid_that_is_set_by_hand_works
 check managed_by built-in agents_describe_the_profile
 check managed_by built-in a_partition_stops_mads
 check managed_by built-in mads_are_captured
+check managed_by built-in osmtest_passes_its_multicast_flow
 finish

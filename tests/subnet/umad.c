@@ -376,11 +376,23 @@ static void calls_fail_once_the_agent_has_gone(void **state)
 	umad_close_port(port);
 }
 
+static void the_connection_manager_has_its_method(void **state)
+{
+	long send[16 / sizeof(long)] = { 1 << UMAD_METHOD_SEND },
+		       get[16 / sizeof(long)] = { 1 << UMAD_METHOD_GET };
+	int port = umad_open_port(NULL, 0);
+
+	assert_true(umad_register(port, UMAD_CLASS_CM, 2, 0, send) < 0);
+	assert_true(umad_register(port, UMAD_CLASS_CM, 2, 0, get) >= 0);
+	assert_int_equal(umad_close_port(port), 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
 		CASE(the_header_is_the_old_one_unless_asked_for),
 		CASE(a_method_has_one_server_on_a_host),
+		CASE(the_connection_manager_has_its_method),
 		CASE(responses_find_their_requests),
 		CASE(a_request_is_repeated_and_then_times_out),
 		CASE(a_get_for_nobody_is_refused),
