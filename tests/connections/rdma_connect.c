@@ -183,6 +183,7 @@ static void notify_stands_in_for_the_confirmation(void **state)
 	assert_int_equal(rdma_notify(link.server, IBV_EVENT_COMM_EST), 0);
 	expect_cm(link.server, ESTABLISHED);
 	assert_fails(rdma_notify(link.server, IBV_EVENT_COMM_EST), EISCONN);
+	assert_int_equal(rdma_notify(link.server, IBV_EVENT_PATH_MIG), 0);
 	confirm(link.client);
 	assert_no_event(link.server);
 	close_link(&link);

@@ -239,9 +239,9 @@ int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
 		return log_fail(-EISCONN, "the connection is already established");
 	if (event == IBV_EVENT_COMM_EST && cm_step(state, CM_DATA_ARRIVED).effect != CM_INVALID)
 		return cm_id_command(id, &command, NULL);
-	if (event == IBV_EVENT_PATH_MIG && is_established &&
-	    cm_path_is_present(&id->view.alternate)) {
-		id->view.primary = id->view.alternate;
+	if (event == IBV_EVENT_PATH_MIG && is_established) {
+		if (cm_path_is_present(&id->view.alternate))
+			id->view.primary = id->view.alternate;
 		return 0;
 	}
 	return log_fail(-EINVAL, "event %d means nothing in the connection's state, %s", event,
