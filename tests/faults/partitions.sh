@@ -16,7 +16,7 @@ give_tables() {
 	prepare_server_host
 	"$VERBENA" run --host client -- ibv_devinfo >/dev/null
 	IFS=, read -ra keys <<<"$1"
-	"$VERBENA" run --host server -- "$set_pkeys" "${keys[@]}"
+	"$VERBENA" run --host "$server_host" -- "$set_pkeys" "${keys[@]}"
 	IFS=, read -ra keys <<<"$2"
 	"$VERBENA" run --host client -- "$set_pkeys" "${keys[@]}"
 }
