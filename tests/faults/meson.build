@@ -40,8 +40,10 @@ foreach name, faults : {
   'xrc': {'storm': storm, 'doubled': 'duplicate=100%'},
 }
   foreach way, spec : faults
+    # Under lazy, the completions of a destroyed QP stay.
+    cases = way == 'lazy' ? ['!(destroyed_qp_*)'] : []
     test(name + '-' + way, with_fabric, kwargs: running_options,
-      args: [verbena, 'run', '--fault', spec, '--seed', '1', '--', behaviour_programs[name]])
+      args: [verbena, 'run', '--fault', spec, '--seed', '1', '--', behaviour_programs[name], cases])
   endforeach
 endforeach
 
