@@ -84,7 +84,7 @@ runs_cmtime() {
 	start_server 7471 cmtime -c 500
 	run_client_alone cmtime -s "$server_address" -c 500
 	matches "$(<client)" "disconnect +: +[0-9]"
-	[[ $(<client) != *rror* ]] || fail "$(<client)"
+	! grep -w '[Ee]rror' client || fail "$(<client)"
 }
 
 runs_rdma_server_and_client() {

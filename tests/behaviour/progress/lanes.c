@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include "control/shared/fabric_file.h"
+
 #define THREADS 3
 #define ROUNDS (has_lanes() ? 24U : THREADS)
 #define BURST 1500
@@ -34,18 +36,23 @@ static bool has_lanes(void)
 	return !harness_options.udp && !harness_options.is_lossy && !harness_options.is_checked;
 }
 
-/* The rings of further lanes lie behind the first pair, in the same file, and are mapped on use. */
-static bool has_used_further_lanes(void)
+/* The rings of further lanes are mapped on use, and add to this. */
+static size_t mapped_from_fabric(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
-	bool found = false;
+	size_t bytes = 0;
 	char line[512];
 
 	assert_non_null(maps);
-	while (!found && fgets(line, sizeof(line), maps))
-		found = strstr(line, "verbena-link") && !strstr(line, " 00000000 ");
+	while (fgets(line, sizeof(line), maps)) {
+		char *rest;
+		size_t start = strtoull(line, &rest, 16);
+
+		if (strstr(line, FABRIC_FILE_NAME))
+			bytes += strtoull(rest + 1, NULL, 16) - start;
+	}
 	fclose(maps);
-	return found;
+	return bytes;
 }
 
 static size_t length_of(uint32_t number)
@@ -136,6 +143,7 @@ static void run_crew(struct peer *other, void *argument)
 	struct endpoint *spare = open_local(.channel = true);
 	struct crew crew = { 0 };
 	pthread_t threads[THREADS];
+	size_t with_one_lane;
 
 	for (int i = 0; i < THREADS; i++) {
 		/* With no retries, one packet out of order would end the connection. */
@@ -152,6 +160,7 @@ static void run_crew(struct peer *other, void *argument)
 		assert_non_null(crew.streams[i].window);
 	}
 	peer_meet(other);
+	with_one_lane = mapped_from_fabric();
 	pthread_barrier_init(&crew.barrier, NULL, THREADS);
 	for (int i = 0; i < THREADS; i++)
 		threads[i] = thread_start(work, &crew);
@@ -161,7 +170,7 @@ static void run_crew(struct peer *other, void *argument)
 		thread_join(threads[i]);
 	for (int i = 0; i < THREADS; i++)
 		assert_int_equal(ibv_dealloc_mw(crew.streams[i].window), 0);
-	lanes_have_formed = has_used_further_lanes();
+	lanes_have_formed = mapped_from_fabric() > with_one_lane;
 	peer_meet(other);
 }
 
