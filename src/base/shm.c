@@ -2,11 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include "base/sys.h"
 
 /* Below this size, a locked mapping costs less than avoiding it would. */
 #define SPARSE_SIZE (256 * 1024)
+
+/* Of the 4096 that the whole system usually has. Other programs cannot do without theirs. */
+#define MAX_SEGMENTS 1024
 
 static void *map_whole(size_t size, int protection, int flags, int fd, uint64_t offset)
 {
@@ -39,6 +43,21 @@ static void *map(size_t size, int protection, int flags, int fd, uint64_t offset
 void *pages_alloc(size_t size)
 {
 	return map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+/* Only System V memory can be found again with no name, no descriptor and no privilege. */
+void *pages_alloc_shared(size_t size)
+{
+	struct shm_info usage;
+	long id = -ENOSPC, address;
+
+	if (sys_call(shmctl, 0, SHM_INFO, &usage) >= 0 && usage.used_ids < MAX_SEGMENTS)
+		id = sys_call(shmget, IPC_PRIVATE, size, 0600);
+	if (id < 0)
+		return pages_alloc(size);
+	address = sys_call(shmat, id, NULL, 0);
+	sys_call(shmctl, id, IPC_RMID, NULL);
+	return address < 0 ? pages_alloc(size) : u64_to_ptr(address);
 }
 
 void pages_touch(void *memory, size_t size)

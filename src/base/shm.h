@@ -8,6 +8,9 @@
 
 /* Zeroed pages that cost nothing until they are touched, or NULL. */
 void *pages_alloc(size_t size);
+/* The same, but as a rule in shared memory that attachment_open() finds. A forked child shares it
+ * too. */
+void *pages_alloc_shared(size_t size);
 /* Takes now the page faults that first writes would. Linux before 5.14 leaves them for later. */
 void pages_touch(void *memory, size_t size);
 /* Lengthens a mapping, or its last pages, and returns where that now is, or NULL. */

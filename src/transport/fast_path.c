@@ -19,13 +19,14 @@ static inline bool may_send(const struct transport *transport, const struct send
 	const struct requester *requester = &transport->requester;
 	const struct send_queue *sq = &transport->sq;
 
-	/* A lone WRITE may go by direct copy. */
+	/* A WRITE that is first in line, or is sampled, may go by direct copy. */
 	return is_open(transport) && !transport_owes_answer(transport) && sq->next == sq->started &&
 	       sq->next + 1 == sq->posted && !requester->rnr_wait_ns &&
 	       psn_distance(requester->unacked_psn, requester->next_psn) < PSN_WINDOW / 2 &&
 	       wqe->opcode <= IBV_WR_SEND_WITH_IMM && !wqe->status &&
 	       !(wqe->flags & IBV_SEND_FENCE) && wqe->length <= 1U << transport->mtu_shift &&
-	       (wqe->opcode != IBV_WR_RDMA_WRITE || sq->done != sq->next);
+	       (wqe->opcode != IBV_WR_RDMA_WRITE ||
+		(sq->done != sq->next && sq->next % STREAM_SAMPLING));
 }
 
 __attribute__((flatten)) enum transmit_result transport_transmit(struct transport *transport,

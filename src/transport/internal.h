@@ -11,6 +11,10 @@
 #define READ_PART_PACKETS 32U
 #define READ_PART_BYTES (64U * 1024)
 
+/* One request in so many is put to prefers_shortcut(), if it has this many before it. */
+#define STREAM_SAMPLING 64
+#define STREAM_DEPTH 8
+
 /* How one kind of work request becomes packets and a completion. */
 struct request_kind {
 	enum ibv_wc_opcode completion;

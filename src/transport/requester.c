@@ -153,27 +153,42 @@ static bool send_datagram(struct transport *transport, struct send_wqe *wqe)
 	return true;
 }
 
-static bool takes_shortcut(struct transport *transport, const struct send_wqe *wqe)
+static bool may_have_shortcut(const struct transport *transport, const struct send_wqe *wqe)
+{
+	return (wqe->opcode == IBV_WR_RDMA_WRITE ||
+		(request_kind(wqe)->wants_reply && wqe->opcode != IBV_WR_ATOMIC_WRITE)) &&
+	       transport->sq.next == transport->sq.started && transport->service == SERVICE_RC &&
+	       transport->requester.acknowledged && transport->ops->take_shortcut;
+}
+
+/* A stream that keeps its queue full would never come to be offered the shortcut. */
+static bool awaits_shortcut(struct transport *transport, struct send_wqe *wqe)
 {
 	const struct send_queue *sq = &transport->sq;
 
-	return (wqe->opcode == IBV_WR_RDMA_WRITE || wqe->opcode == IBV_WR_RDMA_READ) &&
-	       sq->started == sq->done && sq->posted == sq->done + 1 &&
-	       transport->service == SERVICE_RC && transport->requester.acknowledged &&
-	       transport->ops->take_shortcut && transport->ops->take_shortcut(transport, wqe);
+	if (likely(sq->next % STREAM_SAMPLING) || sq->next == sq->done)
+		return false;
+	if (!(wqe->flags & WQE_AWAITS_SHORTCUT) && sq->next - sq->done >= STREAM_DEPTH &&
+	    may_have_shortcut(transport, wqe) && transport->ops->prefers_shortcut(transport, wqe))
+		wqe->flags |= WQE_AWAITS_SHORTCUT;
+	return wqe->flags & WQE_AWAITS_SHORTCUT;
 }
 
 /* Deals with the oldest request, and returns true, if that needs no packet. */
-static bool finish_at_once(struct transport *transport, struct send_wqe *wqe)
+static bool finish_at_once(struct transport *transport, struct send_wqe *wqe, uint32_t *budget)
 {
+	if (!wqe->status && !request_kind(wqe)->is_local) {
+		if (!may_have_shortcut(transport, wqe) ||
+		    !transport->ops->take_shortcut(transport, wqe))
+			return false;
+		spend(budget, wqe->length);
+	}
 	if (wqe->status) {
 		completer_fail(transport, wqe->status);
-		return true;
+	} else {
+		transport->sq.next = ++transport->sq.started;
+		completer_succeed(transport);
 	}
-	if (!request_kind(wqe)->is_local && !takes_shortcut(transport, wqe))
-		return false;
-	transport->sq.next = ++transport->sq.started;
-	completer_succeed(transport);
 	return true;
 }
 
@@ -197,7 +212,7 @@ static inline enum transmit_result send_requests(struct transport *transport, ui
 	while (sq->next != sq->posted && !transport->requester.rnr_wait_ns) {
 		struct send_wqe *wqe = send_queue_at(sq, sq->next);
 
-		if (must_wait(transport, wqe) ||
+		if (must_wait(transport, wqe) || awaits_shortcut(transport, wqe) ||
 		    (transport_state(transport) == IBV_QPS_SQD && sq->next == sq->started))
 			break;
 		if (!budget)
@@ -205,7 +220,7 @@ static inline enum transmit_result send_requests(struct transport *transport, ui
 		if (unlikely(request_kind(wqe)->is_local) && !wqe->status &&
 		    !transport->ops->execute_locally(transport, wqe))
 			return TRANSMIT_MORE;
-		if (sq->next == sq->done && finish_at_once(transport, wqe))
+		if (sq->next == sq->done && finish_at_once(transport, wqe, &budget))
 			continue;
 		if (unlikely(transport->pacer.path) &&
 		    (has_too_many_reads(transport, wqe) || !pacer_admits(transport)))

@@ -49,11 +49,13 @@ struct transport_ops {
 	/* The SRQ that an XRC request names, or NULL. */
 	struct recv_queue *(*find_srq)(struct transport *transport, uint32_t srqn);
 	/*
-	 * May be NULL. Offered an RC WRITE or READ with nothing before or behind it, on a
-	 * connection that has had a packet acknowledged. Returns true if it has moved the data
-	 * without packets.
+	 * Both or neither may be NULL. The first is offered each RC WRITE, READ and atomic with
+	 * nothing before it, on a connection that has had a packet acknowledged. It returns true if
+	 * it has executed that without packets, and may then have set its status. The second is
+	 * asked now and then in a stream, whether that is worth waiting for the requests before.
 	 */
-	bool (*take_shortcut)(struct transport *transport, const struct send_wqe *wqe);
+	bool (*take_shortcut)(struct transport *transport, struct send_wqe *wqe);
+	bool (*prefers_shortcut)(struct transport *transport, const struct send_wqe *wqe);
 	/* Makes the alternate path of an armed QP its primary one. */
 	void (*migrate)(struct transport *transport);
 };

@@ -12,6 +12,7 @@ behaviour_tests = {
   'memory/pinning': [],
   'memory/regions': [],
   'memory/revocation': ['nobody'],
+  'memory/shared': ['nobody'],
   'memory/unpinnable': [],
   'memory/windows': ['extended'],
   'model/model': ['clean'],

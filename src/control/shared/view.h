@@ -76,6 +76,8 @@ struct view_key {
 	_Atomic uint32_t key;
 	_Atomic uint32_t pd;
 	_Atomic uint32_t access;
+	/* New each time that the region is shown. 0 if its pages may change meanwhile. */
+	_Atomic uint32_t serial;
 	_Atomic uint64_t iova;
 	_Atomic uint64_t length;
 	_Atomic uint64_t address;

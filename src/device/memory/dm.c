@@ -121,7 +121,7 @@ int dm_create(struct ibv_context *context, const struct ibv_alloc_dm_attr *attr,
 		return -ENOMEM;
 	*dm = (struct dm){
 		.ibv = { .context = context, .memcpy_to_dm = copy_to, .memcpy_from_dm = copy_from },
-		.memory = pages_alloc(attr->length),
+		.memory = pages_alloc_shared(attr->length),
 		.length = attr->length,
 	};
 	error = dm->memory ? add(dm) : -ENOMEM;

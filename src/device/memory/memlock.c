@@ -7,8 +7,8 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/maps.h"
 #include "base/sys.h"
-#include "device/memory/maps.h"
 
 /* PROC_USER_INIT_INO in Linux. */
 #define INITIAL_USER_NAMESPACE 0xeffffffdU

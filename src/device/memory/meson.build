@@ -1,7 +1,6 @@
 device_sources += files(
   'dm.c',
   'fork.c',
-  'maps.c',
   'memlock.c',
   'monitor.c',
   'mr.c',

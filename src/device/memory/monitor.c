@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include "base/maps.h"
 #include "base/sys.h"
-#include "device/memory/maps.h"
 #include "device/memory/retain.h"
 
 /* Since Linux 5.18 and 6.13. */

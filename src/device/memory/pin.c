@@ -3,8 +3,8 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/maps.h"
 #include "base/shm.h"
-#include "device/memory/maps.h"
 #include "link/direct/export.h"
 
 /* Extents are split inside the program's allocator, so they cannot come from it. */

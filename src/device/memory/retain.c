@@ -2,9 +2,9 @@
 
 #include <sys/mman.h>
 
+#include "base/maps.h"
 #include "base/shm.h"
 #include "base/sys.h"
-#include "device/memory/maps.h"
 #include "device/memory/uaccess.h"
 
 /* How far below the program's latest mappings ours begin, and how far they go on from there. */

@@ -8,9 +8,9 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/maps.h"
 #include "base/shm.h"
 #include "base/sys.h"
-#include "device/memory/maps.h"
 
 /* Up to this size, faulting a range in is quicker than asking what is mapped there. */
 #define SMALL_RANGE (256U * 1024)

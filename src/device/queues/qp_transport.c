@@ -145,9 +145,14 @@ static bool execute_locally(struct transport *transport, struct send_wqe *wqe)
 	return true;
 }
 
-static bool take_shortcut(struct transport *transport, const struct send_wqe *wqe)
+static bool take_shortcut(struct transport *transport, struct send_wqe *wqe)
 {
 	return direct_try(qp_rings(qp_of_transport(transport)), transport->flow, wqe);
+}
+
+static bool prefers_shortcut(struct transport *transport, const struct send_wqe *wqe)
+{
+	return direct_is_mapped(qp_rings(qp_of_transport(transport)), transport->flow, wqe);
 }
 
 const struct transport_ops qp_transport_ops = {
@@ -163,4 +168,5 @@ const struct transport_ops qp_transport_ops = {
 	.find_srq = xrc_find_srq,
 	.migrate = qp_migrate,
 	.take_shortcut = take_shortcut,
+	.prefers_shortcut = prefers_shortcut,
 };

@@ -39,29 +39,6 @@ bool direct_is_worthwhile(struct ring_pair *pair)
 	return streak_may_go_on(pair);
 }
 
-/* Returns the address in the peer, or 0 if its view does not plainly allow the request. */
-static uint64_t translate(const struct process_view *view, const struct direct_request *request)
-{
-	uint32_t access = request->is_write ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_READ;
-	uint32_t slot = key_slot(view->key_secret, request->rkey);
-	const struct view_key *key;
-	struct view_qp qp;
-	uint64_t address;
-
-	if (slot >= VIEW_KEYS || request->dest_index >= PROCESS_NUMBERS)
-		return 0;
-	key = &view->keys[slot];
-	qp = atomic_load(&view->qps[request->dest_index]);
-	if (qp.peer_qpn != request->qpn || !qp.is_established ||
-	    qp.mtu_shift != request->mtu_shift || !(qp.access & access))
-		return 0;
-	if (key->key != request->rkey || key->pd != qp.domain || !(key->access & access) ||
-	    !range_within(request->va, request->length, key->iova, key->length))
-		return 0;
-	address = key->address + (request->va - key->iova);
-	return key->key == request->rkey ? address : 0;
-}
-
 /* How much of a write must land after all the rest. The kernel copies iovecs in order. */
 static size_t tail_length(uint64_t address, size_t length)
 {
@@ -79,72 +56,42 @@ static size_t tail_length(uint64_t address, size_t length)
 static size_t describe(struct direct_intent *intent, uint64_t address,
 		       const struct direct_request *request)
 {
-	size_t body =
-		request->is_write ? request->length - tail_length(address, request->length) : 0;
-	size_t count = 0;
+	size_t length = request->wqe->length, count = 0;
+	size_t body = request->access == IBV_ACCESS_REMOTE_WRITE ?
+			      length - tail_length(address, length) :
+			      0;
 
 	if (body)
 		intent->remote[count++] = (struct iovec){ u64_to_ptr(address), body };
-	intent->remote[count++] =
-		(struct iovec){ u64_to_ptr(address + body), request->length - body };
+	intent->remote[count++] = (struct iovec){ u64_to_ptr(address + body), length - body };
 	return count;
 }
 
-static pid_t own_thread_id(const struct session *session)
-{
-	/* A forked child inherits these, but joins the fabric with a thread of its own. */
-	static _Thread_local uint32_t known_for;
-	static _Thread_local pid_t id;
-	uint32_t life = atomic_load_explicit(&session->view->life, memory_order_relaxed);
-
-	if (known_for != life) {
-		known_for = life;
-		id = gettid();
-	}
-	return id;
-}
-
-/*
- * The owner revokes by changing its view, fencing, and spoiling the iovecs of a copy that is under
- * way: see direct_export_revoke(). We announce the copy, fence, and check the view again. So either
- * we see the revocation, or the owner sees us, even if we stop just before the system call.
- */
 static long copy_under_intent(const struct rings *rings, struct ring_pair *pair, uint64_t address,
 			      const struct direct_request *request)
 {
+	/* Naming the peer's thread, which an exec ends, keeps us out of its next program. */
+	pid_t peer = (pid_t)(pair->main->life & FUTEX_TID_MASK);
 	struct direct_intent *intent = &pair->out.ring->intent;
-	uint32_t sequence = atomic_load_explicit(&intent->sequence, memory_order_relaxed) | 1;
 	size_t count = describe(intent, address, request);
-	long copied = -EAGAIN;
-	uint32_t life;
+	long copied;
 
-	atomic_store_explicit(&intent->thread, own_thread_id(rings->session), memory_order_relaxed);
-	atomic_store(&intent->sequence, sequence);
-	life = atomic_load(&pair->view->life);
-	/* A spoilt view must not send us into some other process. */
-	if (life && life == pair->main->life && !(life & FUTEX_OWNER_DIED) &&
-	    translate(pair->view, request) == address) {
-		/*
-		 * Naming the peer's thread, which an exec ends, keeps us out of its next program.
-		 */
-		pid_t peer = (pid_t)(life & FUTEX_TID_MASK);
-
-		if (request->is_write)
-			copied = sys_call(process_vm_writev, peer, request->local,
-					  request->local_count, intent->remote, count, 0L);
-		else
-			copied = sys_call(process_vm_readv, peer, request->local,
-					  request->local_count, intent->remote, count, 0L);
-	}
-	/* Pairs with the load in wait_for_copy(). */
-	atomic_store_explicit(&intent->sequence, sequence + 1, memory_order_release);
+	if (intent_begin(rings, pair, request) != address)
+		copied = -EAGAIN;
+	else if (request->access == IBV_ACCESS_REMOTE_WRITE)
+		copied = sys_call(process_vm_writev, peer, request->local, request->local_count,
+				  intent->remote, count, 0L);
+	else
+		copied = sys_call(process_vm_readv, peer, request->local, request->local_count,
+				  intent->remote, count, 0L);
+	intent_end(pair);
 	return copied;
 }
 
 bool direct_copy(const struct rings *rings, struct ring_pair *pair,
 		 const struct direct_request *request)
 {
-	uint64_t address = translate(pair->view, request);
+	uint64_t address = direct_translate(pair->view, request);
 	long copied;
 
 	if (!address)
@@ -155,5 +102,5 @@ bool direct_copy(const struct rings *rings, struct ring_pair *pair,
 		log_reason(
 			"the system forbids direct copy to a peer, so it is served by ring alone");
 	}
-	return copied == request->length;
+	return copied == request->wqe->length;
 }

@@ -1,21 +1,9 @@
-/* Direct copy: the requester's side. */
+/* Direct copy by the kernel, which reaches any memory of a peer's. */
 #pragma once
 
-#include "link/ring/ring_pair.h"
+#include "link/direct/intent.h"
 
-struct direct_request {
-	uint32_t qpn;
-	uint32_t dest_index; /* Of the peer's QP in its view. */
-	uint8_t mtu_shift;
-	uint32_t rkey;
-	uint32_t length;
-	uint64_t va;
-	bool is_write;
-	const struct iovec *local;
-	size_t local_count;
-};
-
-/* Whether the next lone request on @pair should go directly. */
+/* Whether the next lone request on @pair should go this way. */
 bool direct_is_worthwhile(struct ring_pair *pair);
 
 /* Returns false if the request has to take the ring, having perhaps moved some of its data. */

@@ -59,6 +59,7 @@ void direct_export_show_key(struct rings *rings, const struct memory_key *entry)
 	shown->iova = entry->iova;
 	shown->length = entry->length;
 	shown->address = entry->address;
+	shown->serial = entry->backing == BACKING_MAPPED ? ++rings->last_serial : 0;
 	shown->key = entry->key;
 }
 
@@ -69,11 +70,24 @@ void direct_export_hide_key(struct rings *rings, const struct memory_key *entry)
 	if (!shown)
 		return;
 	shown->key = 0;
-	list_for_each(pair, &rings->all, struct ring_pair, node)
-		direct_export_revoke(pair);
+	shown->serial = 0;
+	list_for_each(main_pair, &rings->all, struct ring_pair, node) {
+		direct_export_revoke(main_pair);
+		for_each_pair(pair, main_pair)
+			regions_recall(pair, (uint32_t)(shown - rings->session->view->keys));
+	}
 }
 
-/* A thread that is stopped, asleep or gone is not in the middle of a copy. */
+/* A thread changes its state a moment before it leaves its core. This file waits for that. */
+static bool is_still_on_core(pid_t thread)
+{
+	char text[sizeof("running")];
+
+	return task_read_file(thread, "syscall", text, sizeof(text)) > 0 &&
+	       !strcmp(text, "running");
+}
+
+/* A thread that is stopped, asleep or gone looks at the iovecs before it copies any more. */
 static bool may_be_copying(pid_t thread, uint64_t *ticks)
 {
 	int state = task_inspect(thread, ticks);
@@ -81,7 +95,7 @@ static bool may_be_copying(pid_t thread, uint64_t *ticks)
 	/* With no descriptor to look with, all that we can tell is whether it still exists. */
 	if (state == -EMFILE || state == -ENFILE || state == -ENOMEM)
 		return !sys_call(tkill, thread, 0);
-	return state == 'R' || state == 'D';
+	return state == 'R' || state == 'D' || is_still_on_core(thread);
 }
 
 /* Returns false if the thread has run for so long that the intent must be garbage. */
@@ -110,7 +124,7 @@ static void spoil(struct ring_pair *pair)
 	struct direct_intent *intent = &pair->in.ring->intent;
 	uint32_t sequence;
 
-	/* Pairs with the store of the sequence in copy_under_intent(). */
+	/* Pairs with the store of the sequence in intent_begin(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	sequence = atomic_load(&intent->sequence);
 	if (sequence % 2 == 0)

@@ -14,6 +14,6 @@ void direct_export_hide_key(struct rings *rings, const struct memory_key *entry)
 
 /*
  * When this returns, the peer is making no direct copy that the view, as it now stands, does not
- * allow. It waits only for a thread that is running in the kernel, never for a stopped one.
+ * allow. It waits only for a thread that is running, never for a stopped one.
  */
 void direct_export_revoke(struct ring_pair *main_pair);

@@ -1,5 +1,7 @@
 link_sources += files(
   'copy.c',
   'export.c',
+  'intent.c',
+  'mapped.c',
   'shortcut.c',
 )

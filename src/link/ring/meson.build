@@ -6,6 +6,7 @@ link_sources += files(
   'pair_setup.c',
   'peer.c',
   'receive.c',
+  'regions.c',
   'ring_link.c',
   'ring_pair.c',
   'room.c',

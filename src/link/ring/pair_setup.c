@@ -111,6 +111,7 @@ void pair_close(struct rings *rings, struct ring_pair *pair)
 		side->lane->wide_count -= pair_is_wide(side);
 		list_remove(&side->lane_node);
 		list_remove(&side->announce_node);
+		regions_free(side);
 	}
 	list_remove(&pair->node);
 	rings->closings++;

@@ -228,6 +228,8 @@ void ring_link_update(struct rings *rings, struct link_lane *lane)
 
 	rings->must_update = error && error != -EIO;
 	list_for_each_safe(pair, &rings->all, struct ring_pair, node) {
+		for_each_pair(side, pair)
+			regions_sweep(side);
 		if (pair_peer_is_dead(rings, pair))
 			close_dead_pair(rings, lane, pair);
 		else if (sides_accept(rings, pair))

@@ -42,12 +42,14 @@ struct ring_slot {
 
 _Static_assert(sizeof(struct ring_slot) == 2 * CACHE_LINE, "a slot is two cache lines");
 
-/* The direct copy that the ring's producer is making; see link/direct/copy.c. */
+/* The direct copy that the ring's producer is making; see link/direct/intent.h. */
 struct direct_intent {
 	_Atomic uint32_t sequence; /* Odd during a copy. */
 	_Atomic int32_t thread;
 	struct iovec remote[2]; /* The kernel reads these from here. */
 };
+
+#define MAPPED_FILTER_WORDS 16
 
 struct ring {
 	/* The consumer writes these. */
@@ -60,6 +62,8 @@ struct ring {
 	_Atomic uint64_t sides; /* Of a main pair: a bit for each side pair that it has opened. */
 	_Atomic uint64_t overflow_written;
 	_Alignas(2 * CACHE_LINE) struct direct_intent intent;
+	/* The producer may have mapped the consumer's regions whose slots come to these bits. */
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t mapped_filter[MAPPED_FILTER_WORDS];
 	struct ring_slot slots[RING_SLOTS];
 	_Alignas(4096) uint8_t bytes[RING_BYTES];
 };

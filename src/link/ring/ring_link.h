@@ -10,9 +10,23 @@ void ring_link_destroy(struct rings *rings);
 
 /*
  * Maps the pairs that others have opened to this process, and closes those whose peers have died.
- * It takes all lanes, and counts in @lane.
+ * Unmaps the regions that peers have withdrawn. It takes all lanes, and counts in @lane.
  */
 void ring_link_update(struct rings *rings, struct link_lane *lane);
+
+/* Whether a fresh look at the way to @dlid would find the pair that the flow has noted. */
+static inline bool rings_route_holds(const struct rings *rings, const struct flow *flow,
+				     uint16_t dlid)
+{
+	const struct directory *directory = rings->session->directory;
+	const struct ring_pair *pair = flow->ring.pair;
+
+	return pair && flow->ring.closings == rings->closings &&
+	       atomic_load_explicit(flow->ring.their_lane, memory_order_relaxed) ==
+		       pair->ends.theirs &&
+	       directory_has_lid(directory, flow->ring.target, dlid) &&
+	       !directory_path_breaks(directory, flow->host, flow->ring.target);
+}
 
 /* peer.c: the process at the other end. */
 

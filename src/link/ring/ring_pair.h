@@ -8,6 +8,7 @@
 #include "base/list.h"
 #include "link/flow.h"
 #include "link/ring/nontemporal.h"
+#include "link/ring/regions.h"
 #include "link/ring/ring.h"
 
 struct direct_history {
@@ -79,6 +80,7 @@ struct ring_pair {
 	uint64_t quiet_since_ns;
 
 	struct direct_history direct;
+	struct peer_regions regions;
 };
 
 struct rings {
@@ -87,6 +89,7 @@ struct rings {
 	struct list awaiting_agent; /* Flows to a peer whose rings it has yet to give. */
 	struct list all; /* The main pairs. */
 	uint32_t closings; /* While this count stays the same, pointers to pairs stay valid. */
+	uint32_t last_serial; /* Of struct view_key. */
 	uint32_t lane_count; /* The lanes beyond these have never been used. */
 	bool must_update; /* A pair could not be mapped, and each tick tries again. */
 	bool lacks_sides; /* For want of address space, a flow uses the pair of another lane. */

@@ -39,20 +39,6 @@ static void cache_route(const struct rings *rings, struct flow *flow, struct rin
 	}
 }
 
-/* Whether a fresh look would choose the same pair again. */
-static inline bool route_holds(const struct rings *rings, const struct flow *flow,
-			       const struct packet *packet)
-{
-	const struct directory *directory = rings->session->directory;
-	const struct ring_pair *pair = flow->ring.pair;
-
-	return pair && flow->ring.closings == rings->closings &&
-	       atomic_load_explicit(flow->ring.their_lane, memory_order_relaxed) ==
-		       pair->ends.theirs &&
-	       directory_has_lid(directory, flow->ring.target, packet->dlid) &&
-	       !directory_path_breaks(directory, flow->host, flow->ring.target);
-}
-
 static bool is_lost(const struct rings *rings, const struct flow *flow, struct block_owner owner,
 		    uint32_t number, const struct ibv_ah_attr *address)
 {
@@ -188,7 +174,7 @@ bool ring_link_reserve(struct link *link, struct flow *flow, struct departure *o
 {
 	struct rings *rings = rings_of(link);
 
-	if (likely(route_holds(rings, flow, &out->packet) &&
+	if (likely(rings_route_holds(rings, flow, out->packet.dlid) &&
 		   may_pass(flow, flow->ring.pair, &out->packet) &&
 		   take_room(flow->ring.pair, flow, out)))
 		return true;

@@ -6,7 +6,7 @@
 #include "base/shm.h"
 #include "preload/verbs/verbs.h"
 
-/* The handle is opaque to programs. Its memory is ordinary pages. */
+/* The handle is opaque to programs. */
 struct buffer_handle {
 	struct ibv_pd *pd;
 	void *memory;
@@ -40,7 +40,7 @@ VERB void *ibv_alloc_buf(struct ibv_pd *pd, size_t size, struct ibv_buf **buffer
 	if (inject_call_error(TARGET_ibv_alloc_buf))
 		return NULL;
 	handle = malloc(sizeof(*handle));
-	memory = handle ? pages_alloc(size ? size : 1) : NULL;
+	memory = handle ? pages_alloc_shared(size ? size : 1) : NULL;
 	if (!memory) {
 		free(handle);
 		errno = log_fail(ENOMEM, "no memory for a buffer of %zu bytes", size);

@@ -1,4 +1,4 @@
-/* What is mapped where in this process. It needs /proc and a descriptor, but no heap. */
+/* What is mapped where in a process. It needs /proc and a descriptor, but no heap. */
 #pragma once
 
 #include <sys/types.h>
@@ -26,7 +26,9 @@ struct maps {
 	char text[2048];
 };
 
+/* Of this process, and of the one that has @thread. */
 bool maps_open(struct maps *maps);
+bool maps_open_of(struct maps *maps, pid_t thread);
 void maps_close(struct maps *maps);
 
 /* Finds the mapping at @address, or else the next one. @address never falls between calls. */

@@ -1,6 +1,7 @@
-#include "device/memory/maps.h"
+#include "base/maps.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -28,6 +29,15 @@ enum {
 bool maps_open(struct maps *maps)
 {
 	*maps = (struct maps){ .fd = sys_open("/proc/thread-self/maps", O_RDONLY) };
+	return maps->fd >= 0;
+}
+
+bool maps_open_of(struct maps *maps, pid_t thread)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", thread);
+	*maps = (struct maps){ .fd = sys_open(path, O_RDONLY) };
 	return maps->fd >= 0;
 }
 
