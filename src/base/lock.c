@@ -6,6 +6,9 @@
 /* A few microseconds: longer than most holders need, and far less than a sleep costs. */
 #define SPINS 200
 
+/* No processor promises how soon the store of lock_release_quickly() is seen. */
+#define MAX_SLEEP_NS (100 * NS_PER_MS)
+
 _Thread_local uint32_t lock_thread_tag __attribute__((tls_model("initial-exec")));
 
 uint32_t lock_new_tag(void)
@@ -46,7 +49,8 @@ void lock_wait(struct lock *lock)
 
 		if (state &&
 		    atomic_compare_exchange_strong(&lock->state, &state, state | LOCK_HAS_SLEEPERS))
-			futex_wait(&lock->state, state | LOCK_HAS_SLEEPERS, NEVER);
+			futex_wait(&lock->state, state | LOCK_HAS_SLEEPERS,
+				   clock_now_ns() + MAX_SLEEP_NS);
 	}
 	atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 }

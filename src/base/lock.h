@@ -75,3 +75,19 @@ static inline void lock_release(struct lock *lock)
 		     LOCK_HAS_SLEEPERS))
 		lock_wake(lock);
 }
+
+/*
+ * The same with no locked instruction, for a lock that outlives the call. A waiter that comes too
+ * late for the second look spins for far longer than the store takes to reach it.
+ */
+static inline void lock_release_quickly(struct lock *lock)
+{
+	if (unlikely(lock_has_waiters(lock))) {
+		lock_release(lock);
+		return;
+	}
+	atomic_store_explicit(&lock->state, 0, memory_order_release);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(lock_has_waiters(lock)))
+		lock_wake(lock);
+}

@@ -100,7 +100,7 @@ static inline void retire(struct transport *transport, uint32_t count, bool is_l
 }
 
 /* Takes every PSN before @end as executed. Returns false if a reply to one of them was lost. */
-static bool retire_until(struct transport *transport, uint32_t end)
+static inline bool retire_until(struct transport *transport, uint32_t end)
 {
 	struct requester *requester = &transport->requester;
 

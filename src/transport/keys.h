@@ -113,7 +113,7 @@ static inline struct memory_key *keys_find(const struct key_table *table, uint32
 static inline const struct memory_key *key_usual(const struct key_user *user,
 						 const struct ibv_sge *range, uint32_t access)
 {
-	const struct memory_key *entry = idtable_get(&user->table->ids, key_index(range->lkey) - 1);
+	const struct memory_key *entry = keys_find(user->table, range->lkey);
 
 	if (likely(entry && entry->key == range->lkey && entry->valid && !entry->is_window &&
 		   entry->backing == BACKING_MAPPED && entry->pd == user->pd &&

@@ -39,7 +39,7 @@ static void leave_lane(struct engine *engine)
 	link_stack_flush(&engine->links, &lane->link);
 	lane->link.is_alone = lane->link.needs_all = false;
 	held_lane = NULL;
-	lock_release(&lane->lock);
+	lock_release_quickly(&lane->lock);
 	if (unlikely(needs_engine) && !engine_enter(engine)) {
 		engine_ops.catch_up(engine);
 		leave_slowly(engine);
@@ -55,7 +55,7 @@ void engine_leave(struct engine *engine)
 	if (likely(engine->links.rings.lane_count == 1)) {
 		flush_lane(engine, engine->lanes);
 		if (likely(!engine->wakeup.to_wake && !engine->has_overrun)) {
-			lock_release(&engine->lock);
+			lock_release_quickly(&engine->lock);
 			return;
 		}
 	}

@@ -10,11 +10,11 @@
 #define MAX_SPIN_MISSES 7
 
 /* How many fruitless polls, of some 15 ns each, go before a yield. */
-#define MIN_PATIENCE 16
 #define USUAL_PATIENCE 1024
 #define MAX_PATIENCE 4096
 
 _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
+_Thread_local struct poller thread_poller __attribute__((tls_model("initial-exec")));
 
 bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper)
 {
@@ -101,12 +101,6 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 	return has_moved;
 }
 
-static _Thread_local struct {
-	unsigned int fruitless;
-	unsigned int patience;
-	long switches;
-} poller __attribute__((tls_model("initial-exec")));
-
 /* The background thread stays out of lanes, so their pollers run the timers even when busy. */
 static void count_lane_poll(struct engine *engine, struct lane *lane)
 {
@@ -137,11 +131,6 @@ void wakeup_poll(struct engine *engine)
 		wakeup_poll_succeeded();
 }
 
-void wakeup_poll_succeeded(void)
-{
-	poller.fruitless = 0;
-}
-
 /*
  * Alone on its core, a poller loses little by yielding now and then. Beside another poller, which
  * may be the very peer that it waits for, it should yield at once. Beside a thread that computes,
@@ -154,25 +143,18 @@ static void yield_core(uint64_t now_ns)
 
 	sys_call(sched_yield, 0);
 	sys_call(getrusage, RUSAGE_THREAD, &usage);
-	if (usage.ru_nivcsw != poller.switches)
-		patience = max_u64((clock_now_ns() - now_ns) / NS_PER_US, poller.patience / 2);
-	poller.switches = usage.ru_nivcsw;
-	poller.patience = (unsigned int)min_u64(patience, MAX_PATIENCE);
+	if (usage.ru_nivcsw != thread_poller.switches)
+		patience =
+			max_u64((clock_now_ns() - now_ns) / NS_PER_US, thread_poller.patience / 2);
+	thread_poller.switches = usage.ru_nivcsw;
+	thread_poller.patience = (unsigned int)min_u64(patience, MAX_PATIENCE);
 }
 
-void wakeup_poll_failed(void)
+void wakeup_yield(struct engine *engine, struct lane *_Atomic *home)
 {
-	poller.fruitless++;
-}
+	uint64_t now_ns = clock_now_ns();
 
-void wakeup_before_poll(struct engine *engine, struct lane *_Atomic *home)
-{
-	uint64_t now_ns;
-
-	if (poller.fruitless < max_u32(poller.patience, MIN_PATIENCE))
-		return;
-	poller.fruitless = 0;
-	now_ns = clock_now_ns();
+	thread_poller.fruitless = 0;
 	if (engine_try_lane(engine, home)) {
 		progress_chase(engine, now_ns);
 		engine_leave(engine);

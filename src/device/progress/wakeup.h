@@ -49,10 +49,35 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
 
+/* How long this thread has polled in vain. */
+struct poller {
+	unsigned int fruitless;
+	unsigned int patience; /* How many such polls go before a yield, or MIN_PATIENCE. */
+	long switches;
+};
+
+#define MIN_PATIENCE 16
+
+extern _Thread_local struct poller thread_poller __attribute__((tls_model("initial-exec")));
+
+void wakeup_yield(struct engine *engine, struct lane *_Atomic *home);
+
 /*
  * Yields if the thread's polls have long found nothing. It is called without the lock, and before
  * looking: after a yield, our word that a CQ is empty would be a time slice old.
  */
-void wakeup_before_poll(struct engine *engine, struct lane *_Atomic *home);
-void wakeup_poll_failed(void);
-void wakeup_poll_succeeded(void);
+static inline void wakeup_before_poll(struct engine *engine, struct lane *_Atomic *home)
+{
+	if (unlikely(thread_poller.fruitless >= max_u32(thread_poller.patience, MIN_PATIENCE)))
+		wakeup_yield(engine, home);
+}
+
+static inline void wakeup_poll_failed(void)
+{
+	thread_poller.fruitless++;
+}
+
+static inline void wakeup_poll_succeeded(void)
+{
+	thread_poller.fruitless = 0;
+}

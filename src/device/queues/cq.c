@@ -181,7 +181,7 @@ static inline bool was_overtaken(const struct cq *cq, int result)
 	return !result && unlikely(cq_count(cq));
 }
 
-int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
+__attribute__((flatten)) int cq_poll(struct ibv_cq *ibv, int count, struct ibv_wc *wcs)
 {
 	struct cq *cq = to_cq(ibv);
 	int result;

@@ -21,6 +21,11 @@ static bool should_bypass(const struct stream *stream)
 	return stream->lap_ns[true] && stream->lap_ns[true] * 5 < stream->lap_ns[false] * 4;
 }
 
+static bool cache_is_shared(const struct stream *stream)
+{
+	return stream->lap_ns[false] && stream->lap_ns[false] * 3 < stream->lap_ns[true] * 2;
+}
+
 void stream_end_lap(struct stream *stream, uint32_t bytes, uint64_t now_ns)
 {
 	uint64_t lap_ns = now_ns - stream->lap_start_ns;
@@ -28,7 +33,7 @@ void stream_end_lap(struct stream *stream, uint32_t bytes, uint64_t now_ns)
 
 	if (min_u64(lap_ns, previous_ns) > bytes)
 		*stream = (struct stream){ 0 };
-	stream->length++;
+	stream->length = cache_is_shared(stream) ? 0 : stream->length + 1;
 	stream->lap_start_ns = now_ns;
 	stream->last_lap_ns = lap_ns;
 	stream->laps += stream->laps < 2;

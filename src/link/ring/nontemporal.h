@@ -16,7 +16,7 @@ struct stream {
 	bool bypasses_cache;
 	bool is_trial;
 	uint8_t laps; /* Since the last change. */
-	uint32_t length; /* In laps. */
+	uint32_t length; /* In laps, since the cores were last seen to share a cache. */
 	uint64_t lap_start_ns;
 	uint64_t last_lap_ns;
 	uint64_t lap_ns[2]; /* The latest estimate for each way, or 0. */

@@ -7,6 +7,10 @@
 #define BATCH_PACKETS 64
 #define BATCH_BYTES (4 * RING_MAX_PAYLOAD)
 
+/* A batch of this many shows a backlog. Short of that, the producer still needs the next lines. */
+#define PREFETCH_AFTER 2
+#define PREFETCH_DISTANCE 4
+
 /* A round frees the rings that wait for those it has drained. A QP seldom moves twice at once. */
 #define MAX_ROUNDS 16
 
@@ -84,6 +88,8 @@ static inline bool consume_batch(struct pass *pass, struct ring_pair *pair, stru
 	uint32_t count = 0, bytes = 0, end;
 
 	while (count < BATCH_PACKETS && bytes < BATCH_BYTES && ring_has_packet(&pair->in)) {
+		if (count >= PREFETCH_AFTER)
+			ring_prefetch(&pair->in, PREFETCH_DISTANCE);
 		arrival.payload = ring_peek(&pair->in, &arrival.packet, &end);
 		if (!spend_allowance(left, &arrival.packet))
 			break;

@@ -23,8 +23,8 @@
 
 /*
  * A producer wraps after a narrow span, and the rest of the bytes are never touched, unless a
- * stream makes it widen the span. A stream is up to half as fast again when its data has left the
- * sender's private cache by the time the receiver asks for it.
+ * stream makes it widen the span. Between cores that share no cache, a stream is up to half as fast
+ * again when its data has left the sender's private cache by the time the receiver asks for it.
  */
 #define RING_NARROW_BYTES (256U * 1024)
 #define RING_BYTES (2U * 1024 * 1024)
@@ -180,6 +180,12 @@ static inline bool ring_has_packet(const struct ring_consumer *consumer)
 	const struct ring_slot *slot = &consumer->ring->slots[consumer->position % RING_SLOTS];
 
 	return atomic_load_explicit(&slot->stamp, memory_order_acquire) == consumer->position + 1;
+}
+
+/* For a consumer that has fallen behind, whose misses would otherwise come one at a time. */
+static inline void ring_prefetch(const struct ring_consumer *consumer, uint32_t distance)
+{
+	__builtin_prefetch(&consumer->ring->slots[(consumer->position + distance) % RING_SLOTS]);
 }
 
 /*

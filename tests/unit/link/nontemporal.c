@@ -42,6 +42,16 @@ static void a_trickle_is_no_stream(void **state)
 	assert_int_equal(stream.length, 1);
 }
 
+static void laps_through_a_shared_cache_do_not_count(void **state)
+{
+	struct stream stream = { 0 };
+
+	run_laps(&stream, 1000, 100, 200);
+	assert_int_equal(stream.length, 0);
+	run_laps(&stream, 1000, 190, 200);
+	assert_in_range(stream.length, 990, 1000);
+}
+
 static void the_copy_is_exact_at_every_alignment(void **state)
 {
 	_Alignas(CACHE_LINE) uint8_t from[512], to[512], expected[512];
@@ -65,6 +75,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_faster_way_is_followed_as_it_changes),
 		cmocka_unit_test(a_trickle_is_no_stream),
+		cmocka_unit_test(laps_through_a_shared_cache_do_not_count),
 		cmocka_unit_test(the_copy_is_exact_at_every_alignment),
 	};
 
