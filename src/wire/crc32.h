@@ -9,8 +9,5 @@
 /* @crc is that of the bytes before these, or 0. */
 uint32_t crc32_update(uint32_t crc, const uint8_t *bytes, size_t size);
 
-/* The same, and memcpy() in one pass. The CRC is that of the copy, even if @from is changing. */
-uint32_t crc32_copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size);
-
-/* What those come down to on a processor that has no instruction for it. */
+/* What that comes down to on a processor that has no instruction for it. */
 uint32_t crc32_by_table(uint32_t crc, const uint8_t *bytes, size_t size);

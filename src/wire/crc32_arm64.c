@@ -1,8 +1,7 @@
 /*
  * The CRC instruction takes 8 bytes in every cycle, but gives its result only after two or three.
  * So a block is summed as four quarters side by side, which carry-less multiplication then joins. A
- * remainder is the complement of a CRC, and a function that takes @to also copies there, unless it
- * is NULL.
+ * remainder is the complement of a CRC.
  */
 #include <string.h>
 #include <sys/auxv.h>
@@ -36,16 +35,11 @@ INLINE vector multiply(uint32_t a, uint32_t b)
 	return product;
 }
 
-INLINE uint64_t take(uint8_t *to, const uint8_t *from, size_t offset)
+INLINE uint64_t take(const uint8_t *bytes, size_t offset)
 {
 	uint64_t word;
 
-	memcpy(&word, from + offset, sizeof(word));
-	if (to) {
-		/* Keeps the compiler from reading @from a second time. */
-		__asm__("" : "+r"(word));
-		memcpy(to + offset, &word, sizeof(word));
-	}
+	memcpy(&word, bytes + offset, sizeof(word));
 	return word;
 }
 
@@ -59,7 +53,7 @@ static const struct block long_block = { 256, { 0x1d6708a0, 0x0c30f51d, 0xe95c12
 static const struct block short_block = { 64, { 0xf5e48c85, 0x910eeec1, 0x1d9513d7 } };
 
 /* Takes as many blocks as there are from *@done on. */
-INLINE uint32_t add_blocks(uint32_t a, const struct block *block, uint8_t *to, const uint8_t *from,
+INLINE uint32_t add_blocks(uint32_t a, const struct block *block, const uint8_t *bytes,
 			   size_t *done, size_t size)
 {
 	const size_t quarter = block->quarter;
@@ -70,10 +64,10 @@ INLINE uint32_t add_blocks(uint32_t a, const struct block *block, uint8_t *to, c
 
 #pragma GCC unroll 8
 		for (size_t i = 0; i < quarter; i += 8) {
-			a = add_word(a, take(to, from, *done + i));
-			b = add_word(b, take(to, from, *done + i + quarter));
-			c = add_word(c, take(to, from, *done + i + 2 * quarter));
-			d = add_word(d, take(to, from, *done + i + 3 * quarter));
+			a = add_word(a, take(bytes, *done + i));
+			b = add_word(b, take(bytes, *done + i + quarter));
+			c = add_word(c, take(bytes, *done + i + 2 * quarter));
+			d = add_word(d, take(bytes, *done + i + 3 * quarter));
 		}
 		moved = multiply(a, block->distances[0]) ^ multiply(b, block->distances[1]) ^
 			multiply(c, block->distances[2]);
@@ -82,33 +76,21 @@ INLINE uint32_t add_blocks(uint32_t a, const struct block *block, uint8_t *to, c
 	return a;
 }
 
-INLINE uint32_t sum(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
+uint32_t crc32_update(uint32_t crc, const uint8_t *bytes, size_t size)
 {
 	unsigned long features = getauxval(AT_HWCAP);
 	uint32_t remainder = ~crc;
 	size_t done = 0;
 
 	if (unlikely(!(features & HWCAP_CRC32)))
-		return crc32_by_table(crc, to ? memcpy(to, from, size) : from, size);
+		return crc32_by_table(crc, bytes, size);
 	if (features & HWCAP_PMULL) {
-		remainder = add_blocks(remainder, &long_block, to, from, &done, size);
-		remainder = add_blocks(remainder, &short_block, to, from, &done, size);
+		remainder = add_blocks(remainder, &long_block, bytes, &done, size);
+		remainder = add_blocks(remainder, &short_block, bytes, &done, size);
 	}
 	for (; done + 8 <= size; done += 8)
-		remainder = add_word(remainder, take(to, from, done));
-	if (to)
-		memcpy(to + done, from + done, size - done);
+		remainder = add_word(remainder, take(bytes, done));
 	for (; done < size; done++)
-		remainder = add_byte(remainder, (to ? to : from)[done]);
+		remainder = add_byte(remainder, bytes[done]);
 	return ~remainder;
-}
-
-uint32_t crc32_update(uint32_t crc, const uint8_t *bytes, size_t size)
-{
-	return sum(crc, NULL, bytes, size);
-}
-
-uint32_t crc32_copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
-{
-	return sum(crc, to, from, size);
 }

@@ -1,7 +1,7 @@
 /*
  * Carry-less multiplication folds the input into 16 bytes that have the same remainder. Four sums
  * run side by side, each of 512 bits where the processor can multiply so many. A remainder is the
- * complement of a CRC, and a function that takes @to also copies there, unless it is NULL.
+ * complement of a CRC.
  */
 #include <immintrin.h>
 #include <string.h>
@@ -38,27 +38,14 @@ WIDE INLINE __m512i fold_wide(__m512i sum, long long high, long long low, __m512
 	       _mm512_clmulepi64_epi128(sum, distance, 0x11);
 }
 
-/* The empty asm keeps the compiler from reading @from a second time. */
-NARROW INLINE __m128i take(uint8_t *to, const uint8_t *from, size_t offset)
+NARROW INLINE __m128i take(const uint8_t *bytes, size_t offset)
 {
-	__m128i lane = _mm_loadu_si128((const void *)(from + offset));
-
-	if (to) {
-		__asm__("" : "+x"(lane));
-		_mm_storeu_si128((void *)(to + offset), lane);
-	}
-	return lane;
+	return _mm_loadu_si128((const void *)(bytes + offset));
 }
 
-WIDE INLINE __m512i take_wide(uint8_t *to, const uint8_t *from, size_t offset)
+WIDE INLINE __m512i take_wide(const uint8_t *bytes, size_t offset)
 {
-	__m512i lane = _mm512_loadu_si512(from + offset);
-
-	if (to) {
-		__asm__("" : "+v"(lane));
-		_mm512_storeu_si512(to + offset, lane);
-	}
-	return lane;
+	return _mm512_loadu_si512(bytes + offset);
 }
 
 /* The remainder of the first 96 bits, by Barrett's method: with x^95 / P, and then P. */
@@ -107,101 +94,72 @@ NARROW INLINE __m128i add_tail(__m128i sum, const uint8_t *last, size_t count)
 	__m128i right = left ^ _mm_set1_epi8(INT8_MIN);
 
 	return fold(_mm_shuffle_epi8(sum, left), BY_128,
-		    _mm_blendv_epi8(_mm_shuffle_epi8(sum, right), take(NULL, last, 0), right));
+		    _mm_blendv_epi8(_mm_shuffle_epi8(sum, right), take(last, 0), right));
 }
 
 /* @sum stands for the bytes before @done. */
-NARROW INLINE uint32_t finish(__m128i sum, uint8_t *to, const uint8_t *from, size_t done,
-			      size_t size)
+NARROW INLINE uint32_t finish(__m128i sum, const uint8_t *bytes, size_t done, size_t size)
 {
 	for (; done + LANE <= size; done += LANE)
-		sum = fold(sum, BY_128, take(to, from, done));
-	if (done < size) {
-		uint8_t last[LANE];
-
-		/* The bytes before the tail have been copied, and must stay as they were summed. */
-		memcpy(last, from + size - LANE, LANE);
-		if (to)
-			memcpy(to + done, last + LANE - (size - done), size - done);
-		sum = add_tail(sum, last, size - done);
-	}
+		sum = fold(sum, BY_128, take(bytes, done));
+	if (done < size)
+		sum = add_tail(sum, bytes + size - LANE, size - done);
 	return reduce(_mm_clmulepi64_si128(sum, _mm_set_epi64x(BY_128), 0x10) ^
 		      _mm_srli_si128(sum, 8));
 }
 
-NARROW INLINE uint32_t add(uint32_t remainder, uint8_t *to, const uint8_t *from, size_t size)
+NARROW static uint32_t add(uint32_t remainder, const uint8_t *bytes, size_t size)
 {
 	size_t done = LANE;
 	__m128i a;
 
 	if (size < LANE)
-		return add_short(remainder, to ? memcpy(to, from, size) : from, size);
-	a = take(to, from, 0) ^ _mm_cvtsi32_si128((int)remainder);
+		return add_short(remainder, bytes, size);
+	a = take(bytes, 0) ^ _mm_cvtsi32_si128((int)remainder);
 	if (size >= 4 * LANE) {
-		__m128i b = take(to, from, LANE), c = take(to, from, 2 * LANE);
-		__m128i d = take(to, from, 3 * LANE);
+		__m128i b = take(bytes, LANE), c = take(bytes, 2 * LANE);
+		__m128i d = take(bytes, 3 * LANE);
 
 		for (done = 4 * LANE; done + 4 * LANE <= size; done += 4 * LANE) {
-			a = fold(a, BY_512, take(to, from, done));
-			b = fold(b, BY_512, take(to, from, done + LANE));
-			c = fold(c, BY_512, take(to, from, done + 2 * LANE));
-			d = fold(d, BY_512, take(to, from, done + 3 * LANE));
+			a = fold(a, BY_512, take(bytes, done));
+			b = fold(b, BY_512, take(bytes, done + LANE));
+			c = fold(c, BY_512, take(bytes, done + 2 * LANE));
+			d = fold(d, BY_512, take(bytes, done + 3 * LANE));
 		}
 		a = fold(fold(a, BY_256, c), BY_128, fold(b, BY_256, d));
 	}
-	return finish(a, to, from, done, size);
+	return finish(a, bytes, done, size);
 }
 
 /* @size is at least four wide lanes. */
-WIDE INLINE uint32_t add_wide(uint32_t remainder, uint8_t *to, const uint8_t *from, size_t size)
+WIDE static uint32_t add_wide(uint32_t remainder, const uint8_t *bytes, size_t size)
 {
-	__m512i a = take_wide(to, from, 0) ^ _mm512_maskz_set1_epi32(1, (int)remainder);
-	__m512i b = take_wide(to, from, WIDE_LANE), c = take_wide(to, from, 2 * WIDE_LANE);
-	__m512i d = take_wide(to, from, 3 * WIDE_LANE);
+	__m512i a = take_wide(bytes, 0) ^ _mm512_maskz_set1_epi32(1, (int)remainder);
+	__m512i b = take_wide(bytes, WIDE_LANE), c = take_wide(bytes, 2 * WIDE_LANE);
+	__m512i d = take_wide(bytes, 3 * WIDE_LANE);
 	size_t done = 4 * WIDE_LANE;
 	__m128i even, odd;
 
 	for (; done + 4 * WIDE_LANE <= size; done += 4 * WIDE_LANE) {
-		a = fold_wide(a, BY_2048, take_wide(to, from, done));
-		b = fold_wide(b, BY_2048, take_wide(to, from, done + WIDE_LANE));
-		c = fold_wide(c, BY_2048, take_wide(to, from, done + 2 * WIDE_LANE));
-		d = fold_wide(d, BY_2048, take_wide(to, from, done + 3 * WIDE_LANE));
+		a = fold_wide(a, BY_2048, take_wide(bytes, done));
+		b = fold_wide(b, BY_2048, take_wide(bytes, done + WIDE_LANE));
+		c = fold_wide(c, BY_2048, take_wide(bytes, done + 2 * WIDE_LANE));
+		d = fold_wide(d, BY_2048, take_wide(bytes, done + 3 * WIDE_LANE));
 	}
 	a = fold_wide(fold_wide(a, BY_1024, c), BY_512, fold_wide(b, BY_1024, d));
 	for (; done + WIDE_LANE <= size; done += WIDE_LANE)
-		a = fold_wide(a, BY_512, take_wide(to, from, done));
+		a = fold_wide(a, BY_512, take_wide(bytes, done));
 	even = fold(_mm512_castsi512_si128(a), BY_256, _mm512_extracti32x4_epi32(a, 2));
 	odd = fold(_mm512_extracti32x4_epi32(a, 1), BY_256, _mm512_extracti32x4_epi32(a, 3));
-	return finish(fold(even, BY_128, odd), to, from, done, size);
-}
-
-/* Each has the loops twice, so that neither tests @to. */
-NARROW static uint32_t sum_narrow(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
-{
-	return ~(to ? add(~crc, to, from, size) : add(~crc, NULL, from, size));
-}
-
-WIDE static uint32_t sum_wide(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
-{
-	return ~(to ? add_wide(~crc, to, from, size) : add_wide(~crc, NULL, from, size));
-}
-
-INLINE uint32_t sum(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
-{
-	if (size >= 4 * WIDE_LANE && __builtin_cpu_supports("avx512f") &&
-	    __builtin_cpu_supports("vpclmulqdq"))
-		return sum_wide(crc, to, from, size);
-	if (likely(__builtin_cpu_supports("pclmul") && __builtin_cpu_supports("sse4.1")))
-		return sum_narrow(crc, to, from, size);
-	return crc32_by_table(crc, to ? memcpy(to, from, size) : from, size);
+	return finish(fold(even, BY_128, odd), bytes, done, size);
 }
 
 uint32_t crc32_update(uint32_t crc, const uint8_t *bytes, size_t size)
 {
-	return sum(crc, NULL, bytes, size);
-}
-
-uint32_t crc32_copy(uint32_t crc, uint8_t *to, const uint8_t *from, size_t size)
-{
-	return sum(crc, to, from, size);
+	if (size >= 4 * WIDE_LANE && __builtin_cpu_supports("avx512f") &&
+	    __builtin_cpu_supports("vpclmulqdq"))
+		return ~add_wide(~crc, bytes, size);
+	if (likely(__builtin_cpu_supports("pclmul") && __builtin_cpu_supports("sse4.1")))
+		return ~add(~crc, bytes, size);
+	return crc32_by_table(crc, bytes, size);
 }

@@ -7,7 +7,6 @@
 
 #define LONGEST 4400
 #define EARLIER_CRC 0x12345678U
-#define UNTOUCHED 0xa5
 
 static uint8_t bytes[LONGEST + 1];
 static uint32_t expected[LONGEST + 1]; /* Of so many of them, from the odd address on. */
@@ -41,25 +40,11 @@ static void every_length_agrees_with_long_division(void **state)
 	}
 }
 
-static void a_copy_has_the_same_crc_and_stays_in_its_bounds(void **state)
-{
-	static uint8_t room[LONGEST + 4];
-
-	for (size_t size = 0; size <= LONGEST; size++) {
-		memset(room, UNTOUCHED, sizeof(room));
-		assert_int_equal(crc32_copy(EARLIER_CRC, room + 3, bytes + 1, size),
-				 expected[size]);
-		assert_memory_equal(room + 3, bytes + 1, size);
-		assert_true(room[2] == UNTOUCHED && room[3 + size] == UNTOUCHED);
-	}
-}
-
 int main(void)
 {
 	const struct CMUnitTest cases[] = {
 		cmocka_unit_test(the_check_value_is_ethernets),
 		cmocka_unit_test(every_length_agrees_with_long_division),
-		cmocka_unit_test(a_copy_has_the_same_crc_and_stays_in_its_bounds),
 	};
 
 	return cmocka_run_group_tests(cases, divide_bit_by_bit, NULL);
