@@ -22,7 +22,7 @@ struct cq_info inspect_cq(const struct object *object)
 
 const struct ibv_wc *inspect_completion(const struct object *cq, uint32_t position)
 {
-	return &cq_entry(container_of(cq, struct cq, object), position)->wc;
+	return cq_peek(container_of(cq, struct cq, object), position);
 }
 
 static struct object *object_of_cq(struct ibv_cq *cq)

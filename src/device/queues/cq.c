@@ -12,15 +12,55 @@
 #define TIMESTAMP_FLAGS \
 	(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 
+static inline void set_count(struct cq *cq, uint32_t count)
+{
+	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+	cq->stats->count = count;
+}
+
+static inline uint32_t entries_in_use(const struct cq *cq)
+{
+	return cq_count(cq) + cq->holes;
+}
+
+static inline struct completion *entry_at(const struct cq *cq, uint32_t position)
+{
+	return &cq->entries[(cq->head + position) & cq->mask];
+}
+
 /* The entry stays readable until the lock is released. */
 static inline const struct completion *pop(struct cq *cq)
 {
-	const struct completion *entry = cq_entry(cq, 0);
+	const struct completion *entry;
 
+	for (; unlikely(cq->holes) && !entry_at(cq, 0)->newest; cq->holes--)
+		cq->head++;
+	entry = entry_at(cq, 0);
 	*entry->freed += entry->slots;
-	cq->stats->polled = ++cq->head;
-	cq_set_count(cq, cq_count(cq) - 1);
+	cq->head++;
+	cq->stats->polled++;
+	set_count(cq, cq_count(cq) - 1);
 	return entry;
+}
+
+static inline void add_to_chain(struct completion *entry, uint32_t index)
+{
+	entry->previous = *entry->newest;
+	*entry->newest = index;
+}
+
+/* Moves the completions together, to @entries from index @head on. Those may be its own. */
+__attribute__((noinline)) static void close_holes(struct cq *cq, struct completion *entries,
+						  uint32_t mask, uint32_t head)
+{
+	for (uint32_t i = 0, end = entries_in_use(cq); i < end; i++) {
+		if (entry_at(cq, i)->newest) {
+			entries[head & mask] = *entry_at(cq, i);
+			add_to_chain(&entries[head & mask], head);
+			head++;
+		}
+	}
+	cq->holes = 0;
 }
 
 static void overrun(struct cq *cq)
@@ -54,7 +94,7 @@ static void describe_failure(struct cq *cq, struct ibv_wc *wc)
 }
 
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
-	     bool solicited)
+	     uint32_t *newest, bool solicited)
 {
 	struct completion *entry;
 
@@ -66,10 +106,16 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 		*freed += slots;
 		return;
 	}
-	entry = cq_append(cq, freed, slots);
+	if (unlikely(entries_in_use(cq) > cq->mask))
+		close_holes(cq, cq->entries, cq->mask, cq->head);
+	entry = entry_at(cq, entries_in_use(cq));
+	entry->freed = freed;
+	entry->slots = slots;
+	entry->newest = newest;
+	add_to_chain(entry, cq->head + entries_in_use(cq));
+	set_count(cq, cq_count(cq) + 1);
+	entry->time_ns = unlikely(cq->has_timestamps) ? clock_now_ns() : 0;
 	entry->wc = *wc;
-	if (unlikely(cq->has_timestamps))
-		entry->time_ns = clock_now_ns();
 	if (unlikely(wc->status))
 		describe_failure(cq, &entry->wc);
 
@@ -83,31 +129,46 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 	}
 }
 
-void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn)
+static void remove_entry(struct cq *cq, struct completion *entry)
 {
-	uint32_t kept = 0;
-
-	for (uint32_t i = 0; i < cq_count(cq); i++) {
-		const struct completion *entry = cq_entry(cq, i);
-
-		if (entry->freed == freed && (!qpn || entry->wc.qp_num == qpn))
-			*entry->freed += entry->slots;
-		else
-			*cq_entry(cq, kept++) = *entry;
-	}
-	cq_set_count(cq, kept);
+	entry->newest = NULL;
+	cq->holes++;
+	set_count(cq, cq_count(cq) - 1);
 }
 
-void cq_disown(struct cq *cq, const uint32_t *freed, uint32_t qpn)
+/* NULL if what had @index has been polled, or has left the chain. */
+static struct completion *chained_entry(const struct cq *cq, const uint32_t *newest, uint32_t index)
 {
-	for (uint32_t i = 0; i < cq_count(cq); i++) {
-		struct completion *entry = cq_entry(cq, i);
+	struct completion *entry = &cq->entries[index & cq->mask];
 
-		if (entry->freed == freed && (!qpn || entry->wc.qp_num == qpn)) {
-			*entry->freed += entry->slots;
-			entry->freed = &cq->disowned;
-		}
+	return index - cq->head < entries_in_use(cq) && entry->newest == newest ? entry : NULL;
+}
+
+void cq_release_chain(struct cq *cq, const uint32_t *newest, bool keeps)
+{
+	for (struct completion *entry = chained_entry(cq, newest, *newest); entry;
+	     entry = chained_entry(cq, newest, entry->previous)) {
+		*entry->freed += entry->slots;
+		entry->freed = &cq->disowned;
+		entry->newest = &cq->newest_unowned;
+		if (!keeps)
+			remove_entry(cq, entry);
 	}
+}
+
+void cq_purge(struct cq *cq, const uint32_t *freed)
+{
+	for (uint32_t i = 0; i < entries_in_use(cq); i++) {
+		if (entry_at(cq, i)->newest && entry_at(cq, i)->freed == freed)
+			remove_entry(cq, entry_at(cq, i));
+	}
+}
+
+const struct ibv_wc *cq_peek(struct cq *cq, uint32_t position)
+{
+	if (cq->holes)
+		close_holes(cq, cq->entries, cq->mask, cq->head);
+	return &entry_at(cq, position)->wc;
 }
 
 int cq_check_batch(struct ibv_cq *cq)
@@ -374,8 +435,7 @@ static int move_entries(struct cq *cq, struct buffer *buffer, uint32_t capacity)
 				    "a CQ that holds %u completions cannot shrink to %u",
 				    cq_count(cq), capacity);
 	} else {
-		for (uint32_t i = 0; i < cq_count(cq); i++)
-			entries[i] = *cq_entry(cq, i);
+		close_holes(cq, entries, round_up_pow2(capacity) - 1, 0);
 		old = cq->buffer;
 		use_entries(cq, buffer, capacity);
 		*buffer = old;

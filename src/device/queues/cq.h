@@ -8,6 +8,12 @@ struct completion {
 	/* Polling it adds `slots` to a work queue's count of freed slots, as on hardware. */
 	uint32_t *freed;
 	uint32_t slots;
+	/*
+	 * The completions of one queue of one QP form a chain, so that the QP can go without a
+	 * search. These are in the terms of cq->head, and may be stale: see chained_entry().
+	 */
+	uint32_t previous;
+	uint32_t *newest; /* The QP's note of that, or the CQ's own for no QP's. NULL in a hole. */
 	uint64_t time_ns;
 };
 
@@ -31,6 +37,7 @@ struct cq {
 	uint32_t capacity;
 	uint32_t head;
 	_Atomic uint32_t count; /* May be read without the lock. */
+	uint32_t holes; /* Entries among those whose completions have been removed. */
 
 	enum arming arming;
 	atomic_bool has_overrun; /* May be read without the lock. */
@@ -46,6 +53,7 @@ struct cq {
 	struct ibv_pd *parent_domain;
 
 	uint32_t disowned; /* What completions free that have outlived their queue. */
+	uint32_t newest_unowned;
 	struct completion current;
 };
 
@@ -57,37 +65,6 @@ static inline struct cq *to_cq(struct ibv_cq *ibv)
 static inline uint32_t cq_count(const struct cq *cq)
 {
 	return atomic_load_explicit(&cq->count, memory_order_relaxed);
-}
-
-static inline void cq_set_count(struct cq *cq, uint32_t count)
-{
-	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
-	cq->stats->count = count;
-}
-
-static inline struct completion *cq_entry(const struct cq *cq, uint32_t position)
-{
-	return &cq->entries[(cq->head + position) & cq->mask];
-}
-
-/* Whether a successful completion would take no more than cq_append(). */
-static inline bool cq_is_plain(const struct cq *cq)
-{
-	return cq_count(cq) < cq->capacity && !cq->has_overrun && cq->arming == ARMED_NOT &&
-	       !cq->has_timestamps;
-}
-
-/* The CQ has room. The caller fills in `wc`. */
-static inline struct completion *cq_append(struct cq *cq, uint32_t *freed, uint32_t slots)
-{
-	uint32_t count = cq_count(cq);
-	struct completion *entry = cq_entry(cq, count);
-
-	entry->freed = freed;
-	entry->slots = slots;
-	entry->time_ns = 0;
-	cq_set_count(cq, count + 1);
-	return entry;
 }
 
 int cq_create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr,
@@ -104,12 +81,12 @@ int cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wcs);
 /* The same for one completion, which it leaves in cq->current. */
 int cq_poll_current(struct cq *cq);
 
-/* These three are called with the engine's lock. */
+/* The rest are called with the lock. @newest is as in struct completion. */
 void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
-	     bool solicited);
-/*
- * Removes the completions of the work queue that has @freed: only those of @qpn, unless that is 0.
- */
-void cq_purge(struct cq *cq, const uint32_t *freed, uint32_t qpn);
-/* Leaves those completions to be polled, but frees their slots now. */
-void cq_disown(struct cq *cq, const uint32_t *freed, uint32_t qpn);
+	     uint32_t *newest, bool solicited);
+/* Frees the slots of a chain's completions now, and removes those unless it @keeps them. */
+void cq_release_chain(struct cq *cq, const uint32_t *newest, bool keeps);
+/* Removes the completions of the work queue that has @freed, whatever their QPs. */
+void cq_purge(struct cq *cq, const uint32_t *freed);
+/* The completion that has @position others before it. */
+const struct ibv_wc *cq_peek(struct cq *cq, uint32_t position);

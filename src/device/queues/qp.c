@@ -74,16 +74,14 @@ void qp_move(struct qp *qp, struct lane *lane)
 
 void qp_clear_queues(struct qp *qp, bool keeps_completions)
 {
-	void (*release)(struct cq *, const uint32_t *, uint32_t) =
-		keeps_completions ? cq_disown : cq_purge;
 	struct transport *transport = &qp->transport;
 	struct ibv_qp *ibv = &qp->ibv.qp_base;
 
 	schedule_close(&qp->schedule);
-	if (transport->sq.freed != qp->reported)
-		release(to_cq(ibv->send_cq), &transport->sq.freed, 0);
-	if (transport->rq && transport->rq->freed != transport->rq->taken)
-		release(to_cq(ibv->recv_cq), &transport->rq->freed, qp->numbered.number);
+	if (ibv->send_cq)
+		cq_release_chain(to_cq(ibv->send_cq), &qp->newest_send, keeps_completions);
+	if (ibv->recv_cq)
+		cq_release_chain(to_cq(ibv->recv_cq), &qp->newest_receive, keeps_completions);
 	transport_modify(transport, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET },
 			 IBV_QP_STATE);
 	qp_take_path(qp, &transport->attr);

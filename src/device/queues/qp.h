@@ -52,6 +52,8 @@ struct qp {
 	struct qp_status *stats;
 	struct injected_qp *injected; /* The injector's, or NULL. */
 	uint32_t reported; /* Completions cover every send request before this one. */
+	uint32_t newest_send; /* These two are as in struct completion. */
+	uint32_t newest_receive;
 	bool shows_answer_owed;
 	bool signals_all;
 	bool is_extended;

@@ -46,7 +46,8 @@ static void complete_send(struct transport *transport, const struct ibv_wc *wc, 
 	OBSERVE(wr_completed, &qp->object, SEND_QUEUE, wc, index);
 	qp->reported = index + 1;
 	qp->stats->reported = (uint16_t)(index + 1);
-	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, false);
+	cq_push(to_cq(qp->ibv.qp_base.send_cq), wc, &transport->sq.freed, slots, &qp->newest_send,
+		false);
 }
 
 static struct srq *srq_of_queue(struct recv_queue *queue)
@@ -58,13 +59,19 @@ static void complete_receive(struct transport *transport, struct recv_queue *que
 			     const struct ibv_wc *wc, bool solicited)
 {
 	struct ibv_cq *cq = qp_of_transport(transport)->ibv.qp_base.recv_cq;
+	uint32_t *newest = &qp_of_transport(transport)->newest_receive;
 
 	if (unlikely(wc->status))
 		note_failure(qp_of_transport(transport), wc, COUNTER_FAILED_RECEIVES,
 			     COUNTER_FLUSHED_RECEIVES);
 	OBSERVE(wr_completed, &qp_of_transport(transport)->object, RECEIVE_QUEUE, wc, 0);
 	queue->stats->taken = (uint16_t)queue->taken;
-	cq_push(to_cq(cq ? cq : srq_of_queue(queue)->cq), wc, &queue->freed, 1, solicited);
+	if (unlikely(!cq)) {
+		/* An XRC SRQ's completions outlive the QP that has brought them. */
+		cq = srq_of_queue(queue)->cq;
+		newest = &to_cq(cq)->newest_unowned;
+	}
+	cq_push(to_cq(cq), wc, &queue->freed, 1, newest, solicited);
 }
 
 static void raise_event(struct transport *transport, enum ibv_event_type event)

@@ -231,7 +231,7 @@ int srq_destroy(struct ibv_srq *ibv)
 	if (srq->xrcd) {
 		numbers_remove(&engine->numbers, &srq->numbered);
 		xrc_lose_srq(engine, srq);
-		cq_purge(to_cq(srq->cq), &srq->queue.freed, 0);
+		cq_purge(to_cq(srq->cq), &srq->queue.freed);
 	}
 	event_withdraw(to_context(ibv->context)->async_events, &srq->limit_event);
 	count_uses(srq, -1);

@@ -137,6 +137,29 @@ static void destroyed_qp_takes_only_its_own_completions(void **state)
 	assert_quiet(a);
 }
 
+/* Each round leaves gaps that the next has to close, since the CQ is full with every one. */
+static void removed_completions_leave_their_room(void **state)
+{
+	struct endpoint *a = open_pair(.cq_depth = 8);
+	int depth = a->recv_cq->cqe;
+
+	for (int id = 0; id < 4; id++) {
+		struct endpoint *first = add_connection(a), *second = add_connection(a);
+
+		add_completions(first, 100, 1);
+		add_completions(second, 200, 1);
+		add_completions(a, id, 1);
+		add_completions(first, 100, depth - id - 3);
+		close_endpoint(first);
+		add_completions(second, 200, depth - id - 2);
+		if (id == 3)
+			assert_int_equal(ibv_resize_cq(a->recv_cq, 4 * depth), 0);
+		close_endpoint(second);
+	}
+	expect_completions(a, 0, 4);
+	assert_quiet(a);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
@@ -147,6 +170,7 @@ int main(int argc, char **argv)
 		CASE(overrun_kills_the_cq_and_its_qps),
 		CASE(send_completions_overrun_too),
 		CASE(destroyed_qp_takes_only_its_own_completions),
+		CASE(removed_completions_leave_their_room),
 	};
 
 	return RUN_CASES(cases, argc, argv);
