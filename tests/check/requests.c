@@ -56,9 +56,10 @@ static void atomic_off_by_four(bool wrong)
 	sent_unless(wrong, REM_INV_REQ_ERR, a);
 }
 
-static void wrong_srq_number(bool wrong)
+/* Returns a sender that has been introduced to a target, and its SRQ, in this process. */
+static struct endpoint *open_xrc_ends(void)
 {
-	struct endpoint *a = open_local(.type = IBV_QPT_XRC_SEND), *b = open_local();
+	struct endpoint *a = open_local(.type = IBV_QPT_XRC_SEND, .timeout = 8), *b = open_local();
 	struct ibv_xrcd_init_attr domain = { IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
 					     O_CREAT };
 	struct ibv_srq_init_attr_ex srq = {
@@ -77,8 +78,26 @@ static void wrong_srq_number(bool wrong)
 	b->srq = ibv_create_srq_ex(b->context, &srq);
 	assert_int_equal(ibv_get_srq_num(b->srq, &b->self.srqn), 0);
 	replace_qp(b, ibv_create_qp_ex(b->context, &target));
-	connect_pair(a, b);
+	introduce(a, b);
+	return a;
+}
 
+static void wrong_psn_for_an_xrc_target(bool wrong)
+{
+	struct endpoint *a = open_xrc_ends();
+
+	advance_qp(a->other, IBV_QPS_RTS);
+	a->self.psn += wrong;
+	advance_qp(a, IBV_QPS_RTS);
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 8);
+	sent_unless(wrong, RETRY_EXC_ERR, a);
+}
+
+static void wrong_srq_number(bool wrong)
+{
+	struct endpoint *a = open_xrc_ends();
+
+	connect_pair(a, a->other);
 	a->remote.srqn += wrong;
 	post_send(a, IBV_WR_RDMA_WRITE, .length = 8);
 	sent_unless(wrong, REM_ACCESS_ERR, a);
@@ -326,6 +345,7 @@ int main(int argc, char **argv)
 		SCENARIO(responder_allows_no_reads, "error", "rd-atomic-exceeded",
 			 "max_dest_rd_atomic, 0"),
 		SCENARIO(atomic_off_by_four, "error", "atomic-misaligned", "4 is not 8 aligned"),
+		SCENARIO(wrong_psn_for_an_xrc_target, "error", "psn-mismatch", "expects"),
 		SCENARIO(wrong_srq_number, "error", "xrc-srq-unknown", "has no SRQ"),
 		SCENARIO(no_receive_and_few_retries, "error", "rnr-retry-exceeded",
 			 "receive queue is empty*rnr_retry is 2"),

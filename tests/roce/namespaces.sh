@@ -131,7 +131,7 @@ runs_mckey() {
 	await grep -qs 'mckey: joined' server
 	on_side client mckey -m "$1" -b "$client_address" -C 10 -s &
 	await_pair "$server" $!
-	contains "$(<server)" "joined dgid: $2,"
+	contains "$(<server)" "joined dgid: $2 "
 	contains "$(<server)" "data transfers complete"
 }
 

@@ -15,7 +15,7 @@ static void set_lids(const char *host, unsigned int base)
 		command, sizeof(command),
 		"PATH=$PATH:/usr/sbin \"$VERBENA\" run --host %s -- ibportstate -D 0 1 lid %u lmc %u >/dev/null",
 		host, base, LMC);
-	assert_int_equal(system(command), 0);
+	assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): it is our own text. */
 }
 
 /* Returns one end, on host a, that has been introduced to the other, on host b. */

@@ -2,6 +2,9 @@
 #include "harness.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
+
+#include "../../faults/command.h"
 
 #define LENGTH (300 * KIB)
 
@@ -309,6 +312,28 @@ static void every_handle_gets_the_events(void **state)
 	wait_until(query_qp(creator).qp_state == IBV_QPS_ERR);
 }
 
+static void assert_status_says(const char *pattern)
+{
+	char command[100];
+
+	snprintf(command, sizeof(command), "\"$VERBENA\" status | grep -q '%s'", pattern);
+	assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): it is our own text. */
+}
+
+static void fault_and_status_know_a_target_without_its_creator(void **state)
+{
+	struct endpoint *creator = with_srq(open_peer(), domain_fd), *b = share_target(creator);
+
+	close_endpoint(creator);
+	assert_status_says("Nothing is held up");
+	fault("qp error %u", b->self.qpn);
+	expect_event(b, IBV_EVENT_QP_FATAL);
+	assert_state(b, IBV_QPS_ERR);
+	assert_status_says("connected to .* is in ERR");
+	post_send(b->other, IBV_WR_RDMA_WRITE, .length = 8);
+	expect_send(b->other, 0, IBV_WC_RETRY_EXC_ERR);
+}
+
 /* Has the sender alone start again, from @psn. */
 static void restart_sender(struct scene s, uint32_t psn)
 {
@@ -394,6 +419,7 @@ int main(int argc, char **argv)
 		CASE(target_goes_with_its_last_process),
 		CASE(any_handle_changes_the_target),
 		CASE(every_handle_gets_the_events),
+		CASE(fault_and_status_know_a_target_without_its_creator),
 		ON_BOTH(wrong_starting_psn_is_refused),
 		ON_BOTH(psn_carries_over_from_another_process),
 		CASE(domain_lives_while_a_process_holds_it),
