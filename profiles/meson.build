@@ -18,3 +18,6 @@ foreach name : ['connectx3', 'connectx6', 'connectx7', 'e810', 'mthca']
   profile_pairs += {name: pairs}
   packed_profiles += '"v1,name=@0@,@1@"'.format(name, ','.join(pairs))
 endforeach
+
+# The same card as another, and so of no use to the checker.
+fs.copyfile('connectx6-roce.ini', install: true, install_dir: product_directory / 'profiles')

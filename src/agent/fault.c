@@ -4,7 +4,8 @@
 #include <string.h>
 
 #include "agent/cm/service.h"
-#include "agent/fabric/host.h"
+#include "agent/fabric/addresses.h"
+#include "agent/fabric/gids.h"
 #include "agent/fabric/xrc_target.h"
 #include "base/bitmap.h"
 #include "base/shm.h"
@@ -154,9 +155,25 @@ static void set_partition(struct agent *agent, const struct host *host,
 		set_both_ways(agent, host, NULL, PATH_BREAK_PARTITION, stands);
 }
 
-static void act_on_host(struct agent *agent, struct host *host, const struct fault_request *request)
+static int act_on_port(struct call *call, struct host *host, const struct fault_request *request)
 {
+	struct agent *agent = call->agent;
+	const struct in6_addr *address = IN6_IS_ADDR_UNSPECIFIED(&request->address) ?
+						 &host->spec.address :
+						 &request->address;
+
 	switch (request->action) {
+	case FAULT_ADDRESS_ADD:
+		return address_add(call, host, address);
+	case FAULT_ADDRESS_REMOVE:
+		return address_remove(call, host, address);
+	case FAULT_ADDRESS_MOVE:
+		return address_move(call, host, address);
+	case FAULT_RESET_PORT:
+		addresses_restore(agent, host);
+		port_set_outage(agent, host, OUTAGE_UNPLUGGED, host->spec.is_unplugged);
+		port_set_outage(agent, host, OUTAGE_CABLE, false);
+		break;
 	case FAULT_LINK_DOWN:
 	case FAULT_LINK_UP:
 		port_set_outage(agent, host, OUTAGE_CABLE, request->action == FAULT_LINK_DOWN);
@@ -188,12 +205,14 @@ static void act_on_host(struct agent *agent, struct host *host, const struct fau
 	default:
 		break;
 	}
+	return 0;
 }
 
 static int act(struct call *call, const struct fault_request *request)
 {
 	struct agent *agent = call->agent;
 	struct host *added;
+	int error = 0;
 
 	if (request->action >= FAULT_ACTION_COUNT)
 		return refuse(call, -EINVAL, "there is no fault %u", request->action);
@@ -201,11 +220,11 @@ static int act(struct call *call, const struct fault_request *request)
 		return host_obtain(call, &request->new_host, &added);
 	if (request->action == FAULT_QP_ERROR)
 		return fail_qp(call, request->qpn);
-	for (uint32_t i = 0; i < agent->host_count; i++) {
+	for (uint32_t i = 0; !error && i < agent->host_count; i++) {
 		if (bitmap_test(request->hosts.bits, i))
-			act_on_host(agent, agent->hosts[i], request);
+			error = act_on_port(call, agent->hosts[i], request);
 	}
-	return 0;
+	return error;
 }
 
 static bool lags(const struct agent *agent, const struct process *process)
@@ -257,6 +276,7 @@ bool faults_are_in_force(const struct agent *agent)
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		if (agent->hosts[i]->outages & (OUTAGE_CABLE | OUTAGE_POWER) ||
 		    packet_faults_exist(&agent->directory->hosts[i].faults) ||
+		    !gids_are_usual(agent, agent->hosts[i]) ||
 		    find_partitioned(agent, agent->hosts[i], &others))
 			return true;
 	}
@@ -275,6 +295,11 @@ int serve_fault_list(struct call *call)
 	list->host_count = agent->host_count;
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		memcpy(list->hosts[i].name, agent->hosts[i]->spec.name, NAME_SIZE);
+		memcpy(list->hosts[i].device, agent->hosts[i]->spec.device, PROFILE_TEXT_SIZE);
+		memcpy(list->hosts[i].gids, agent->directory->hosts[i].gids,
+		       sizeof(list->hosts[i].gids));
+		gids_make_usual(agent->hosts[i], list->hosts[i].usual_gids);
+		list->hosts[i].rail = agent->hosts[i]->spec.rail;
 		list->hosts[i].outages = agent->hosts[i]->outages;
 		list->hosts[i].packets = agent->directory->hosts[i].faults;
 		find_partitioned(agent, agent->hosts[i], &list->hosts[i].partitioned_from);

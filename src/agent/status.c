@@ -33,7 +33,8 @@ static void describe_process(struct fabric_status *status, const struct agent *a
 
 	*entry = (struct process_status){ .id = process->id,
 					  .pid = process->pid,
-					  .host = process->host->index };
+					  .host = process->host->index,
+					  .rail_set = process->rail_set };
 	memcpy(entry->command, process->command, sizeof(entry->command));
 	for_each_rail(rail, process->rail_set) {
 		const struct host *port = process_port(agent, process, rail);

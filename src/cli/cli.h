@@ -49,6 +49,7 @@ struct command {
 	const char *examples;
 	int max_operands;
 	int settings; /* TAKES_* */
+	bool keeps_profile; /* It takes none, but may itself run under `verbena run --profile`. */
 	const struct command_option *options; /* Ends with an empty entry. May be NULL. */
 	/* Returns the exit status. @operands ends with NULL. The environment has @settings too. */
 	int (*run)(const struct settings *settings, char **operands);
@@ -68,6 +69,7 @@ extern const struct command ipoib_command;
 extern const struct command profiles_command;
 extern const struct command report_command;
 extern const struct command run_command;
+extern const struct command snapshot_command;
 extern const struct command status_command;
 extern const struct command top_command;
 extern const struct command wait_command;

@@ -26,6 +26,7 @@ static const struct command *const commands[] = {
 	&wait_command,
 	&fault_command,
 	&profiles_command,
+	&snapshot_command,
 	&cmpost_command,
 	&ipoib_command,
 	&agent_command,
@@ -87,7 +88,8 @@ static int invoke(const struct command *command, char **arguments)
 		options_print_help(command);
 		return EXIT_SUCCESS;
 	}
-	if (result == PARSE_FAILED || profile_resolve_variable(command->settings & TAKES_PROFILE) ||
+	if (result == PARSE_FAILED ||
+	    profile_resolve_variable(command->settings & TAKES_PROFILE || command->keeps_profile) ||
 	    settings_from_environment(&settings))
 		return EXIT_USAGE;
 	return command->run(&settings, arguments);

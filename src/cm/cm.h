@@ -136,6 +136,9 @@ struct cm_conn *cm_conn_create(struct cm *cm, const struct cm_port *port,
  */
 struct cm_conn *cm_conn_restore(struct cm *cm, const struct cm_port *port,
 				const struct cm_conn *saved, void *owner, uint64_t now_ns);
+/* Its messages now leave from @port, for @peer, in the same partition. */
+void cm_conn_migrate(struct cm_conn *conn, const struct cm_port *port,
+		     const struct cm_address *peer);
 /* The owner is gone. The peer gets a REJ, a DREQ or a DREP, as the state requires. */
 void cm_conn_release(struct cm *cm, struct cm_conn *conn, uint64_t now_ns);
 

@@ -125,6 +125,14 @@ struct cm_conn *cm_conn_create(struct cm *cm, const struct cm_port *port,
 	return conn;
 }
 
+void cm_conn_migrate(struct cm_conn *conn, const struct cm_port *port,
+		     const struct cm_address *peer)
+{
+	conn->port = port;
+	conn->peer.gid = peer->gid;
+	conn->peer.lid = peer->lid;
+}
+
 static void restore_node(struct hashmap *map, struct hashmap_node *node)
 {
 	if (hashmap_linked(node))

@@ -6,6 +6,7 @@
 #include "device/fault/injector.h"
 #include "device/memory/translation.h"
 #include "device/notices.h"
+#include "device/objects/pd.h"
 #include "device/progress/thread.h"
 #include "device/queues/admission.h"
 #include "device/queues/lane_assign.h"
@@ -30,6 +31,7 @@ static void init(struct engine *engine)
 		.ids.limit = MAX_MR + MAX_MW,
 		.salt = hash_u64(session->self.process),
 	};
+	engine->keys.device_of = pd_find_device;
 	memory_serve_keys(&engine->keys, session->settings.direct_copy != DIRECT_COPY_OFF);
 	notices_init(engine);
 	for (uint32_t index = 0; index < session->devices->count; index++)

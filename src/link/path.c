@@ -14,8 +14,7 @@ bool host_has_gid(const struct directory_host *host, const union ibv_gid *gid)
 	uint64_t prefix = be64toh(gid->global.subnet_prefix);
 
 	if (host->is_ethernet)
-		return directory_find_gid(host, gid, false) >= 0 ||
-		       directory_find_gid(host, gid, true) >= 0;
+		return directory_find_address(host, gid) >= 0;
 	/* A port always answers to the link-local prefix too. */
 	return (prefix == SUBNET_PREFIX || prefix == host->subnet_prefix) &&
 	       be64toh(gid->global.interface_id) == host->guid;

@@ -9,7 +9,7 @@ loader_hooks = static_library('loader_hooks',
 )
 hooks = static_library('hooks',
   'libc/fd_table.c', 'libc/lifetime.c', 'libc/mlockall.c', 'libc/waits.c', 'sysfs/counter_files.c',
-  'sysfs/listing.c', 'sysfs/mounts.c',
+  'sysfs/interfaces.c', 'sysfs/listing.c', 'sysfs/mounts.c', 'sysfs/port_file.c',
   'sysfs/netlink.c', 'sysfs/open.c', 'sysfs/paths.c', 'sysfs/sysfs.c', 'sysfs/tree.c',
   'sysfs/walk.c', 'ucma/hooks.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE'],
@@ -17,7 +17,8 @@ hooks = static_library('hooks',
 )
 
 verbs = static_library('verbs',
-  'verbs/buffers.c', 'verbs/device.c', 'verbs/inject.c', 'verbs/marshal.c', 'verbs/names.c',
+  'verbs/buffers.c', 'verbs/cm_qp.c',
+  'verbs/device.c', 'verbs/inject.c', 'verbs/marshal.c', 'verbs/names.c',
   'verbs/objects.c', 'verbs/ops.c', 'verbs/refused.c',
   dependencies: check,
 )

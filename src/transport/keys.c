@@ -86,6 +86,41 @@ const char *access_name(uint32_t access)
 	return access & IBV_ACCESS_MW_BIND ? "IBV_ACCESS_MW_BIND" : "IBV_ACCESS_LOCAL_WRITE";
 }
 
+static struct key_device find_device(const struct key_table *table, uint32_t pd)
+{
+	return table->device_of ? table->device_of(table, pd) : (struct key_device){ "", false };
+}
+
+__attribute__((cold)) static void log_other_domain(const struct key_user *user,
+						   const struct memory_key *entry, const char *kind)
+{
+	const char *own = find_device(user->table, user->pd).name;
+	const char *other = find_device(user->table, entry->pd).name;
+
+	if (own == other)
+		log_key(RULE_MR_WRONG_PD, user, entry->key,
+			"%s 0x%x belongs to another protection domain", kind, entry->key);
+	else
+		log_key(RULE_MR_WRONG_PD, user, entry->key,
+			"%s 0x%x was registered on %s, but the QP is on %s", kind, entry->key,
+			other, own);
+}
+
+__attribute__((cold)) static const struct memory_key *
+check_flush_key(const struct key_user *user, uint64_t iova, uint64_t length)
+{
+	static const struct memory_key word = {
+		.key = FLUSH_KEY, .valid = true, .backing = BACKING_NONE, .length = sizeof(uint64_t)
+	};
+
+	if (find_device(user->table, user->pd).has_flush_key &&
+	    range_within(iova, length, word.iova, word.length))
+		return &word;
+	log_key(RULE_MR_STALE_RKEY, user, FLUSH_KEY, "rkey 0x%x names no registered region%s",
+		FLUSH_KEY, iova ? "" : FLUSH_KEY_ADVICE);
+	return NULL;
+}
+
 static inline bool key_allows(const struct key_user *user, const struct memory_key *entry,
 			      uint32_t key, uint32_t access)
 {
@@ -95,8 +130,7 @@ static inline bool key_allows(const struct key_user *user, const struct memory_k
 		log_key(access & REMOTE_ACCESS ? RULE_MR_STALE_RKEY : RULE_MR_STALE_LKEY, user, key,
 			"%s 0x%x names no registered region or bound window", kind, key);
 	else if (unlikely(entry->pd != user->pd))
-		log_key(RULE_MR_WRONG_PD, user, key, "%s 0x%x belongs to another protection domain",
-			kind, key);
+		log_other_domain(user, entry, kind);
 	else if (unlikely(entry->is_window && !(access & REMOTE_ACCESS)))
 		log_key(RULE_MR_ACCESS, user, key, "lkey 0x%x is a window's, and so no local key",
 			key);
@@ -131,6 +165,8 @@ const struct memory_key *key_check(const struct key_user *user, uint32_t key, ui
 {
 	const struct memory_key *entry = keys_find(user->table, key);
 
+	if (unlikely(!entry) && key == FLUSH_KEY && access == IBV_ACCESS_REMOTE_READ)
+		return check_flush_key(user, iova, length);
 	if (!key_allows(user, entry, key, access))
 		return NULL;
 	if (likely(range_within(iova, length, entry->iova, entry->length)))

@@ -9,6 +9,14 @@
 
 #define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 
+/*
+ * UCX makes its writes land by reading a word at address 0 with a key that the peer has made
+ * through mlx5's own interface. Where it could make none, it reads with this one all the same.
+ */
+#define FLUSH_KEY 0xff
+#define FLUSH_KEY_ADVICE \
+	"; UCX reads with rkey 0xff for a fence, which only mlx5 adapters answer: set UCX_FENCE_MODE=weak"
+
 enum backing {
 	BACKING_MAPPED, /* All its pages are at its address, and allow its accesses. */
 	BACKING_DISPLACED, /* The program has given some up, or protected them. */
@@ -59,11 +67,18 @@ struct memory_ops {
 	bool (*apply)(const struct memory_access *access, const struct atomic *atomic);
 };
 
+struct key_device {
+	const char *name;
+	bool has_flush_key;
+};
+
 struct key_table {
 	struct idtable ids;
 	uint64_t salt; /* Keeps one process's keys from being valid in another by chance. */
 	uint64_t secret; /* If not 0, it shuffles the indices, so that one key betrays no other. */
 	const struct memory_ops *ops;
+	/* The device that a protection domain is on. It may be NULL, and is slow. */
+	struct key_device (*device_of)(const struct key_table *table, uint32_t pd);
 	void (*before_write)(uint64_t address, size_t length); /* The checker's, or NULL. */
 };
 

@@ -20,6 +20,19 @@ by_tcp() {
 	has_sent node1 1
 }
 
+each_rail_reaches_its_like() {
+	local second='.hosts[] | select(.name == "node2").ports[1]'
+
+	ssh node2 rping -s -C 5 &
+	verbena wait --listen 7174
+	rping -c -a "$(status "$second.address")" -C 5 -V
+	wait $!
+	verbena fault link down node2:verbena0
+	by_tcp 47592 fi_pingpong -p verbs -e msg -d verbena1 -S 1024 -I 10 -c
+	at_least "$(status "$second.counters.bytes_received")" 10240
+	equals "$(status '[.hosts[].ports[0].counters.bytes_received] | add')" 0
+}
+
 # Direct copy is what would be lost if the nodes could not see each other's processes.
 direct_copy_crosses_nodes() {
 	by_tcp 18515 ib_write_lat -F -n 200
@@ -95,6 +108,7 @@ done
 check inside "--profile e810" rping_between node1 node2
 check inside "--profile e810" by_tcp 47592 fi_pingpong -p verbs -e msg -S 1024 -I 10 -c
 check inside "--profile e810" by_tcp 13337 env UCX_TLS=ud ucx_perftest -t tag_lat -n 100 -w 1
+check inside "--devices 2" each_rail_reaches_its_like
 check options_apply_to_every_node
 check as_it_is one_verdict_covers_all_nodes
 check traffic_can_be_required

@@ -87,7 +87,7 @@ power off d"
 	fault partition b
 	fault list --json
 	equals "$(jq -c . <<<"$out")" \
-		'{"links_down":[],"powered_off":["d"],"partitions":[["a","b"],["b","c"],["b","d"],["b",null]],"packets":{}}'
+		'{"links_down":[],"powered_off":["d"],"partitions":[["a","b"],["b","c"],["b","d"],["b",null]],"packets":{},"addresses":[]}'
 	fault clear
 	in_force ""
 }

@@ -30,5 +30,14 @@ suite_passes_and_skips_only_what_is_listed() {
 	lacks 'completion-failed|send-buffer-changed|mr-in-use|mr-unmapped|not-armed|not-acked' errors
 }
 
+suite_passes_on_the_second_device() {
+	export VERBENA_DEVICES=2
+	unpack_suite
+	alone /usr/bin/python3 -W ignore::DeprecationWarning "$here/pyverbs-runner.py" --dev verbena1
+	at_least "$(grep -c '^passed' outcomes)" 135
+	at_least "$(status '.hosts[] | select(.name == "client").ports[1].counters.packets_received')" 1000
+}
+
 check suite_passes_and_skips_only_what_is_listed
+check suite_passes_on_the_second_device
 finish

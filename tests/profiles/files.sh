@@ -19,7 +19,7 @@ has_lines() {
 lists_and_compares() {
 	expect 0 "$VERBENA" profiles
 	has_lines "$out" "e810 irdma0 Ethernet Intel Ethernet 810 in RoCEv2 mode"
-	equals "$(awk 'NR > 1 { print $1 }' <<<"$out" | xargs)" "default connectx3 connectx6 connectx7 e810 mthca"
+	equals "$(awk 'NR > 1 { print $1 }' <<<"$out" | xargs)" "default connectx3 connectx6 connectx6-roce connectx7 e810 mthca"
 	expect 0 "$VERBENA" profiles mthca connectx6
 	has_lines "$out" "name mthca connectx6" "max_sge 27 30" "odp no yes"
 	[[ $out != *link_layer* ]]
@@ -43,7 +43,7 @@ the_manual_has_every_key() {
 
 reads_a_new_dump() {
 	expect 0 "$VERBENA" run --profile "$dumps/new.txt" -- ibv_devinfo -v
-	has_lines "$out" "hca_id: rocep7s0" "fw_ver: 22.36.1010" "vendor_id: 0xffffff" \
+	has_lines "$out" "hca_id: rocep7s0" "fw_ver: 22.36.1010" "vendor_id: 0x02c9" \
 		"vendor_part_id: 4125" "board_id: MT_0000000001" "max_mr_size: 0x10000000000" \
 		"max_qp: 131072" "max_qp_wr: 8192" "max_sge: 13" "max_sge_rd: 12" "max_cq: 262144" \
 		"max_cqe: 65535" "max_mr: 500000" "max_pd: 1000" "max_qp_rd_atom: 8" "max_mw: 2000" \
@@ -57,10 +57,10 @@ reads_a_new_dump() {
 
 reads_an_old_dump() {
 	expect 0 "$VERBENA" profiles "$dumps/old.txt"
-	has_lines "$out" "device = mthca1" "hw_ver = 160" "max_sge = 32 ; lowered from 59" \
+	has_lines "$out" "phys_port_cnt = 2" "state = down" "state = active" "hw_ver = 160" "max_sge = 32 ; lowered from 59" \
 		"max_sge_rd = 32 ; lowered from 59" "max_ah = 1048576" "max_pkeys = 64" "max_mw = 0" "max_srq_wr = 0" \
 		"atomics = no" "xrc = no" "link_layer = InfiniBand" "active_mtu = 2048" "active_speed = DDR"
-	contains "$err" "has 2 ports; port 1 here is like its port 2"
+	contains "$out" $'[device mthca1]\n\n[port 2]\n'
 	contains "$err" "as in the profile mthca: board_id, num_comp_vectors, max_pkeys, max_ah, max_dm_size, odp, timestamps, link_layer"
 }
 
@@ -88,11 +88,12 @@ a_pasted_dump_means_the_same() {
 	done
 }
 
-uses_the_first_of_several_devices() {
-	cat "$dumps/old.txt" "$dumps/new.txt" >old.txt
-	expect 0 "$VERBENA" profiles old.txt
-	equals "$out" "$("$VERBENA" profiles "$dumps/old.txt")"
-	contains "$err" "old.txt has 2 devices; using the first, mthca1"
+takes_each_of_several_devices_once() {
+	cat "$dumps/old.txt" "$dumps/new.txt" "$dumps/old.txt" >node.txt
+	expect 0 "$VERBENA" run --profile node.txt -- ibv_devinfo
+	equals "$(awk '$1 == "hca_id:" || $1 == "state:" { print $2 }' <<<"$out" | xargs)" \
+		"mthca1 PORT_DOWN PORT_ACTIVE rocep7s0 PORT_ACTIVE"
+	contains "$err" "node.txt has mthca1 once more"
 }
 
 reads_this_machines_ibv_devinfo_from_a_pipe() {
@@ -118,6 +119,15 @@ an_iwarp_paste_is_iwarp() {
 	sed '/transport:/s/InfiniBand (0)/iWARP (1)/; /max_srq_sge:/s/11/0/' "$dumps/new.txt" >card.txt
 	expect 0 "$VERBENA" profiles card.txt
 	has_lines "$out" "transport = iWARP" "ud = no" "max_sge_rd = 1" "max_srq_sge = 13"
+}
+
+a_paste_keeps_its_gids_and_has_an_address() {
+	expect 0 "$VERBENA" profiles "$dumps/new.txt"
+	has_lines "$out" "gids = local/v2 - - ipv4/v2" "gid_tbl_len = 255"
+	grep -v ::ffff: "$dumps/new.txt" >card.txt
+	expect 0 "$VERBENA" profiles card.txt
+	has_lines "$out" "gids = local/v2 ipv4/v2"
+	contains "$err" "no IPv4 GID, so rocep7s0 gets one at index 1"
 }
 
 a_base_has_the_other_keys() {
@@ -150,7 +160,7 @@ refuses() {
 
 refuses_what_is_no_file() {
 	expect 2 "$VERBENA" env --profile connectx9
-	contains "$err" "'connectx9' is no file, and none of default, connectx3, connectx6, connectx7, e810, mthca"
+	contains "$err" "'connectx9' is no file, and none of default, connectx3, connectx6, connectx6-roce, connectx7, e810, mthca"
 	expect 2 "$VERBENA" env --profile .
 	contains "$err" "Is a directory"
 	expect 2 "$VERBENA" env --profile /dev/zero
@@ -188,7 +198,7 @@ for form in crlf old_mac spaces squeezed web_page prompt quoted fenced pdsh colo
 	utf16 with_bom; do
 	check a_pasted_dump_means_the_same "$form"
 done
-check uses_the_first_of_several_devices
+check takes_each_of_several_devices_once
 check reads_this_machines_ibv_devinfo_from_a_pipe
 check a_paste_has_the_family 0x02c9 4099 "max_inline_data = 928" "empty_sge_fails = yes"
 check a_paste_has_the_family 0x119f 4123 "max_inline_data_ud = 512" "early_send = ENOMEM"
@@ -196,6 +206,7 @@ check a_paste_has_the_family 0x02c9 4129 "wqe_header_bind = 192"
 check a_paste_has_the_family 0x8086 5522 "max_inline_data = 101" "bind_updates_rkey = yes"
 check a_paste_of_no_family_says_so
 check an_iwarp_paste_is_iwarp
+check a_paste_keeps_its_gids_and_has_an_address
 check a_base_has_the_other_keys
 check a_hostile_name_stays_a_name
 check a_typed_profile_is_read
@@ -209,7 +220,7 @@ check refuses "the transport is 'usNIC UDP', but" 'hca_id: a\n\ttransport:\tusNI
 check refuses "whose transport is SRD" 'hca_id: a\nvendor_part_id: 61345\nmax_qp: 256\n'
 check refuses "bad:2: base is 'connectx9'" '[profile]\nbase = connectx9\n'
 check refuses "version = 1" '[profile]\nmax_sge = 1\n'
-check refuses "bad:2: the version is '2'" '[profile]\nversion = 2\n'
+check refuses "bad:2: the version is '3'" '[profile]\nversion = 3\n'
 check refuses "bad:3: 'max_sges' is no key" '[profile]\nversion = 1\nmax_sges = 1\n'
 check refuses "bad:2: max_sge is '0', but takes a whole number from 1 up" '[profile]\nmax_sge = 0\n'
 check refuses "takes one of 256, 512, 1024, 2048, 4096" '[profile]\nmax_mtu = 1500\n'

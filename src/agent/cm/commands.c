@@ -75,6 +75,19 @@ static int do_data_arrived(struct endpoint *endpoint, const struct cm_command *c
 	return 0;
 }
 
+static int do_migrated(struct endpoint *endpoint, const struct cm_command *command,
+		       struct cm_reply *reply)
+{
+	struct cm_service *service = endpoint_service(endpoint);
+	struct host *port = process_port(service->agent, endpoint->session->process, command->rail);
+
+	if (!endpoint->conn || !port)
+		return -EINVAL;
+	endpoint->port = port;
+	cm_conn_migrate(endpoint->conn, cm_service_port(service, port), &command->send.peer);
+	return 0;
+}
+
 static int do_taken(struct endpoint *endpoint, const struct cm_command *command,
 		    struct cm_reply *reply)
 {
@@ -165,7 +178,7 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 		[CM_COMMAND_TAKEN] = do_taken,	 [CM_COMMAND_CLOSE] = do_close,
 		[CM_COMMAND_BIND] = do_bind,	 [CM_COMMAND_RESOLVE] = do_resolve,
 		[CM_COMMAND_LISTEN] = do_listen, [CM_COMMAND_JOIN] = do_join,
-		[CM_COMMAND_QUERY] = do_query,
+		[CM_COMMAND_QUERY] = do_query,	 [CM_COMMAND_MIGRATED] = do_migrated,
 	};
 	struct endpoint *endpoint = endpoint_find(session, command->key);
 	int error;

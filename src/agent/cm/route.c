@@ -113,8 +113,9 @@ static struct host *choose_port(const struct endpoint *endpoint, const struct cm
 
 static bool has_address(const struct agent *agent, const struct host *port)
 {
-	return !port->spec.is_ethernet || directory_find_gid(&agent->directory->hosts[port->index],
-							     &port->spec.address, false) >= 0;
+	return !port->spec.is_ethernet ||
+	       directory_find_address(&agent->directory->hosts[port->index], &port->spec.address) >=
+		       0;
 }
 
 int route_resolve(struct endpoint *endpoint, const struct cm_resolve *request,

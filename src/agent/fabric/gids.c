@@ -28,12 +28,10 @@ static struct in6_addr address_of(const struct host *host, enum gid_kind kind, u
 				      (hash_u64(host->guid + nth) & OWN_IPV4_HOSTS));
 }
 
-void gids_reset(struct agent *agent, const struct host *host)
+void gids_make_usual(const struct host *host, struct port_gid gids[MAX_GIDS])
 {
-	struct directory_host *entry = &agent->directory->hosts[host->index];
 	uint32_t counts[GID_IPV6 + 1][2] = { 0 };
 
-	entry->is_routed = host->spec.gid_layout != USUAL_GID_LAYOUT;
 	for (uint32_t index = 0; index < MAX_GIDS; index++) {
 		struct gid_slot slot = gid_layout_get(host->spec.gid_layout, index);
 		struct port_gid gid = { 0 };
@@ -42,15 +40,31 @@ void gids_reset(struct agent *agent, const struct host *host)
 			gid = (struct port_gid){ address_of(host, slot.kind,
 							    counts[slot.kind][slot.is_v1]++),
 						 slot.is_v1 };
-		entry->gids[index] = gid;
+		gids[index] = gid;
 	}
+}
+
+bool gids_are_usual(const struct agent *agent, const struct host *host)
+{
+	struct port_gid usual[MAX_GIDS];
+
+	gids_make_usual(host, usual);
+	return port_gids_are_equal(agent->directory->hosts[host->index].gids, usual);
+}
+
+void gids_reset(struct agent *agent, const struct host *host)
+{
+	struct directory_host *entry = &agent->directory->hosts[host->index];
+
+	entry->is_routed = host->spec.gid_layout != USUAL_GID_LAYOUT;
+	gids_make_usual(host, entry->gids);
 }
 
 struct host *gids_find_port(const struct agent *agent, const struct in6_addr *gid)
 {
 	for (uint32_t i = 0; i < agent->host_count; i++) {
 		if (agent->hosts[i]->spec.is_ethernet &&
-		    directory_find_gid(&agent->directory->hosts[i], gid, false) >= 0)
+		    directory_find_address(&agent->directory->hosts[i], gid) >= 0)
 			return agent->hosts[i];
 	}
 	return NULL;

@@ -215,6 +215,16 @@ static int settle_address(struct call *call, struct host_spec *spec)
 	return 0;
 }
 
+/* What has struck all of a host's ports holds for a further one too. */
+static unsigned int outages_of_host(const struct agent *agent, const struct host *first)
+{
+	unsigned int outages = OUTAGE_CABLE | OUTAGE_POWER;
+
+	for_each_rail(rail, agent->directory->hosts[first->index].rail_set)
+		outages &= host_rail(agent, first, rail)->outages;
+	return outages;
+}
+
 static int add_host(struct call *call, struct host_spec spec, struct host **added)
 {
 	struct agent *agent = call->agent;
@@ -237,7 +247,7 @@ static int add_host(struct call *call, struct host_spec spec, struct host **adde
 		.first = first ? first : host,
 		.guid = rail_guid(spec.name, spec.rail),
 		.outages = (spec.is_unplugged ? OUTAGE_UNPLUGGED : 0) |
-			   (first ? first->outages & OUTAGE_POWER : 0),
+			   (first ? outages_of_host(agent, first) : 0),
 	};
 	list_init(&host->trees);
 	set_spec(agent, host, &spec);

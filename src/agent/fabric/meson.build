@@ -1,4 +1,5 @@
 agent_sources += files(
+  'addresses.c',
   'capture.c',
   'counters.c',
   'gids.c',

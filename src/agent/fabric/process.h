@@ -52,7 +52,7 @@ static inline struct host *process_main_port(const struct agent *agent,
 					     const struct process *process)
 {
 	for_each_rail(rail, process->rail_set) {
-		if (!process_port(agent, process, rail)->spec.is_unplugged)
+		if (spec_is_usable(&process_port(agent, process, rail)->spec))
 			return process_port(agent, process, rail);
 	}
 	return process->host;

@@ -111,6 +111,8 @@ void tree_put_port(struct tree *tree, const struct directory_host *entry)
 	tree_put_port_attr(tree, NULL);
 	tree_put(tree, PORT "/rate", "%s\n", profile_rate_text(tree->profile).bytes);
 	tree_put(tree, PORT "/link_layer", "%s\n", is_ethernet ? "Ethernet" : "InfiniBand");
+	tree_put(tree, PORT "/" PORT_ADDRESS_FILE, "%s\n",
+		 address_text(&tree->host->spec.address).bytes);
 	put_empty_gids(tree);
 	if (is_ethernet)
 		tree_put_gids(tree, entry);

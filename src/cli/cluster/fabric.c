@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "cli/cli.h"
 #include "cli/cluster/node.h"
-#include "control/protocol/fault.h"
+#include "cli/run/add_host.h"
 
 #define OWN_FABRIC "cluster"
 
@@ -57,21 +57,12 @@ static int lock_unused_fabric(struct cluster *cluster, struct client *client)
 }
 
 /* So that a node can be named, by `verbena fault` or in a connection, before it runs anything. */
-static int add_host(struct cluster *cluster, struct client *client, unsigned int number)
+static int add_node(struct cluster *cluster, struct client *client, unsigned int number)
 {
-	struct fault_request request = { .action = FAULT_ADD_HOST };
-	struct message message;
-	int error;
-
 	if (setenv(ENV_HOST, node_host(number).bytes, 1) ||
 	    settings_from_environment(&cluster->settings))
 		return -EINVAL;
-	request.new_host = cluster->settings.host;
-	message_init(&message, REQUEST_FAULT, &request, sizeof(request));
-	error = client_call(client, &message, sizeof(struct fault_reply), 0);
-	if (error)
-		log_error("fabric '%s': %s", cluster->settings.fabric, message.body);
-	return error;
+	return add_host(client, &cluster->settings);
 }
 
 int cluster_fabric_take(struct cluster *cluster, struct client *client)
@@ -84,7 +75,7 @@ int cluster_fabric_take(struct cluster *cluster, struct client *client)
 			  cluster->settings.fabric);
 	unsetenv(ENV_ROCE);
 	for (unsigned int number = 1; !error && number <= cluster->node_count; number++)
-		error = add_host(cluster, client, number);
+		error = add_node(cluster, client, number);
 	return error;
 }
 

@@ -6,8 +6,10 @@
 #include "base/bitmap.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "base/shm.h"
 #include "cli/cli.h"
+#include "cli/run/add_host.h"
 
 /* For a process that does not run and is not known to be stopped, as in a frozen container. */
 #define LAGGARD_PATIENCE_NS (10 * NS_PER_S)
@@ -50,13 +52,23 @@ static int fetch_list(struct fabric *fabric)
 	return fabric->list ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int find_host(const struct fault_list *list, const char *name)
+/* Adds the ports of @host, or only those of a @device and a @port that are given. Counts them. */
+static uint32_t add_ports(const struct fault_list *list, const char *host, const char *device,
+			  uint64_t port, struct host_set *set)
 {
+	uint32_t count = 0;
+
 	for (uint32_t i = 0; i < list->host_count; i++) {
-		if (!strcmp(list->hosts[i].name, name))
-			return (int)i;
+		const struct fault_port *entry = &list->hosts[i];
+
+		if (strcmp(entry->name, host) != 0 ||
+		    (device && strcmp(entry->device, device) != 0) ||
+		    (port && rail_port_num(entry->rail) != port))
+			continue;
+		bitmap_assign(set->bits, i, true);
+		count++;
 	}
-	return -ENOENT;
+	return count;
 }
 
 static int refuse_host(const struct fabric *fabric, const char *name)
@@ -64,57 +76,89 @@ static int refuse_host(const struct fabric *fabric, const char *name)
 	const struct fault_list *list = fabric->list;
 	char names[LOG_LINE_MAX / 2] = "";
 
-	for (uint32_t i = 0; i < list->host_count; i++)
-		append_item(names, sizeof(names), "%s", list->hosts[i].name);
+	for (uint32_t i = 0; i < list->host_count; i++) {
+		if (!list->hosts[i].rail)
+			append_item(names, sizeof(names), "%s", list->hosts[i].name);
+	}
 	log_error("fabric '%s' has no host '%.100s'; %s%s", fabric->settings->fabric, name,
 		  list->host_count ? "it has " : "no program is running in it", names);
 	return EXIT_FAILURE;
 }
 
-int fabric_parse_group(const struct fabric *fabric, char *word, struct host_set *set)
+static int refuse_port(const struct fabric *fabric, const char *host, const char *device,
+		       const char *port)
 {
-	for (char *name; (name = strsep(&word, ","));) {
-		int index = find_host(fabric->list, name);
+	const struct fault_list *list = fabric->list;
+	char names[LOG_LINE_MAX / 2] = "";
 
-		/* "a, b" is two words, which would be taken for two sides. */
-		if (!*name) {
-			log_error("a host's name is missing; write a group as a,b, with no space");
-			return EXIT_USAGE;
-		}
-		if (index < 0)
-			return refuse_host(fabric, name);
-		bitmap_assign(set->bits, (size_t)index, true);
+	for (const struct fault_port *entry = list->hosts; entry < list->hosts + list->host_count;
+	     entry++) {
+		if (!strcmp(entry->name, host))
+			append_item(names, sizeof(names), "%s:%u", entry->device,
+				    rail_port_num(entry->rail));
 	}
-	return EXIT_SUCCESS;
+	if (!*names)
+		return refuse_host(fabric, host);
+	log_error("host '%s' has no '%.100s%s%.100s'; it has %s", host, device, port ? ":" : "",
+		  port ? port : "", names);
+	return EXIT_FAILURE;
+}
+
+static int parse_target(const struct fabric *fabric, char *word, enum scope least,
+			struct host_set *set)
+{
+	const char *host = strsep(&word, ":"), *device = strsep(&word, ":");
+	uint64_t port = 0;
+
+	/* "a, b" is two words, which would be taken for two sides. */
+	if (!*host) {
+		log_error("a host's name is missing; write a group as a,b, with no space");
+		return EXIT_USAGE;
+	}
+	if ((device && least < SCOPE_DEVICE) || (word && least < SCOPE_PORT)) {
+		log_error("this fault strikes a whole %s",
+			  least == SCOPE_HOST ? "host; name no device" : "device; name no port");
+		return EXIT_USAGE;
+	}
+	if ((!word || parse_number(word, 1, MAX_DEVICE_PORTS, &port)) &&
+	    add_ports(fabric->list, host, device, port, set))
+		return EXIT_SUCCESS;
+	return device ? refuse_port(fabric, host, device, word) : refuse_host(fabric, host);
+}
+
+int fabric_parse_group(const struct fabric *fabric, char *word, enum scope least,
+		       struct host_set *set)
+{
+	int status = EXIT_SUCCESS;
+
+	for (char *name; !status && (name = strsep(&word, ","));)
+		status = parse_target(fabric, name, least, set);
+	return status;
 }
 
 /* So that a program can be started on a host that is already broken. */
 static int add_own_host(struct fabric *fabric)
 {
-	const struct fault_request body = { .action = FAULT_ADD_HOST,
-					    .new_host = fabric->settings->host };
-
 	if (!fabric->is_running && client_connect_or_start(&fabric->client, fabric->settings))
 		return EXIT_FAILURE;
 	fabric->is_running = true;
-	return fabric_request(fabric, &body) ? EXIT_FAILURE : fetch_list(fabric);
+	return add_host(&fabric->client, fabric->settings) ? EXIT_FAILURE : fetch_list(fabric);
 }
 
 int fabric_choose_host(struct fabric *fabric, struct host_set *set)
 {
+	const struct fault_list *list = fabric->list;
 	const char *name = fabric->settings->host.name;
 
-	if (find_host(fabric->list, name) < 0) {
-		bool is_named = strcmp(name, DEFAULT_NAME) != 0;
-
-		if (!is_named && fabric->list->host_count > 1)
-			return refuse_host(fabric, name);
-		if (!is_named && fabric->list->host_count)
-			name = fabric->list->hosts[0].name;
-		else if (add_own_host(fabric))
-			return EXIT_FAILURE;
-	}
-	bitmap_assign(set->bits, (size_t)find_host(fabric->list, name), true);
+	if (add_ports(list, name, NULL, 0, set))
+		return EXIT_SUCCESS;
+	if (!strcmp(name, DEFAULT_NAME) && list->host_count)
+		return add_ports(list, list->hosts[0].name, NULL, 0, set) == list->host_count ?
+			       EXIT_SUCCESS :
+			       refuse_host(fabric, name);
+	if (add_own_host(fabric))
+		return EXIT_FAILURE;
+	add_ports(fabric->list, name, NULL, 0, set);
 	return EXIT_SUCCESS;
 }
 

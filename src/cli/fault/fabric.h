@@ -19,9 +19,18 @@ struct fabric {
 int fabric_open(struct fabric *fabric, const struct settings *settings);
 void fabric_close(struct fabric *fabric);
 
-/* Adds the hosts in @word, which has commas between their names. */
-int fabric_parse_group(const struct fabric *fabric, char *word, struct host_set *set);
-/* Adds the host on which `verbena run` would put a program, or else the fabric's only one. */
+/* The least that a fault can strike. */
+enum scope {
+	SCOPE_HOST,
+	SCOPE_DEVICE,
+	SCOPE_PORT,
+};
+
+/* Adds the ports in @word, which has commas between names such as HOST[:DEVICE[:PORT]]. */
+int fabric_parse_group(const struct fabric *fabric, char *word, enum scope least,
+		       struct host_set *set);
+/* Adds all ports of the host on which `verbena run` would put a program, or else the fabric's only
+ * one. */
 int fabric_choose_host(struct fabric *fabric, struct host_set *set);
 
 int fabric_request(struct fabric *fabric, const struct fault_request *body);

@@ -50,21 +50,71 @@ static int request_for_hosts(struct fabric *fabric, const struct fault_request *
 		tell_cluster(fabric, CLUSTER_POWER_ON, &body->hosts));
 }
 
-static int parse_hosts(struct fabric *fabric, char **operands, struct host_set *hosts)
+static enum scope scope_of(enum fault_action action)
 {
-	int status = *operands ? EXIT_SUCCESS : fabric_choose_host(fabric, hosts);
+	switch (action) {
+	case FAULT_LINK_DOWN:
+	case FAULT_LINK_UP:
+	case FAULT_ADDR_CHANGE:
+	case FAULT_UNREACHABLE:
+	case FAULT_ADDRESS_ADD:
+	case FAULT_ADDRESS_REMOVE:
+	case FAULT_ADDRESS_MOVE:
+		return SCOPE_PORT;
+	case FAULT_DEVICE_FATAL:
+		return SCOPE_DEVICE;
+	default:
+		return SCOPE_HOST;
+	}
+}
+
+static int parse_hosts(struct fabric *fabric, char **operands, struct fault_request *body)
+{
+	int status = *operands ? EXIT_SUCCESS : fabric_choose_host(fabric, &body->hosts);
 
 	while (!status && *operands)
-		status = fabric_parse_group(fabric, *operands++, hosts);
+		status = fabric_parse_group(fabric, *operands++, scope_of(body->action),
+					    &body->hosts);
 	return status;
 }
 
 static int run_on_hosts(struct fabric *fabric, enum fault_action action, char **operands)
 {
 	struct fault_request body = { .action = action };
-	int status = parse_hosts(fabric, operands, &body.hosts);
+	int status = parse_hosts(fabric, operands, &body);
 
 	return status ? status : request_for_hosts(fabric, &body);
+}
+
+static uint32_t count_ports(const struct fabric *fabric, const struct host_set *ports)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < fabric->list->host_count; i++)
+		count += bitmap_test(ports->bits, i);
+	return count;
+}
+
+static int run_address(struct fabric *fabric, enum fault_action action, char **operands)
+{
+	struct fault_request body = { .action = action };
+	char **last = operands;
+	struct in6_addr address;
+	int status;
+
+	while (*last && last[1])
+		last++;
+	if (*last && parse_unicast_address(*last, &address)) {
+		body.address = address;
+		*last = NULL;
+	}
+	status = parse_hosts(fabric, operands, &body);
+	if (!status && !IN6_IS_ADDR_UNSPECIFIED(&body.address) &&
+	    count_ports(fabric, &body.hosts) > 1) {
+		log_error("an address belongs to one port; name that as HOST:DEVICE:PORT");
+		return EXIT_USAGE;
+	}
+	return status ? status : fabric_request(fabric, &body);
 }
 
 /* No host's name has a '=', and a spec that has a space after a comma is several words. */
@@ -85,7 +135,7 @@ static int run_set(struct fabric *fabric, enum fault_action action, char **opera
 	*words = NULL;
 	if (!spec_parse(&body.packets, spec, fabric->settings))
 		return EXIT_USAGE;
-	status = parse_hosts(fabric, operands, &body.hosts);
+	status = parse_hosts(fabric, operands, &body);
 	return status ? status : fabric_request(fabric, &body);
 }
 
@@ -181,7 +231,7 @@ static int run_on_sides(struct fabric *fabric, enum fault_action action, char **
 		return EXIT_USAGE;
 	}
 	while (!status && *operands)
-		status = fabric_parse_group(fabric, *operands++, &sides[count++]);
+		status = fabric_parse_group(fabric, *operands++, SCOPE_HOST, &sides[count++]);
 	if (!status)
 		status = check_apart(fabric, sides, count);
 	return status ? status : request_for_sides(fabric, action, sides, count);
@@ -221,12 +271,12 @@ static int refuse_operand(const char *word)
 static int run_clear(struct fabric *fabric, enum fault_action action, char **operands)
 {
 	static const enum fault_action repairs[] = { FAULT_HEAL, FAULT_SET_PACKETS, FAULT_POWER_ON,
-						     FAULT_LINK_UP };
+						     FAULT_RESET_PORT };
 	struct fault_request body = { .others = everything() };
 	int status = EXIT_SUCCESS;
 
 	if (*operands)
-		status = parse_hosts(fabric, operands, &body.hosts);
+		status = parse_hosts(fabric, operands, &body);
 	else
 		body.hosts = everything();
 	for (size_t i = 0; !status && fabric->is_running && i < ARRAY_SIZE(repairs); i++) {
@@ -250,6 +300,9 @@ static const struct form forms[] = {
 	{ "list", NULL, run_list, FAULT_NOTHING },
 	{ "link", "down", run_on_hosts, FAULT_LINK_DOWN },
 	{ "link", "up", run_on_hosts, FAULT_LINK_UP },
+	{ "address", "add", run_address, FAULT_ADDRESS_ADD },
+	{ "address", "remove", run_address, FAULT_ADDRESS_REMOVE },
+	{ "address", "move", run_address, FAULT_ADDRESS_MOVE },
 	{ "partition", NULL, run_on_sides, FAULT_PARTITION },
 	{ "heal", NULL, run_on_sides, FAULT_HEAL },
 	{ "power", "off", run_on_hosts, FAULT_POWER_OFF },
@@ -328,19 +381,23 @@ const struct command fault_command = {
 		"Returns once the fault is in effect. FAULT is one of:\n"
 		"\n"
 		"  set [HOST...] SPEC         lose or delay what a host sends, as with --fault\n"
-		"  link down|up [HOST...]     pull a host's cable, or put it back\n"
+		"  link down|up [PORT...]     pull a cable, or put it back\n"
+		"  address add|remove|move [PORT] [ADDRESS]\n"
+		"                             change the GID table of an Ethernet port\n"
 		"  partition HOSTS [HOSTS...] keep groups such as a,b apart; a lone one, from all\n"
 		"  heal [HOSTS...]            undo that\n"
 		"  power off|on [HOST...]     kill a host's programs, and tell no peer\n"
 		"  qp error NUMBER...         force a QP into the error state\n"
-		"  device fatal [HOST...]     fail every context that is open on a host\n"
-		"  event EVENT [HOST...]      raise ADDR_CHANGE, DEVICE_REMOVAL or UNREACHABLE\n"
+		"  device fatal [DEVICE...]   fail every context that is open on a device\n"
+		"  event EVENT [PORT...]      raise ADDR_CHANGE, DEVICE_REMOVAL or UNREACHABLE\n"
 		"  clear [HOST...]            end all faults, or those of these hosts\n"
 		"  list                       show what is in force (the default)\n"
 		"\n"
-		"Without HOST, it is the one on which `verbena run` would put a program.\n",
+		"A PORT or DEVICE is HOST[:DEVICE[:PORT]], and means all ports that it covers.\n"
+		"Without one, it is the host on which `verbena run` would put a program.\n",
 	.examples = "  verbena fault set server drop=1%,delay=50us\n"
 		    "  verbena fault link down\n"
+		    "  verbena fault link down node1:mlx5_1\n"
 		    "  verbena fault partition a,b c\n"
 		    "  verbena fault qp error 0x400\n"
 		    "  verbena fault clear\n",

@@ -1,4 +1,5 @@
 /* The output of ibv_devinfo -v, of any age, with whatever has been pasted around it. */
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
@@ -7,7 +8,7 @@
 
 #include "base/append.h"
 #include "base/number.h"
-#include "cli/profiles/load.h"
+#include "cli/profiles/observed.h"
 #include "control/settings/settings.h"
 #include "tools/common/text.h"
 
@@ -15,38 +16,36 @@
 #define FEWEST_FIELDS 3
 #define BLANKS " \t"
 
-struct port_section {
-	struct profile profile;
-	bool is_given[PROFILE_KEY_COUNT];
-	bool is_active;
-	uint64_t number;
-};
-
+/* One device's part of the output. */
 struct dump {
 	struct loaded_profile *loaded;
-	unsigned int line, field_count, device_count, port_count;
+	struct loaded_port *port; /* The one in hand. */
+	struct loaded_port further_port; /* Takes the lines of a third. */
+	unsigned int line, field_count;
+	uint64_t last_port;
 	bool in_tag_matching; /* Which has a max_sge of its own. */
 	bool has_flags;
 	bool would_show_memory; /* Versions that know device memory are silent if there is none. */
-	uint64_t flags, vendor;
-	struct port_section port, chosen_port;
+	uint64_t flags;
 };
 
 /* The keys that a dump can have. */
 static const enum profile_key_index port_keys[] = {
 	KEY_link_layer,	  KEY_max_mtu,	    KEY_active_mtu,
-	KEY_active_width, KEY_active_speed, KEY_max_msg_sz,
+	KEY_active_width, KEY_active_speed, KEY_gid_tbl_len,
 };
 static const enum profile_key_index device_keys[] = {
 	KEY_device,
 	KEY_board_id,
 	KEY_fw_ver,
+	KEY_vendor_id,
 	KEY_vendor_part_id,
 	KEY_hw_ver,
 	KEY_max_qp,
 	KEY_max_qp_wr,
 	KEY_max_sge,
 	KEY_max_sge_rd,
+	KEY_max_msg_sz,
 	KEY_max_qp_rd_atom,
 	KEY_max_qp_init_rd_atom,
 	KEY_num_comp_vectors,
@@ -172,17 +171,30 @@ static int take_value(struct dump *dump, enum profile_key_index index, const cha
 	return 0;
 }
 
-static void give(struct dump *dump, enum profile_key_index index, uint64_t value)
+/* As in "GID[  3]: ::ffff:192.0.2.1, RoCE v2". Old versions print no type. */
+static void take_gid(struct dump *dump, const char *rest)
 {
-	profile_set(&dump->loaded->stated, &profile_keys[index], value);
-	dump->loaded->is_given[index] = true;
+	char text[INET6_ADDRSTRLEN];
+	struct in6_addr gid;
+	unsigned long index;
+	char *end;
+
+	if (*rest != '[')
+		return;
+	index = strtoul(rest + 1, &end, 10);
+	if (strncmp(end, "]:", 2) != 0)
+		return;
+	rest = end + 2 + strspn(end + 2, BLANKS "*`");
+	snprintf(text, sizeof(text), "%.*s", (int)strcspn(rest, BLANKS ",*`|"), rest);
+	if (inet_pton(AF_INET6, text, &gid) == 1)
+		observe_gid(dump->port, index, &gid, after(rest, "v1"));
 }
 
-/* The first active port is the one to be, or else the first. */
-static void end_port(struct dump *dump)
+static void begin_port(struct dump *dump, uint64_t number)
 {
-	if (dump->port_count <= 1 || (dump->port.is_active && !dump->chosen_port.is_active))
-		dump->chosen_port = dump->port;
+	dump->last_port = max_u64(dump->last_port, number);
+	dump->port = number - 1 < MAX_DEVICE_PORTS ? &dump->loaded->ports[number - 1] :
+						     &dump->further_port;
 }
 
 static int take_port_line(struct dump *dump, const char *line)
@@ -190,18 +202,22 @@ static int take_port_line(struct dump *dump, const char *line)
 	const char *value = field(line, "port");
 	uint64_t number;
 
-	if (value && number_in(value, &number)) {
-		end_port(dump);
-		dump->port = (struct port_section){ .number = number };
-		dump->port_count++;
-	}
-	if (field(line, "state") && after(line, "PORT_ACTIVE"))
-		dump->port.is_active = true;
+	if (value && number_in(value, &number))
+		begin_port(dump, number);
+	value = field(line, "phys_port_cnt");
+	if (value && number_in(value, &number))
+		dump->last_port = max_u64(dump->last_port, number);
+	if (field(line, "state") && strcasestr(line, "PORT_"))
+		port_give(dump->port, KEY_state,
+			  after(line, "PORT_ACTIVE") ? IBV_PORT_ACTIVE : IBV_PORT_DOWN);
+	value = after(line, "GID");
+	if (value)
+		take_gid(dump, value);
 	for (size_t i = 0; i < ARRAY_SIZE(port_keys); i++) {
 		value = field(line, profile_keys[port_keys[i]].name);
 		if (value)
-			return take_value(dump, port_keys[i], value, &dump->port.profile,
-					  dump->port.is_given);
+			return take_value(dump, port_keys[i], value, &dump->port->stated,
+					  dump->port->is_given);
 	}
 	return 0;
 }
@@ -212,8 +228,8 @@ static int take_transport(struct dump *dump, const char *value)
 	int length = (int)strcspn(value, "(*`|");
 
 	if (after(value, "InfiniBand") || after(value, "iWARP")) {
-		give(dump, KEY_transport,
-		     after(value, "iWARP") ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB);
+		profile_give(dump->loaded, KEY_transport,
+			     after(value, "iWARP") ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB);
 		return 0;
 	}
 	while (length && value[length - 1] == ' ')
@@ -232,14 +248,11 @@ static int take_features(struct dump *dump, const char *line)
 	if (value && !(dump->has_flags = number_in(value, &dump->flags)))
 		return refuse(dump, "device_cap_flags", value);
 	if (field(line, "atomic_cap"))
-		give(dump, KEY_atomics, !after(line, "ATOMIC_NONE"));
+		profile_give(dump->loaded, KEY_atomics, !after(line, "ATOMIC_NONE"));
 	if (field(line, "general_odp_caps") || after(line, "ODP_SUPPORT"))
-		give(dump, KEY_odp, after(line, "ODP_SUPPORT") != NULL);
+		profile_give(dump->loaded, KEY_odp, after(line, "ODP_SUPPORT") != NULL);
 	if (field(line, "timestamp_mask") || after(line, "completion_timestamp_mask"))
-		give(dump, KEY_timestamps, !after(line, "not supported"));
-	value = field(line, "vendor_id");
-	if (value && !number_in(value, &dump->vendor))
-		return refuse(dump, "vendor_id", value);
+		profile_give(dump->loaded, KEY_timestamps, !after(line, "not supported"));
 	if (field(line, "max_rndv_hdr_size") || field(line, "max_num_tags"))
 		dump->in_tag_matching = true;
 	if (field(line, "num_comp_vectors"))
@@ -261,13 +274,6 @@ static int take_line(struct dump *dump, const char *line)
 	struct loaded_profile *loaded = dump->loaded;
 	int error;
 
-	/* A device whose first line was cut off still counts. */
-	if (field(line, "hca_id") && (dump->device_count || dump->field_count >= FEWEST_FIELDS))
-		dump->device_count = max_u32(dump->device_count, 1) + 1;
-	else if (field(line, "hca_id"))
-		dump->device_count = 1;
-	if (dump->device_count > 1)
-		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(device_keys); i++) {
 		enum profile_key_index index = device_keys[i];
 		const char *value = field(line, label_of(index));
@@ -280,89 +286,72 @@ static int take_line(struct dump *dump, const char *line)
 	return error ? error : take_port_line(dump, line);
 }
 
-static bool part_is_efa(uint64_t part)
-{
-	return (part & ~UINT64_C(0xf)) == 0xefa0;
-}
-
-/* Programs that see one of HiSilicon's adapters call its vendor's library. */
-static bool part_needs_its_driver(uint64_t part)
-{
-	return (part & ~UINT64_C(0xf)) == 0xa220;
-}
-
-static void draw_conclusions(struct dump *dump)
-{
-	struct loaded_profile *loaded = dump->loaded;
-	struct profile *stated = &loaded->stated;
-	const char *family = profile_family(dump->vendor, stated->vendor_part_id);
-
-	snprintf(loaded->base, sizeof(loaded->base), "%s", family ? family : "");
-	end_port(dump);
-	for (size_t i = 0; i < ARRAY_SIZE(port_keys); i++) {
-		if (dump->chosen_port.is_given[port_keys[i]])
-			give(dump, port_keys[i],
-			     profile_get(&dump->chosen_port.profile, &profile_keys[port_keys[i]]));
-	}
-	if (dump->has_flags) {
-		give(dump, KEY_xrc, !!(dump->flags & IBV_DEVICE_XRC));
-		give(dump, KEY_srq_resize, !!(dump->flags & IBV_DEVICE_SRQ_RESIZE));
-		give(dump, KEY_invalidation, !!(dump->flags & IBV_DEVICE_MEM_MGT_EXTENSIONS));
-	}
-	/* mlx4 has windows, but does not count them. Older drivers leave max_sge_rd at 0. */
-	if (dump->flags & IBV_DEVICE_MEM_WINDOW && !stated->max_mw)
-		give(dump, KEY_max_mw, default_profile.max_mw);
-	give(dump, KEY_memlock, true);
-	give(dump, KEY_needs_privilege, true);
-	if (!stated->max_sge_rd)
-		give(dump, KEY_max_sge_rd, stated->max_sge);
-	if (stated->max_srq && !stated->max_srq_sge)
-		give(dump, KEY_max_srq_sge, stated->max_sge);
-	if (!stated->max_srq)
-		loaded->is_given[KEY_max_srq_wr] = loaded->is_given[KEY_max_srq_sge] = true;
-	if (dump->would_show_memory && !loaded->is_given[KEY_max_dm_size])
-		give(dump, KEY_max_dm_size, 0);
-	if (part_needs_its_driver(stated->vendor_part_id)) {
-		log_error(
-			"note: %.500s has a vendor_part_id that needs its vendor's driver; using 0",
-			loaded->path);
-		stated->vendor_part_id = 0;
-	}
-}
-
-static void list_lacking(const struct loaded_profile *loaded, const enum profile_key_index *keys,
-			 size_t count, char lacking[LOG_LINE_MAX])
-{
-	for (size_t i = 0; i < count; i++) {
-		if (!loaded->is_given[keys[i]])
-			append_item(lacking, LOG_LINE_MAX, "%s", profile_keys[keys[i]].name);
-	}
-}
-
 static void print_notes(const struct dump *dump)
 {
 	const struct loaded_profile *loaded = dump->loaded;
 	char lacking[LOG_LINE_MAX] = "";
 
-	if (dump->device_count > 1)
-		log_error("note: %.500s has %u devices; using the first, %s", loaded->path,
-			  dump->device_count, loaded->stated.device);
-	if (dump->port_count > 1)
-		log_error("note: %.500s has %u ports; port 1 here is like its port %u",
-			  loaded->path, dump->port_count, (unsigned int)dump->chosen_port.number);
+	if (dump->last_port > MAX_DEVICE_PORTS)
+		log_error("note: %.500s shows %s with more than %d ports; using the first two",
+			  loaded->path, loaded->stated.device, MAX_DEVICE_PORTS);
 	if (!*loaded->base)
-		log_error("note: %.500s shows an adapter of no family that Verbena knows, so its "
-			  "inline limit and its driver's behaviour are the default's",
-			  loaded->path);
-	list_lacking(loaded, device_keys, ARRAY_SIZE(device_keys), lacking);
-	list_lacking(loaded, port_keys, ARRAY_SIZE(port_keys), lacking);
+		log_error(
+			"note: %.500s shows %s, an adapter of no family that Verbena knows, so its "
+			"inline limit and its driver's behaviour are the default's",
+			loaded->path, loaded->stated.device);
+	for (size_t i = 0; i < ARRAY_SIZE(device_keys); i++) {
+		if (!loaded->is_given[device_keys[i]])
+			append_item(lacking, LOG_LINE_MAX, "%s", profile_keys[device_keys[i]].name);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(port_keys); i++) {
+		if (!loaded->ports[0].is_given[port_keys[i]] &&
+		    !loaded->ports[1].is_given[port_keys[i]])
+			append_item(lacking, LOG_LINE_MAX, "%s", profile_keys[port_keys[i]].name);
+	}
 	if (*lacking)
-		log_error("note: %.200s%s lacks these, which are as in the profile %s: %.600s",
-			  loaded->path,
-			  loaded->is_given[KEY_max_qp] || loaded->is_given[KEY_max_sge] ?
-				  "" :
-				  " (made without -v?)",
-			  *loaded->base ? loaded->base : DEFAULT_NAME, lacking);
+		log_error(
+			"note: %.200s%s lacks these for %s, which are as in the profile %s: %.500s",
+			loaded->path,
+			loaded->is_given[KEY_max_qp] || loaded->is_given[KEY_max_sge] ?
+				"" :
+				" (made without -v?)",
+			loaded->stated.device, *loaded->base ? loaded->base : DEFAULT_NAME,
+			lacking);
+}
+
+static bool has_device(const struct loaded_node *node, const char *name)
+{
+	for (uint32_t i = 0; i < node->count; i++) {
+		if (!strcmp(node->devices[i].stated.device, name))
+			return true;
+	}
+	return false;
+}
+
+/* The output of several machines names a device more than once. */
+static int add_device(struct loaded_node *node, struct dump *dump)
+{
+	struct loaded_profile *loaded = dump->loaded;
+
+	if (node->count == MAX_DEVICES || has_device(node, loaded->stated.device)) {
+		log_error("note: %.500s has %s %s; leaving that out", loaded->path,
+			  loaded->stated.device,
+			  node->count == MAX_DEVICES ? "after 16 devices" : "once more");
+		return 0;
+	}
+	profile_give(loaded, KEY_phys_port_cnt,
+		     min_u64(max_u64(dump->last_port, 1), MAX_DEVICE_PORTS));
+	if (dump->has_flags)
+		observe_flags(loaded, dump->flags);
+	if (dump->would_show_memory && !loaded->is_given[KEY_max_dm_size])
+		profile_give(loaded, KEY_max_dm_size, 0);
+	if (observe_end(loaded))
+		return -EINVAL;
+	print_notes(dump);
+	snprintf(loaded->description, sizeof(loaded->description), "%s, as ibv_devinfo showed it",
+		 loaded->stated.device);
+	node->devices[node->count++] = *loaded;
+	return 0;
 }
 
 /* A terminal's log has colours, such as those that grep puts around a match. */
@@ -392,34 +381,43 @@ static void squeeze_blanks(char *line)
 	*kept = '\0';
 }
 
-int devinfo_read_profile(struct loaded_profile *loaded, char *text)
+/* A device whose first line was cut off still counts. */
+static bool is_device(const struct dump *dump)
 {
-	struct dump dump = { .loaded = loaded };
+	return dump->field_count >= FEWEST_FIELDS;
+}
 
+int devinfo_read_profile(struct loaded_node *node, char *text)
+{
+	const struct loaded_profile blank = node->devices[0];
+	struct loaded_profile loaded = blank;
+	struct dump dump = { .loaded = &loaded, .port = loaded.ports };
+
+	node->count = 0;
 	for (char *rest = text; rest;) {
 		char *line = text_next_line(&rest);
 
 		dump.line++;
 		remove_escapes(line);
 		squeeze_blanks(line);
+		if (field(line, "hca_id")) {
+			if (is_device(&dump) && add_device(node, &dump))
+				return -EINVAL;
+			loaded = blank;
+			dump = (struct dump){ .loaded = &loaded,
+					      .port = loaded.ports,
+					      .line = dump.line };
+		}
 		if (take_line(&dump, line))
 			return -EINVAL;
 	}
-	if (dump.field_count < FEWEST_FIELDS) {
-		log_error(
-			"%.500s is no profile: it has neither a [profile] section, nor the lines that ibv_devinfo -v prints for a device, such as 'max_qp: 1024'",
-			loaded->path);
+	if (is_device(&dump) && add_device(node, &dump))
 		return -EINVAL;
-	}
-	if (part_is_efa(loaded->stated.vendor_part_id)) {
-		log_error("%.500s shows Amazon's EFA, whose transport is SRD, but Verbena can be "
-			  "only an InfiniBand, RoCE or iWARP adapter",
-			  loaded->path);
-		return -EINVAL;
-	}
-	draw_conclusions(&dump);
-	print_notes(&dump);
-	snprintf(loaded->description, sizeof(loaded->description), "%s, as ibv_devinfo showed it",
-		 loaded->stated.device);
-	return 0;
+	observe_node_end(node);
+	if (node->count)
+		return 0;
+	log_error(
+		"%.500s is no profile: it has neither a [profile] section, nor the lines that ibv_devinfo -v prints for a device, such as 'max_qp: 1024'",
+		blank.path);
+	return -EINVAL;
 }

@@ -1,5 +1,4 @@
 /* `verbena profiles`: lists the built-in profiles, shows one, or compares several. */
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,29 +12,14 @@
 static int print_summary(const char *name, void *argument)
 {
 	const struct profile_key *link_layer = &profile_keys[KEY_link_layer];
-	struct loaded_profile loaded;
-	int error = profile_load(&loaded, name);
+	struct loaded_node *node = argument;
+	const struct loaded_profile *loaded = node->devices;
+	int error = profile_load(node, name);
 
 	if (!error)
-		printf("%-11s %-10s %-11s %s\n", name, loaded.profile.device,
-		       profile_format(&loaded.profile, link_layer).bytes, loaded.description);
+		printf("%-14s %-10s %-11s %s\n", name, loaded->profile.device,
+		       profile_format(&loaded->profile, link_layer).bytes, loaded->description);
 	return error;
-}
-
-/* What it prints is a profile again. */
-static void show(const struct loaded_profile *loaded)
-{
-	fputs("[profile]\nversion = 1\ndescription = ", stdout);
-	for (const char *next = loaded->description; *next; next++)
-		putchar(iscntrl((unsigned char)*next) ? '?' : *next);
-	putchar('\n');
-	for (const struct profile_key *key = profile_keys; key < profile_keys + PROFILE_KEY_COUNT;
-	     key++) {
-		printf("%s = %s", key->name, profile_format(&loaded->profile, key).bytes);
-		if (profile_is_lowered(loaded, key))
-			printf(" ; lowered from %s", profile_format(&loaded->stated, key).bytes);
-		putchar('\n');
-	}
 }
 
 static int column_width(const struct profile *profile)
@@ -75,18 +59,20 @@ static void compare(const struct loaded_profile *loaded, int count)
 static int run_profiles(const struct settings *settings, char **names)
 {
 	static struct loaded_profile loaded[MAX_COMPARED];
+	static struct loaded_node node;
 	int count = 0;
 
 	if (!names[0]) {
-		printf("%-11s %-10s %-11s %s\n", "PROFILE", "DEVICE", "LINK LAYER", "ADAPTER");
-		return profile_for_each_name(print_summary, NULL) ? EXIT_FAILURE : EXIT_SUCCESS;
+		printf("%-14s %-10s %-11s %s\n", "PROFILE", "DEVICE", "LINK LAYER", "ADAPTER");
+		return profile_for_each_name(print_summary, &node) ? EXIT_FAILURE : EXIT_SUCCESS;
 	}
 	for (; names[count]; count++) {
-		if (profile_load(&loaded[count], names[count]))
+		if (profile_load(&node, names[count]))
 			return EXIT_USAGE;
+		loaded[count] = node.devices[0];
 	}
 	if (count == 1)
-		show(loaded);
+		profile_print(&node);
 	else
 		compare(loaded, count);
 	return EXIT_SUCCESS;
@@ -98,8 +84,8 @@ const struct command profiles_command = {
 	.operands = "[NAME|FILE]...",
 	.description =
 		"Lists the built-in profiles. Given one profile, prints all of it as a file that you\n"
-		"can edit. Given up to 8, shows where they differ. A FILE is such a file, or the\n"
-		"output of ibv_devinfo -v.\n",
+		"can edit. Given up to 8, shows where their first devices differ. A FILE is such a\n"
+		"file, or the output of ibv_devinfo -v.\n",
 	.examples = "  verbena profiles\n"
 		    "  verbena profiles connectx6 e810\n"
 		    "  verbena profiles cluster-devinfo.txt >cluster.ini\n",

@@ -92,8 +92,3 @@ static inline uint16_t session_lid(const struct session *session)
 {
 	return directory_lid(session->directory, (uint16_t)session->self.host);
 }
-
-static inline uint64_t session_guid(const struct session *session)
-{
-	return session_host(session)->guid;
-}

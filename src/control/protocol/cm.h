@@ -30,6 +30,7 @@ enum cm_command_type {
 	CM_COMMAND_LISTEN,
 	CM_COMMAND_JOIN,
 	CM_COMMAND_QUERY,
+	CM_COMMAND_MIGRATED, /* Messages now leave from `rail`, for `send.peer`. */
 	CM_COMMAND_COUNT,
 };
 

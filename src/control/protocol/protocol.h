@@ -177,6 +177,7 @@ struct process_status {
 	uint32_t id;
 	int32_t pid; /* 0 if it is in a PID namespace that the agent cannot see. */
 	uint32_t host; /* An index into `hosts`. */
+	uint32_t rail_set;
 	char command[COMMAND_SIZE];
 	uint64_t counters[COUNTER_COUNT];
 	struct traffic traffic;

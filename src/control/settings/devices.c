@@ -156,7 +156,7 @@ void devices_free(struct devices *devices)
 uint8_t devices_main_rail(const struct devices *devices)
 {
 	for_each_rail(rail, devices->rail_set) {
-		if (!devices->rails[rail].spec.is_unplugged)
+		if (spec_is_usable(&devices->rails[rail].spec))
 			return (uint8_t)rail;
 	}
 	return 0;

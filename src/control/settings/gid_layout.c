@@ -50,6 +50,15 @@ uint32_t gid_layout_length(uint64_t layout)
 	return length;
 }
 
+bool gid_layout_has_address(uint64_t layout)
+{
+	for (uint32_t index = 0; index < MAX_GIDS; index++) {
+		if (gid_layout_get(layout, index).kind == GID_IPV4)
+			return true;
+	}
+	return false;
+}
+
 bool gid_layout_parse(const char *text, uint64_t *layout)
 {
 	const char *separators = " \t,";

@@ -32,6 +32,9 @@ uint64_t gid_layout_set(uint64_t layout, uint32_t index, struct gid_slot slot);
 /* One more than the last index in use. */
 uint32_t gid_layout_length(uint64_t layout);
 
+/* Whether an entry has the host's own address. */
+bool gid_layout_has_address(uint64_t layout);
+
 /* The text is "usual", or a word for each index: "local/v1 local/v2 - ipv4/v2 ipv6/v2". */
 bool gid_layout_parse(const char *text, uint64_t *layout);
 void gid_layout_format(uint64_t layout, char *text, size_t size);

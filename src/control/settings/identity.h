@@ -19,6 +19,9 @@
 #define DEVICE_PCI_ROOT "pci" DEVICE_PCI_BUS
 #define DEVICE_PCI_ADDRESS DEVICE_PCI_BUS ":%02x.0" /* With the index of the device. */
 
+/* In a port's directory in sysfs: its IP address, which Linux keeps with an interface. */
+#define PORT_ADDRESS_FILE "address"
+
 /* The numbers of the nodes in /dev/infiniband. Each kind counts up from its minor. */
 #define INFINIBAND_MAJOR 231
 #define UMAD_MINOR 0

@@ -166,8 +166,10 @@ bool profile_parse(struct profile *profile, const struct profile_key *key, const
 struct profile_text profile_format(const struct profile *profile, const struct profile_key *key)
 {
 	uint64_t value = profile_get(profile, key);
-	bool is_code = key >= &profile_keys[KEY_vendor_err_loc_len] &&
-		       key <= &profile_keys[KEY_vendor_err_rnr_retry_exc];
+	bool is_code = key == &profile_keys[KEY_vendor_id] ||
+		       key == &profile_keys[KEY_pci_vendor] ||
+		       (key >= &profile_keys[KEY_vendor_err_loc_len] &&
+			key <= &profile_keys[KEY_vendor_err_rnr_retry_exc]);
 	struct profile_text text;
 
 	if (key == &profile_keys[KEY_gids])

@@ -123,7 +123,7 @@ const char *settings_set_fabric(struct settings *settings, const char *value)
 	return NULL;
 }
 
-static bool parse_unicast_address(const char *text, struct in6_addr *address)
+bool parse_unicast_address(const char *text, struct in6_addr *address)
 {
 	uint32_t ipv4;
 

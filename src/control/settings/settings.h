@@ -62,6 +62,12 @@ struct host_spec {
 	uint64_t gid_layout;
 };
 
+/* Whether it starts out up, and with an address. */
+static inline bool spec_is_usable(const struct host_spec *spec)
+{
+	return !spec->is_unplugged && gid_layout_has_address(spec->gid_layout);
+}
+
 /* Small enough for any thread's stack: its paths are kept elsewhere, until the process exits. */
 struct settings {
 	const char *root; /* Holds one directory for each fabric. Absolute. */
@@ -113,6 +119,9 @@ static inline const char *default_host_name(bool is_ethernet)
 {
 	return is_ethernet ? "ethernet" : DEFAULT_NAME;
 }
+
+/* Maps one of IPv4. */
+bool parse_unicast_address(const char *text, struct in6_addr *address);
 
 bool name_is_valid(const char *name);
 

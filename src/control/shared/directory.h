@@ -68,6 +68,17 @@ struct port_gid {
 	bool is_v1;
 };
 
+static inline bool port_gids_are_equal(const struct port_gid a[MAX_GIDS],
+				       const struct port_gid b[MAX_GIDS])
+{
+	for (int index = 0; index < MAX_GIDS; index++) {
+		if (a[index].is_v1 != b[index].is_v1 ||
+		    !IN6_ARE_ADDR_EQUAL(&a[index].gid, &b[index].gid))
+			return false;
+	}
+	return true;
+}
+
 /* The atomic fields follow struct port_attr in agent/fabric/port.h. */
 struct directory_host {
 	_Alignas(CACHE_LINE) uint64_t guid;
@@ -192,6 +203,14 @@ static inline int directory_find_gid(const struct directory_host *port, const vo
 			return index;
 	}
 	return -ENOENT;
+}
+
+/* The same for RoCE v2, or else for v1, as rdma_cm chooses. */
+static inline int directory_find_address(const struct directory_host *port, const void *gid)
+{
+	int index = directory_find_gid(port, gid, false);
+
+	return index < 0 ? directory_find_gid(port, gid, true) : index;
 }
 
 static inline uint16_t directory_lid(const struct directory *directory, uint16_t host)

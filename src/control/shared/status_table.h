@@ -22,6 +22,7 @@ enum status_mark {
 	MARK_DEFERRED = 1 << 1, /* An RNR NAK came: `done`. */
 	MARK_NO_RECEIVE = 1 << 2, /* A message found no receive: `taken`. */
 	MARK_WRONG_QKEY = 1 << 3, /* A datagram had another Q_Key: `taken`. */
+	MARK_FLUSH_KEY = 1 << 4, /* A READ with FLUSH_KEY was refused. It holds until RESET. */
 };
 
 /* An entry has a cache line to itself, so that threads do not share one. */
@@ -48,6 +49,7 @@ struct qp_status {
 	uint16_t deferred_at;
 	uint16_t missed_at;
 	uint8_t marks;
+	uint8_t rail;
 };
 
 struct cq_status {

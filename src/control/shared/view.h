@@ -234,23 +234,37 @@ static inline struct view_lane *view_rail(struct view_lane *counters, uint32_t r
 	return counters + (size_t)rail * MAX_LANES;
 }
 
-static inline uint64_t view_port_counter(const struct process_view *view, uint32_t rail,
-					 enum counter counter)
+static inline uint64_t view_rail_sum(const struct process_view *view, uint32_t rail_set,
+				     enum counter counter)
 {
 	uint64_t sum = 0;
 
-	for (uint32_t lane = rail * MAX_LANES; lane < (rail + 1) * MAX_LANES; lane++)
-		sum += atomic_load_explicit(&view->lanes[lane].counters[counter],
-					    memory_order_relaxed);
+	for_each_rail(rail, rail_set) {
+		for (uint32_t lane = rail * MAX_LANES; lane < (rail + 1) * MAX_LANES; lane++)
+			sum += atomic_load_explicit(&view->lanes[lane].counters[counter],
+						    memory_order_relaxed);
+	}
+	return sum;
+}
+
+/* A link counts these for rail 0, before it is known which port a packet is for. */
+static inline bool rail_0_has_total(enum counter counter)
+{
+	return counter == COUNTER_PACKETS_RECEIVED || counter == COUNTER_BYTES_RECEIVED;
+}
+
+static inline uint64_t view_port_counter(const struct process_view *view, uint32_t rail,
+					 enum counter counter)
+{
+	uint64_t sum = view_rail_sum(view, 1U << rail, counter);
+
+	if (!rail && rail_0_has_total(counter))
+		sum -= min_u64(sum, view_rail_sum(view, view->rail_set & ~1U, counter));
 	return sum;
 }
 
 /* Of all its ports. */
 static inline uint64_t view_counter(const struct process_view *view, enum counter counter)
 {
-	uint64_t sum = 0;
-
-	for_each_rail(rail, view->rail_set | 1)
-		sum += view_port_counter(view, rail, counter);
-	return sum;
+	return view_rail_sum(view, rail_0_has_total(counter) ? 1 : view->rail_set | 1, counter);
 }

@@ -364,7 +364,7 @@ int cm_client_find_rail(const struct cm_client *client, const struct in6_addr *a
 		if (rail < client->main_rail && IN6_ARE_ADDR_EQUAL(address, &host->address) &&
 		    address_is_local(address))
 			continue;
-		if (port->is_ethernet ? directory_find_gid(port, address, false) >= 0 :
+		if (port->is_ethernet ? directory_find_address(port, address) >= 0 :
 					IN6_ARE_ADDR_EQUAL(address, &host->gid) ||
 						IN6_ARE_ADDR_EQUAL(address, &host->address))
 			return (int)rail;

@@ -1,6 +1,5 @@
 /* Ids: what they send to the agent, and how its notices find them. */
 #include <stdlib.h>
-#include <sys/socket.h>
 
 #include "base/log.h"
 #include "device/cm/client.h"
@@ -229,6 +228,20 @@ int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct 
 	return 0;
 }
 
+static int migrate(struct cm_id *id)
+{
+	const struct cm_path *path = &id->view.alternate;
+	int rail = cm_client_find_rail(id->channel->client, &path->local_gid);
+	struct cm_command command = { .type = CM_COMMAND_MIGRATED,
+				      .send.peer = { .gid = path->remote_gid,
+						     .lid = path->remote_lid } };
+
+	id->view.primary = *path;
+	if (rail >= 0)
+		cm_id_set_rail(id, (uint8_t)rail);
+	return cm_id_command(id, &command, NULL);
+}
+
 int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
 {
 	struct cm_command command = { .type = CM_COMMAND_DATA_ARRIVED };
@@ -239,11 +252,8 @@ int cm_id_notify(struct cm_id *id, enum ibv_event_type event)
 		return log_fail(-EISCONN, "the connection is already established");
 	if (event == IBV_EVENT_COMM_EST && cm_step(state, CM_DATA_ARRIVED).effect != CM_INVALID)
 		return cm_id_command(id, &command, NULL);
-	if (event == IBV_EVENT_PATH_MIG && is_established) {
-		if (cm_path_is_present(&id->view.alternate))
-			id->view.primary = id->view.alternate;
-		return 0;
-	}
+	if (event == IBV_EVENT_PATH_MIG && is_established)
+		return cm_path_is_present(&id->view.alternate) ? migrate(id) : 0;
 	return log_fail(-EINVAL, "event %d means nothing in the connection's state, %s", event,
 			cm_state_name(state));
 }
@@ -255,7 +265,7 @@ void cm_id_place_address(const struct cm_id *id, const struct in6_addr *local_gi
 	int found = cm_client_find_rail(client, local_gid);
 	uint8_t rail = found < 0 ? cm_id_rail(id) : (uint8_t)found;
 	const struct directory_host *port = session_port(&client->engine->session, rail);
-	int index = directory_find_gid(port, local_gid, false);
+	int index = directory_find_address(port, local_gid);
 
 	ah->src_path_bits = lid_path_bits(ah->src_path_bits, port->lmc);
 	ah->port_num = rail_port_num(rail);
@@ -282,40 +292,6 @@ int cm_id_qp_attr(const struct cm_id *id, uint32_t state, struct ib_uverbs_qp_at
 		return result;
 	attr->pkey_index = (uint16_t)result;
 	return 0;
-}
-
-static bool can_bind(const void *address, size_t size)
-{
-	int family = ((const struct sockaddr *)address)->sa_family;
-	int fd = (int)sys_call(socket, family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool result = !sys_call(bind, fd, address, size);
-
-	sys_close(fd);
-	return result;
-}
-
-bool link_address_is_local(const struct sockaddr_in6 *address)
-{
-	struct sockaddr_in6 any_port = *address;
-
-	any_port.sin6_port = 0;
-	return can_bind(&any_port, sizeof(any_port));
-}
-
-bool address_is_local(const struct in6_addr *address)
-{
-	const struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6, .sin6_addr = *address };
-	const struct sockaddr_in ipv4 = { .sin_family = AF_INET,
-					  .sin_addr.s_addr = address->s6_addr32[3] };
-	uint32_t number = ntohl(address->s6_addr32[3]);
-
-	if (!IN6_IS_ADDR_V4MAPPED(address))
-		return IN6_IS_ADDR_LOOPBACK(address) ||
-		       (!IN6_IS_ADDR_MULTICAST(address) && can_bind(&ipv6, sizeof(ipv6)));
-	/* The kernel has all of 127/8, but from 127.1.0.0 up those are the hosts' addresses. */
-	if (number >> 24 == IN_LOOPBACKNET)
-		return !(number >> 16 & 0xff);
-	return !IN_MULTICAST(number) && number != INADDR_BROADCAST && can_bind(&ipv4, sizeof(ipv4));
 }
 
 const struct cm_notice_ops cm_notice_ops = { .dispatch = dispatch, .orphan = orphan };

@@ -3,4 +3,5 @@ device_sources += files(
   'client.c',
   'event.c',
   'id.c',
+  'local_address.c',
 )

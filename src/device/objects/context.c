@@ -60,6 +60,20 @@ static void release(struct context *context)
 	free(context);
 }
 
+int context_check_owner(const struct ibv_context *context, const struct ibv_context *owner,
+			const char *object)
+{
+	if (owner == context)
+		return 0;
+	if (owner->device != context->device)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+				   "the %s is of device %s, but is used on %s", object,
+				   owner->device->name, context->device->name);
+	return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
+			   "the %s is of another context: %s has been opened more than once",
+			   object, context->device->name);
+}
+
 int context_open(struct ibv_device *device, uint8_t index, struct context **opened)
 {
 	struct context *context = calloc(1, sizeof(*context));

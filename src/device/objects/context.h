@@ -38,6 +38,10 @@ static inline struct device *device_of(struct ibv_context *ibv)
 	return &engine_of(ibv)->devices[to_context(ibv)->device];
 }
 
+/* Returns -EINVAL, and logs whose it is, unless the @owner of an object is @context. */
+int context_check_owner(const struct ibv_context *context, const struct ibv_context *owner,
+			const char *object);
+
 /* Leaves the tables of ops for the caller to fill in. */
 int context_open(struct ibv_device *device, uint8_t index, struct context **context);
 /* Destroys whatever the program has left, as the kernel does. */

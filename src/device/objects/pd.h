@@ -52,3 +52,6 @@ static inline struct td *to_td(struct ibv_td *ibv)
 {
 	return container_of(ibv, struct td, ibv);
 }
+
+/* As device_of() of struct key_table. */
+struct key_device pd_find_device(const struct key_table *table, uint32_t number);

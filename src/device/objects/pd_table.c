@@ -8,6 +8,14 @@ static int destroy_pd_object(struct object *object)
 	return pd_destroy(&container_of(object, struct pd, object)->ibv);
 }
 
+struct key_device pd_find_device(const struct key_table *table, uint32_t number)
+{
+	const struct pd *pd = idtable_get(&container_of(table, struct engine, keys)->pds, number);
+	const struct profile *profile = pd ? device_of(pd->ibv.context)->profile : &default_profile;
+
+	return (struct key_device){ profile->device, profile->flush_key };
+}
+
 int pd_add(struct pd *pd)
 {
 	struct ibv_context *context = pd->ibv.context;

@@ -42,7 +42,7 @@ static void query_basics(const struct engine *engine, const struct device *devic
 		.sys_image_guid = guid,
 		.max_mr_size = profile->max_mr_size,
 		.page_size_cap = ~((uint64_t)getpagesize() - 1),
-		.vendor_id = DEVICE_VENDOR,
+		.vendor_id = (uint32_t)profile->vendor_id,
 		.vendor_part_id = (uint32_t)profile->vendor_part_id,
 		.hw_ver = (uint32_t)profile->hw_ver,
 		.device_cap_flags = capabilities_of(device),

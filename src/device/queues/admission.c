@@ -130,6 +130,19 @@ static bool stays_in_lane(const struct qp *qp, const struct packet *packet)
 	       !(operation_traits[opcode_operation(packet->opcode)] & HAS_INVALIDATE);
 }
 
+static inline void count_arrival(struct view_lane *counters, const struct qp *qp,
+				 const struct packet *packet)
+{
+	if (unlikely(qp->schedule.flow.rail)) {
+		counters = view_rail(counters, qp->schedule.flow.rail);
+		view_count(counters, COUNTER_PACKETS_RECEIVED, 1);
+		view_count(counters, COUNTER_BYTES_RECEIVED, packet->length);
+	}
+	port_count_received(counters,
+			    frame_tally(packet, qp->transport.is_ethernet ||
+							qp->transport.attr.ah_attr.is_global));
+}
+
 static bool deliver(struct link_user *user, struct arrival *arrival)
 {
 	struct engine *engine = engine_of_user(user);
@@ -140,10 +153,7 @@ static bool deliver(struct link_user *user, struct arrival *arrival)
 		return false;
 	/* A multicast is counted for each port that it comes to. */
 	if (likely(qp))
-		port_count_received(
-			view_rail(engine_counters(engine), qp->schedule.flow.rail),
-			frame_tally(packet, qp->transport.is_ethernet ||
-						    qp->transport.attr.ah_attr.is_global));
+		count_arrival(engine_counters(engine), qp, packet);
 	else if (packet->dest_qpn != MULTICAST_QPN)
 		port_count_received(engine_counters(engine),
 				    frame_tally(packet, engine_port(engine, 0)->is_ethernet));

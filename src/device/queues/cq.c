@@ -332,9 +332,9 @@ static int check_attributes(struct ibv_context *context, const struct ibv_cq_ini
 	if (attr->wc_flags & TIMESTAMP_FLAGS &&
 	    feature_check(context, "completion timestamps", KEY_timestamps))
 		return -EOPNOTSUPP;
-	if (attr->channel && attr->channel->context != context)
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "the completion channel belongs to another context");
+	if (attr->channel &&
+	    context_check_owner(context, attr->channel->context, "completion channel"))
+		return -EINVAL;
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD &&
 	    (!attr->parent_domain || attr->parent_domain->context != context ||
 	     !to_pd(attr->parent_domain)->parent.pd))

@@ -104,6 +104,19 @@ int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *dat
 	return 0;
 }
 
+/* A driver copies the address, whose port and GID index then mean the QP's device. */
+__attribute__((cold, noinline)) static void note_foreign_ah(const struct qp *qp,
+							    const struct ah *ah)
+{
+	const struct ibv_device *own = qp->ibv.qp_base.context->device;
+	const struct ibv_device *other = ah->object.context->verbs.context.device;
+
+	if (other != own)
+		log_mistake(RULE_BAD_ARGUMENT, "ibv_post_send",
+			    "the address handle is of device %s, but qp 0x%x is on %s", other->name,
+			    qp->numbered.number, own->name);
+}
+
 int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
 			uint32_t qkey)
 {
@@ -111,6 +124,8 @@ int wqe_set_destination(const struct qp *qp, struct send_wqe *wqe, struct ibv_ah
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
 				   "qp 0x%x: a datagram needs an address handle",
 				   qp->numbered.number);
+	if (unlikely(to_ah(ah)->object.context != qp->object.context))
+		note_foreign_ah(qp, to_ah(ah));
 	wqe->datagram.address = to_ah(ah)->attr;
 	wqe->ah = to_ah(ah)->object.handle;
 	wqe->datagram.qpn = qpn;

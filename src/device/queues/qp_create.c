@@ -61,11 +61,12 @@ static int take_send_side(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	struct misfit misfit;
 	int error;
 
-	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd ||
-	    attr->pd->context != ibv->context || !attr->send_cq ||
-	    attr->send_cq->context != ibv->context)
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "a QP needs a protection domain and a send CQ of its context");
+				   "a QP needs a protection domain and a send CQ");
+	if (context_check_owner(ibv->context, attr->pd->context, "protection domain") ||
+	    context_check_owner(ibv->context, attr->send_cq->context, "send CQ"))
+		return -EINVAL;
 	qp->asked_opcodes = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ?
 				    qp_builder_opcodes(attr->send_ops_flags) :
 				    qp_kinds[attr->qp_type].opcodes;
@@ -89,14 +90,17 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 	struct misfit misfit;
 	int error;
 
-	if (!attr->recv_cq || attr->recv_cq->context != ibv->context)
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "a QP needs a receive CQ of its context");
+	if (!attr->recv_cq)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a QP needs a receive CQ");
+	if (context_check_owner(ibv->context, attr->recv_cq->context, "receive CQ"))
+		return -EINVAL;
 	ibv->recv_cq = attr->recv_cq;
 	if (attr->srq) {
-		if (attr->srq->context != ibv->context || to_srq(attr->srq)->xrcd)
+		if (context_check_owner(ibv->context, attr->srq->context, "SRQ"))
+			return -EINVAL;
+		if (to_srq(attr->srq)->xrcd)
 			return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-					   "a QP can use only a basic SRQ of its context");
+					   "a QP can use only a basic SRQ");
 		ibv->srq = attr->srq;
 		qp->transport.rq = &to_srq(attr->srq)->queue;
 		qp->transport.rq_is_shared = true;
@@ -117,9 +121,11 @@ static int take_receive_side(struct qp *qp, const struct ibv_qp_init_attr_ex *at
 
 static int take_xrc_domain(struct qp *qp, struct ibv_xrcd *xrcd)
 {
-	if (!xrcd || xrcd->context != qp->ibv.qp_base.context)
+	if (!xrcd)
 		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "an XRC receive QP needs an XRC domain of its context");
+				   "an XRC receive QP needs an XRC domain");
+	if (context_check_owner(qp->ibv.qp_base.context, xrcd->context, "XRC domain"))
+		return -EINVAL;
 	qp->role = QP_HANDLE;
 	qp->xrcd = xrcd;
 	qp->xrc.domain = to_xrcd(xrcd)->domain;

@@ -36,13 +36,24 @@ static void note_failure(const struct qp *qp, const struct ibv_wc *wc, enum coun
 		qp->stats->failure = (uint8_t)wc->status;
 }
 
+__attribute__((cold)) static void note_failed_send(struct qp *qp, const struct ibv_wc *wc,
+						   uint32_t index)
+{
+	const struct send_wqe *wqe = send_queue_at(&qp->transport.sq, index);
+
+	note_failure(qp, wc, COUNTER_FAILED_SENDS, COUNTER_FLUSHED_SENDS);
+	if (wc->status == IBV_WC_REM_ACCESS_ERR && wqe->opcode == IBV_WR_RDMA_READ &&
+	    wqe->remote.rkey == FLUSH_KEY && !wqe->remote.va)
+		status_mark_qp(qp, MARK_FLUSH_KEY);
+}
+
 static void complete_send(struct transport *transport, const struct ibv_wc *wc, uint32_t index)
 {
 	struct qp *qp = qp_of_transport(transport);
 	uint32_t slots = index + 1 - qp->reported;
 
 	if (unlikely(wc->status))
-		note_failure(qp, wc, COUNTER_FAILED_SENDS, COUNTER_FLUSHED_SENDS);
+		note_failed_send(qp, wc, index);
 	OBSERVE(wr_completed, &qp->object, SEND_QUEUE, wc, index);
 	qp->reported = index + 1;
 	qp->stats->reported = (uint16_t)(index + 1);

@@ -31,9 +31,10 @@ static int check_attributes(struct ibv_context *context, const struct ibv_srq_in
 	if (attr->comp_mask >= IBV_SRQ_INIT_ATTR_TM || type_of(attr) > IBV_SRQT_XRC)
 		return log_refusal(-EOPNOTSUPP, RULE_UNSUPPORTED,
 				   "the device has only basic and XRC SRQs");
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd || attr->pd->context != context)
-		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT,
-				   "an SRQ needs a protection domain of its context");
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		return log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "an SRQ needs a protection domain");
+	if (context_check_owner(context, attr->pd->context, "protection domain"))
+		return -EINVAL;
 	if (type_of(attr) == IBV_SRQT_XRC &&
 	    ((attr->comp_mask & XRC_FIELDS) != XRC_FIELDS || !attr->xrcd || !attr->cq ||
 	     attr->xrcd->context != context || attr->cq->context != context))

@@ -46,6 +46,7 @@ void status_show_qp(struct qp *qp)
 	entry->state = (uint8_t)transport_state(&qp->transport);
 	if (entry->state == IBV_QPS_RESET)
 		entry->failure = entry->marks = 0;
+	entry->rail = qp_flow(qp)->rail;
 	show_peer(entry, qp);
 
 	entry->send_cq = ibv->send_cq ? ibv->send_cq->handle + 1 : 0;
@@ -73,7 +74,7 @@ void status_mark_qp(const struct qp *qp, enum status_mark mark)
 		entry->refused_at = (uint16_t)transport->sq.posted;
 	} else if (mark == MARK_DEFERRED) {
 		entry->deferred_at = (uint16_t)transport->sq.done;
-	} else {
+	} else if (mark != MARK_FLUSH_KEY) {
 		entry->missed_at = transport->rq ? (uint16_t)transport->rq->taken : 0;
 		entry->marks &= ~(MARK_NO_RECEIVE | MARK_WRONG_QKEY);
 	}

@@ -12,6 +12,7 @@
 #include <fts.h>
 #include <ftw.h>
 #include <glob.h>
+#include <ifaddrs.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -102,6 +103,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(ftw) \
 	X(get_current_dir_name) \
 	X(getcwd) \
+	X(getifaddrs) \
 	X(getxattr) \
 	X(glob) \
 	X(ioctl) \
@@ -136,6 +138,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(scandirat) \
 	X(scandirat64) \
 	X(seekdir) \
+	X(sendto) \
 	X(sigaction) \
 	X(signal) \
 	X(socket) \

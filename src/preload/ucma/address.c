@@ -142,12 +142,19 @@ static int check_bindable(const struct ucma_id *id, const union ucma_address *ad
 
 /*
  * Linux takes a loopback address for the wildcard. The exception is a host whose own address is
- * one, since its port is on that interface.
+ * one, since its port is on that interface. But a bind to no TCP port is how programs ask which
+ * devices an address allows, and among several, localhost must not rule out all but the first.
  */
-static bool stands_for_wildcard(const struct ucma_id *id, const struct in6_addr *address)
+static bool stands_for_wildcard(const struct ucma_id *id, const struct cm_bind *bind)
 {
-	return address_is_loopback(address) && !id->core->has_rail &&
-	       !address_is_loopback(&ucma_host(id)->address);
+	const struct devices *devices = id->core->channel->client->engine->session.devices;
+
+	if (!address_is_loopback(&bind->address))
+		return false;
+	if (devices->count > 1 && bind->port_space == RDMA_PS_TCP && !bind->port &&
+	    address_is_local(&bind->address))
+		return true;
+	return !id->core->has_rail && !address_is_loopback(&ucma_host(id)->address);
 }
 
 static int prepare_bind(struct ucma_id *id, const union ucma_address *address, struct cm_bind *bind)
@@ -174,8 +181,10 @@ static int prepare_bind(struct ucma_id *id, const union ucma_address *address, s
 		return log_fail(-EPROTONOSUPPORT,
 				"rdma_bind_addr: the service ID is not in the id's port space");
 	error = check_bindable(id, address, bind);
-	if (stands_for_wildcard(id, &bind->address))
+	if (stands_for_wildcard(id, bind)) {
 		bind->address = in6addr_any;
+		id->core->has_rail = false;
+	}
 	return error;
 }
 

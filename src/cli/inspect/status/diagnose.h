@@ -36,8 +36,9 @@ static inline const struct process_snapshot *past_of(const struct exam *exam,
 	return exam->earlier ? snapshot_process(exam->earlier, process->status->id) : process;
 }
 
-static inline const struct host_status *host_of(const struct exam *exam,
-						const struct process_snapshot *process)
+/* The port that @qp is on. Without a @qp, the first. */
+static inline const struct host_status *
+port_of(const struct exam *exam, const struct process_snapshot *process, const struct qp_status *qp)
 {
-	return &exam->snapshot->status->hosts[process->status->host];
+	return snapshot_port(exam->snapshot, process, qp ? qp->rail : 0);
 }

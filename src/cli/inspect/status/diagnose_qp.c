@@ -4,6 +4,7 @@
 #include "cli/inspect/status/diagnose.h"
 #include "cli/inspect/status/format.h"
 #include "control/silence.h"
+#include "transport/keys.h"
 
 static bool qp_is_still(const struct exam *exam, const struct process_snapshot *process,
 			const struct qp_status *qp)
@@ -23,8 +24,9 @@ static bool check_own_state(struct exam *exam)
 		return false;
 	if (qp->failure)
 		return report(exam, PROBLEM_QP_FAILED,
-			      "qp 0x%x is in %s, since a request completed with %s", qp->number,
-			      qp_state_name(qp->state), wc_status_name(qp->failure));
+			      "qp 0x%x is in %s, since a request completed with %s%s", qp->number,
+			      qp_state_name(qp->state), wc_status_name(qp->failure),
+			      qp->marks & MARK_FLUSH_KEY ? FLUSH_KEY_ADVICE : "");
 	return report(exam, PROBLEM_QP_FAILED,
 		      "qp 0x%x is in %s, after a disconnect, a request that it refused, or "
 		      "ibv_modify_qp()",
@@ -35,13 +37,15 @@ static bool check_way(struct exam *exam)
 {
 	const struct process_snapshot *peer = exam->peer.process;
 	const struct directory *directory = exam->snapshot->directory;
-	uint32_t here = exam->process->status->host, there = peer->status->host;
+	const struct host_status *ports = exam->snapshot->status->hosts;
+	uint32_t here = (uint32_t)(port_of(exam, exam->process, exam->qp) - ports);
+	uint32_t there = (uint32_t)(port_of(exam, peer, exam->peer.qp) - ports);
 	unsigned int path_breaks = directory_path_breaks(directory, here, there) |
 				   directory_path_breaks(directory, there, here);
 
 	if (!path_breaks)
 		return false;
-	if (host_of(exam, exam->process)->state != IBV_PORT_ACTIVE)
+	if (ports[here].state != IBV_PORT_ACTIVE)
 		return true; /* That has been said. */
 	return report(exam, PROBLEM_PEER_UNREACHABLE, "qp 0x%x cannot reach %s: %s",
 		      exam->qp->number, peer->label,
@@ -61,7 +65,7 @@ static struct peer_qp peer_qp_of(const struct qp_status *qp)
 static bool check_peer_qp(struct exam *exam)
 {
 	const struct qp_status *qp = exam->qp, *other = exam->peer.qp;
-	const struct host_status *host = host_of(exam, exam->peer.process);
+	const struct host_status *host = port_of(exam, exam->peer.process, other);
 	const char *label = exam->peer.process->label;
 	struct peer_qp shown = peer_qp_of(other);
 	bool is_ud = other && other->type == IBV_QPT_UD;

@@ -71,18 +71,38 @@ static void examine_connections(struct exam *exam, const struct process_snapshot
 	}
 }
 
+/* A port that is down troubles a process that has a QP on it, or no other port. */
+static void examine_ports(struct exam *exam)
+{
+	const struct process_snapshot *process = exam->process;
+	uint32_t all = process->status->rail_set, used = 0, down = 0;
+
+	for (uint32_t i = 0; i < process->extent.qps; i++) {
+		if (process->qps[i].number && process->qps[i].state != IBV_QPS_RESET)
+			used |= 1U << process->qps[i].rail % MAX_RAILS;
+	}
+	for_each_rail(rail, all)
+		down |= (uint32_t)(snapshot_port(exam->snapshot, process, rail)->state !=
+				   IBV_PORT_ACTIVE)
+			<< rail;
+	for_each_rail(rail, down == all ? down : down & used) {
+		const struct host_status *port = snapshot_port(exam->snapshot, process, rail);
+
+		report(exam, PROBLEM_PORT_DOWN, "its port%s%s is %s: %s", all == 1 ? "" : " ",
+		       all == 1 ? "" : port_text(port).bytes, port_state_name(port->state),
+		       port->state == IBV_PORT_DOWN ? "the link is down" :
+						      "no subnet manager has activated it");
+	}
+}
+
 static void examine_process(struct exam *exam, const struct process_snapshot *past)
 {
 	const struct process_snapshot *process = exam->process;
-	const struct host_status *host = host_of(exam, process);
 
 	if (process->detail.is_stopped && past->detail.is_stopped)
 		report(exam, PROBLEM_PROCESS_STOPPED,
 		       "it is stopped, by a signal or a debugger, and takes no packets meanwhile");
-	if (host->state != IBV_PORT_ACTIVE)
-		report(exam, PROBLEM_PORT_DOWN, "its port is %s: %s", port_state_name(host->state),
-		       host->state == IBV_PORT_DOWN ? "the link is down" :
-						      "no subnet manager has activated it");
+	examine_ports(exam);
 	for (uint32_t i = 0; i < process->extent.qps; i++)
 		examine_qp(exam, &process->qps[i]);
 	for (uint32_t i = 0; i < min_u32(process->extent.cqs, past->extent.cqs); i++) {

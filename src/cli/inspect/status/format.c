@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_user_cm.h>
+#include <stdio.h>
 #include <string.h>
 
 #define NAME_IN(table, value) \
@@ -108,6 +109,24 @@ const char *wc_status_name(unsigned int status)
 #undef X
 
 	return NAME_IN(names, status);
+}
+
+struct text port_text(const struct host_status *port)
+{
+	struct text text;
+
+	snprintf(text.bytes, sizeof(text.bytes), "%s:%u", port->spec.device,
+		 rail_port_num(port->spec.rail));
+	return text;
+}
+
+uint32_t count_hosts(const struct fabric_status *status)
+{
+	uint32_t count = 0;
+
+	for (uint32_t i = 0; i < status->host_count; i++)
+		count += !status->hosts[i].spec.rail;
+	return count;
 }
 
 int host_name_width(const struct fabric_status *status)

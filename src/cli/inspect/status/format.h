@@ -4,10 +4,12 @@
 #include "control/protocol/protocol.h"
 
 struct text {
-	char bytes[INET6_ADDRSTRLEN];
+	char bytes[PROFILE_TEXT_SIZE + sizeof(":255")];
 };
 
 struct text gid_text(const struct host_status *host);
+/* As in "mlx5_0:1". */
+struct text port_text(const struct host_status *port);
 struct text command_text(const struct process_status *process);
 struct address_text listener_address_text(const struct listener_status *listener);
 
@@ -21,6 +23,9 @@ const char *wc_status_name(unsigned int status);
 extern const char *const counter_names[NAMED_COUNTERS];
 
 void sum_counters(const struct fabric_status *status, uint64_t totals[COUNTER_COUNT]);
+
+/* How many of the entries are the first port of a host. */
+uint32_t count_hosts(const struct fabric_status *status);
 
 /* Of a column with the heading HOST. */
 int host_name_width(const struct fabric_status *status);

@@ -49,10 +49,16 @@ static json_t *owned(const struct printout *printout, const struct process_snaps
 
 /* clang-format off */
 
-static json_t *host_members(const struct host_status *host)
+static json_t *place_members(const struct host_status *port)
 {
-	return json_pack("{ss so so ss ss ss ss ss so}",
-		"name", host->spec.name,
+	return json_pack("{ss si}",
+		"device", port->spec.device,
+		"port", rail_port_num(port->spec.rail));
+}
+
+static json_t *port_members(const struct host_status *host, const uint64_t values[COUNTER_COUNT])
+{
+	return json_pack("{so so ss ss ss ss ss so}",
 		"lid", number(host->lid),
 		"guid", hex(host->guid),
 		"gid", gid_text(host).bytes,
@@ -60,7 +66,7 @@ static json_t *host_members(const struct host_status *host)
 		"state", port_state_name(host->state),
 		"physical_state", physical_state_name(host->physical_state),
 		"link_layer", host->spec.is_ethernet ? "Ethernet" : "InfiniBand",
-		"counters", counters(host->counters));
+		"counters", counters(values));
 }
 
 static json_t *process_members(const struct process_snapshot *process)
@@ -159,14 +165,35 @@ static json_t *peer_of(const struct printout *printout, const struct qp_status *
 			      object;
 }
 
+/* Those of its first port, but with the counters of all. */
+static json_t *host_members(const struct fabric_status *status, uint32_t first)
+{
+	const struct host_status *host = &status->hosts[first];
+	uint64_t totals[COUNTER_COUNT] = { 0 };
+	json_t *ports = json_array();
+
+	for (const struct host_status *port = host; port < status->hosts + status->host_count;
+	     port++) {
+		if (port->first != first)
+			continue;
+		ports = json_appended(ports, json_joined(place_members(port),
+							 port_members(port, port->counters)));
+		for (int i = 0; i < COUNTER_COUNT; i++)
+			totals[i] += port->counters[i];
+	}
+	return json_joined(
+		json_joined(json_pack("{ss}", "name", host->spec.name), port_members(host, totals)),
+		json_pack("{so}", "ports", ports));
+}
+
 static json_t *hosts(const struct printout *printout)
 {
 	const struct fabric_status *status = printout->snapshot->status;
 	json_t *array = json_array();
 
 	for (uint32_t i = 0; i < status->host_count; i++) {
-		if (shows_host(printout, i))
-			array = json_appended(array, host_members(&status->hosts[i]));
+		if (shows_host(printout, i) && !status->hosts[i].spec.rail)
+			array = json_appended(array, host_members(status, i));
 	}
 	return array;
 }
@@ -191,7 +218,9 @@ static json_t *qps(const struct printout *printout)
 
 			if (!qp->number)
 				continue;
-			members = qp_members(process, qp, peer_of(printout, qp));
+			members = json_joined(qp_members(process, qp, peer_of(printout, qp)),
+					      place_members(snapshot_port(printout->snapshot,
+									  process, qp->rail)));
 			array = json_appended(array, owned(printout, process, members));
 		}
 	}

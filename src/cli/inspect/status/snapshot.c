@@ -171,6 +171,16 @@ const struct process_snapshot *snapshot_process(const struct snapshot *snapshot,
 	return process && process->status->id == id ? process : NULL;
 }
 
+const struct host_status *snapshot_port(const struct snapshot *snapshot,
+					const struct process_snapshot *process, uint32_t rail)
+{
+	uint16_t host = (uint16_t)process->status->host;
+
+	return &snapshot->status->hosts[snapshot->directory ?
+						directory_rail(snapshot->directory, host, rail) :
+						host];
+}
+
 const struct receive_status *snapshot_receives(const struct process_snapshot *process,
 					       const struct qp_status *qp)
 {

@@ -31,6 +31,9 @@ void snapshot_free(struct snapshot *snapshot);
 
 /* These return NULL if there is no such thing. */
 const struct process_snapshot *snapshot_process(const struct snapshot *snapshot, uint32_t id);
+/* Takes any @rail, and returns the first port of the process's host if it has none there. */
+const struct host_status *snapshot_port(const struct snapshot *snapshot,
+					const struct process_snapshot *process, uint32_t rail);
 const struct receive_status *snapshot_receives(const struct process_snapshot *process,
 					       const struct qp_status *qp);
 

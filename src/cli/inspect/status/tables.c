@@ -37,15 +37,19 @@ static void end_table(const struct table *table)
 static void print_hosts(struct table table)
 {
 	const struct fabric_status *status = table.printout->snapshot->status;
+	bool names_ports = count_hosts(status) < status->host_count;
+	const char *headings =
+		names_ports ? "  LID  GUID                ADDRESS          PORT    DEVICE" :
+			      "  LID  GUID                ADDRESS          PORT";
 
 	for (uint32_t i = 0; i < status->host_count; i++) {
 		const struct host_status *host = &status->hosts[i];
 
-		if (shows_host(table.printout, i) &&
-		    start_row(&table, "  LID  GUID                ADDRESS          PORT", i))
-			printf("%5u  0x%016" PRIx64 "  %-15s  %s\n", host->lid, host->guid,
-			       address_text(&host->spec.address).bytes,
-			       port_state_name(host->state));
+		if (shows_host(table.printout, i) && start_row(&table, headings, i))
+			printf("%5u  0x%016" PRIx64 "  %-15s  %-*s%s\n", host->lid, host->guid,
+			       address_text(&host->spec.address).bytes, names_ports ? 8 : 0,
+			       port_state_name(host->state),
+			       names_ports ? port_text(host).bytes : "");
 	}
 	end_table(&table);
 }

@@ -159,6 +159,9 @@ static void put_row(const struct frame *frame, const struct row *row)
 	if (row->process)
 		put_line(frame, "%-*s %7d%s  %s", frame->host_width, row->host->spec.name,
 			 row->process->pid, values, command_text(row->process).bytes);
+	else if (count_hosts(frame->now) < frame->now->host_count)
+		put_line(frame, "%-*s %7s%s  %s", frame->host_width, row->host->spec.name,
+			 port_state_name(row->host->state), values, port_text(row->host).bytes);
 	else
 		put_line(frame, "%-*s %7s%s", frame->host_width, row->host->spec.name,
 			 port_state_name(row->host->state), values);
@@ -200,7 +203,7 @@ void frame_print(const char *fabric, const struct sample *before, const struct s
 		return;
 	}
 	put_line(&frame, "Fabric '%s' has %u host%s and %u process%s.%s", fabric,
-		 status->host_count, status->host_count == 1 ? "" : "s", status->process_count,
+		 count_hosts(status), count_hosts(status) == 1 ? "" : "s", status->process_count,
 		 status->process_count == 1 ? "" : "es", hint);
 	put_table(&frame, true, hosts);
 	put_table(&frame, false, room - hosts);
