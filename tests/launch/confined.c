@@ -161,6 +161,16 @@ static void open_xrc_domain(void)
 	must(xrcd != NULL, "ibv_open_xrcd");
 }
 
+static void redirect_stderr(void)
+{
+	must(dup2(creat("log", 0600), STDERR_FILENO) == STDERR_FILENO, "dup2");
+}
+
+static void silence_stderr(void)
+{
+	must(freopen("/dev/null", "w", stderr) != NULL, "freopen");
+}
+
 /* Every number, stderr's too, becomes the program's own file. No hook sees these calls. */
 static void reuse_descriptors(void)
 {
@@ -288,8 +298,10 @@ static const struct step {
 	{ "open", open_device },
 	{ "probe", probe },
 	{ "qp", print_qp_number },
+	{ "redirect", redirect_stderr },
 	{ "reopen", reopen_after_closing_all },
 	{ "reuse", reuse_descriptors },
+	{ "silence", silence_stderr },
 	{ "subreaper", become_subreaper },
 	{ "transfer", transfer },
 	{ "untouched", verify_descriptors },

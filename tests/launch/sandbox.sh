@@ -101,6 +101,13 @@ reused_descriptors_are_left_alone() {
 	expect 0 "$VERBENA" run -- "$confined" open reopen
 }
 
+findings_follow_a_redirected_stderr() {
+	expect 0 "$VERBENA" run --check -- "$confined" open redirect mistake
+	matches "$(<log)" "$finding"
+	expect 0 "$VERBENA" run --check -- "$confined" open silence mistake
+	matches "$err" "$finding"
+}
+
 # QP numbers go round within a fabric, and would start afresh in another.
 a_daemon_that_leaves_root_stays_in_the_fabric() {
 	local first
@@ -164,6 +171,7 @@ check nothing_is_spawned
 check a_daemon_keeps_the_agent_and_the_reporter
 check a_daemon_does_not_hold_up_a_pipe
 check reused_descriptors_are_left_alone
+check findings_follow_a_redirected_stderr
 check a_daemon_that_leaves_root_stays_in_the_fabric
 check another_user_needs_the_secret
 check a_small_stack_is_enough

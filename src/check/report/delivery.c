@@ -1,14 +1,19 @@
 #include "check/report/delivery.h"
 
 #include <string.h>
+#include <sys/sysmacros.h>
 
 #include "base/log.h"
 #include "base/sys.h"
 #include "control/client/job.h"
 
-/* These are from before the program could change its environment or its descriptors. */
+#define NULL_DEVICE makedev(1, 3)
+
+/* From before the program could change its environment. */
 static struct job_files files;
-static struct stat first_stderr;
+
+static struct stat known_stderr;
+static pid_t process; /* Not that of a child of vfork(), which runs on our memory. */
 
 static struct job own_job;
 
@@ -16,7 +21,18 @@ void delivery_start(void)
 {
 	job_inherited();
 	job_files_read(&files);
-	sys_fstat(STDERR_FILENO, &first_stderr);
+	sys_fstat(STDERR_FILENO, &known_stderr);
+	process = getpid();
+}
+
+/* What a daemon throws away, the job still gets. */
+void delivery_follow_stderr(void)
+{
+	struct stat status;
+
+	if (process && process == getpid() && !sys_fstat(STDERR_FILENO, &status) &&
+	    status.st_rdev != NULL_DEVICE)
+		known_stderr = status;
 }
 
 /* A program that has closed every descriptor may have its data under that number by now. */
@@ -24,8 +40,8 @@ static int unchanged_stderr(void)
 {
 	struct stat status;
 
-	return !sys_fstat(STDERR_FILENO, &status) && status.st_dev == first_stderr.st_dev &&
-			       status.st_ino == first_stderr.st_ino ?
+	return !sys_fstat(STDERR_FILENO, &status) && status.st_dev == known_stderr.st_dev &&
+			       status.st_ino == known_stderr.st_ino ?
 		       STDERR_FILENO :
 		       -1;
 }
@@ -92,4 +108,5 @@ void delivery_reset_in_child(void)
 {
 	own_job.ticket = (struct job_ticket){ 0 };
 	own_job.counts = NULL;
+	process = getpid();
 }

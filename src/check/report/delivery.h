@@ -9,6 +9,8 @@
 #include "control/shared/report.h"
 
 void delivery_start(void);
+/* The program has redirected its stderr. Safe in a signal handler, and without the checker. */
+void delivery_follow_stderr(void);
 
 /*
  * Returns once the finding is printed, with where to count its repeats, or NULL. One thread at a

@@ -83,6 +83,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(closedir) \
 	X(dlopen) \
 	X(dlvsym) \
+	X(dup2) \
+	X(dup3) \
 	X(eaccess) \
 	X(epoll_pwait) \
 	X(epoll_wait) \
@@ -90,6 +92,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(faccessat) \
 	X(fopen) \
 	X(fopen64) \
+	X(freopen) \
+	X(freopen64) \
 	X(fseek) \
 	X(fseeko) \
 	X(fseeko64) \
