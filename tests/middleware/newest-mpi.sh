@@ -4,7 +4,9 @@
 source "$(dirname "$0")/common.sh"
 
 sources=$(realpath "$(dirname "$0")/../..")
-export VERBENA_PROFILE=connectx6 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+# As on the card, UCX needs more locked memory than the usual limit, which few users can raise.
+printf '[profile]\nversion = 1\nbase = connectx6\nmemlock = no\n' >"$VERBENA_DIR/.card.ini"
+export VERBENA_PROFILE=$VERBENA_DIR/.card.ini OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 
 # build PACKAGE: mpi.c, as the file "program". The package's own mpicc wants conda's compiler.
 build() {
