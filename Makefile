@@ -7,7 +7,7 @@
 #   make check     run the unit tests and one pass of the behaviour tests, in about a minute
 #   make test      run all that a change must pass; TESTS='--suite cli' only those, as `meson test`
 #   make test-clients  run the slow tests of large programs, which `make test` leaves out
-#   make newest    test with the newest rdma-core, UCX and libfabric; needs micromamba
+#   make newest    test with the newest rdma-core, UCX, libfabric and MPI; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
 #   make sanitize  run tests under ASan, UBSan and TSan; SANITIZE=all runs more of them
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer

@@ -208,8 +208,11 @@ static const struct verdict *execute_read(struct transport *transport,
 		return refuse(invalid_request, RULE_COMPLETION_FAILED, transport,
 			      "a READ of %u bytes is malformed", packet->dma_length);
 	if (packet->dma_length && !key_check(&request->keys, packet->rkey, packet->va,
-					     packet->dma_length, IBV_ACCESS_REMOTE_READ))
+					     packet->dma_length, IBV_ACCESS_REMOTE_READ)) {
+		if (packet->rkey == FLUSH_KEY && !packet->va)
+			transport->ops->count(transport, INCIDENT_FLUSH_KEY);
 		return &access_violation;
+	}
 	replies_add(transport, &(struct reply){ .psn = transport->responder.expected_psn,
 						.length = packet->dma_length,
 						.rkey = packet->rkey,

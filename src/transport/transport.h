@@ -25,6 +25,7 @@ enum incident {
 	INCIDENT_SEQUENCE_NAK,
 	INCIDENT_ACK_TIMEOUT,
 	INCIDENT_REFUSAL, /* Its NAK has yet to leave, and an async event will follow. */
+	INCIDENT_FLUSH_KEY, /* The refusal that follows is of a READ with that key. */
 	INCIDENT_QKEY_VIOLATION,
 	INCIDENT_PKEY_VIOLATION,
 };

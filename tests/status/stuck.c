@@ -195,6 +195,19 @@ static void an_unanswered_request_is_found(void **state)
 	wait_until(hw_counter("duplicate_request") == duplicates + 1);
 }
 
+/* Either side may be the one that is left waiting. */
+static void the_fence_of_ucx_is_explained(void **state)
+{
+	struct endpoint *a = open_pair();
+	const char *filter = "any(.problems[].text; contains(\"UCX_FENCE_MODE=weak\"))";
+
+	a->remote = (struct address){ .rkey = 0xff };
+	post_send(a, IBV_WR_RDMA_READ, .length = 8);
+	expect_send(a, 0, IBV_WC_REM_ACCESS_ERR);
+	assert_string_equal(query(getpid(), filter), "true");
+	wait_until(!strcmp(query(pid_of(a->other), filter), "true"));
+}
+
 static void a_drained_queue_is_found(void **state)
 {
 	struct endpoint *a = open_pair();
@@ -361,6 +374,7 @@ int main(int argc, char **argv)
 		CASE(the_peers_state_is_given),
 		CASE(a_wrong_address_is_found),
 		CASE(an_unanswered_request_is_found),
+		CASE(the_fence_of_ucx_is_explained),
 		CASE(a_drained_queue_is_found),
 		CASE(a_full_send_queue_is_found),
 		CASE(a_cq_that_gives_no_event_is_found),

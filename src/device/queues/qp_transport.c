@@ -135,6 +135,10 @@ static void count(struct transport *transport, enum incident incident)
 		OBSERVE(packet, PACKET_REFUSED, &qp_of_transport(transport)->object, NULL, NULL);
 		return;
 	}
+	if (incident == INCIDENT_FLUSH_KEY) {
+		status_mark_qp(qp_of_transport(transport), MARK_FLUSH_KEY);
+		return;
+	}
 	if (incident == INCIDENT_PKEY_VIOLATION) {
 		session->doorbells->bad_pkeys[transport->flow->host]++;
 		return;

@@ -19,18 +19,18 @@ static bool qp_is_still(const struct exam *exam, const struct process_snapshot *
 static bool check_own_state(struct exam *exam)
 {
 	const struct qp_status *qp = exam->qp;
+	const char *advice = qp->marks & MARK_FLUSH_KEY ? FLUSH_KEY_ADVICE : "";
 
 	if (qp->state != IBV_QPS_ERR && qp->state != IBV_QPS_SQE)
 		return false;
 	if (qp->failure)
 		return report(exam, PROBLEM_QP_FAILED,
 			      "qp 0x%x is in %s, since a request completed with %s%s", qp->number,
-			      qp_state_name(qp->state), wc_status_name(qp->failure),
-			      qp->marks & MARK_FLUSH_KEY ? FLUSH_KEY_ADVICE : "");
+			      qp_state_name(qp->state), wc_status_name(qp->failure), advice);
 	return report(exam, PROBLEM_QP_FAILED,
 		      "qp 0x%x is in %s, after a disconnect, a request that it refused, or "
-		      "ibv_modify_qp()",
-		      qp->number, qp_state_name(qp->state));
+		      "ibv_modify_qp()%s",
+		      qp->number, qp_state_name(qp->state), advice);
 }
 
 static bool check_way(struct exam *exam)
