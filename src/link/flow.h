@@ -69,6 +69,7 @@ enum origin {
 struct flow {
 	struct transport *transport;
 	struct link_lane *lane;
+	struct view_lane *counters; /* That lane's, for its port. */
 	uint16_t host; /* The port that it sends from. */
 	uint8_t rail; /* That port's. */
 	uint8_t origin; /* Its rail, and the rest of enum origin. */
@@ -110,14 +111,16 @@ static inline uint64_t flow_name(const struct session *session, const struct flo
 	return hash_u64(hash_string(session->settings.host.name) + flow->ordinal);
 }
 
-static inline struct view_lane *flow_counters(const struct flow *flow)
+static inline void flow_place(struct flow *flow, struct link_lane *lane, uint8_t rail)
 {
-	return view_rail(flow->lane->counters, flow->rail);
+	flow->lane = lane;
+	flow->rail = rail;
+	flow->counters = view_rail(lane->counters, rail);
 }
 
 static inline void flow_count(const struct flow *flow, enum counter counter, uint64_t amount)
 {
-	view_count(flow_counters(flow), counter, amount);
+	view_count(flow->counters, counter, amount);
 }
 
 static inline void link_resume(struct link *link, struct flow *flow)

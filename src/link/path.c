@@ -209,13 +209,22 @@ static bool has_own_gid(const struct directory *directory, const struct flow *fl
 	return false;
 }
 
+static bool remember_sender(struct flow *flow, const struct arrival *arrival)
+{
+	flow->admitted = arrival->sender;
+	flow->admitted_origin = arrival->packet.origin;
+	return true;
+}
+
 bool path_admit(const struct directory *directory, struct flow *flow, const struct arrival *arrival)
 {
 	const struct transport *transport = flow->transport;
 
 	/* The transport has a better reason to give for a QP that is not ready. */
-	if (transport->service == SERVICE_UD || !transport_is_receiving(transport))
+	if (!transport_is_receiving(transport))
 		return true;
+	if (transport->service == SERVICE_UD)
+		return remember_sender(flow, arrival);
 	if (transport->is_ethernet && !is_from_peers_gid(directory, flow, arrival)) {
 		log_fault(RULE_ADDRESS_MISMATCH, flow_qpn(flow),
 			  "dropped a packet: the QP is not connected to its sender's GID");
@@ -232,7 +241,5 @@ bool path_admit(const struct directory *directory, struct flow *flow, const stru
 			  transport->attr.dest_qp_num);
 		return false;
 	}
-	flow->admitted = arrival->sender;
-	flow->admitted_origin = arrival->packet.origin;
-	return true;
+	return remember_sender(flow, arrival);
 }

@@ -59,6 +59,6 @@ void port_count_direct(struct process_view *view, const struct flow *flow, uint1
 	proxy = count_arrival(view, host, request, has_all_lanes);
 	add(&proxy->frames_sent, answer.frames, has_all_lanes);
 	add(&proxy->words_sent, answer.words, has_all_lanes);
-	port_count_sent(flow_counters(flow), request);
-	port_count_received(flow_counters(flow), answer);
+	port_count_sent(flow->counters, request);
+	port_count_received(flow->counters, answer);
 }

@@ -10,9 +10,9 @@ void schedule_init(struct schedule *schedule, struct engine *engine, struct tran
 {
 	schedule->flow = (struct flow){
 		.transport = transport,
-		.lane = &engine->lanes[0].link,
 		.ordinal = engine->flow_count++,
 	};
+	flow_place(&schedule->flow, &engine->lanes[0].link, 0);
 	list_init(&schedule->flow.waiting);
 	list_init(&schedule->ready);
 	list_init(&schedule->touched);
@@ -42,7 +42,7 @@ static inline void give_ticks(struct schedule *schedule)
 
 void schedule_move(struct schedule *schedule, struct lane *lane)
 {
-	schedule->flow.lane = &lane->link;
+	flow_place(&schedule->flow, &lane->link, schedule->flow.rail);
 	schedule->flow.ring.pair = NULL;
 	if (schedule_is_queued(schedule)) {
 		list_remove(&schedule->flow.waiting);

@@ -30,14 +30,14 @@ static void heed_refusal_mark(const struct qp *qp, struct arrival *arrival)
 		  "the peer's --fault has made its request fail");
 }
 
-static bool admit_sender(struct qp *qp, const struct arrival *arrival)
+__attribute__((noinline)) static bool admit_sender(struct qp *qp, const struct arrival *arrival)
 {
 	return path_admit(qp->engine->session.directory, qp_flow(qp), arrival) &&
 	       (likely(qp->transport.attr.path_mig_state == IBV_MIG_MIGRATED) ||
 		qp_follow_peer(qp, arrival));
 }
 
-static inline void admit(struct qp *qp, struct arrival *arrival)
+__attribute__((always_inline)) static inline void admit(struct qp *qp, struct arrival *arrival)
 {
 	struct flow *flow = qp_flow(qp);
 

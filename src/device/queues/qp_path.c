@@ -23,7 +23,7 @@ void qp_take_path(struct qp *qp, const struct ibv_qp_attr *attr)
 	qp->transport.is_ethernet = port->is_ethernet;
 	qp->transport.port_mtu = port->mtu;
 	flow->host = port->host;
-	flow->rail = port->rail;
+	flow_place(flow, flow->lane, port->rail);
 	flow->origin =
 		port->rail | (has_alternate ? ORIGIN_REARMED : 0) |
 		(attr->ah_attr.is_global && port->v1_gids >> attr->ah_attr.grh.sgid_index & 1 ?

@@ -64,14 +64,16 @@ static bool is_lost(const struct rings *rings, const struct flow *flow, struct b
 }
 
 /* Whether the peer has that QP on another of its ports, so that the one at @target has none. */
-static bool is_on_other_port(const struct rings *rings, const struct flow *flow,
-			     const struct process_view *view, uint16_t target, uint32_t number)
+__attribute__((noinline)) static bool is_on_other_port(const struct rings *rings,
+						       const struct flow *flow,
+						       const struct process_view *view,
+						       uint16_t target, uint32_t number)
 {
 	uint8_t rail = rings->session->directory->hosts[target].rail, shown;
 	uint32_t index;
 
 	/* The proxy of an XRC target sees to this itself. */
-	if (likely(!rail && view->rail_set == 1) || flow->transport->requester.responder)
+	if (flow->transport->requester.responder)
 		return false;
 	index = rings_view_index(rings, number);
 	shown = view->qp_rails[index];
@@ -102,7 +104,8 @@ static int route(struct rings *rings, struct flow *flow, uint32_t number,
 	error = rings_obtain(rings, flow->lane, owner.process, pair);
 	if (unlikely(error))
 		return error;
-	if (is_on_other_port(rings, flow, (*pair)->view, owner.host, number))
+	if (unlikely(owner.host != (*pair)->host || (*pair)->view->rail_set != 1) &&
+	    is_on_other_port(rings, flow, (*pair)->view, owner.host, number))
 		return -EHOSTUNREACH;
 	ends = ends_between(flow, *pair, index);
 	side = side_find(*pair, ends);
@@ -141,8 +144,10 @@ static enum room reserve_unicast(struct rings *rings, struct flow *flow, struct 
 static inline void mark_origin(struct packet *packet, const struct flow *flow,
 			       const struct ibv_ah_attr *address)
 {
+	if (likely(!(flow->origin | address->src_path_bits)))
+		return;
 	packet->origin = flow->origin;
-	if (unlikely(address->src_path_bits)) {
+	if (address->src_path_bits) {
 		packet->origin |= ORIGIN_PATH_BITS;
 		packet->src_qpn |= (uint32_t)address->src_path_bits << PATH_BITS_SHIFT;
 	}
@@ -212,5 +217,5 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 	} else {
 		commit_aside(rings_of(link), flow, out);
 	}
-	port_count_sent(flow_counters(flow), departure_tally(out));
+	port_count_sent(flow->counters, departure_tally(out));
 }
