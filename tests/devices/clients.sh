@@ -85,6 +85,20 @@ libfabric_takes_the_device_that_is_named() {
 	equals "$(sent_by default verbena0)" 0
 }
 
+the_next_agent_knows_every_port() {
+	local before ports='[.hosts[].ports[] | [.device, .lid, .address, .state]] | tostring'
+
+	export VERBENA_PROFILE=$here/node.ini VERBENA_DEVICES=
+	shared_host=default
+	start_server 7174 rping -s -V -C 10 -a 127.100.2.2
+	"$VERBENA" fault address move default:mlx4_0:2
+	before=$(status "$ports")
+	kill -KILL "$agent"
+	run_client rping -c -V -C 10 -a 127.100.2.2
+	equals "$(status "$ports")" "$before"
+	equals "$("$VERBENA" fault)" "address move default:mlx4_0:2 127.100.2.2"
+}
+
 the_subnet_has_every_port() {
 	local lid
 
@@ -117,6 +131,7 @@ check open_mpi_takes_the_device_that_is_named
 check libfabric_takes_the_device_that_is_named dgram verbena1-dgram
 check libfabric_takes_the_device_that_is_named msg verbena1
 check libfabric_takes_the_device_that_is_named rdm verbena1
+check the_next_agent_knows_every_port
 check the_subnet_has_every_port built-in
 check the_subnet_has_every_port opensm
 finish
