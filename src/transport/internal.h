@@ -11,9 +11,11 @@
 #define READ_PART_PACKETS 32U
 #define READ_PART_BYTES (64U * 1024)
 
-/* One request in so many is put to prefers_shortcut(), if it has this many before it. */
-#define STREAM_SAMPLING 64
+/* In a queue this deep, one request in so many is put to prefers_shortcut(). */
 #define STREAM_DEPTH 8
+#define STREAM_SAMPLING 64
+#define LONG_STREAM_SAMPLING 8
+#define LONG_REQUEST (32U * 1024)
 
 /* How one kind of work request becomes packets and a completion. */
 struct request_kind {

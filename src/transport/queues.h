@@ -12,7 +12,6 @@
 
 /* In send_wqe.flags, above enum ibv_send_flags. */
 #define WQE_IS_MARKED (1 << 6) /* For the owner's use. */
-#define WQE_AWAITS_SHORTCUT (1 << 5)
 
 struct window_binding {
 	uint32_t rkey; /* The window's index, and its new tag. */

@@ -162,16 +162,21 @@ static bool may_have_shortcut(const struct transport *transport, const struct se
 }
 
 /* A stream that keeps its queue full would never come to be offered the shortcut. */
-static bool awaits_shortcut(struct transport *transport, struct send_wqe *wqe)
+static bool awaits_shortcut(struct transport *transport, const struct send_wqe *wqe)
 {
+	uint32_t sampling = wqe->length < LONG_REQUEST ? STREAM_SAMPLING : LONG_STREAM_SAMPLING;
+	struct requester *requester = &transport->requester;
 	const struct send_queue *sq = &transport->sq;
 
-	if (likely(sq->next % STREAM_SAMPLING) || sq->next == sq->done)
+	if (likely(sq->next % sampling) || sq->next == sq->done ||
+	    !may_have_shortcut(transport, wqe))
 		return false;
-	if (!(wqe->flags & WQE_AWAITS_SHORTCUT) && sq->next - sq->done >= STREAM_DEPTH &&
-	    may_have_shortcut(transport, wqe) && transport->ops->prefers_shortcut(transport, wqe))
-		wqe->flags |= WQE_AWAITS_SHORTCUT;
-	return wqe->flags & WQE_AWAITS_SHORTCUT;
+	if (requester->sampled != sq->next + 1) {
+		requester->sampled = sq->next + 1;
+		requester->prefers_shortcut = sq->posted - sq->done >= STREAM_DEPTH &&
+					      transport->ops->prefers_shortcut(transport, wqe);
+	}
+	return requester->prefers_shortcut;
 }
 
 /* Deals with the oldest request, and returns true, if that needs no packet. */

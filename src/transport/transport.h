@@ -67,6 +67,8 @@ struct requester {
 	uint32_t fresh_psn; /* The first that has never been sent. */
 	uint32_t offset; /* How much of request `next` has been sent. */
 	uint32_t responder; /* XRC: where the outstanding requests went. */
+	uint32_t sampled; /* One more than the last request that was put to prefers_shortcut(). */
+	bool prefers_shortcut; /* The answer. */
 	uint8_t reads_out; /* READs and atomics between `done` and `next`. */
 	uint8_t retries;
 	uint8_t rnr_retries;

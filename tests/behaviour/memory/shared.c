@@ -13,6 +13,7 @@
 #define LENGTH (SIZE - 2 * MARGIN)
 /* More uses than any region needs before it is mapped. */
 #define USES 40
+#define STREAM 512
 #define REUSED 0xfe /* No pattern holds an even byte. */
 
 struct memory {
@@ -81,7 +82,7 @@ static void register_memory(unsigned int access)
 
 static void connect_ends(void)
 {
-	owner = open_pair(.size = SIZE);
+	owner = open_pair(.size = SIZE, .send_depth = STREAM);
 	requester = warm_up(owner->other);
 }
 
@@ -275,41 +276,49 @@ static void the_requester_keeps_its_lock_on_the_file(void **state)
 	assert_int_equal(whole.l_pid, requester->peer->pid);
 }
 
-#define STREAM 1024
-
-/* Each list is posted before the completions of the last are polled. */
-static void add_in_lists(struct endpoint *e, void *argument)
+/* All in one list, so that each has others before and behind it. */
+static void post_stream(struct endpoint *e, void *request)
 {
-	const struct request add = { .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .length = 8 };
-	struct ibv_send_wr wrs[32];
-	struct ibv_sge sges[32];
+	static struct ibv_send_wr wrs[STREAM];
+	static struct ibv_sge sges[STREAM];
 
-	for (size_t sent = 0; sent < STREAM; sent += ARRAY_SIZE(wrs)) {
-		for (size_t i = 0; i < ARRAY_SIZE(wrs); i++) {
-			wrs[i] = build_send(e, &add, &sges[i]);
-			wrs[i].wr.atomic.compare_add = 1;
-			wrs[i].next = i + 1 < ARRAY_SIZE(wrs) ? &wrs[i + 1] : NULL;
-			sges[i].addr += (sent + i) * sizeof(uint64_t);
-		}
-		assert_int_equal(post_work(e, wrs), 0);
-		for (size_t i = 0; sent && i < ARRAY_SIZE(wrs); i++)
-			assert_int_equal(wait_cq(e->send_cq).status, IBV_WC_SUCCESS);
+	for (size_t i = 0; i < STREAM; i++) {
+		wrs[i] = build_send(e, request, &sges[i]);
+		wrs[i].next = i + 1 < STREAM ? &wrs[i + 1] : NULL;
+		sges[i].addr += i * sizeof(uint64_t);
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(wrs); i++)
+	assert_int_equal(post_work(e, wrs), 0);
+	for (size_t i = 0; i < STREAM; i++)
 		assert_int_equal(wait_cq(e->send_cq).status, IBV_WC_SUCCESS);
 }
 
-static void a_stream_leaves_the_ring_in_order(void **state)
+static void assert_stream_leaves_the_ring(struct request request, uint64_t least_direct)
 {
-	uint64_t before;
+	uint64_t before = fabric_counter("direct_copies");
 
+	run_in(requester, post_stream, &request, sizeof(request));
+	if (expects_mapping())
+		assert_in_range(fabric_counter("direct_copies") - before, least_direct, STREAM);
+}
+
+static void a_stream_of_atomics_leaves_the_ring_in_order(void **state)
+{
 	set_up(in_memfd, FULL_ACCESS);
-	before = fabric_counter("direct_copies");
-	run_in(requester, add_in_lists, NULL, 0);
+	assert_stream_leaves_the_ring((struct request){ .opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
+							.length = 8,
+							.compare_add = 1 },
+				      STREAM - 128);
 	for (size_t i = 0; i < STREAM; i++)
 		assert_int_equal(load_word(requester->buf + i * sizeof(uint64_t)), i);
-	if (expects_mapping())
-		assert_true(fabric_counter("direct_copies") - before > STREAM / 2);
+}
+
+static void a_stream_of_long_writes_leaves_the_ring_sooner(void **state)
+{
+	set_up(in_memfd, FULL_ACCESS);
+	pattern_fill(requester->buf + (STREAM - 1) * sizeof(uint64_t), 32 * KIB, 1);
+	assert_stream_leaves_the_ring(
+		(struct request){ .opcode = IBV_WR_RDMA_WRITE, .length = 32 * KIB }, STREAM - 16);
+	assert_pattern(memory.bytes + MARGIN, 32 * KIB, 1);
 }
 
 /* The requester spends nearly all its time in the copy, and so that is where it stops. */
@@ -361,7 +370,8 @@ int main(int argc, char **argv)
 		CASE_FOR(a_truncated_file_fails_the_request, RDMA_WRITE),
 		CASE_FOR(a_truncated_file_fails_the_request, ATOMIC_FETCH_AND_ADD),
 		CASE(the_requester_keeps_its_lock_on_the_file),
-		CASE(a_stream_leaves_the_ring_in_order),
+		CASE(a_stream_of_atomics_leaves_the_ring_in_order),
+		CASE(a_stream_of_long_writes_leaves_the_ring_sooner),
 		CASE(a_region_keeps_its_pages_when_others_take_their_address),
 		CASE(a_stopped_copy_does_not_outlive_its_region),
 	};
