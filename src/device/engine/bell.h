@@ -37,6 +37,7 @@ struct wakeup {
 	/* Passes made by pollers since the thread last looked, or the engine was handed over. */
 	uint32_t polls;
 	uint32_t loop_naps; /* If not 0, an event loop is turning: see event_loop.h. */
+	bool has_signalled; /* A descriptor, since the thread last looked. The program will come. */
 	uint32_t bell_generation;
 	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
 };

@@ -92,10 +92,12 @@ void event_raise(struct event_queue *queue, struct event_source *source)
 	if (!source->pending++)
 		list_append(&queue->sources, &source->node);
 	/* The leader takes its event without a detour, and settles the descriptor as it goes. */
-	if (wakeup->leader != queue)
+	if (wakeup->leader != queue) {
 		signal_descriptor(queue);
-	else if (wakeup->leader_sleeps)
+		wakeup->has_signalled = true;
+	} else if (wakeup->leader_sleeps) {
 		wakeup->to_wake |= 1U << SLEEPER_CALLER;
+	}
 	lock_release(&queue->engine->event_lock);
 }
 
@@ -275,7 +277,7 @@ int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event 
 	if (error)
 		return error;
 	if (list_empty(&queue->sources)) {
-		long flags = sys_call(fcntl, guarded_fd_get(&queue->notifier.fd), F_GETFL, 0);
+		long flags = sys_call(fcntl, queue->notifier.fd.fd, F_GETFL, 0);
 
 		if (flags < 0 || !(flags & O_NONBLOCK))
 			return wait_for_event(queue, may_lead, event);

@@ -22,11 +22,13 @@ static bool program_is_polling(const struct engine *engine)
 	return engine->wakeup.polls >= BUSY_POLLS || engine->balance.is_wanted;
 }
 
+/* Or is about to be, and will need a core for that. */
 static bool program_is_looking(const struct engine *engine)
 {
 	const struct wakeup *wakeup = &engine->wakeup;
 
-	return program_is_polling(engine) || wakeup->leader || wakeup->thread_must_exit;
+	return program_is_polling(engine) || wakeup->leader || wakeup->has_signalled ||
+	       wakeup->thread_must_exit;
 }
 
 /* Taking the lock would hold up every lane, so the nap goes on for as long as all are polled. */
@@ -76,6 +78,7 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 
 	if (!wakeup->leader)
 		wakeup_silence_bell(engine);
+	wakeup->has_signalled = false;
 	has_moved = progress_run(engine);
 	if (has_moved && !program_is_looking(engine))
 		wakeup_spin(engine, spins, program_is_looking);
