@@ -180,6 +180,41 @@ static void only_the_region_is_mapped_until_it_goes(void **state)
 	wait_until(!mapped_bytes("rw-s"));
 }
 
+static void in_huge_file(void)
+{
+	strcpy(memory.name, "memfd:huge");
+	memory.fd = memfd_create("huge", MFD_HUGETLB);
+	memory.bytes = ftruncate(memory.fd, SIZE) ?
+			       MAP_FAILED :
+			       mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, memory.fd, 0);
+}
+
+static void in_huge_segment(void)
+{
+	int id = shmget(IPC_PRIVATE, SIZE, SHM_HUGETLB | 0600);
+
+	strcpy(memory.name, "/SYSV");
+	memory.bytes = shmat(id, NULL, 0);
+	shmctl(id, IPC_RMID, NULL);
+}
+
+static void a_huge_page_is_mapped_whole(void **state)
+{
+	uint8_t *word;
+
+	connect_ends();
+	(*(void (**)(void)) * state)();
+	skip_if(memory.bytes == MAP_FAILED, "there are no free huge pages of 2 MiB");
+	word = memory.bytes + SIZE / 2 + 3 * PAGE;
+	aim_at(ibv_reg_mr(owner->pd, word, PAGE, FULL_ACCESS), (uintptr_t)word);
+	use_often();
+	assert_int_equal(mapped_bytes("rw-s"), expects_mapping() ? SIZE / 2 : 0);
+	assert_atomics_are_direct();
+	assert_int_equal(load_word(word), 8);
+	deregister_extra(owner);
+	wait_until(!mapped_bytes("rw-s"));
+}
+
 static void device_memory_is_shared(void **state)
 {
 	struct ibv_dm *dm;
@@ -364,6 +399,8 @@ int main(int argc, char **argv)
 		CASE_IN(only_the_region_is_mapped_until_it_goes, several_memfds),
 		CASE_IN(only_the_region_is_mapped_until_it_goes, closed_file),
 		CASE_IN(only_the_region_is_mapped_until_it_goes, segment),
+		CASE_IN(a_huge_page_is_mapped_whole, huge_file),
+		CASE_IN(a_huge_page_is_mapped_whole, huge_segment),
 		CASE(device_memory_is_shared),
 		CASE(a_region_for_reading_is_mapped_for_reading),
 		CASE(bounds_hold_within_a_mapped_page),
