@@ -14,6 +14,7 @@ from typing import IO, Protocol
 
 VERBENA = Path(os.environ.get("VERBENA", Path(__file__).parent.parent / "build/verbena")).resolve()
 TIME_LIMIT_S = 120
+UCX_BYTES = 2 << 30
 
 # The command that runs the programs.
 adapter: ContextVar[Path] = ContextVar("adapter", default=VERBENA)
@@ -140,6 +141,30 @@ class Perftest:
 
 
 @dataclass(frozen=True)
+class OnSharedMemory:
+    """A perftest program whose ends each have their buffer in a file of /dev/shm."""
+
+    test: Perftest
+
+    @property
+    def unit(self) -> str:
+        return self.test.unit
+
+    @property
+    def label(self) -> str:
+        return f"{self.test.label}, --mmap"
+
+    def take(self) -> float:
+        with (tempfile.NamedTemporaryFile(dir="/dev/shm") as first,
+              tempfile.NamedTemporaryFile(dir="/dev/shm") as second):
+            ends = []
+            for file in first, second:
+                file.truncate(2 * self.test.size + (1 << 20))
+                ends.append(on_adapter(*self.test.command(), f"--mmap={file.name}"))
+            return self.test.figure(client_output(ends[0], ends[1]))
+
+
+@dataclass(frozen=True)
 class Ucx:
     """ucx_perftest over UCX's own shared memory, with the same statistics as Perftest."""
 
@@ -152,7 +177,7 @@ class Ucx:
         return f"UCX {self.test}"
 
     def take(self) -> float:
-        iterations = min(1_000_000, (4 << 30) // self.size)
+        iterations = min(200_000 if self.unit == LATENCY else 1_000_000, UCX_BYTES // self.size)
         output = client_output([
             "env", "UCX_TLS=posix,cma", "ucx_perftest", "-t", self.test, "-s", str(self.size),
             "-n", str(iterations), "-w", str(iterations // 100), "-f", "-v"])
@@ -179,6 +204,23 @@ class PingPong:
     def take(self) -> float:
         program = VERBENA.parent / "bench/pingpong"
         return float(output_of([*pinned(self.one_core), str(program), self.channel]))
+
+
+@dataclass(frozen=True)
+class Copies:
+    """copies.c: what two cores can move between private memories, with no protocol."""
+
+    way: str
+    size: int
+    unit: str = BANDWIDTH
+
+    @property
+    def label(self) -> str:
+        subject = "a bare ring" if self.way == "ring" else "each side copies half, once"
+        return f"{subject}, {size_text(self.size)}"
+
+    def take(self) -> float:
+        return float(output_of([str(VERBENA.parent / "bench/copies"), self.way, str(self.size)]))
 
 
 @dataclass(frozen=True)

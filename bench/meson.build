@@ -1,4 +1,6 @@
 executable('pingpong', 'pingpong.c', dependencies: base)
+executable('copies', 'copies.c', dependencies: base)
+executable('collectives', 'collectives.c', dependencies: [base, mpi])
 executable('threads', 'threads.c', dependencies: [base, libibverbs, threads])
 executable('echo', 'echo.c', dependencies: [base, libibverbs])
 executable('scale', 'scale.c', dependencies: [base, libibverbs, threads])

@@ -1,9 +1,10 @@
 /*
- * Usage: pingpong vm|tcp|udp
+ * Usage: pingpong memory|vm|tcp|udp
  *
  * The benchmark's bare peers. Two processes pass 8 bytes back and forth, and the median time one
- * way is printed in microseconds. "vm" writes with process_vm_writev() to a peer that spins on its
- * memory; "tcp" blocks on a loopback connection; "udp" polls a loopback socket.
+ * way is printed in microseconds. "memory" stores to a cache line on which the peer spins; "vm"
+ * does that with process_vm_writev(); "tcp" blocks on a loopback connection; "udp" polls a loopback
+ * socket.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -40,6 +42,35 @@ static pid_t peer;
 static int connection;
 /* At the same address in both processes. */
 static _Alignas(CACHE_LINE) _Atomic uint64_t mailbox;
+
+/* One for each end. */
+static struct line {
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t word;
+} * lines;
+
+static void share_lines(int ends[2])
+{
+	lines = mmap(NULL, 2 * sizeof(*lines), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+		     -1, 0);
+	if (lines == MAP_FAILED)
+		err(EXIT_FAILURE, "mmap");
+	ends[0] = 0;
+	ends[1] = 1;
+}
+
+static void memory_send(uint64_t word)
+{
+	atomic_store_explicit(&lines[!connection].word, word, memory_order_release);
+}
+
+static uint64_t memory_receive(uint64_t previous)
+{
+	uint64_t word;
+
+	while ((word = atomic_load(&lines[connection].word)) == previous)
+		;
+	return word;
+}
 
 static void vm_send(uint64_t word)
 {
@@ -151,6 +182,7 @@ static double measure_one_way_us(const struct channel *channel)
 int main(int argc, char **argv)
 {
 	static const struct channel channels[] = {
+		{ "memory", share_lines, memory_send, memory_receive },
 		{ "vm", NULL, vm_send, vm_receive },
 		{ "tcp", connect_on_loopback, socket_send, tcp_receive },
 		{ "udp", pair_udp_sockets, socket_send, udp_receive },
@@ -164,7 +196,7 @@ int main(int argc, char **argv)
 			channel = &channels[i];
 	}
 	if (!channel)
-		errx(2, "usage: pingpong vm|tcp|udp");
+		errx(2, "usage: pingpong memory|vm|tcp|udp");
 	if (channel->open)
 		channel->open(ends);
 	child = fork();

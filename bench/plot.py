@@ -3,9 +3,9 @@
 import subprocess
 from pathlib import Path
 
-from measures import BANDWIDTH, LATENCY, Measure, Perftest, Ucx, size_text
+from measures import BANDWIDTH, LATENCY, Measure, OnSharedMemory, Perftest, Ucx, size_text
 
-SIZES = [1 << shift for shift in range(2, 23, 2)]
+SIZES = [1 << shift for shift in range(3, 22, 3)]
 
 Curves = dict[str, list[Measure]]
 
@@ -16,7 +16,8 @@ LATENCIES: Curves = {
 BANDWIDTHS: Curves = {
     "ib_send_bw": [Perftest("ib_send_bw", size, BANDWIDTH) for size in SIZES],
     "UCX tag_bw": [Ucx("tag_bw", size, BANDWIDTH) for size in SIZES],
-    "ib_write_bw": [Perftest("ib_write_bw", size, BANDWIDTH) for size in SIZES],
+    "ib_write_bw --mmap": [OnSharedMemory(Perftest("ib_write_bw", size, BANDWIDTH))
+                           for size in SIZES],
 }
 MEASURES = [each for curve in (*LATENCIES.values(), *BANDWIDTHS.values()) for each in curve]
 
@@ -31,7 +32,7 @@ def panel(title: str, curves: Curves, medians: dict[Measure, float]) -> list[str
 
 
 def draw(medians: dict[Measure, float], path: Path) -> None:
-    tics = ", ".join(f"'{size_text(size)}' {size}" for size in SIZES[::2])
+    tics = ", ".join(f"'{size_text(size)}' {size}" for size in SIZES)
     script = [
         "set terminal svg size 900,360 font 'sans-serif,12' background 'white' noenhanced",
         "set multiplot layout 1,2",

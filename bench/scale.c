@@ -1,10 +1,15 @@
 /*
- * usage: scale qps COUNT
+ * usage: scale qps|active|destroy COUNT
  *        scale all-to-all PROCESSES BYTES MESSAGES
  *
  * "qps" connects COUNT QPs to as many in a second process, and uses each once. It prints the
  * resident KiB that each has added, queues of one request included, and then the median round trip
  * of a WRITE on one more, in microseconds.
+ *
+ * "active" sends on COUNT QPs in turn, and prints the nanoseconds for each message.
+ *
+ * "destroy" destroys COUNT QPs that each have a completion in their one CQ, and prints the
+ * microseconds for each.
  *
  * "all-to-all" has every process write to every other. It prints the most resident KiB of rings
  * for each pair, on average, and then the millions of messages a second.
@@ -92,7 +97,7 @@ static void create_qps(unsigned int count, uint32_t depth)
 	for (unsigned int i = 0; i < count; i++) {
 		struct ibv_qp_init_attr attr = { .send_cq = loop.cq,
 						 .recv_cq = loop.cq,
-						 .cap = { depth, 1, 1, 1, 0 },
+						 .cap = { depth, depth, 1, 1, 0 },
 						 .qp_type = IBV_QPT_RC,
 						 .sq_sig_all = 1 };
 
@@ -128,12 +133,11 @@ static void await_completions(unsigned int count)
 		struct ibv_wc wc;
 		int found = ibv_poll_cq(loop.cq, 1, &wc);
 
-		must(!found || (found == 1 && !wc.status), "a WRITE");
+		must(!found || (found == 1 && !wc.status), "a request");
 		count -= (unsigned int)found;
 	}
 }
 
-/* Of the mappings whose line in smaps has @name. */
 static bool is_any_mapping(const char *line)
 {
 	return true;
@@ -179,6 +183,88 @@ static double round_trip_us(struct ibv_qp *qp)
 	return (double)median_u64(times_ns, count) / NS_PER_US;
 }
 
+static void connect_across(unsigned int count, uint32_t depth)
+{
+	create_qps(count, depth);
+	for (unsigned int i = 0; i < count; i++)
+		connect_to(qps[i], shared->qpns[!rank * count + i]);
+	meet();
+}
+
+static void post_receive(unsigned int index)
+{
+	struct ibv_sge sge = { (uintptr_t)region->addr, (uint32_t)region->length, region->lkey };
+	struct ibv_recv_wr *bad, wr = { .wr_id = index, .sg_list = &sge, .num_sge = 1 };
+
+	must(!ibv_post_recv(qps[index], &wr, &bad), "ibv_post_recv");
+}
+
+/* Passes over a QP that is full, as one is that has met an RNR NAK. */
+static void send_on_next(unsigned int count)
+{
+	static unsigned int next;
+	struct ibv_sge sge = { (uintptr_t)region->addr, sizeof(uint64_t), region->lkey };
+	struct ibv_send_wr *bad, wr = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND };
+
+	while ((errno = ibv_post_send(qps[next++ % count], &wr, &bad)))
+		must(errno == ENOMEM, "ibv_post_send");
+}
+
+static void serve_until_over(void)
+{
+	while (!shared->is_over) {
+		struct ibv_wc wcs[QUEUE_DEPTH];
+
+		for (int i = ibv_poll_cq(loop.cq, QUEUE_DEPTH, wcs); i-- > 0;)
+			post_receive((unsigned int)wcs[i].wr_id);
+	}
+}
+
+static void measure_active(unsigned int count)
+{
+	unsigned int depth = 2 * ((MAX_BURST + count - 1) / count);
+	uint64_t start_ns, sent = 0;
+
+	start_processes(2, sizeof(uint64_t));
+	connect_across(count, depth);
+	for (unsigned int i = 0; rank && i < count * depth; i++)
+		post_receive(i % count);
+	meet();
+	if (rank) {
+		serve_until_over();
+		return;
+	}
+	for (; sent < MAX_BURST; sent++)
+		send_on_next(count);
+	for (start_ns = clock_now_ns(); sent % 1024 || clock_now_ns() < start_ns + RUN_NS; sent++) {
+		await_completions(1);
+		send_on_next(count);
+	}
+	printf("%.1f\n", (double)(clock_now_ns() - start_ns) / (double)(sent - MAX_BURST));
+	await_completions(MAX_BURST);
+	shared->is_over = true;
+}
+
+static void measure_destruction(unsigned int count)
+{
+	uint64_t start_ns;
+
+	start_processes(1, sizeof(uint64_t));
+	must(!ibv_resize_cq(loop.cq, (int)count), "ibv_resize_cq");
+	create_qps(count, 1);
+	for (unsigned int i = 0; i < count; i++) {
+		connect_to(qps[i], qps[i]->qp_num);
+		must(!ibv_modify_qp(qps[i], &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+				    IBV_QP_STATE),
+		     "ibv_modify_qp");
+		write_to(qps[i], 0);
+	}
+	start_ns = clock_now_ns();
+	for (unsigned int i = 0; i < count; i++)
+		must(!ibv_destroy_qp(qps[i]), "ibv_destroy_qp");
+	printf("%.3f\n", (double)(clock_now_ns() - start_ns) / NS_PER_US / count);
+}
+
 static void measure_qps(unsigned int idle_count)
 {
 	unsigned int count = idle_count + 1;
@@ -187,10 +273,7 @@ static void measure_qps(unsigned int idle_count)
 
 	start_processes(2, sizeof(uint64_t));
 	before_kib = resident_kib(is_any_mapping);
-	create_qps(count, 1);
-	for (unsigned int i = 0; i < count; i++)
-		connect_to(qps[i], shared->qpns[!rank * count + i]);
-	meet();
+	connect_across(count, 1);
 	for (unsigned int i = 0; i < count; i++) {
 		write_to(qps[i], !rank);
 		if (i % MAX_BURST == MAX_BURST - 1 || i == count - 1)
@@ -198,9 +281,9 @@ static void measure_qps(unsigned int idle_count)
 	}
 	each_kib = (double)(resident_kib(is_any_mapping) - before_kib) / count;
 	meet();
-	while (rank && !shared->is_over)
-		ibv_poll_cq(loop.cq, 1, &(struct ibv_wc){ 0 });
-	if (!rank)
+	if (rank)
+		serve_until_over();
+	else
 		printf("%.3f %.3f\n", each_kib, round_trip_us(qps[count / 2]));
 	shared->is_over = true;
 }
@@ -244,14 +327,20 @@ int main(int argc, char **argv)
 
 	if (argc == 3 && !strcmp(argv[1], "qps") && parse_number(argv[2], 0, MAX_QPS - 1, &count)) {
 		measure_qps((unsigned int)count);
+	} else if (argc == 3 && !strcmp(argv[1], "active") &&
+		   parse_number(argv[2], 1, MAX_QPS, &count)) {
+		measure_active((unsigned int)count);
+	} else if (argc == 3 && !strcmp(argv[1], "destroy") &&
+		   parse_number(argv[2], 1, MAX_QPS, &count)) {
+		measure_destruction((unsigned int)count);
 	} else if (argc == 5 && !strcmp(argv[1], "all-to-all") &&
 		   parse_number(argv[2], 2, MAX_RANKS, &count) &&
 		   parse_number(argv[3], 1, 1 << 30, &size) &&
 		   parse_number(argv[4], 1, 1 << 30, &messages)) {
 		measure_all_to_all((unsigned int)count, size, (unsigned int)messages);
 	} else {
-		fprintf(stderr,
-			"usage: scale qps COUNT | scale all-to-all PROCESSES BYTES MESSAGES\n");
+		fprintf(stderr, "usage: scale qps|active|destroy COUNT\n"
+				"       scale all-to-all PROCESSES BYTES MESSAGES\n");
 		return 2;
 	}
 	while (!rank && wait(NULL) > 0)
