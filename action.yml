@@ -9,7 +9,7 @@ inputs:
     description: The adapter that later steps get, as a name from `verbena profiles` or a file.
     default: ''
   check:
-    description: Whether later steps run the checker. One of off, on and pedantic.
+    description: Whether later steps run the checker. One of off, on, pedantic and races.
     default: ''
 
 # An input reaches a script only through its environment, where it stays text.

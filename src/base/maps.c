@@ -120,3 +120,8 @@ bool maps_find(struct maps *maps, uint64_t address, struct mapping *mapping)
 	*mapping = maps->last;
 	return true;
 }
+
+bool maps_next(struct maps *maps, struct mapping *mapping, char *line, size_t size)
+{
+	return read_line(maps, line, size) && parse_line(line, mapping);
+}

@@ -34,6 +34,9 @@ void maps_close(struct maps *maps);
 /* Finds the mapping at @address, or else the next one. @address never falls between calls. */
 bool maps_find(struct maps *maps, uint64_t address, struct mapping *mapping);
 
+/* Goes through the mappings instead. @line gets the start of the next one's, with its name. */
+bool maps_next(struct maps *maps, struct mapping *mapping, char *line, size_t size);
+
 static inline uint64_t page_start(uint64_t address)
 {
 	return address & -(uint64_t)getpagesize();

@@ -7,6 +7,8 @@
 #include "check/call_log.h"
 #include "check/caller.h"
 #include "check/events.h"
+#include "check/races/ipc.h"
+#include "check/races/races.h"
 #include "check/rules/cards.h"
 #include "check/rules/drops.h"
 #include "check/rules/history.h"
@@ -22,6 +24,7 @@ static void reset_in_child(void)
 	history_reset_in_child();
 	drops_reset_in_child();
 	ownership_reset_in_child();
+	ipc_reset_in_child();
 	watchdog_reset_in_child();
 }
 
@@ -33,6 +36,7 @@ static void start(void)
 	/* A bad value gets its message when the program looks for a device. */
 	if (!value || settings_set_check(&settings, value) || settings.check == CHECK_OFF)
 		return;
+	races_are_checked = settings.check == CHECK_RACES;
 	callers_start();
 	findings_start(settings.check == CHECK_PEDANTIC);
 	call_log_start();

@@ -4,6 +4,7 @@
 
 #include "base/memory_tool.h"
 #include "check/caller.h"
+#include "check/races/races.h"
 #include "check/rules/buffers.h"
 #include "check/rules/calls.h"
 #include "check/rules/cards.h"
@@ -18,6 +19,18 @@
 #include "check/rules/stale.h"
 #include "check/watchdog.h"
 #include "check/watched.h"
+
+#define RACES(event, ...)                           \
+	do {                                        \
+		if (unlikely(races_are_checked))    \
+			races_##event(__VA_ARGS__); \
+	} while (0)
+
+static void on_call_enter(void)
+{
+	calls_enter();
+	RACES(call_enter);
+}
 
 static void on_context(enum context_event event, struct context *context)
 {
@@ -74,6 +87,7 @@ static void qp_modified(struct object *object)
 		drops_qp_connected(&qp);
 	}
 	faults_qp_changed(&qp);
+	RACES(qp_modified, &qp);
 	if (findings_are_pedantic())
 		cards_qp_changed(&qp);
 }
@@ -85,6 +99,7 @@ static void connection_ends(enum object_event event, struct object *object)
 	faults_abandon(&qp, qp.sq.done);
 	drops_connection_ends(&qp);
 	ownership_qp_ends(&qp);
+	RACES(connection_ends, &qp);
 	if (event == OBJECT_RESETTING)
 		lifetimes_qp_resetting(&qp);
 	else
@@ -143,6 +158,7 @@ static void send_posted(struct object *object)
 	hazards_send_posted(&qp);
 	if (memory_tool_is_present())
 		ownership_send_posted(&qp);
+	RACES(send_posted, &qp);
 	if (findings_are_pedantic()) {
 		faults_send_posted(&qp);
 		cards_send_posted(&qp);
@@ -157,6 +173,7 @@ static void receive_posted(struct object *owner)
 	*receive.stack = caller_stack();
 	if (memory_tool_is_present())
 		ownership_receive_posted(owner);
+	RACES(receive_posted, owner);
 	if (findings_are_pedantic())
 		hazards_receive_posted(&receive);
 }
@@ -172,25 +189,34 @@ static void on_wr_posted(struct object *owner, enum work_queue queue)
 static void on_wr_completed(struct object *object, enum work_queue queue, const struct ibv_wc *wc,
 			    uint32_t index)
 {
-	const struct qp_info qp = inspect_qp(object);
 	bool has_own_fault = wc->status && wc->status != IBV_WC_WR_FLUSH_ERR;
+	struct qp_info qp;
 
+	if (queue == SEND_QUEUE && !wc->status)
+		buffers_send_succeeded(object);
+	if (likely(!wc->status && !races_are_checked))
+		return;
+	qp = inspect_qp(object);
 	if (wc->status)
 		ownership_qp_ends(&qp);
 	if (queue == RECEIVE_QUEUE) {
+		RACES(receive_completed, &qp, wc);
 		if (has_own_fault)
 			faults_receive_failed(&qp, wc);
 		return;
 	}
-	buffers_send_completed(&qp, wc->status);
+	RACES(send_completed, &qp, wc, index);
+	if (!wc->status)
+		return;
+	buffers_send_failed(&qp);
 	if (has_own_fault)
 		faults_send_failed(&qp, wc->status, index);
-	if (wc->status)
-		faults_abandon(&qp, index);
+	faults_abandon(&qp, index);
 }
 
 static void on_cq_polled(struct object *cq, uint32_t count)
 {
+	RACES(cq_polled, cq, count);
 	buffers_settle();
 	if (memory_tool_is_present())
 		ownership_polled(cq, count);
@@ -206,8 +232,12 @@ static void on_packet(enum packet_event event, struct object *object, const stru
 			drops_packet_strayed(packet, outside_gid);
 		return;
 	}
+	if (event == PACKET_ARRIVED && !races_are_checked)
+		return;
 	qp = inspect_qp(object);
-	if (event == PACKET_DELIVERED) {
+	if (event == PACKET_ARRIVED) {
+		races_packet_arrived(&qp, packet);
+	} else if (event == PACKET_DELIVERED) {
 		buffers_packet_received(&qp);
 		if (outside_gid)
 			drops_packet_delivered(&qp, packet, outside_gid);
@@ -251,7 +281,7 @@ static void on_violation(struct breach breach, const char *text)
 
 const struct observer checker = {
 	.context = on_context,
-	.call_enter = calls_enter,
+	.call_enter = on_call_enter,
 	.call_return = calls_return,
 	.wait = on_wait,
 	.events_acked = lifetimes_acknowledges,

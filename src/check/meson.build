@@ -7,6 +7,7 @@ check_sources = files(
   'watchdog.c',
   'watched.c',
 )
+subdir('races')
 subdir('report')
 subdir('rules')
 

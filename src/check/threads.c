@@ -7,10 +7,12 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 
+#include "base/clock.h"
 #include "base/task.h"
 #include "device/memory/uaccess.h"
 
 #define MAX_POLLED 1024
+#define MAX_SAMPLED 64
 
 static bool is_the_programs(pid_t thread, int unused)
 {
@@ -128,4 +130,64 @@ bool threads_sleeps_within(pid_t thread, uint64_t address, size_t size)
 	uint64_t word = 0, operation;
 
 	return read_call(thread, &word, &operation) == SYS_futex && word - address < size;
+}
+
+static struct {
+	int count;
+	pid_t ids[MAX_SAMPLED];
+	bool is_guest[MAX_SAMPLED];
+} listed;
+
+static bool list_thread(pid_t thread, int unused)
+{
+	listed.ids[listed.count] = thread;
+	listed.is_guest[listed.count++] = !is_the_programs(thread, 0);
+	return true;
+}
+
+/* pthread_getcpuclockid() makes the same id, but needs a pthread_t. */
+static uint64_t time_of(pid_t thread)
+{
+	struct timespec time = { 0 };
+
+	sys_call(clock_gettime, (clockid_t)(~(unsigned int)thread << 3 | 6), &time);
+	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
+/* Returns false without /proc. */
+static bool take_sample(struct thread_sample *sample, pid_t thread)
+{
+	uint64_t before_ns = 0, after_ns = 0, process_ns;
+	int count;
+
+	listed.count = 0;
+	count = task_count_own(list_thread, 0, MAX_SAMPLED);
+	*sample = (struct thread_sample){ .thread = thread, .is_partial = count == MAX_SAMPLED };
+	for (int i = 0; i < count; i++)
+		before_ns += time_of(listed.ids[i]);
+	process_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+	for (int i = 0; i < count; i++) {
+		uint64_t time_ns = time_of(listed.ids[i]);
+
+		after_ns += time_ns;
+		if (!listed.is_guest[i] && listed.ids[i] != thread)
+			sample->living_ns += time_ns;
+	}
+	sample->least_ended_ns = process_ns - min_u64(after_ns, process_ns);
+	sample->most_ended_ns = process_ns - min_u64(before_ns, process_ns);
+	return count > 0;
+}
+
+void threads_sample(struct thread_sample *sample)
+{
+	take_sample(sample, gettid());
+}
+
+bool threads_others_have_run(const struct thread_sample *sample)
+{
+	struct thread_sample now;
+
+	return take_sample(&now, sample->thread) &&
+	       (now.is_partial || now.living_ns != sample->living_ns ||
+		now.least_ended_ns > sample->most_ended_ns);
 }

@@ -5,6 +5,7 @@
 #include "base/guest_thread.h"
 #include "base/log.h"
 #include "check/caller.h"
+#include "check/races/races.h"
 #include "check/report/findings.h"
 #include "check/rules/buffers.h"
 #include "check/rules/drops.h"
@@ -69,6 +70,8 @@ void watchdog_add(struct context *context)
 	if (!watched_engine) {
 		watchdog.process = getpid();
 		buffers_start();
+		if (races_are_checked)
+			races_start(engine);
 		inspect_own_view(engine)->is_checked = true;
 		watched_engine = engine;
 	}
@@ -91,6 +94,8 @@ void watchdog_remove(struct context *context)
 		watched_engine = NULL;
 	}
 	inspect_unlock(engine);
+	if (!watched_engine)
+		races_stop();
 	if (!watched_engine && watchdog.is_running)
 		stop();
 	lock_release(&watchdog.lifetime);
@@ -99,6 +104,7 @@ void watchdog_remove(struct context *context)
 static void conclude(void)
 {
 	drops_conclude();
+	races_conclude();
 	for_each_watched_context(context) {
 		for_each_object(object, context, OBJECT_QP) {
 			const struct qp_info qp = inspect_qp(object);

@@ -31,6 +31,7 @@ struct history {
 	uint32_t posted_at_reset;
 	uint32_t mark; /* What the watchdog saw last, and for how many looks. */
 	uint32_t looks;
+	uint32_t polled; /* How many completions a CQ has given, if races are checked. */
 	uint64_t amount;
 	void *more;
 	void *races;

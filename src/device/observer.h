@@ -50,8 +50,9 @@ enum work_queue {
 };
 
 enum packet_event {
-	/* These two come with the packet, once it has been dealt with. */
-	PACKET_DELIVERED, /* To the QP, whatever that has made of it. */
+	/* These three come with the packet. */
+	PACKET_ARRIVED, /* The QP is about to get it. */
+	PACKET_DELIVERED, /* The QP has dealt with it, in whatever way. */
 	PACKET_STRAYED, /* No QP has its number. */
 
 	PACKET_DROPPED,

@@ -66,7 +66,7 @@ the_report_is_json_lines_and_grows() {
 	expect 0 "$VERBENA" run --report found -- sh -c 'cd elsewhere && "$0" && "$0"' "$bugs/off_by_one"
 	equals "$(jq -c '[.type, .count]' found)" $'["finding",1]\n["repeated",2]'
 	equals "$(jq -sc '.[0] | [keys_unsorted, (.stacks[0], .stacks[0].frames[0] | keys_unsorted)]' found)" \
-		"$(jq -nc '["version type severity rule count pid time_ms call message request qp stacks fix host",
+		"$(jq -nc '["version type severity rule count pid time_ms call message request qp stacks fix host suppression",
 			"label pid frames", "function file line module address"] | map(split(" "))')"
 	equals "$(jq -sc '.[1] | [.version, .severity, .rule, .call, .stacks[].label]' found)" \
 		'[1,"error","mr-bounds","ibv_post_send","posted","registered"]'
@@ -194,7 +194,7 @@ check refuses "missing: No such file" --suppress missing
 check refuses "a regular file" --suppress .
 check refuses "has a NUL byte" --suppress /bin/true
 check refuses "cannot write the report to no/where" --report no/where
-check refuses "takes on, pedantic or off" --check=loud
+check refuses "takes on, pedantic, races or off" --check=loud
 check refuses "a number from 1 to 255" --error-exitcode 256
 check env_exports_the_checker
 check an_error_is_printed_without_the_reporter

@@ -9,10 +9,11 @@ scenario = declare_dependency(
 check_options = behaviour_options + {'suite': 'check'}
 reporting = ['sh', '-c', 'exec "$VERBENA" run --report "$VERBENA_DIR/.report" "$@"', 'sh']
 
-modes = {'hazards': '--check=pedantic', 'profile': '--profile=mthca'}
+modes = {'hazards': '--check=pedantic', 'profile': '--profile=mthca',
+  'races': '--check=races', 'races_between': '--check=races'}
 
 foreach name : ['calls', 'connections', 'fabric', 'hangs', 'hazards', 'keys', 'pages', 'lifetimes', 'profile',
-    'requests']
+    'races', 'races_between', 'requests']
   program = executable(name, name + '.c',
     link_with: rdma_harness, dependencies: [scenario, librdmacm])
   mode = modes.get(name, '--check')

@@ -62,6 +62,8 @@ static bool is_the_one(const json_t *finding, const struct scenario *scenario)
 	for (size_t i = 0; i < json_array_size(stacks); i++)
 		snprintf(text + strlen(text), sizeof(text) - strlen(text), "; %s",
 			 field(json_array_get(stacks, i), "label"));
+	snprintf(text + strlen(text), sizeof(text) - strlen(text), "; %s",
+		 field(finding, "suppression"));
 	snprintf(pattern, sizeof(pattern), "*%s*", scenario->pattern);
 	return !strcmp(field(finding, "severity"), scenario->severity) &&
 	       !fnmatch(pattern, text, 0);

@@ -10,7 +10,7 @@
 struct scenario {
 	void (*play)(bool wrong);
 	const char *severity, *rule;
-	const char *pattern; /* A glob for part of "call: message; request; label; label...". */
+	const char *pattern; /* A glob in "call: message; request; label...; suppression". */
 	const char *consequence; /* Another rule that the mistake may break too, or NULL. */
 	bool is_once; /* Only one process may report it. */
 };
@@ -24,6 +24,10 @@ void avoid_the_mistake(void **state);
 		   (&(struct scenario){ .play = function, __VA_ARGS__ })), \
 		NAMED_CASE(#function "/right", avoid_the_mistake,          \
 			   (&(struct scenario){ .play = function }))
+
+/* One row, for a correct program that has no faulty twin. */
+#define SILENT(function) \
+	NAMED_CASE(#function, avoid_the_mistake, (&(struct scenario){ .play = function }))
 
 /* Returns when there is a finding if @wrong, and otherwise when there would long have been one. */
 void let_it_hang(bool wrong);

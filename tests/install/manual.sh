@@ -98,7 +98,7 @@ check completes "verbena help doc" doctor
 check completes "verbena nonsense --" ""
 check completes "verbena run --direct-copy " "auto off on"
 check completes "verbena run --direct-copy=o" "off on"
-check completes "verbena run --check=" pedantic
+check completes "verbena run --check=" "pedantic races"
 check completes "verbena run --host " ""
 check completes "verbena run --pcap no" notes.txt
 check completes "verbena run --profile conn" "connectx3 connectx6 connectx7"

@@ -52,7 +52,7 @@ check() {
 
 # checked FUNCTION [ARGUMENT...]: the same case under the checker, which must find no new error.
 checked() {
-	export VERBENA_CHECK=on VERBENA_REPORT=$PWD/.findings VERBENA_SUPPRESS=$known_mistakes
+	export VERBENA_CHECK=races VERBENA_REPORT=$PWD/.findings VERBENA_SUPPRESS=$known_mistakes
 	: >"$VERBENA_REPORT"
 	"$@"
 	equals "$(jq -c 'select(.severity == "error" and .type == "finding")' "$VERBENA_REPORT")" ""

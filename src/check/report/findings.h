@@ -19,6 +19,13 @@ bool findings_are_pedantic(void);
 void finding_begin(struct report *report, enum rule rule, const char *call, const char *format, ...)
 	PRINTF_LIKE(4, 5);
 
+/* Makes it a warning, which says how to suppress it. */
+static inline void finding_may_be_meant(struct report *report)
+{
+	report->is_error = false;
+	report->may_be_meant = true;
+}
+
 /* One of the same rule and @site, which is a stack, is a repeat. Safe under any lock. */
 void finding_submit(const struct report *report, uint16_t site);
 

@@ -263,6 +263,62 @@ void stack_describe(struct report *report, const char *label, uint16_t id)
 	}
 }
 
+void stack_export(struct stack_table *table, uint16_t id)
+{
+	struct shown_stack *shown = &table->stacks[id % TABLE_STACKS];
+
+	if (!id || shown->id == id)
+		return;
+	shown->id = 0;
+	/* This and the last store pair with the two loads of the id in stack_import(). */
+	atomic_thread_fence(memory_order_release);
+	shown->depth = depot->stacks[id].depth;
+	for (uint32_t i = 0; i < shown->depth; i++) {
+		shown->frames[i] = depot->stacks[id].frames[i];
+		shown->frames[i].module =
+			intern_path(table->modules, &table->modules_size, sizeof(table->modules),
+				    depot->paths + shown->frames[i].module);
+	}
+	shown->id = id;
+}
+
+/* Under the depot's lock. */
+static uint16_t import_frames(const struct stack_table *table, const struct report_frame *frames,
+			      uint32_t depth)
+{
+	static char paths[sizeof(table->modules) + 1];
+	struct module modules[REPORT_FRAMES];
+	uint64_t hash = 0;
+
+	memcpy(paths, table->modules, sizeof(table->modules));
+	for (uint32_t i = 0; i < depth; i++) {
+		const char *path = paths + min_u32(frames[i].module, sizeof(table->modules));
+
+		modules[i] = (struct module){ frames[i].address, 0, *path ? path : NULL };
+		hash = hash_u64(hash + hash_string(path) + frames[i].address);
+	}
+	return find_stack(hash) ?: add_stack(hash, modules, depth);
+}
+
+uint16_t stack_import(const struct stack_table *table, uint16_t id)
+{
+	const struct shown_stack *shown = &table->stacks[id % TABLE_STACKS];
+	struct report_frame frames[REPORT_FRAMES];
+	uint32_t depth;
+
+	if (!id || shown->id != id || lock_is_mine(&depot_lock))
+		return 0;
+	depth = min_u32(shown->depth, REPORT_FRAMES);
+	memcpy(frames, shown->frames, sizeof(frames));
+	atomic_thread_fence(memory_order_acquire);
+	if (shown->id != id)
+		return 0;
+	lock_acquire(&depot_lock);
+	id = import_frames(table, frames, depth);
+	lock_release(&depot_lock);
+	return id;
+}
+
 uint64_t stack_fingerprint(uint16_t id)
 {
 	uint64_t hash = 0;

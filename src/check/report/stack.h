@@ -36,6 +36,10 @@ uint16_t stack_capture(struct stack_cache *cache);
 void stack_describe(struct report *report, const char *label, uint16_t id);
 void stack_copy(struct report *to, const struct report *from, uint32_t index);
 
+/* Shows a stack in this process's @table, and finds one in another's. Under the engine's lock. */
+void stack_export(struct stack_table *table, uint16_t id);
+uint16_t stack_import(const struct stack_table *table, uint16_t id);
+
 /* The same for the same stack in any process. */
 uint64_t stack_fingerprint(uint16_t id);
 

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/append.h"
 #include "base/shm.h"
 #include "check/caller.h"
 #include "check/rules/digest.h"
 #include "check/rules/history.h"
-
-#define WRITES 256
+#include "check/threads.h"
 
 /* Beside a QP's send queue, from its first request on. */
 struct shadow {
@@ -25,13 +25,7 @@ struct shadow {
 };
 
 static struct list unsettled;
-
-/* The adapter's latest writes, which may change a buffer through no fault of the program's. */
-static struct {
-	uintptr_t address;
-	size_t length;
-} writes[WRITES];
-static uint32_t write_count;
+static struct thread_sample first_write;
 
 static size_t shadow_size(const struct qp_info *qp)
 {
@@ -80,18 +74,6 @@ void buffers_describe(struct report *report, const struct qp_info *qp, uint32_t 
 	stack_describe(report, "posted", buffers_origin(qp, index));
 }
 
-/* Returns NULL, or the first entry whose region is not there, or whose pages were given up. */
-static const struct ibv_sge *digest_request(const struct qp_info *qp, const struct send_info *send,
-					    uint64_t *digest)
-{
-	*digest = 0;
-	for (uint32_t i = 0; i < send->sge_count; i++) {
-		if (!digest_add(qp->engine, &send->sges[i], digest))
-			return &send->sges[i];
-	}
-	return NULL;
-}
-
 static bool is_worth_watching(const struct qp_info *qp, const struct send_info *send)
 {
 	/*
@@ -117,29 +99,14 @@ void buffers_send_posted(const struct qp_info *qp)
 		*shadow = (struct shadow){ .qp = qp->object, .settled = index };
 		list_init(&shadow->node);
 	}
+	if (unlikely(!first_write.thread) && opcode_writes(send.opcode))
+		threads_sample(&first_write);
 	posted = posted_at(qp, index);
-	*posted = (struct posted){ .write_count = write_count,
+	*posted = (struct posted){ .write_count = digest_write_count(),
 				   .stack = caller_stack(),
 				   .msn = (uint8_t)qp->msn };
-	posted->is_watched =
-		is_worth_watching(qp, &send) && !digest_request(qp, &send, &posted->digest);
-}
-
-static bool adapter_wrote_to(const struct qp_info *qp, const struct send_info *send, uint32_t since)
-{
-	if (write_count - since > WRITES)
-		return true;
-	for (const struct ibv_sge *sge = send->sges; sge < send->sges + send->sge_count; sge++) {
-		const struct key_info key = digest_region_of(qp->engine, sge);
-		uintptr_t start = sge->length ? digest_address_of(&key, sge) : 0;
-
-		for (uint32_t i = since; i != write_count; i++) {
-			if (writes[i % WRITES].address < start + sge->length &&
-			    start < writes[i % WRITES].address + writes[i % WRITES].length)
-				return true;
-		}
-	}
-	return false;
+	posted->is_watched = is_worth_watching(qp, &send) &&
+			     !digest_list(qp->engine, send.sges, send.sge_count, &posted->digest);
 }
 
 /* Where packets are lost or late, the peer's answer can overtake its acknowledgement. */
@@ -150,14 +117,26 @@ static bool may_have_been_answered(const struct qp_info *qp, const struct posted
 		view_counter(inspect_own_view(qp->engine), COUNTER_RETRANSMISSIONS));
 }
 
-static void verify(const struct qp_info *qp, uint32_t index)
+static void report_change(const struct qp_info *qp, uint32_t index, const struct send_info *send)
 {
-	const struct send_info send = inspect_send(qp, index);
-	const struct posted *posted = posted_at(qp, index);
-	uint64_t digest;
-	const struct ibv_sge *missing = digest_request(qp, &send, &digest);
-	const struct key_info key =
-		missing ? digest_region_of(qp->engine, missing) : (struct key_info){ 0 };
+	struct report report;
+
+	finding_begin(&report, RULE_SEND_BUFFER_CHANGED, "ibv_post_send",
+		      "the data at 0x%" PRIx64 "%s changed before the request completed",
+		      send->sges->addr, send->sge_count > 1 ? ", or in a later SGE," : "");
+	/* A live migration writes pages out while other threads go on changing them. */
+	if (opcode_writes(send->opcode) && threads_others_have_run(&first_write)) {
+		append_text(report.message, sizeof(report.message), ", perhaps by another thread");
+		finding_may_be_meant(&report);
+	}
+	buffers_describe(&report, qp, index);
+	history_of_key(&report, qp->engine, send->sges->lkey);
+	finding_submit(&report, buffers_origin(qp, index));
+}
+
+static void report_missing(const struct qp_info *qp, uint32_t index, const struct ibv_sge *missing)
+{
+	const struct key_info key = digest_region_of(qp->engine, missing);
 	struct report report;
 
 	if (key.region)
@@ -165,24 +144,47 @@ static void verify(const struct qp_info *qp, uint32_t index)
 			      "the memory at 0x%" PRIx64
 			      " was given up before the request completed",
 			      missing->addr);
-	else if (missing)
+	else
 		finding_begin(&report, RULE_MR_IN_USE, "ibv_post_send",
 			      "lkey 0x%x was deregistered before the request completed",
 			      missing->lkey);
-	else if (digest != posted->digest && !adapter_wrote_to(qp, &send, posted->write_count))
-		finding_begin(&report, RULE_SEND_BUFFER_CHANGED, "ibv_post_send",
-			      "the data at 0x%" PRIx64 "%s changed before the request completed",
-			      send.sges->addr, send.sge_count > 1 ? ", or in a later SGE," : "");
-	else
-		return;
 	buffers_describe(&report, qp, index);
 	if (key.region)
 		stack_describe(&report, "given up",
 			       inspect_release(key.region, digest_address_of(&key, missing),
 					       missing->length)
 				       .stack);
-	history_of_key(&report, qp->engine, (missing ? missing : send.sges)->lkey);
-	finding_submit(&report, posted->stack);
+	history_of_key(&report, qp->engine, missing->lkey);
+	finding_submit(&report, buffers_origin(qp, index));
+}
+
+/* Returns NULL, or as digest_list() does. */
+static const struct ibv_sge *verify(const struct qp_info *qp, uint32_t index,
+				    const struct send_info *send)
+{
+	struct posted *posted = posted_at(qp, index);
+	const struct ibv_sge *missing;
+	uint64_t digest;
+
+	if (!posted->is_watched || may_have_been_answered(qp, posted))
+		return NULL;
+	missing = digest_list(qp->engine, send->sges, send->sge_count, &digest);
+	posted->is_watched = !missing && digest == posted->digest;
+	if (!missing && !posted->is_watched &&
+	    !digest_adapter_wrote_to(qp->engine, send->sges, send->sge_count, posted->write_count))
+		report_change(qp, index, send);
+	return missing;
+}
+
+void buffers_verify_again(const struct qp_info *qp, uint32_t index)
+{
+	const struct shadow *shadow = qp->object->history.more;
+
+	if (shadow && (int32_t)(shadow->settled - index) > 0) {
+		const struct send_info send = inspect_send(qp, index);
+
+		verify(qp, index, &send);
+	}
 }
 
 /* Settles the finished requests, but stops at one that has any of @stop_flags. */
@@ -194,12 +196,14 @@ static void settle(const struct qp_info *qp, unsigned int stop_flags)
 	if ((int32_t)(qp->sq.freed - shadow->settled) > 0)
 		shadow->settled = qp->sq.freed;
 	for (; (int32_t)(qp->sq.done - shadow->settled) > 0; shadow->settled++) {
-		const struct posted *posted = posted_at(qp, shadow->settled);
+		const struct send_info send = inspect_send(qp, shadow->settled);
+		const struct ibv_sge *missing;
 
-		if (inspect_send(qp, shadow->settled).flags & stop_flags)
+		if (send.flags & stop_flags)
 			return;
-		if (posted->is_watched && !may_have_been_answered(qp, posted))
-			verify(qp, shadow->settled);
+		missing = verify(qp, shadow->settled, &send);
+		if (missing)
+			report_missing(qp, shadow->settled, missing);
 	}
 }
 
@@ -210,14 +214,20 @@ void buffers_packet_received(const struct qp_info *qp)
 		settle(qp, IBV_SEND_SIGNALED);
 }
 
-void buffers_send_completed(const struct qp_info *qp, bool has_failed)
+void buffers_send_succeeded(struct object *qp)
+{
+	struct shadow *shadow = qp->history.more;
+
+	if (shadow && !list_linked(&shadow->node))
+		list_append(&unsettled, &shadow->node);
+}
+
+void buffers_send_failed(const struct qp_info *qp)
 {
 	struct shadow *shadow = qp->object->history.more;
 
-	if (shadow && has_failed)
+	if (shadow)
 		shadow->settled = qp->sq.posted;
-	else if (shadow && !list_linked(&shadow->node))
-		list_append(&unsettled, &shadow->node);
 }
 
 void buffers_settle(void)
@@ -235,8 +245,7 @@ void buffers_settle(void)
 void buffers_before_write(uint64_t address, size_t length)
 {
 	buffers_settle();
-	writes[write_count % WRITES].address = address;
-	writes[write_count++ % WRITES].length = length;
+	digest_note_write(address, length);
 }
 
 void buffers_forget(const struct qp_info *qp)
@@ -253,4 +262,5 @@ void buffers_forget(const struct qp_info *qp)
 void buffers_start(void)
 {
 	list_init(&unsettled);
+	first_write = (struct thread_sample){ 0 };
 }

@@ -12,9 +12,12 @@
 
 void buffers_send_posted(const struct qp_info *qp);
 void buffers_packet_received(const struct qp_info *qp);
-void buffers_send_completed(const struct qp_info *qp, bool has_failed);
+void buffers_send_succeeded(struct object *qp);
+void buffers_send_failed(const struct qp_info *qp);
 void buffers_before_write(uint64_t address, size_t length);
 void buffers_settle(void);
+/* Compares the buffer of a request that has been settled, and is still in its queue. */
+void buffers_verify_again(const struct qp_info *qp, uint32_t index);
 void buffers_forget(const struct qp_info *qp);
 
 /* Where request @index was posted. */
@@ -34,9 +37,15 @@ static inline bool opcode_writes(enum ibv_wr_opcode opcode)
 	return opcode == IBV_WR_RDMA_WRITE || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
+static inline bool opcode_is_send(enum ibv_wr_opcode opcode)
+{
+	return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM ||
+	       opcode == IBV_WR_SEND_WITH_INV;
+}
+
 static inline bool opcode_sends_data(enum ibv_wr_opcode opcode)
 {
-	return opcode <= IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_SEND_WITH_INV;
+	return opcode_writes(opcode) || opcode_is_send(opcode);
 }
 
 const char *wr_opcode_name(enum ibv_wr_opcode opcode);

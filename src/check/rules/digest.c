@@ -2,6 +2,15 @@
 
 #include <string.h>
 
+#define WRITES 4096
+
+/* The adapter's latest. */
+static struct {
+	uintptr_t address;
+	size_t length;
+} writes[WRITES];
+static uint32_t write_count;
+
 struct key_info digest_region_of(const struct engine *engine, const struct ibv_sge *sge)
 {
 	struct key_info key = inspect_key(engine, sge->lkey);
@@ -40,7 +49,7 @@ static bool add_memory(const struct object *region, const struct ibv_sge *sge, u
 	return true;
 }
 
-bool digest_add(const struct engine *engine, const struct ibv_sge *sge, uint64_t *digest)
+static bool add_entry(const struct engine *engine, const struct ibv_sge *sge, uint64_t *digest)
 {
 	const struct key_info key = digest_region_of(engine, sge);
 
@@ -49,4 +58,44 @@ bool digest_add(const struct engine *engine, const struct ibv_sge *sge, uint64_t
 	return key.region &&
 	       !inspect_release(key.region, digest_address_of(&key, sge), sge->length).call &&
 	       add_memory(key.region, sge, digest);
+}
+
+const struct ibv_sge *digest_list(const struct engine *engine, const struct ibv_sge *sges,
+				  uint32_t count, uint64_t *digest)
+{
+	*digest = 0;
+	for (uint32_t i = 0; i < count; i++) {
+		if (!add_entry(engine, &sges[i], digest))
+			return &sges[i];
+	}
+	return NULL;
+}
+
+void digest_note_write(uint64_t address, size_t length)
+{
+	writes[write_count % WRITES].address = address;
+	writes[write_count++ % WRITES].length = length;
+}
+
+uint32_t digest_write_count(void)
+{
+	return write_count;
+}
+
+bool digest_adapter_wrote_to(const struct engine *engine, const struct ibv_sge *sges,
+			     uint32_t count, uint32_t since)
+{
+	if (write_count - since > WRITES)
+		return true;
+	for (const struct ibv_sge *sge = sges; sge < sges + count; sge++) {
+		const struct key_info key = digest_region_of(engine, sge);
+		uintptr_t start = sge->length ? digest_address_of(&key, sge) : 0;
+
+		for (uint32_t i = since; i != write_count; i++) {
+			if (writes[i % WRITES].address < start + sge->length &&
+			    start < writes[i % WRITES].address + writes[i % WRITES].length)
+				return true;
+		}
+	}
+	return false;
 }

@@ -12,5 +12,13 @@ static inline uint64_t digest_address_of(const struct key_info *key, const struc
 	return key->address + (sge->addr - key->iova);
 }
 
-/* Adds the bytes to *@digest. Returns false if they have no region, or were given up. */
-bool digest_add(const struct engine *engine, const struct ibv_sge *sge, uint64_t *digest);
+/* Returns NULL, or the first entry whose region is not there, or whose pages were given up. */
+const struct ibv_sge *digest_list(const struct engine *engine, const struct ibv_sge *sges,
+				  uint32_t count, uint64_t *digest);
+
+/* The adapter's own writes change a buffer through no fault of the program's. */
+void digest_note_write(uint64_t address, size_t length);
+uint32_t digest_write_count(void);
+/* Whether one may have touched the list since their count was @since. */
+bool digest_adapter_wrote_to(const struct engine *engine, const struct ibv_sge *sges,
+			     uint32_t count, uint32_t since);

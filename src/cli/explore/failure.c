@@ -169,9 +169,11 @@ static void print_word(const char *word)
 static void print_repetition(const struct planned_fault *fault, char **command)
 {
 	struct option_list list = options_of(&run_command);
+	const char *check = setting_text(ENV_CHECK) ?: "";
 
-	printf("  %-11s verbena run --check%s", "repeat",
-	       strcmp(setting_text(ENV_CHECK) ?: "", "pedantic") != 0 ? "" : "=pedantic");
+	printf("  %-11s verbena run --check", "repeat");
+	if (!strcmp(check, "pedantic") || !strcmp(check, "races"))
+		printf("=%s", check);
 	for (size_t i = 0; list.at[i]; i++) {
 		const char *variable = option_variable(list.at[i]);
 		const char *value = variable ? setting_text(variable) : NULL;

@@ -270,8 +270,10 @@ const char *settings_set_check(struct settings *settings, const char *value)
 		settings->check = CHECK_OFF;
 	else if (!strcmp(value, "pedantic"))
 		settings->check = CHECK_PEDANTIC;
+	else if (!strcmp(value, "races"))
+		settings->check = CHECK_RACES;
 	else
-		return "on, pedantic or off";
+		return "on, pedantic, races or off";
 	return NULL;
 }
 

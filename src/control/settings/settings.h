@@ -42,6 +42,7 @@ enum check_mode {
 	CHECK_OFF,
 	CHECK_ON,
 	CHECK_PEDANTIC,
+	CHECK_RACES,
 };
 
 /* One port of a host. */

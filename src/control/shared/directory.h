@@ -14,6 +14,7 @@
 #include "base/util.h"
 #include "control/settings/fate.h"
 #include "control/settings/identity.h"
+#include "control/shared/races.h"
 #include "wire/pkey.h"
 #include "wire/port.h"
 
@@ -264,6 +265,7 @@ struct doorbell {
 struct doorbells {
 	struct doorbell slots[MAX_PROCESSES];
 	_Atomic uint32_t bad_pkeys[MAX_HOSTS]; /* Only a count, of the packets that each dropped. */
+	struct race_streams race_streams;
 };
 
 /* The counter of a port, which has 16 bits and does not wrap. */

@@ -21,9 +21,23 @@ struct report_stack {
 	struct report_frame frames[REPORT_FRAMES];
 };
 
+#define TABLE_STACKS 256
+
+/* Stacks that a process shows to its peers, placed by their ids. */
+struct stack_table {
+	struct shown_stack {
+		_Atomic uint32_t id; /* 0 while the rest changes. */
+		uint32_t depth;
+		struct report_frame frames[REPORT_FRAMES];
+	} stacks[TABLE_STACKS];
+	uint32_t modules_size;
+	char modules[8192];
+};
+
 struct report {
 	uint32_t rule;
 	uint32_t is_error;
+	uint32_t may_be_meant; /* A warning that comes with the line to suppress it. */
 	int32_t pid;
 	uint32_t qpn; /* May be 0. */
 	char call[48]; /* Each text may be empty. */

@@ -8,6 +8,7 @@
 
 #include "control/settings/fate.h"
 #include "control/shared/directory.h"
+#include "control/shared/races.h"
 #include "control/shared/report.h"
 #include "control/shared/xrc_table.h"
 
@@ -213,6 +214,7 @@ struct process_view {
 	_Atomic uint8_t responder_depths[PROCESS_NUMBERS]; /* Each QP's max_dest_rd_atomic. */
 	_Atomic bool has_abandoned[PROCESS_NUMBERS]; /* The QP will take no NAK for what it sent. */
 	struct view_reason reasons[REASON_KINDS][VIEW_REASONS];
+	struct race_log races;
 };
 
 static inline bool view_says_dead(const struct process_view *view)

@@ -21,6 +21,8 @@ void inspect_lock(struct engine *engine);
 void inspect_unlock(struct engine *engine);
 
 struct process_view *inspect_own_view(const struct engine *engine);
+uint32_t inspect_own_process(const struct engine *engine);
+struct race_streams *inspect_race_streams(const struct engine *engine);
 
 struct context_info {
 	struct engine *engine;
@@ -122,6 +124,14 @@ struct cq_info inspect_cq(const struct object *cq);
 /* @position is below the count, and 0 is the oldest. */
 const struct ibv_wc *inspect_completion(const struct object *cq, uint32_t position);
 
+struct retired_info {
+	struct object *qp; /* NULL unless the completion is of a send queue that is still there. */
+	uint32_t count;
+};
+
+/* The send requests that polling a completion frees: its own, and unsignaled ones before it. */
+struct retired_info inspect_retired(const struct object *cq, uint32_t position);
+
 struct qp_info {
 	struct object *object;
 	struct engine *engine;
@@ -212,7 +222,9 @@ struct peer_info {
 
 /* The process that has the number to which @qp is connected. */
 struct peer_info inspect_peer(const struct qp_info *qp);
-/* The view of the one that the QP's last request went to, even if that has ended, or NULL. */
+/* Returns NULL if there are no rings to @process. */
+const struct process_view *inspect_view_of(const struct engine *engine, uint32_t process);
+/* The view of the process that the QP's last request went to, even if that has ended, or NULL. */
 const struct process_view *inspect_last_responder(const struct qp_info *qp);
 
 /* Whether a live peer has yet to take, or to answer, the QP's last request. */

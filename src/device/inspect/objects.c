@@ -33,6 +33,16 @@ struct process_view *inspect_own_view(const struct engine *engine)
 	return engine->session.view;
 }
 
+uint32_t inspect_own_process(const struct engine *engine)
+{
+	return engine->session.self.process;
+}
+
+struct race_streams *inspect_race_streams(const struct engine *engine)
+{
+	return &engine->session.doorbells->race_streams;
+}
+
 struct context_info inspect_context(struct context *context)
 {
 	return (struct context_info){

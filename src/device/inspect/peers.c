@@ -22,6 +22,13 @@ struct peer_info inspect_peer(const struct qp_info *info)
 				   rings_view_index(qp_rings(qp), info->attr->dest_qp_num) };
 }
 
+const struct process_view *inspect_view_of(const struct engine *engine, uint32_t process)
+{
+	const struct ring_pair *pair = rings_find(&engine->links.rings, process);
+
+	return pair ? pair->view : NULL;
+}
+
 static const struct ring_pair *last_pair(const struct qp *qp)
 {
 	return rings_find(qp_rings(qp), qp_flow(qp)->ring.request.peer);

@@ -25,6 +25,18 @@ const struct ibv_wc *inspect_completion(const struct object *cq, uint32_t positi
 	return cq_peek(container_of(cq, struct cq, object), position);
 }
 
+struct retired_info inspect_retired(const struct object *object, uint32_t position)
+{
+	const struct cq *cq = container_of(object, struct cq, object);
+	const struct completion *entry =
+		container_of(inspect_completion(object, position), struct completion, wc);
+	struct qp *qp = qp_find(cq->engine, entry->wc.qp_num);
+
+	if (!qp || entry->freed != &qp->transport.sq.freed)
+		return (struct retired_info){ 0 };
+	return (struct retired_info){ &qp->object, entry->slots };
+}
+
 static struct object *object_of_cq(struct ibv_cq *cq)
 {
 	return cq ? &to_cq(cq)->object : NULL;

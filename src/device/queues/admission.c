@@ -51,6 +51,7 @@ __attribute__((always_inline)) static inline void admit(struct qp *qp, struct ar
 	if (unlikely(opcode_operation(arrival->packet.opcode) == OP_SEND_LAST_IMM) &&
 	    !arrival->packet.length)
 		heed_refusal_mark(qp, arrival);
+	OBSERVE(packet, PACKET_ARRIVED, &qp->object, &arrival->packet, outside_gid(arrival));
 	progress_deliver(&qp->schedule, arrival);
 	OBSERVE(packet, PACKET_DELIVERED, &qp->object, &arrival->packet, outside_gid(arrival));
 }

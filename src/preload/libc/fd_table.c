@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/shm.h"
+#include "check/races/ipc.h"
 #include "preload/libc/libc.h"
 
 /* Linux's usual ceiling on `ulimit -n`. Only the pages in use cost memory. */
@@ -72,8 +73,8 @@ HOOK ssize_t read(int fd, void *buffer, size_t size)
 	long result;
 
 	if (read_ours(fd, buffer, size, &result))
-		return libc_result(result);
-	return real_libc()->read(fd, buffer, size);
+		return IPC_WAIT(0, libc_result(result));
+	return IPC_RECEIVE(fd, real_libc()->read(fd, buffer, size));
 }
 
 HOOK ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room)
@@ -81,8 +82,8 @@ HOOK ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room)
 	long result;
 
 	if (size <= room && read_ours(fd, buffer, size, &result))
-		return libc_result(result);
-	return real_libc()->__read_chk(fd, buffer, size, room);
+		return IPC_WAIT(0, libc_result(result));
+	return IPC_RECEIVE(fd, real_libc()->__read_chk(fd, buffer, size, room));
 }
 
 HOOK ssize_t write(int fd, const void *buffer, size_t size)
@@ -90,9 +91,10 @@ HOOK ssize_t write(int fd, const void *buffer, size_t size)
 	const struct descriptor_ops *ops = ops_of(fd);
 	long result;
 
+	/* librdmacm takes its events by writing. */
 	if (unlikely(ops) && ops->write(fd, buffer, size, &result))
-		return libc_result(result);
-	return real_libc()->write(fd, buffer, size);
+		return IPC_WAIT(0, libc_result(result));
+	return IPC_SEND(fd, size, real_libc()->write(fd, buffer, size));
 }
 
 HOOK int ioctl(int fd, unsigned long request, ...)

@@ -13,15 +13,23 @@
 #include <ftw.h>
 #include <glob.h>
 #include <ifaddrs.h>
+#include <mqueue.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/select.h>
+#include <sys/sem.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -39,6 +47,9 @@ int __poll_chk(struct pollfd *fds, nfds_t count, int timeout_ms, size_t room);
 ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
+ssize_t __recv_chk(int fd, void *buffer, size_t size, size_t room, int flags);
+ssize_t __recvfrom_chk(int fd, void *buffer, size_t size, size_t room, int flags,
+		       __SOCKADDR_ARG from, socklen_t *length);
 char *__getcwd_chk(char *buffer, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
@@ -71,10 +82,14 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__readlink_chk) \
 	X(__readlinkat_chk) \
 	X(__realpath_chk) \
+	X(__recv_chk) \
+	X(__recvfrom_chk) \
 	X(__sysv_signal) \
 	X(__xstat) \
 	X(__xstat64) \
 	X(_exit) \
+	X(accept) \
+	X(accept4) \
 	X(access) \
 	X(canonicalize_file_name) \
 	X(chdir) \
@@ -89,7 +104,10 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(epoll_pwait) \
 	X(epoll_wait) \
 	X(euidaccess) \
+	X(eventfd_read) \
 	X(faccessat) \
+	X(fdopen) \
+	X(flock) \
 	X(fopen) \
 	X(fopen64) \
 	X(freopen) \
@@ -111,6 +129,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(getxattr) \
 	X(glob) \
 	X(ioctl) \
+	X(kill) \
 	X(lgetxattr) \
 	X(listxattr) \
 	X(llistxattr) \
@@ -119,6 +138,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(lstat) \
 	X(lstat64) \
 	X(mlockall) \
+	X(mq_receive) \
+	X(msgrcv) \
 	X(nftw) \
 	X(open) \
 	X(open64) \
@@ -126,6 +147,8 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(openat64) \
 	X(opendir) \
 	X(poll) \
+	X(popen) \
+	X(ppoll) \
 	X(pread) \
 	X(pread64) \
 	X(read) \
@@ -133,7 +156,11 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(readdir64) \
 	X(readlink) \
 	X(readlinkat) \
+	X(readv) \
 	X(realpath) \
+	X(recv) \
+	X(recvfrom) \
+	X(recvmsg) \
 	X(rename) \
 	X(rewind) \
 	X(rewinddir) \
@@ -142,15 +169,23 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(scandirat) \
 	X(scandirat64) \
 	X(seekdir) \
+	X(select) \
+	X(semop) \
+	X(send) \
 	X(sendto) \
 	X(sigaction) \
 	X(signal) \
 	X(socket) \
+	X(socketpair) \
 	X(stat) \
 	X(stat64) \
 	X(statx) \
 	X(syscall) \
+	X(system) \
 	X(unlink) \
+	X(wait) \
+	X(waitid) \
+	X(waitpid) \
 	X(write)
 /* clang-format on */
 

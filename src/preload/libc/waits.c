@@ -1,4 +1,5 @@
 /* The calls in which an event loop waits: see device/progress/event_loop.h. */
+#include "check/races/ipc.h"
 #include "device/progress/event_loop.h"
 #include "preload/libc/libc.h"
 
@@ -13,7 +14,7 @@
 				looks++;                                                           \
 			(timeout_ms) = wanted_ms;                                                  \
 		}                                                                                  \
-		ready ? ready : (call);                                                            \
+		IPC_WAIT(1, ready ? ready : (call));                                               \
 	})
 
 HOOK int poll(struct pollfd *fds, nfds_t count, int timeout_ms)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "check/races/ipc.h"
 #include "control/client/client.h"
 #include "control/settings/devices.h"
 #include "control/shared/port_counters.h"
@@ -158,7 +159,7 @@ __attribute__((noinline)) static void refresh(int fd)
 		if (unlikely(atomic_load_explicit(&has_opened_any, memory_order_relaxed)) && \
 		    (is_at_start))                                                           \
 			refresh(fd);                                                         \
-		return real_libc()->name arguments;                                          \
+		return IPC_WAIT(0, real_libc()->name arguments);                             \
 	}
 
 #define PREAD_HOOK(name, offset_type)                                                        \

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "check/races/ipc.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/counter_files.h"
 #include "preload/sysfs/mounts.h"
@@ -59,6 +60,8 @@ static int open_ours(struct sysfs_path file, int flags)
 /* A relative path may lead to a counter too. */
 static int opened(const char *path, int flags, int fd)
 {
+	if (ipc_is_watched())
+		ipc_waited();
 	return fd >= 0 && unlikely(counter_file_is_named(path)) ? counter_file_adopt(fd, flags) :
 								  fd;
 }
@@ -120,13 +123,14 @@ HOOK FILE *fopen(const char *path, const char *mode)
 	struct sysfs_path found = SYSFS_RESOLVE(AT_FDCWD, path);
 
 	return is_our_stream(found, mode) ? open_our_stream(path, mode) :
-					    real_libc()->fopen(found.real, mode);
+					    ipc_stream_opened(real_libc()->fopen(found.real, mode));
 }
 
 HOOK FILE *fopen64(const char *path, const char *mode)
 {
 	struct sysfs_path found = SYSFS_RESOLVE(AT_FDCWD, path);
 
-	return is_our_stream(found, mode) ? open_our_stream(path, mode) :
-					    real_libc()->fopen64(found.real, mode);
+	return is_our_stream(found, mode) ?
+		       open_our_stream(path, mode) :
+		       ipc_stream_opened(real_libc()->fopen64(found.real, mode));
 }

@@ -4,15 +4,16 @@
  */
 #include <sys/sysmacros.h>
 
+#include "check/races/ipc.h"
 #include "preload/libc/libc.h"
 #include "preload/sysfs/mounts.h"
 #include "preload/sysfs/sysfs.h"
 
-#define PATH_HOOK(type, name, at, parameters, arguments) \
-	HOOK type name parameters                        \
-	{                                                \
-		path = SYSFS_PATH_AT(at, path);          \
-		return real_libc()->name arguments;      \
+#define PATH_HOOK(type, name, at, parameters, arguments)          \
+	HOOK type name parameters                                 \
+	{                                                         \
+		path = SYSFS_PATH_AT(at, path);                   \
+		return IPC_WAIT(-1, real_libc()->name arguments); \
 	}
 
 #define STAT_HOOK(function, at, parameters, arguments)                   \
@@ -22,7 +23,7 @@
 		int result;                                              \
                                                                          \
 		path = found.real;                                       \
-		result = real_libc()->function arguments;                \
+		result = IPC_WAIT(-1, real_libc()->function arguments);  \
 		if (unlikely(found.name) && !result)                     \
 			sysfs_show_node(found.name, (struct stat *)out); \
 		return result;                                           \

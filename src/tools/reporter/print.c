@@ -16,6 +16,7 @@
 #define FIRST_STACK_PLACES 12
 #define OTHER_STACK_PLACES 4
 #define LISTED_HOSTS 8
+#define SUPPRESSION_SIZE 1024
 
 static const char *severity(const struct report *report)
 {
@@ -49,6 +50,22 @@ static void put_trace(FILE *out, const struct trace *trace, int32_t pid, size_t 
 	}
 }
 
+/* The line that suppresses this finding: its rule, and the function or else the file that posted.
+ */
+static void compose_suppression(const struct finding *finding, char *line, size_t size)
+{
+	const struct place *place = finding->traces[0].places;
+	bool has_place = finding->report.stack_count && finding->traces[0].count;
+	const char *name = !has_place ? "" : place->function ?: basename(place->module);
+
+	snprintf(line, size, "%s%s%s", rule_id(finding->report.rule), *name ? ":" : "", name);
+	/* What would mean something else in a pattern, or in its file, matches anything. */
+	for (char *at = line; *at; at++) {
+		if (*at < ' ' || *at > '~' || strchr("*[\\#\"'", *at))
+			*at = '*';
+	}
+}
+
 static void put_finding(FILE *out, const struct finding *finding)
 {
 	const struct report *report = &finding->report;
@@ -65,6 +82,12 @@ static void put_finding(FILE *out, const struct finding *finding)
 		put_trace(out, &finding->traces[i], report->pid,
 			  i ? OTHER_STACK_PLACES : FIRST_STACK_PLACES);
 	fprintf(out, "  fix: %s\n", rule_pages[report->rule].fix);
+	if (report->may_be_meant) {
+		char line[SUPPRESSION_SIZE];
+
+		compose_suppression(finding, line, sizeof(line));
+		fprintf(out, "  if it is meant, suppress it with: %s\n", line);
+	}
 }
 
 /* Text that is gathered in memory. */
@@ -145,16 +168,20 @@ static json_t *finding_json(const struct finding *finding)
 {
 	const struct report *report = &finding->report;
 	json_t *stacks = json_array();
+	char suppression[SUPPRESSION_SIZE] = "";
 
+	if (report->may_be_meant)
+		compose_suppression(finding, suppression, sizeof(suppression));
 	for (uint32_t i = 0; i < report->stack_count; i++)
 		json_array_append_new(stacks, trace_json(&finding->traces[i]));
-	return json_pack("{si ss ss ss si si so so so so so so ss so}", "version", JSON_VERSION,
+	return json_pack("{si ss ss ss si si so so so so so so ss so so}", "version", JSON_VERSION,
 			 "type", "finding", "severity", severity(report), "rule",
 			 rule_id(report->rule), "count", 1, "pid", report->pid, "time_ms",
 			 time_json(), "call", text_or_null(report->call), "message",
 			 text_or_null(report->message), "request", text_or_null(report->request),
 			 "qp", number_or_null(report->qpn), "stacks", stacks, "fix",
-			 rule_pages[report->rule].fix, "host", text_or_null(finding->host));
+			 rule_pages[report->rule].fix, "host", text_or_null(finding->host),
+			 "suppression", text_or_null(suppression));
 }
 
 struct finding_digest finding_digest(const struct finding *finding)
