@@ -157,8 +157,10 @@ int main(int argc, char **argv)
 	}
 	uses_verbs = !strcmp(argv[1], "verbs");
 	must(!bind(listener, (const struct sockaddr *)&any_port, sizeof(any_port)) &&
-		     !listen(listener, MAX_CONNECTIONS) && (server = fork()) >= 0,
-	     "starting the server");
+		     !listen(listener, MAX_CONNECTIONS),
+	     "listening");
+	server = fork();
+	must(server >= 0, "fork");
 	if (!server) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		echo_until(connect_all(listener, (unsigned int)count, true), NEVER);

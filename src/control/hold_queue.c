@@ -3,10 +3,10 @@
 void hold_queue_add(struct list *queue, struct held *held, struct fate fate, uint64_t due_ns,
 		    uint64_t reorder_ns)
 {
-	struct held *last = list_item(queue, queue->prev, offsetof(struct held, node));
+	struct held *last = container_of(queue->prev, struct held, node);
 
 	*held = (struct held){ .due_ns = due_ns, .copies = 1 + fate.is_duplicated };
-	if (last && last->gives_way) {
+	if (!list_empty(queue) && last->gives_way) {
 		last->gives_way = false;
 		last->due_ns = due_ns;
 		list_append(&last->node, &held->node);

@@ -325,6 +325,7 @@ static void make_mistake(const char *name)
 
 int main(int argc, char **argv)
 {
+	const char *peer_address = getenv("PEER_ROCE");
 	struct order offer;
 	int ends[2];
 	pid_t peer;
@@ -333,8 +334,8 @@ int main(int argc, char **argv)
 	peer = fork();
 	peer_socket = ends[!peer];
 	close(ends[!!peer]);
-	if (!peer && getenv("PEER_ROCE"))
-		require(!setenv("VERBENA_ROCE", getenv("PEER_ROCE"), 1) &&
+	if (!peer && peer_address)
+		require(!setenv("VERBENA_ROCE", peer_address, 1) &&
 			!setenv("VERBENA_FABRIC", "peer", 1));
 	connect_qp();
 	if (!peer)

@@ -32,8 +32,9 @@ is_silent() {
 }
 
 is_silent_over_udp() {
-	PEER_ROCE=127.$((RANDOM % 200 + 20)).$((RANDOM % 250)).2
-	PEER_ROCE=$PEER_ROCE is_silent "$1" --roce "${PEER_ROCE%2}3"
+	local network=127.$((RANDOM % 200 + 20)).$((RANDOM % 250))
+
+	PEER_ROCE=$network.2 is_silent "$1" --roce "$network.3"
 }
 
 # finds TOOL MISTAKE WORDS [OPTION...]: the report has the line that the subject marks.

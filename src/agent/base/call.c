@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-int refuse(struct call *call, int error, const char *format, ...)
+void call_explain(struct call *call, const char *format, ...)
 {
 	va_list arguments;
 
@@ -12,5 +12,4 @@ int refuse(struct call *call, int error, const char *format, ...)
 	vsnprintf(call->reply.body, sizeof(call->reply.body), format, arguments);
 	va_end(arguments);
 	call->reply.size = strlen(call->reply.body);
-	return error;
 }

@@ -28,4 +28,12 @@ struct call {
 };
 
 /* Puts the reason in the reply, and returns @error. */
-int refuse(struct call *call, int error, const char *format, ...) PRINTF_LIKE(3, 4);
+#define refuse(call, error, ...)                 \
+	__extension__({                          \
+		int refused_with = (error);      \
+                                                 \
+		call_explain(call, __VA_ARGS__); \
+		refused_with;                    \
+	})
+
+void call_explain(struct call *call, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -52,8 +52,10 @@ static inline struct host *process_main_port(const struct agent *agent,
 					     const struct process *process)
 {
 	for_each_rail(rail, process->rail_set) {
-		if (spec_is_usable(&process_port(agent, process, rail)->spec))
-			return process_port(agent, process, rail);
+		struct host *port = host_rail(agent, process->host, rail);
+
+		if (spec_is_usable(&port->spec))
+			return port;
 	}
 	return process->host;
 }

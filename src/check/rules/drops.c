@@ -51,8 +51,10 @@ static struct {
 	uint8_t ended[ENDED_BITS / 8];
 } drops;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): @item is a declarator. */
 #define for_each_suspect(item) \
 	for (struct suspect *item = drops.suspects; item < drops.suspects + drops.count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool has_ended(uint32_t qpn)
 {

@@ -6,7 +6,7 @@
 /* Looks with no timeout first, so that only a wait which would block gives up the engine. */
 #define WAIT(timeout_ms, call)                                                                     \
 	__extension__({                                                                            \
-		int wanted_ms = timeout_ms, ready = 0;                                             \
+		int wanted_ms = (timeout_ms), ready = 0;                                           \
                                                                                                    \
 		if (event_loop_turn() && wanted_ms) {                                              \
 			(timeout_ms) = 0;                                                          \

@@ -26,7 +26,7 @@ struct sysfs_path sysfs_resolve(int at, const char *path, char buffer[PATH_MAX])
 /* For any path. Only one that may be ours costs stack, until the caller returns. */
 #define SYSFS_RESOLVE(at, path)                                                      \
 	(unlikely(sysfs_may_own(path)) ? sysfs_resolve(at, path, alloca(PATH_MAX)) : \
-					 (struct sysfs_path){ .real = path })
+					 (struct sysfs_path){ .real = (path) })
 #define SYSFS_PATH_AT(at, path) (SYSFS_RESOLVE(at, path).real)
 #define SYSFS_PATH(path) SYSFS_PATH_AT(AT_FDCWD, path)
 

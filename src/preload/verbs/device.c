@@ -167,15 +167,22 @@ VERB int ibv_query_port_speed(struct ibv_context *context, uint32_t port, uint64
 	return as_errno(error);
 }
 
+/* The older verbs give zeroes for an empty entry. */
+static int query_any_gid(struct ibv_context *context, uint8_t port, uint32_t index,
+			 struct ibv_gid_entry *entry)
+{
+	int error = query_gid(context, port, index, entry);
+
+	return error == -ENODATA ? 0 : error;
+}
+
 VERB int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
 {
 	struct ibv_gid_entry entry;
 	int error = unless_injected(ibv_query_gid,
 				    handle_check(context) ?:
-					    query_gid(context, port, (uint32_t)index, &entry));
+					    query_any_gid(context, port, (uint32_t)index, &entry));
 
-	if (error == -ENODATA)
-		error = 0;
 	if (!error)
 		*gid = entry.gid;
 	return as_minus_one(filling(gid, error));
@@ -233,10 +240,9 @@ VERB int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned 
 			    unsigned int *type)
 {
 	struct ibv_gid_entry entry;
-	int error = unless_injected(ibv_query_gid_type, query_gid(context, port, index, &entry));
+	int error =
+		unless_injected(ibv_query_gid_type, query_any_gid(context, port, index, &entry));
 
-	if (error == -ENODATA)
-		error = 0;
 	if (!error)
 		*type = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
 	return as_minus_one(error);

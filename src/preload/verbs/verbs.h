@@ -19,11 +19,16 @@
 
 static inline int end_verb(const char *function, int error)
 {
-	if (unlikely(error)) {
-		OBSERVE(call_return, function, error);
-		errno = -error;
-	}
-	return -error;
+	int number = -error;
+
+	if (likely(!error))
+		return 0;
+	/* A static analyser does not see that for itself. */
+	if (!number)
+		__builtin_unreachable();
+	OBSERVE(call_return, function, error);
+	errno = number;
+	return number;
 }
 
 /* For verbs that return 0 or an errno. Programs print errno too, so it is set as well. */
