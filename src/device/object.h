@@ -31,7 +31,7 @@ struct history {
 	uint32_t posted_at_reset;
 	uint32_t mark; /* What the watchdog saw last, and for how many looks. */
 	uint32_t looks;
-	uint32_t polled; /* How many completions a CQ has given, if races are checked. */
+	uint32_t race_count; /* A CQ's polled completions, or the sends beside a receive queue. */
 	uint64_t amount;
 	void *more;
 	void *races;

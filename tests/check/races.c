@@ -275,26 +275,22 @@ static void reply_frees_a_send_buffer(bool unused)
 	sent(a);
 }
 
-static void share_a_buffer(int requests_between)
+/* The peer sends only in reply, so the buffer is safe until the request has been posted. */
+static void store_after_the_request(bool wrong)
 {
 	struct endpoint *a = open_loop(), *b = a->other;
 
 	post_recv(a, .length = 64);
+	post_recv(a, .offset = 64, .length = 64);
 	post_recv(b, .length = 64);
-	pattern_fill(a->buf, 64, 1);
-	complete_send(a, IBV_WR_SEND, .length = 64);
+	pattern_fill(a->buf, 128, 1);
+	complete_send(a, IBV_WR_SEND, .offset = DATA, .length = 64);
+	a->buf[0] += wrong;
 	received(b);
-	for (int i = 0; i < requests_between; i++)
-		complete_send(a, IBV_WR_RDMA_WRITE, .offset = DATA, .remote_offset = DATA,
-			      .length = 8);
-	complete_send(b, IBV_WR_SEND, .length = 64);
-	received(a);
-}
-
-static void request_and_reply_share_a_buffer(bool unused)
-{
-	share_a_buffer(0);
-	share_a_buffer(5000); /* More than the checker remembers. */
+	for (int i = 0; i < 2; i++) {
+		complete_send(b, IBV_WR_SEND, .length = 64);
+		received(a);
+	}
 }
 
 static void *change(void *byte)
@@ -410,7 +406,8 @@ int main(int argc, char **argv)
 		SCENARIO(store_after_a_reads_data, "error", "read-buffer-changed",
 			 "before it polled"),
 		SCENARIO(store_into_a_finished_send, "error", "send-buffer-changed", "SEND of 64"),
-		SILENT(request_and_reply_share_a_buffer),
+		SCENARIO(store_after_the_request, "error", "recv-buffer-changed",
+			 "before the data came"),
 		SILENT(reply_frees_a_send_buffer),
 		SCENARIO(source_changed_by_another_thread, "warning", "send-buffer-changed",
 			 "another thread*; send-buffer-changed:"),

@@ -229,7 +229,7 @@ void races_cq_polled(struct object *cq, uint32_t count)
 			note_answer(message_ns == NEVER ? clock_now_ns() : message_ns);
 		}
 	}
-	cq->history.polled += count;
+	cq->history.race_count += count;
 }
 
 void races_qp_modified(const struct qp_info *qp)

@@ -19,7 +19,6 @@
  * next. A store into this tail, which is at most half, counts only if the message fills it.
  */
 #define MAX_TAIL 512
-#define SOURCES 4096
 
 /* What a watch's `owner` and `number` are. */
 enum stage {
@@ -48,7 +47,7 @@ struct watch {
 	uint64_t tail_digest;
 	uint32_t tail_length;
 	uint32_t capacity;
-	uint32_t source_count; /* When it was posted. */
+	uint32_t sends; /* Its queue's `race_count` when the digests were taken. */
 	bool has_tail_changed;
 };
 
@@ -58,10 +57,6 @@ static struct watch *watches;
 static uint32_t removals;
 /* The QPs that have sends from `verified` on. */
 static struct list unverified;
-
-/* Where the latest requests have taken their data from. Inline data may be from anywhere. */
-static struct ibv_sge sources[SOURCES];
-static uint32_t source_count;
 
 static struct watch *place_of(const struct object *owner, enum stage stage, uint32_t number)
 {
@@ -135,18 +130,6 @@ static struct watch tail_of(const struct watch *watch)
 	return tail;
 }
 
-static void set_tail_apart(const struct engine *engine, struct watch *watch)
-{
-	struct ibv_sge *last = &watch->sges[watch->sge_count - 1];
-	struct watch tail;
-
-	watch->tail_length = min_u32(last->length / 2, MAX_TAIL);
-	last->length -= watch->tail_length;
-	tail = tail_of(watch);
-	take_digest(engine, &tail);
-	watch->tail_digest = tail.digest;
-}
-
 static void begin_report(struct report *report, enum rule rule, const char *call,
 			 const struct watch *watch, bool is_filled)
 {
@@ -174,67 +157,67 @@ static void report_receive(const struct watch *watch, uint32_t qpn)
 	finding_submit(&report, watch->stack);
 }
 
-void stores_receive_posted(const struct object *owner, const struct engine *engine)
+static void watch_receive(const struct object *owner, const struct engine *engine, uint32_t index)
 {
-	uint32_t index = inspect_receive_queue(owner).posted - 1;
 	const struct receive_info receive = inspect_receive(owner, index);
 	struct watch watch = { .wr_id = receive.wr_id,
 			       .is_shared = owner->kind == OBJECT_SRQ,
 			       .stack = *receive.stack,
-			       .source_count = source_count };
+			       .sends = owner->history.race_count };
 
 	for (uint32_t i = 0; i < receive.sge_count; i++)
 		watch.capacity += receive.sges[i].length;
 	choose_bytes(engine, &watch, receive.sges, receive.sge_count);
-	if (watch.sge_count)
-		set_tail_apart(engine, &watch);
+	if (watch.sge_count) {
+		struct ibv_sge *last = &watch.sges[watch.sge_count - 1];
+		struct watch tail;
+
+		watch.tail_length = min_u32(last->length / 2, MAX_TAIL);
+		last->length -= watch.tail_length;
+		tail = tail_of(&watch);
+		take_digest(engine, &tail);
+		watch.tail_digest = tail.digest;
+	}
 	take_digest(engine, &watch);
 	put(owner, RECEIVE_POSTED, index, &watch);
 }
 
-/* A program may send its request from the buffer that it has posted for the reply. */
-static bool was_sent_from(const struct watch *watch)
+void stores_receive_posted(const struct object *owner, const struct engine *engine)
 {
-	if (source_count - watch->source_count > SOURCES)
-		return true;
-	for (uint32_t age = source_count - watch->source_count; age; age--) {
-		const struct ibv_sge *source = &sources[(source_count - age) % SOURCES];
-
-		for (uint32_t i = 0; i < watch->sge_count; i++) {
-			if (!source->length ||
-			    ranges_meet(source->addr, source->length, watch->sges[i].addr,
-					watch->sges[i].length))
-				return true;
-		}
-	}
-	return false;
+	watch_receive(owner, engine, inspect_receive_queue(owner).posted - 1);
 }
 
-static void note_sources(const struct send_info *send)
+/*
+ * A peer may send only when it is asked, or given credit. So what the program has stored until now
+ * may be in order. The next receive is watched afresh, and the others no longer.
+ */
+static void peer_may_be_invited(const struct qp_info *qp)
 {
-	if (!send->sge_count)
-		sources[source_count++ % SOURCES] = (struct ibv_sge){ 0 };
-	for (uint32_t i = 0; i < send->sge_count; i++) {
-		if (send->sges[i].length)
-			sources[source_count++ % SOURCES] = send->sges[i];
-	}
+	const struct receive_queue_info queue = inspect_receive_queue(qp->receives);
+
+	qp->receives->history.race_count++;
+	if (queue.taken != queue.posted)
+		watch_receive(qp->receives, qp->engine, queue.taken);
 }
 
 void stores_receive_begins(const struct qp_info *qp)
 {
 	struct receive_queue_info queue;
-	struct watch watch, tail;
+	struct watch watch;
 
 	if (!qp->receives)
 		return;
 	queue = inspect_receive_queue(qp->receives);
 	if (queue.taken == queue.posted || !take(qp->receives, RECEIVE_POSTED, queue.taken, &watch))
 		return;
-	tail = tail_of(&watch);
-	if (!has_changed(qp->engine, &watch))
-		watch.has_tail_changed = has_changed(qp->engine, &tail) && !was_sent_from(&tail);
-	else if (!was_sent_from(&watch))
-		report_receive(&watch, qp->number);
+	if (watch.sends == qp->receives->history.race_count) {
+		const struct watch tail = tail_of(&watch);
+
+		if (has_changed(qp->engine, &watch))
+			report_receive(&watch, qp->number);
+		else
+			watch.has_tail_changed = has_changed(qp->engine, &tail);
+	}
 	put(qp->object, RECEIVE_FILLING, 0, &watch);
 }
 
@@ -261,7 +244,7 @@ void stores_receive_completed(const struct qp_info *qp, const struct ibv_wc *wc,
 	watch.message_ns = message_ns;
 	watch.removals = removals;
 	take_digest(qp->engine, &watch);
-	put(qp->recv_cq, RECEIVE_COMPLETED, qp->recv_cq->history.polled + cq.count, &watch);
+	put(qp->recv_cq, RECEIVE_COMPLETED, qp->recv_cq->history.race_count + cq.count, &watch);
 }
 
 uint64_t stores_receive_polled(const struct engine *engine, const struct object *cq,
@@ -270,7 +253,7 @@ uint64_t stores_receive_polled(const struct engine *engine, const struct object 
 	const struct ibv_wc *wc = inspect_completion(cq, position);
 	struct watch watch;
 
-	if (!take(cq, RECEIVE_COMPLETED, cq->history.polled + position, &watch) ||
+	if (!take(cq, RECEIVE_COMPLETED, cq->history.race_count + position, &watch) ||
 	    watch.removals != removals || watch.wr_id != wc->wr_id)
 		return NEVER;
 	if (has_changed(engine, &watch))
@@ -304,8 +287,8 @@ void stores_request_posted(const struct tracked_request *request, const struct q
 {
 	if (opcode_fetches(send->opcode))
 		watch_fetch(qp, request->index, send);
-	else if (opcode_sends_data(send->opcode) && send->length)
-		note_sources(send);
+	if (qp->receives && send->opcode != IBV_WR_RDMA_READ)
+		peer_may_be_invited(qp);
 	if (!list_linked(&request->qp->unverified))
 		list_append(&unverified, &request->qp->unverified);
 }
