@@ -63,27 +63,37 @@ static int index_of(const struct ibv_device *device)
 	return -ENODEV;
 }
 
-VERB struct ibv_device **ibv_get_device_list(int *count)
+static int list_devices(struct ibv_device ***made, int *count)
 {
 	struct settings settings;
 	struct devices *devices;
-	struct ibv_device **list;
+	int error = settings_from_environment(&settings);
+
+	if (!error)
+		error = devices_load(&devices, &settings);
+	if (error)
+		return error;
+	*made = calloc(devices->count + 1, sizeof(struct ibv_device *));
+	for (uint32_t index = 0; *made && index < devices->count; index++)
+		(*made)[index] = name_device(index, &devices->rails[rail_of(index, 1)]);
+	if (*made && count)
+		*count = (int)devices->count;
+	devices_free(devices);
+	return *made ? 0 : -ENOMEM;
+}
+
+VERB struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = NULL;
 
 	check_start();
 	fail_nth_start();
 	if (count)
 		*count = 0;
-	if (try_as_errno(ibv_get_device_list,
-			 settings_from_environment(&settings) ?: devices_load(&devices, &settings)))
+	if (try_as_errno(ibv_get_device_list, list_devices(&list, count)))
 		return NULL;
-	list = calloc(devices->count + 1, sizeof(struct ibv_device *));
-	for (uint32_t index = 0; list && index < devices->count; index++)
-		list[index] = name_device(index, &devices->rails[rail_of(index, 1)]);
-	list_count += list != NULL;
-	if (list && count)
-		*count = (int)devices->count;
+	list_count++;
 	filling(count, !count);
-	devices_free(devices);
 	return list;
 }
 
@@ -136,8 +146,11 @@ VERB struct ibv_context *ibv_open_device(struct ibv_device *device)
 	int index = index_of(device);
 	struct context *context;
 
-	if (try_as_errno(ibv_open_device,
-			 index < 0 ? index : context_open(device, (uint8_t)index, &context)))
+	if (index < 0) {
+		as_errno(-ENODEV);
+		return NULL;
+	}
+	if (try_as_errno(ibv_open_device, context_open(device, (uint8_t)index, &context)))
 		return NULL;
 	if (!atomic_exchange(&was_opened[index], true) && !list_count) {
 		OBSERVE(call_enter);
@@ -205,34 +218,45 @@ VERB int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t 
 		filling(entry, query_gid_entry(context, port, index, entry, flags, entry_size)));
 }
 
+/* Returns how many entries the device has in use, even beyond the @room for them. */
+static ssize_t fill_gid_table(struct ibv_context *context, char *entries, size_t room,
+			      size_t entry_size)
+{
+	const struct device *device = device_of(context);
+	size_t count = 0;
+
+	for (uint32_t port = 0; port < device->port_count; port++) {
+		for (uint32_t i = 0; i < min_u32(device->ports[port].gid_count, MAX_GIDS); i++) {
+			struct ibv_gid_entry entry;
+			int error = query_gid(context, port + 1, i, &entry);
+
+			if (error == -ENODATA)
+				continue;
+			if (error)
+				return error;
+			if (count < room)
+				memcpy(memset(entries + count * entry_size, 0, entry_size), &entry,
+				       sizeof(entry));
+			count++;
+		}
+	}
+	return (ssize_t)count;
+}
+
 VERB ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
 				  size_t room, uint32_t flags, size_t entry_size)
 {
-	int error = fail_nth_call(TARGET_ibv_query_gid_table);
-	size_t count = 0;
+	ssize_t result = fail_nth_call(TARGET_ibv_query_gid_table);
 
-	if (!error && (flags || entry_size < sizeof(*entries)))
-		error = log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags");
-	for (uint32_t port = 1; !error && port <= device_of(context)->port_count; port++) {
-		for (uint32_t index = 0;
-		     !error &&
-		     index < min_u32(device_port(device_of(context), port)->gid_count, MAX_GIDS);
-		     index++) {
-			struct ibv_gid_entry entry;
-
-			error = query_gid(context, port, index, &entry);
-			if (!error && count++ < room)
-				memcpy(memset((char *)entries + (count - 1) * entry_size, 0,
-					      entry_size),
-				       &entry, sizeof(entry));
-			error = error == -ENODATA ? 0 : error;
-		}
-	}
-	if (!error && count > room)
-		error = log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
-				    "there is room for %zu GIDs, but the device has %zu", room,
-				    count);
-	return error ? -as_errno(error) : (ssize_t)count;
+	if (!result && (flags || entry_size < sizeof(*entries)))
+		result = log_refusal(-EINVAL, RULE_BAD_ARGUMENT, "a GID query takes no flags");
+	if (!result)
+		result = fill_gid_table(context, (char *)entries, room, entry_size);
+	if (result > 0 && (size_t)result > room)
+		result = log_refusal(-EINVAL, RULE_DEVICE_LIMIT,
+				     "there is room for %zu GIDs, but the device has %zd", room,
+				     result);
+	return result < 0 ? -as_errno((int)result) : result;
 }
 
 /* The private form, in which 0 is InfiniBand or RoCE v1, and 1 is RoCE v2. */
