@@ -105,7 +105,6 @@ static void flag_on_the_same_qp_orders(bool unused)
 	post_send(a, IBV_WR_RDMA_WRITE, .offset = FLAG_AT, .remote_offset = FLAG_AT, .length = 8,
 		  .unsignaled = true);
 	wait_until(load_word(a->other->buf + FLAG_AT));
-	a->buf[0]++;
 	complete_send(b, IBV_WR_RDMA_WRITE, .length = DATA);
 }
 

@@ -111,6 +111,33 @@ static void read_of_another_process(bool wrong)
 		(struct way){ write_byte, wrong ? NULL : read_byte, .second_reads = true });
 }
 
+static void play_at_once(struct peer *test, void *offset)
+{
+	struct endpoint *e = connect_to(test, open_local());
+
+	peer_meet(test);
+	complete_send(e, IBV_WR_RDMA_WRITE, .remote_offset = *(size_t *)offset, .length = 64);
+	peer_meet(test);
+}
+
+/* The test tells one after the other to start, and might have seen the first's bytes in between. */
+static void common_start(bool wrong)
+{
+	struct peer *peers[] = { peer_start(play_at_once, &(size_t){ 0 }),
+				 peer_start(play_at_once, &(size_t){ wrong ? 63 : 64 }) };
+	struct endpoint *first = connect_to(peers[0], open_local());
+
+	connect_to(peers[1], open_sibling(first));
+	for (int round = 0; round < 2; round++) {
+		for (int i = 0; i < 2; i++)
+			peer_receive(peers[i], &(char){ 0 }, 1);
+		for (int i = 0; i < 2; i++)
+			peer_send(peers[i], "", 1);
+	}
+	for (int i = 0; i < 2; i++)
+		peer_join(peers[i]);
+}
+
 static void send_byte(struct endpoint *unused)
 {
 	assert_int_equal(send(fds[1], "", 1, 0), 1);
@@ -330,6 +357,7 @@ int main(int argc, char **argv)
 			 "only then tell the other*; posted; other posted"),
 		SCENARIO(read_of_another_process, "warning", "race-read-write",
 			 "; posted; other posted; race-read-write:"),
+		SCENARIO(common_start, "error", "race-write-write", "; posted; other posted"),
 		SILENT(through_a_socket_pair),
 		SILENT(through_tcp),
 		SILENT(through_a_write_that_has_no_hook),

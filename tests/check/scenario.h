@@ -27,7 +27,7 @@ void avoid_the_mistake(void **state);
 
 /* One row, for a correct program that has no faulty twin. */
 #define SILENT(function) \
-	NAMED_CASE(#function, avoid_the_mistake, (&(struct scenario){ .play = function }))
+	NAMED_CASE(#function, avoid_the_mistake, (&(struct scenario){ .play = (function) }))
 
 /* Returns when there is a finding if @wrong, and otherwise when there would long have been one. */
 void let_it_hang(bool wrong);

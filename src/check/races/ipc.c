@@ -11,11 +11,17 @@
 #include "base/maps.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "base/task.h"
 #include "check/races/clock.h"
 
 #define SOCKET_PAIRS 128
 #define STREAM_PLACES 4
 #define STREAM_TRIES 8
+/* See let_writer_go_on(). */
+#define MAX_PAUSES 64
+#define MAX_PAUSE_NS (100 * NS_PER_MS)
+#define WRITER_TURN_NS NS_PER_MS
+#define NAP_NS (100 * NS_PER_US)
 /* Looking for shared memory takes at most one part in this many of the time. */
 #define REVIEW_SHARE 32
 
@@ -26,6 +32,7 @@ static struct {
 	_Atomic uint32_t users; /* Of `ipc_streams`. */
 	_Atomic uint64_t received_ns;
 	_Atomic uint64_t next_review_ns;
+	_Atomic uint32_t pauses;
 	_Atomic bool is_unobservable; /* It has a way to learn things that no hook sees. */
 
 	/* The inodes of the latest socket pairs. A child inherits them with the sockets. */
@@ -150,6 +157,7 @@ uint64_t ipc_sending(int fd, size_t size)
 		if (stream->unread <= 0)
 			stream->clock = (struct race_clock){ 0 };
 		stream->key = key;
+		stream->writer = gettid();
 		stream->unread += (int64_t)size;
 		race_clock_join(&stream->clock, &clock);
 	}
@@ -169,22 +177,59 @@ void ipc_sent(uint64_t key, size_t size, ssize_t result)
 	leave_stream(stream);
 }
 
+/* Returns 0 unless the thread is running or about to. */
+static uint64_t time_if_busy(pid_t thread)
+{
+	int state = task_inspect(thread, &(uint64_t){ 0 });
+	char text[96];
+
+	if ((state != 'R' && state != 'D') ||
+	    task_read_file(thread, "schedstat", text, sizeof(text)) <= 0)
+		return 0;
+	return strtoull(text, NULL, 10);
+}
+
+/*
+ * A process often tells several others to start, one after another. If the first were quick, its
+ * request could land before the second is told, and would count as seen. So a process's first
+ * reads return only when the writer sleeps or has had a turn, as they might on any busy machine.
+ */
+static void let_writer_go_on(pid_t writer)
+{
+	uint64_t deadline_ns = clock_now_ns() + MAX_PAUSE_NS, first_ns;
+	int saved_errno = errno;
+
+	if (writer == gettid() || ipc.pauses >= MAX_PAUSES)
+		return;
+	first_ns = time_if_busy(writer);
+	ipc.pauses += first_ns != 0;
+	for (uint64_t time_ns = first_ns;
+	     time_ns && time_ns - first_ns < WRITER_TURN_NS && clock_now_ns() < deadline_ns;
+	     time_ns = time_if_busy(writer))
+		sys_sleep(NAP_NS);
+	errno = saved_errno;
+}
+
 /* Returns false unless every one of the bytes has come with a clock. */
 static bool take_bytes(uint64_t key, ssize_t count)
 {
 	struct race_stream *stream = enter_stream(key);
 	bool is_known = stream && stream->key == key && stream->unread >= count;
 	struct race_clock clock;
+	pid_t writer = 0;
 
 	if (is_known) {
 		stream->unread -= count;
 		clock = stream->clock;
+		writer = stream->writer;
 	} else if (stream && stream->key == key) {
 		stream->key = 0;
 	}
 	leave_stream(stream);
-	if (is_known)
+	if (is_known) {
 		own_clock_join(&clock);
+		let_writer_go_on(writer);
+	}
 	return is_known;
 }
 
@@ -243,6 +288,7 @@ FILE *ipc_stream_opened(FILE *stream)
 void ipc_start(struct race_streams *streams)
 {
 	ipc.next_review_ns = 0;
+	ipc.pauses = 0;
 	ipc_streams = streams;
 }
 

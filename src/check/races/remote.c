@@ -49,9 +49,6 @@ struct remote_history {
 static struct remote_history *histories;
 static uint32_t history_count; /* The rest have never been used. */
 
-#define for_each_history(item) \
-	for (struct remote_history *item = histories; item < histories + history_count; item++)
-
 static enum kind kind_of(enum ibv_wr_opcode opcode)
 {
 	if (opcode == IBV_WR_RDMA_READ)
@@ -73,18 +70,19 @@ static bool spans_meet(struct span first, struct span second)
 /* Takes a free one, or else that of the QP which has been idle longest. */
 static struct remote_history *take_history(struct tracked_qp *tracked, uint32_t process)
 {
-	struct remote_history *taken = NULL;
+	struct remote_history *taken;
 
 	if (!histories)
 		histories = pages_alloc(HISTORIES * sizeof(*histories));
 	if (!histories)
 		return NULL;
-	for_each_history(history)
-	{
-		if (!taken || history->used_ns < taken->used_ns)
+	taken = histories;
+	for (struct remote_history *history = histories; history < histories + history_count;
+	     history++) {
+		if (history->used_ns < taken->used_ns)
 			taken = history;
 	}
-	if (history_count < HISTORIES && (!taken || taken->owner))
+	if (history_count < HISTORIES && (!history_count || taken->owner))
 		taken = &histories[history_count++];
 	if (taken->owner)
 		taken->owner->history = NULL;
@@ -254,8 +252,8 @@ void remote_request_arrived(struct tracked_qp *tracked, const struct qp_info *qp
 		.arrived_ns = now_ns,
 		.followed_ns = request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? now_ns : NEVER,
 	};
-	for_each_history(history)
-	{
+	for (struct remote_history *history = histories; history < histories + history_count;
+	     history++) {
 		if (history != own && history->owner)
 			compare(qp->engine, history, &access, span, request);
 	}

@@ -54,6 +54,7 @@ struct race_streams {
 		_Atomic bool is_busy; /* Covers changes to the rest. */
 		_Atomic uint64_t key;
 		_Atomic int64_t unread; /* Of the bytes that `clock` accounts for. */
+		int32_t writer; /* The id of the thread that has written last. */
 		struct race_clock clock;
 	} streams[RACE_STREAMS]; /* Placed by key, or just after that. */
 };
