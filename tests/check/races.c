@@ -292,6 +292,17 @@ static void store_after_the_request(bool wrong)
 	}
 }
 
+/* Sums alone would miss an even number of top bits. */
+static void signs_of_a_long_source_change(bool wrong)
+{
+	struct endpoint *a = open_loop();
+
+	post_send(a, IBV_WR_RDMA_WRITE, .length = 64 * KIB);
+	for (size_t i = 7; wrong && i < 64 * KIB; i += 8)
+		a->buf[i] ^= 0x80;
+	sent(a);
+}
+
 static void *change(void *byte)
 {
 	++*(uint8_t *)byte;
@@ -407,6 +418,7 @@ int main(int argc, char **argv)
 		SCENARIO(store_into_a_finished_send, "error", "send-buffer-changed", "SEND of 64"),
 		SCENARIO(store_after_the_request, "error", "recv-buffer-changed",
 			 "before the data came"),
+		SCENARIO(signs_of_a_long_source_change, "error", "send-buffer-changed", "WRITE"),
 		SILENT(reply_frees_a_send_buffer),
 		SCENARIO(source_changed_by_another_thread, "warning", "send-buffer-changed",
 			 "another thread*; send-buffer-changed:"),

@@ -1,8 +1,9 @@
 #include "check/rules/digest.h"
 
-#include <string.h>
-
 #define WRITES 4096
+#define ROW_PAIRS 4
+
+typedef uint64_t word_pair __attribute__((vector_size(16)));
 
 /* The adapter's latest. */
 static struct {
@@ -20,32 +21,47 @@ struct key_info digest_region_of(const struct engine *engine, const struct ibv_s
 	return key;
 }
 
-/* A bijection of either argument, so a change within one word always shows. */
+/* A bijection of either argument. */
 static inline uint64_t mix(uint64_t sum, uint64_t word)
 {
 	return ((sum << 29 | sum >> 35) + word) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static bool add_memory(const struct object *region, const struct ibv_sge *sge, uint64_t *digest)
+/* Running sums, and sums of those, in vectors. The shift keeps high bits from cancelling out. */
+static uint64_t add_rows(uint64_t digest, const word_pair *pairs, size_t rows)
 {
-	static uint64_t rows[1024][4]; /* Four sums run side by side. */
-	uint64_t a = *digest, b = 0, c = 0, d = 0;
+	word_pair sums[ROW_PAIRS] = { 0 }, totals[ROW_PAIRS] = { 0 };
 
-	for (size_t done = 0; done < sge->length; done += sizeof(rows)) {
-		size_t piece = min_u64(sge->length - done, sizeof(rows));
-		size_t count = (piece - 1) / sizeof(rows[0]) + 1;
-
-		memset(rows[count - 1], 0, sizeof(rows[0]));
-		if (!inspect_read(region, sge->addr + done, piece, rows))
-			return false;
-		for (size_t i = 0; i < count; i++) {
-			a = mix(a, rows[i][0]);
-			b = mix(b, rows[i][1]);
-			c = mix(c, rows[i][2]);
-			d = mix(d, rows[i][3]);
+	for (; rows; rows--, pairs += ROW_PAIRS) {
+#pragma GCC unroll 4
+		for (int i = 0; i < ROW_PAIRS; i++) {
+			sums[i] += pairs[i];
+			totals[i] += (totals[i] >> 29) + sums[i];
 		}
 	}
-	*digest = mix(mix(mix(a, b), c), d);
+#pragma GCC unroll 4
+	for (int i = 0; i < ROW_PAIRS; i++)
+		digest = mix(digest,
+			     mix(sums[i][0], totals[i][0]) + 3 * mix(sums[i][1], totals[i][1]));
+	return digest;
+}
+
+static bool add_memory(const struct object *region, const struct ibv_sge *sge, uint64_t *digest)
+{
+	static _Alignas(CACHE_LINE) word_pair pairs[1024]; /* It stays in the nearest cache. */
+
+	for (size_t done = 0; done < sge->length; done += sizeof(pairs)) {
+		size_t piece = min_u64(sge->length - done, sizeof(pairs));
+		size_t count = (piece - 1) / sizeof(*pairs) + 1;
+
+		pairs[count - 1] = (word_pair){ 0 };
+		if (!inspect_read(region, sge->addr + done, piece, pairs))
+			return false;
+		if (count >= ROW_PAIRS)
+			*digest = add_rows(*digest, pairs, count / ROW_PAIRS);
+		for (size_t i = count - count % ROW_PAIRS; i < count; i++)
+			*digest = mix(mix(*digest, pairs[i][0]), pairs[i][1]);
+	}
 	return true;
 }
 
