@@ -14,7 +14,6 @@ from typing import IO, Protocol
 
 VERBENA = Path(os.environ.get("VERBENA", Path(__file__).parent.parent / "build/verbena")).resolve()
 TIME_LIMIT_S = 120
-UCX_BYTES = 2 << 30
 
 # The command that runs the programs.
 adapter: ContextVar[Path] = ContextVar("adapter", default=VERBENA)
@@ -176,11 +175,14 @@ class Ucx:
     def label(self) -> str:
         return f"UCX {self.test}"
 
+    @property
+    def iterations(self) -> int:
+        return min(200_000 if self.unit == LATENCY else 1_000_000, (2 << 30) // self.size)
+
     def take(self) -> float:
-        iterations = min(200_000 if self.unit == LATENCY else 1_000_000, UCX_BYTES // self.size)
         output = client_output([
             "env", "UCX_TLS=posix,cma", "ucx_perftest", "-t", self.test, "-s", str(self.size),
-            "-n", str(iterations), "-w", str(iterations // 100), "-f", "-v"])
+            "-n", str(self.iterations), "-w", str(self.iterations // 100), "-f", "-v"])
         column, scale = {
             LATENCY: ("50.0_percentile_lat", 1.0),
             BANDWIDTH: ("overall_bw", GB_PER_MIB),

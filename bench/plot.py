@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 from measures import BANDWIDTH, LATENCY, Measure, OnSharedMemory, Perftest, Ucx, size_text
+from rows import as_long_as
 
 SIZES = [1 << shift for shift in range(3, 22, 3)]
 
@@ -13,11 +14,17 @@ LATENCIES: Curves = {
     "ib_send_lat": [Perftest("ib_send_lat", size, LATENCY) for size in SIZES],
     "UCX tag_lat": [Ucx("tag_lat", size, LATENCY) for size in SIZES],
 }
+STREAMS = [Ucx("tag_bw", size, BANDWIDTH) for size in SIZES]
+
+
+def streams_of(program: str) -> list[Perftest]:
+    return [as_long_as(peer, Perftest(program, peer.size, BANDWIDTH)) for peer in STREAMS]
+
+
 BANDWIDTHS: Curves = {
-    "ib_send_bw": [Perftest("ib_send_bw", size, BANDWIDTH) for size in SIZES],
-    "UCX tag_bw": [Ucx("tag_bw", size, BANDWIDTH) for size in SIZES],
-    "ib_write_bw --mmap": [OnSharedMemory(Perftest("ib_write_bw", size, BANDWIDTH))
-                           for size in SIZES],
+    "ib_send_bw": [*streams_of("ib_send_bw")],
+    "UCX tag_bw": [*STREAMS],
+    "ib_write_bw --mmap": [*map(OnSharedMemory, streams_of("ib_write_bw"))],
 }
 MEASURES = [each for curve in (*LATENCIES.values(), *BANDWIDTHS.values()) for each in curve]
 

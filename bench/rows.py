@@ -6,8 +6,8 @@ from pathlib import Path
 from allocation import Allocation
 from connections import Cmpost, Cmtime
 from emulated import Emulated
-from measures import (BANDWIDTH, LATENCY, RATE, UCX_BYTES, ColdStart, Copies, Echo, Measure,
-                      OnSharedMemory, Perftest, PingPong, Threads, Ucx)
+from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Copies, Echo, Measure, OnSharedMemory,
+                      Perftest, PingPong, Threads, Ucx)
 from middleware import Collective, Valkey
 from roce import Iperf, OverUdp, WithLoss
 from scale import MEMORY, ActiveQps, AllToAll, Destruction, ManyQps
@@ -55,8 +55,14 @@ def bandwidth(operation: str, size: int, *options: str) -> Perftest:
     return Perftest(f"ib_{operation}_bw", size, BANDWIDTH, options)
 
 
+def as_long_as(peer: Ucx, test: Perftest) -> Perftest:
+    """perftest's own count can be over in 0.1 ms, before the scheduler has parted its two ends."""
+    return replace(test, options=("-n", str(peer.iterations)))
+
+
 def beside_ucx(name: str, test: Perftest, target: Bound | None = None) -> Row:
-    return Row(name, test, Ucx("tag_bw", test.size, test.unit), target)
+    peer = Ucx("tag_bw", test.size, test.unit)
+    return Row(name, as_long_as(peer, test), peer, target)
 
 
 def without_direct_copy(test: Perftest) -> Perftest:
@@ -103,17 +109,22 @@ def large_messages(name: str, target: float) -> list[Row]:
 LARGE_MESSAGES = [
     *large_messages("64k", 3),
     *large_messages("1m", 2.5),
-    beside_ucx("write_bw_64m", bandwidth("write", 64 * MIB, "-n", "32")),
+    beside_ucx("write_bw_64m", bandwidth("write", 64 * MIB)),
 ]
+
+
+def shared_bandwidth(name: str, target: float) -> Row:
+    peer = Ucx("ucp_put_bw", LARGE[name], BANDWIDTH)
+    test = as_long_as(peer, bandwidth("write", peer.size))
+    return Row(f"shared_write_bw_{name}", OnSharedMemory(test), peer, at_least(target))
+
 
 SHARED_REGIONS = [
     Row("shared_write_lat", OnSharedMemory(latency("write")), VM, at_most(0.25)),
     Row("shared_read_lat", OnSharedMemory(latency("read")), VM, at_most(0.12)),
     Row("shared_atomic_lat", OnSharedMemory(latency("atomic")), VM),
-    *(Row(f"shared_write_bw_{name}",
-          OnSharedMemory(bandwidth("write", LARGE[name], "-n", str(UCX_BYTES // LARGE[name]))),
-          Ucx("ucp_put_bw", LARGE[name], BANDWIDTH), at_least(target))
-      for name, target in (("64k", 0.8), ("1m", 0.9))),
+    shared_bandwidth("64k", 0.8),
+    shared_bandwidth("1m", 0.9),
 ]
 
 SLEEPERS_AND_THREADS = [
