@@ -329,6 +329,7 @@ static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_m
 
 	if (unlikely(error))
 		return error;
+	rings_expect(qp_rings(qp), &qp->schedule.flow);
 	if (unlikely(transport_state(&qp->transport) < IBV_QPS_RTS) && *list)
 		error = post_early(qp, list);
 	while (*list && !error) {

@@ -28,7 +28,7 @@ static inline bool may_pass(const struct flow *flow, const struct ring_pair *pai
 static inline bool take_room(struct ring_pair *pair, struct flow *flow, struct departure *out)
 {
 	out->place = pair;
-	out->payload = ring_reserve(&pair->out, &out->packet);
+	out->payload = ring_make_room(&pair->out, out->packet.length, packet_is_ack(&out->packet));
 	flow->transport->keys.copy_to_link =
 		pair_bypasses_cache(pair, &out->packet) ? stream_copy : NULL;
 	return out->payload;

@@ -91,6 +91,8 @@ static inline bool consume_batch(struct pass *pass, struct ring_pair *pair, stru
 		if (count >= PREFETCH_AFTER)
 			ring_prefetch(&pair->in, PREFETCH_DISTANCE);
 		arrival.payload = ring_peek(&pair->in, &arrival.packet, &end);
+		if (!count && packet_is_request(&arrival.packet))
+			ring_expect(&pair->out);
 		if (!spend_allowance(left, &arrival.packet))
 			break;
 		if (unlikely(!take(pass, pair, &arrival))) {

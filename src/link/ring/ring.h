@@ -127,6 +127,12 @@ static inline struct ring_slot *ring_next_slot(const struct ring_producer *produ
 	return &producer->ring->slots[producer->position % RING_SLOTS];
 }
 
+/* Starts to take the next slot from a consumer that watches it, while the packet is being made. */
+static inline void ring_expect(const struct ring_producer *producer)
+{
+	prefetch_for_writing(ring_next_slot(producer));
+}
+
 /*
  * Returns where a payload of at most RING_MAX_PAYLOAD goes, or NULL if there is no room. The caller
  * puts the headers in ring_next_slot(). A reservation that is not committed is forgotten.

@@ -28,6 +28,13 @@ static inline bool rings_route_holds(const struct rings *rings, const struct flo
 	       !directory_path_breaks(directory, flow->host, flow->ring.target);
 }
 
+/* A hint that the flow is about to send. */
+static inline void rings_expect(const struct rings *rings, const struct flow *flow)
+{
+	if (flow->ring.pair && flow->ring.closings == rings->closings)
+		ring_expect(&flow->ring.pair->out);
+}
+
 /* peer.c: the process at the other end. */
 
 /* Who has, or stands for, the peer of a connected flow. */

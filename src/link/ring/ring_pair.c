@@ -23,11 +23,11 @@ void pair_start(struct rings *rings, struct ring_pair *pair)
 {
 	struct ring *both = pair->memory;
 	bool goes_up = pair_goes_up(rings, pair);
-	bool is_circle = pair_is_loopback(rings, pair) && pair->ends.ours == pair->ends.theirs;
 
+	pair->is_circle = pair_is_loopback(rings, pair) && pair->ends.ours == pair->ends.theirs;
 	pair->out.ring = &both[goes_up];
 	pair->out.span = RING_NARROW_BYTES;
-	pair->in.ring = is_circle ? pair->out.ring : &both[!goes_up];
+	pair->in.ring = pair->is_circle ? pair->out.ring : &both[!goes_up];
 	/* Or the first 500 messages would take five times as long. */
 	pages_touch(pair->out.ring, offsetof(struct ring, bytes));
 	pages_touch(pair->in.ring, offsetof(struct ring, bytes));
@@ -58,15 +58,19 @@ static void ring_bell(struct ring_pair *pair)
 
 void rings_ring_doorbells(struct lane_rings *lane)
 {
+	bool has_fenced = false;
 	struct ring_pair *pair;
 
 	/*
 	 * We publish packets or room, fence, and read the bell. A sleeper publishes its bell,
 	 * fences, and looks at the rings: see wakeup_set_bell(). At least one of us sees the
-	 * other.
+	 * other. On a circle it does that under the lane's lock, which is order enough.
 	 */
-	atomic_thread_fence(memory_order_seq_cst);
 	while ((pair = list_first(&lane->unannounced, struct ring_pair, announce_node))) {
+		if (!has_fenced && !pair->is_circle) {
+			atomic_thread_fence(memory_order_seq_cst);
+			has_fenced = true;
+		}
 		list_remove(&pair->announce_node);
 		if (pair->has_sent ||
 		    atomic_load_explicit(&pair->in.ring->wants_room, memory_order_relaxed))

@@ -64,6 +64,7 @@ struct ring_pair {
 	struct ring_producer out;
 
 	struct list announce_node;
+	bool is_circle; /* It leads back to its own lane, and so has one ring. */
 	bool has_sent; /* Since the last rings_announce(). */
 	uint32_t rung_bell;
 

@@ -208,6 +208,8 @@ void ring_link_commit(struct link *link, struct flow *flow, const struct departu
 	struct ring_pair *pair = out->place;
 
 	if (likely(pair)) {
+		/* Any sooner, these wide loads would wait for the narrow stores of the headers. */
+		ring_next_slot(&pair->out)->packet = out->packet;
 		mark_origin(&ring_next_slot(&pair->out)->packet, flow, out->address);
 		pair_commit(pair);
 		pair_note_place(pair, &flow->ring.packet);
