@@ -21,8 +21,11 @@ struct xrc_handle {
  * follows from them: see settle().
  */
 struct xrc_memory {
-	struct xrc_table table;
-	_Alignas(SHM_ALIGN(1)) uint32_t next_index;
+	union {
+		struct xrc_table table;
+		uint8_t table_pages[SHM_ALIGN(sizeof(struct xrc_table))];
+	};
+	uint32_t next_index;
 	uint32_t handle_count; /* With the free ones among them. */
 	uint64_t existing[MAX_XRC_TARGETS / 64];
 	struct xrc_handle handles[MAX_XRC_HANDLES];

@@ -105,6 +105,11 @@ extern struct harness_options harness_options;
 #define skip_under_loss(reason) skip_if(harness_options.is_lossy, reason)
 #define skip_over_udp(reason) skip_if(harness_options.udp, reason)
 #define skip_under_check(reason) skip_if(harness_options.is_checked, reason)
+#ifdef __SANITIZE_ADDRESS__
+#define skip_with_sanitizer(reason) skip_if(true, "AddressSanitizer: " reason)
+#else
+#define skip_with_sanitizer(reason) skip_if(false, reason)
+#endif
 void skip_if(bool condition, const char *reason);
 
 #define UNRELIABLE "UC and UD repair no loss"

@@ -85,6 +85,7 @@ static void allocator_returns_a_large_block(void **state)
 {
 	struct endpoint *a = open_warm_pair();
 
+	skip_with_sanitizer("it has an allocator of its own");
 	assert_block_is_kept(a, 64 * MIB, free);
 	assert_block_is_kept(a, 64 * MIB, shrink_and_free);
 }
@@ -110,6 +111,7 @@ static void trim_heaps(struct peer *test, void *unused)
 
 static void libc_trims_its_heaps(void **state)
 {
+	skip_with_sanitizer("it has an allocator of its own");
 	peer_join(peer_start(trim_heaps, NULL));
 }
 
@@ -139,6 +141,7 @@ static void hook_with_ucx(struct peer *test, void *is_first)
 
 static void ucx_hears_of_each_change_too(void **state)
 {
+	skip_with_sanitizer("it has an allocator of its own");
 	peer_join(peer_start(hook_with_ucx, *state));
 }
 
@@ -218,6 +221,7 @@ static void refused_call_changes_nothing(void **state)
 	struct endpoint *a = open_warm_pair();
 	struct area area;
 
+	skip_with_sanitizer("its mlock() does nothing");
 	obtain_private(&area);
 	register_memory(a, area.memory);
 	assert_ptr_equal(mmap(area.memory, LENGTH, PROT_READ, MAP_PRIVATE | MAP_FIXED, -1, 0),

@@ -76,7 +76,8 @@ static void unseen_loss_fails_the_request(void **state)
 		assert_delivers(connections[i], connections[i]->other);
 		assert_delivers(connections[i]->other, connections[i]);
 	}
-	obtain_file(&area);
+	/* A peer could map a file for itself, and so keep the pages. */
+	(loss == TRUNCATED_ELSEWHERE ? obtain_file : obtain_private)(&area);
 	register_memory(a, area.memory);
 	if (loss == TRUNCATED_ELSEWHERE)
 		peer_join(peer_start(empty_the_file, &area));
@@ -95,7 +96,8 @@ static void unseen_loss_fails_the_request(void **state)
 	deregister_extra(a);
 	if (loss != UNMAPPED)
 		munmap(area.memory, LENGTH);
-	close(area.fd);
+	if (loss == TRUNCATED_ELSEWHERE)
+		close(area.fd);
 }
 
 /* Runs @body in a child that has a device open, and returns its status. */

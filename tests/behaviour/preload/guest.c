@@ -130,9 +130,7 @@ static void fork_is_safe_while_another_thread_is_in_a_verb(void **state)
 {
 	pthread_t thread;
 
-#ifdef __SANITIZE_ADDRESS__
-	skip(); /* In gcc 12's, a child can inherit the allocator with its lock held. */
-#endif
+	skip_with_sanitizer("in gcc 12's, a child can inherit the allocator with its lock held");
 	thread = thread_start(keep_busy, open_pair());
 	for (int i = 0; i < 30; i++)
 		peer_join(peer_start(use_the_device_afresh, NULL));
