@@ -12,10 +12,21 @@
 /* Of the 4096 that the whole system usually has. Other programs cannot do without theirs. */
 #define MAX_SEGMENTS 1024
 
+/* ThreadSanitizer does not see our system calls, and so not that pages were unmapped and reused. */
+static void order_reuse(void)
+{
+#ifdef __SANITIZE_THREAD__
+	static _Atomic uint32_t changes;
+
+	changes++;
+#endif
+}
+
 static void *map_whole(size_t size, int protection, int flags, int fd, uint64_t offset)
 {
 	long address = sys_call(mmap, NULL, size, protection, flags, fd, offset);
 
+	order_reuse();
 	return address < 0 ? NULL : u64_to_ptr(address);
 }
 
@@ -76,6 +87,7 @@ void *pages_grow(void *pages, size_t size, size_t new_size)
 
 void pages_free(const void *pages, size_t size)
 {
+	order_reuse();
 	if (pages)
 		sys_call(munmap, pages, size);
 }

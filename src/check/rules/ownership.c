@@ -5,6 +5,10 @@
 #include "check/rules/digest.h"
 #include "device/observer.h"
 
+/* A pool may post more than any message needs, so that a receive's end lies over what comes next.
+ */
+#define MAX_TAIL 512
+
 /* One entry of a request's scatter list. */
 struct buffer {
 	struct list node;
@@ -65,6 +69,8 @@ static void take(const struct object *owner, enum work_queue kind, struct buffer
 			continue;
 		*buffer = request;
 		buffer->bytes.range = (struct range){ start, start + sge->length };
+		if (kind == RECEIVE_QUEUE && sge->length > 2 * MAX_TAIL)
+			buffer->bytes.range.end -= MAX_TAIL;
 		list_append(&queue->buffers, &buffer->node);
 		memory_tool_forbid(&buffer->bytes);
 	}

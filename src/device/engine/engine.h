@@ -61,7 +61,7 @@ struct engine {
 	struct lane_balance balance;
 	struct lock event_lock; /* For raising an event, which lanes may do at once. */
 	uint32_t notices_taken;
-	uint32_t flow_count; /* Past ones too. */
+	_Atomic uint32_t flow_count; /* Past ones too. */
 	struct key_table keys;
 	struct numbers numbers;
 	struct session session;

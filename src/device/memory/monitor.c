@@ -401,15 +401,27 @@ static long move_out_of_reach(long address, uint64_t length)
 	return place < 0 ? address : place;
 }
 
+/* The length of the mapping that the call has made where the kernel chose, or else 0. */
+static uint64_t length_placed(long number, const long arguments[SYSCALL_ARGUMENTS], long result)
+{
+	struct shmid_ds segment;
+
+	if (number == SYS_mmap && !(arguments[3] & MAP_FIXED))
+		return (uint64_t)arguments[1];
+	if (number == SYS_mremap && result != arguments[0] && !(arguments[3] & MREMAP_FIXED))
+		return (uint64_t)arguments[2];
+	if (number == SYS_shmat && !arguments[1] &&
+	    !sys_call(shmctl, arguments[0], IPC_STAT, &segment))
+		return segment.shm_segsz;
+	return 0;
+}
+
 long monitor_own_result(long number, const long arguments[SYSCALL_ARGUMENTS], long result)
 {
-	bool is_new = number == SYS_mmap ? !(arguments[3] & MAP_FIXED) :
-					   number == SYS_mremap && result != arguments[0] &&
-						   !(arguments[3] & MREMAP_FIXED);
-	uint64_t length = (uint64_t)arguments[number == SYS_mmap ? 1 : 2];
+	uint64_t length =
+		result == -1 || is_handling ? 0 : length_placed(number, arguments, result);
 
-	if (!is_new || result == -1 || is_handling || !pins_exist() ||
-	    !pins_overlap(pages_at(result, length)))
+	if (!length || !pins_overlap(pages_at(result, length)))
 		return result;
 	is_handling = true;
 	result = move_out_of_reach(result, length);
