@@ -9,7 +9,7 @@ from pathlib import Path
 from measures import VERBENA, Failure, Perftest, adapter
 
 RXE_VM = Path(__file__).parent.parent / "tests/roce/rxe-vm"
-ROUNDS_PER_BOOT = 5
+ROUNDS_PER_BOOT = 3
 TIME_LIMIT_S = 900
 SEPARATOR = "next figure"
 
