@@ -93,8 +93,26 @@ static void describe_failure(struct cq *cq, struct ibv_wc *wc)
 	wc->slid = (uint16_t)junk;
 }
 
-void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
-	     uint32_t *newest, bool solicited)
+/* The CQ has room. */
+static inline struct completion *append(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed,
+					uint32_t slots, uint32_t *newest)
+{
+	uint32_t count = cq_count(cq), index = cq->head + count + cq->holes;
+	struct completion *entry = &cq->entries[index & cq->mask];
+
+	entry->freed = freed;
+	entry->slots = slots;
+	entry->newest = newest;
+	entry->time_ns = 0;
+	add_to_chain(entry, index);
+	set_count(cq, count + 1);
+	entry->wc = *wc;
+	return entry;
+}
+
+__attribute__((noinline)) static void push_any(struct cq *cq, const struct ibv_wc *wc,
+					       uint32_t *freed, uint32_t slots, uint32_t *newest,
+					       bool solicited)
 {
 	struct completion *entry;
 
@@ -108,14 +126,9 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 	}
 	if (unlikely(entries_in_use(cq) > cq->mask))
 		close_holes(cq, cq->entries, cq->mask, cq->head);
-	entry = entry_at(cq, entries_in_use(cq));
-	entry->freed = freed;
-	entry->slots = slots;
-	entry->newest = newest;
-	add_to_chain(entry, cq->head + entries_in_use(cq));
-	set_count(cq, cq_count(cq) + 1);
-	entry->time_ns = unlikely(cq->has_timestamps) ? clock_now_ns() : 0;
-	entry->wc = *wc;
+	entry = append(cq, wc, freed, slots, newest);
+	if (cq->has_timestamps)
+		entry->time_ns = clock_now_ns();
 	if (unlikely(wc->status))
 		describe_failure(cq, &entry->wc);
 
@@ -127,6 +140,16 @@ void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t s
 		if (cq->ibv.channel)
 			event_raise(to_channel(cq->ibv.channel)->events, &cq->completion_event);
 	}
+}
+
+void cq_push(struct cq *cq, const struct ibv_wc *wc, uint32_t *freed, uint32_t slots,
+	     uint32_t *newest, bool solicited)
+{
+	if (likely(entries_in_use(cq) < cq->capacity && cq->arming == ARMED_NOT && !wc->status &&
+		   !cq->has_overrun && !cq->has_timestamps))
+		append(cq, wc, freed, slots, newest);
+	else
+		push_any(cq, wc, freed, slots, newest, solicited);
 }
 
 static void remove_entry(struct cq *cq, struct completion *entry)
