@@ -156,7 +156,8 @@ explain_prints_a_page() {
 }
 
 the_manual_is_in_step() {
-	"$VERBENA" explain --markdown | diff -u "$here/../../docs/rules.md" -
+	"$VERBENA" explain | diff -u <(sed '1,/^\$ verbena explain$/d; $d' "$here/../../docs/rules.md") -
+	equals "$("$VERBENA" explain --markdown | grep -c '^### ')" "$("$VERBENA" explain | grep -c '^  ')"
 }
 
 every_rule_has_a_scenario() {

@@ -1,4 +1,4 @@
-/* `verbena explain`: the checker's rules, for a terminal and for docs/rules.md. */
+/* `verbena explain`: the checker's rules, for a terminal or as Markdown. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,11 +63,8 @@ static void print_page(enum rule rule)
 
 static void print_manual(void)
 {
-	puts("<!-- `verbena explain --markdown` writes this page from src/base/rules.def. -->\n"
-	     "# The checker's rules\n\n"
-	     "[The checker](checker.md) names one of these in each report. `verbena explain RULE` "
-	     "prints the same\ntext. A pedantic rule gives a warning, and only under "
-	     "`--check=pedantic`.");
+	puts("# The checker's rules\n\n"
+	     "A pedantic rule gives a warning, and only under `--check=pedantic`.");
 	for (const struct entry *entry = entries; entry < entries + ARRAY_SIZE(entries); entry++) {
 		if (entry->heading)
 			printf("\n## %s\n", entry->heading);
