@@ -98,7 +98,7 @@ there_is_no_verdict_without_the_reporter() {
 
 	"$VERBENA" run --error-exitcode 9 -- "$confined" "done" await 2>log &
 	await test -e "done"
-	address=$(find "$VERBENA_DIR" -maxdepth 1 -ignore_readdir_race -name '.job-*')
+	address=$(echo "$VERBENA_DIR"/.job-*)
 	kill -KILL "$(ss -Hxlp src "$address" | sed 's/.*pid=\([0-9]*\).*/\1/')"
 	touch go
 	wait $! || status=$?

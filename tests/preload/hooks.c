@@ -217,13 +217,20 @@ static void threads_find_the_files_after_descriptors_were_closed(void **state)
 	}
 }
 
-static void only_the_rdma_netlink_family_is_refused(void **state)
+static int netlink_protocol_for(int protocol)
 {
-	int fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol);
+	socklen_t size = sizeof(protocol);
 
-	assert_int_equal(close(fd), 0);
-	assert_int_equal(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_RDMA), -1);
-	assert_int_equal(errno, EPROTONOSUPPORT);
+	assert_return_code(getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &size), errno);
+	close(fd);
+	return protocol;
+}
+
+static void only_rdma_netlink_is_kept_from_the_kernel(void **state)
+{
+	assert_int_equal(netlink_protocol_for(NETLINK_ROUTE), NETLINK_ROUTE);
+	assert_int_equal(netlink_protocol_for(NETLINK_RDMA), NETLINK_USERSOCK);
 }
 
 /* From the program, the next definition of a verb is the library's. From the library, it is not. */
@@ -262,7 +269,7 @@ int main(void)
 		cmocka_unit_test(a_path_that_is_too_long_is_refused),
 		cmocka_unit_test(a_node_that_nothing_serves_cannot_be_opened),
 		cmocka_unit_test(threads_find_the_files_after_descriptors_were_closed),
-		cmocka_unit_test(only_the_rdma_netlink_family_is_refused),
+		cmocka_unit_test(only_rdma_netlink_is_kept_from_the_kernel),
 		cmocka_unit_test(lookups_know_their_caller),
 	};
 

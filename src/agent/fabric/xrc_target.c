@@ -122,6 +122,13 @@ static struct xrc_handle *find_handle(struct xrc_memory *memory, uint32_t proces
 }
 
 /* Numbers go round, so that one whose QP has gone stays unused for as long as can be. */
+static uint16_t resets_of(const struct xrc_target *target)
+{
+	const struct xrc_phase phase = atomic_load(&target->phase);
+
+	return phase.resets;
+}
+
 static int add_target(struct xrc_memory *memory, const struct process *process,
 		      const struct xrc_request *request)
 {
@@ -133,7 +140,7 @@ static int add_target(struct xrc_memory *memory, const struct process *process,
 		if (bitmap_test(memory->existing, index))
 			continue;
 		bitmap_assign(memory->existing, index, true);
-		resets = atomic_load(&target->phase).resets + 1;
+		resets = resets_of(target) + 1;
 		memset(&target->attr, 0, sizeof(target->attr));
 		target->position = 0;
 		target->changes++;
@@ -223,7 +230,7 @@ bool xrc_targets_fail(struct agent *agent, uint32_t number)
 
 	if (!target)
 		return false;
-	if (xrc_target_fail(target, atomic_load(&target->phase).resets))
+	if (xrc_target_fail(target, resets_of(target)))
 		target->events[XRC_EVENT_FATAL]++;
 	xrc_table_notify(table, agent->doorbells, target->host);
 	return true;

@@ -70,6 +70,7 @@ __attribute__((noinline)) static bool is_on_other_port(const struct rings *rings
 						       uint16_t target, uint32_t number)
 {
 	uint8_t rail = rings->session->directory->hosts[target].rail, shown;
+	struct view_qp qp;
 	uint32_t index;
 
 	/* The proxy of an XRC target sees to this itself. */
@@ -78,8 +79,10 @@ __attribute__((noinline)) static bool is_on_other_port(const struct rings *rings
 	index = rings_view_index(rings, number);
 	shown = view->qp_rails[index];
 	if (shown == rail ||
-	    (shown & QP_HAS_ALTERNATE && rail_device(shown % MAX_RAILS) == rail_device(rail)) ||
-	    !atomic_load(&view->qps[index]).exists)
+	    (shown & QP_HAS_ALTERNATE && rail_device(shown % MAX_RAILS) == rail_device(rail)))
+		return false;
+	qp = atomic_load(&view->qps[index]);
+	if (!qp.exists)
 		return false;
 	log_fault(
 		RULE_ADDRESS_MISMATCH, flow_qpn(flow),

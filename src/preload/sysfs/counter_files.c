@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/shm.h"
 #include "check/races/ipc.h"
 #include "control/client/client.h"
 #include "control/settings/devices.h"
@@ -70,28 +71,42 @@ static bool identify(int fd, const char *mark, const char *suffix, struct counte
 }
 
 /* Each call connects anew, so that threads and forked children share nothing. */
-static int fetch(uint32_t rail, struct port_counters *counters)
-{
+/* The program's thread may have too little stack for these. */
+struct inquiry {
 	struct settings settings;
-	struct devices *devices;
 	struct message message;
-	struct client client;
+};
 
-	if (rail >= MAX_RAILS || settings_from_environment(&settings) ||
-	    devices_load(&devices, &settings))
+static int ask_agent(struct inquiry *inquiry, uint32_t rail, struct port_counters *counters)
+{
+	struct message *message = &inquiry->message;
+	struct devices *devices;
+	struct client client;
+	int error;
+
+	if (rail >= MAX_RAILS || settings_from_environment(&inquiry->settings) ||
+	    devices_load(&devices, &inquiry->settings))
 		return -ENODEV;
-	message_init(&message, REQUEST_PORT_COUNTERS, &devices->rails[rail].spec,
+	message_init(message, REQUEST_PORT_COUNTERS, &devices->rails[rail].spec,
 		     sizeof(struct host_spec));
 	devices_free(devices);
-	if (client_connect(&client, &settings))
+	if (client_connect(&client, &inquiry->settings))
 		return -ENODEV;
-	if (client_call(&client, &message, sizeof(*counters), 0)) {
-		client_close(&client);
-		return log_fail(-EIO, "cannot read the port's counters: %s", message.body);
-	}
+	error = client_call(&client, message, sizeof(*counters), 0);
 	client_close(&client);
-	memcpy(counters, message.body, sizeof(*counters));
+	if (error)
+		return log_fail(-EIO, "cannot read the port's counters: %s", message->body);
+	memcpy(counters, message->body, sizeof(*counters));
 	return 0;
+}
+
+static int fetch(uint32_t rail, struct port_counters *counters)
+{
+	struct inquiry *inquiry = pages_alloc(sizeof(*inquiry));
+	int error = inquiry ? ask_agent(inquiry, rail, counters) : -ENOMEM;
+
+	pages_free(inquiry, sizeof(*inquiry));
+	return error;
 }
 
 static int fill(int fd, struct counter_file file)
