@@ -9,7 +9,7 @@
 #   make test-clients  run the slow tests of large programs, which `make test` leaves out
 #   make newest    test with the newest rdma-core, UCX, libfabric and MPI; needs micromamba
 #   make lint      check format, layers and static analysis; FILES='a.c b.c' selects
-#   make sanitize  run tests under ASan, UBSan and TSan; SANITIZE=all runs more of them
+#   make sanitize  run tests under ASan and UBSan; SANITIZE=threads under TSan, =all more of both
 #   make simulate  check a million schedules of the transport and CM; SCHEDULES=1000 for fewer
 #   make fuzz      run the fuzz targets briefly, or each for FUZZ_SECONDS=600; TARGETS='mad' selects
 #   make arm64     cross-build, and run the unit tests and some others under qemu-user

@@ -4,7 +4,8 @@ loader_hooks = static_library('loader_hooks',
   'libc/deepbind.c', 'libc/dlopen.c', 'libc/dlopen_jump.S', 'libc/libc.c', 'libc/symbols.c',
   'libc/fault_handler.c', 'libc/mman.c', 'libc/rebind.c', 'libc/redirect.c', 'libc/sanitizers.c',
   c_args: ['-U_FILE_OFFSET_BITS', '-U_FORTIFY_SOURCE', '-fno-sanitize=all', '-fno-builtin'] +
-    (get_option('b_sanitize') == 'none' ? [] : ['-DIS_SANITIZED']),
+    (get_option('b_sanitize') == 'none' ? [] : ['-DIS_SANITIZED']) +
+    (get_option('b_sanitize') == 'thread' ? ['-DHAS_THREAD_SANITIZER'] : []),
   dependencies: device,
 )
 hooks = static_library('hooks',

@@ -17,7 +17,8 @@ has_the_environment_of_a_login() {
 	equals "$(LOCAL=1 ssh node2 'echo ${LOCAL-no} ${TIME_LIMIT_S-no} $HOME $LC_ALL')" "no no $HOME C"
 	matches "$(ssh node2 'echo $SSH_CONNECTION')" '^10\.0\.0\.1 [0-9]+ 10\.0\.0\.2 22$'
 	equals "$(ssh node2 'ls /proc/self/fd' 7</dev/null | xargs)" "0 1 2 3"
-	matches "$(trap '' INT && ssh node2 grep SigIgn /proc/self/status)" ':.0+$'
+	# glibc's posix_spawn() leaves its own two signals ignored, and lets nobody change that.
+	matches "$(trap '' INT && ssh node2 grep SigIgn /proc/self/status)" ':.0{7}[01][08]0{7}$'
 }
 
 carries_the_streams() {

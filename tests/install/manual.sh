@@ -101,7 +101,7 @@ check completes "verbena run --direct-copy=o" "off on"
 check completes "verbena run --check=" "pedantic races"
 check completes "verbena run --host " ""
 check completes "verbena run --pcap no" notes.txt
-check completes "verbena run --profile conn" "connectx3 connectx6 connectx7"
+check completes "verbena run --profile conn" "connectx3 connectx6 connectx6-roce connectx7"
 check completes "verbena run --host a=::1 --check --dir" --direct-copy
 check completes "verbena run --host a=::1 --check ibv_rc_p" ibv_rc_pingpong
 check completes "verbena run --fabric=a -- ibv_rc_p" ibv_rc_pingpong

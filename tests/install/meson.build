@@ -3,8 +3,8 @@ if mpi.found()
   install_env += {'MPI_PROGRAM': mpi_program.full_path()}
 endif
 
-# Two of these build the products from a fresh clone, and so start early.
-foreach name, priority : {'containers': 0, 'manual': 0, 'package': 1, 'recipes': 0, 'tree': 1}
-  test(name, with_fabric, args: files(name + '.sh'), env: install_env, priority: priority,
-    suite: 'install', protocol: 'tap', timeout: 900)
+# The last two build the products from a fresh clone.
+foreach name : ['containers', 'manual', 'recipes', 'tree', 'package']
+  test(name, with_fabric, args: files(name + '.sh'), env: install_env, protocol: 'tap',
+    timeout: 900, priority: name == 'tree' ? 1 : 0, suite: name == 'package' ? 'slow' : 'install')
 endforeach

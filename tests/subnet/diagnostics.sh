@@ -247,6 +247,8 @@ a_partition_stops_mads() {
 }
 
 osmtest_passes_its_multicast_flow() {
+	# With this, which Meson sets, osmtest finds garbage in place of a query's status.
+	unset MALLOC_PERTURB_
 	at a osmtest -f m -M3 -l osmtest.log
 	contains "$out" 'TEST "Multicast" PASS'
 }

@@ -84,8 +84,7 @@ static void unlock_index(bool was_taken)
 		lock_release(&pins.index_lock);
 }
 
-/* ThreadSanitizer takes the parent's other threads to be there still. */
-__attribute__((no_sanitize("thread"))) static void start_anew_in_child(void)
+static void start_anew_in_child(void)
 {
 	inherited_blocks = pins.blocks;
 	pins = (struct pins){ 0 };

@@ -59,7 +59,9 @@ HOOK long syscall(long number, ...)
 
 REPLACEMENT(fallocate)
 REPLACEMENT(ftruncate)
+#ifndef HAS_THREAD_SANITIZER
 REPLACEMENT(madvise)
+#endif
 REPLACEMENT(munmap)
 REPLACEMENT(shmat)
 REPLACEMENT(shmdt)
@@ -134,7 +136,9 @@ static struct redirection {
 	{ "brk", precede_brk, &next_brk, NULL },
 	{ "fallocate", replace_fallocate, NULL, NULL },
 	{ "ftruncate", replace_ftruncate, NULL, NULL },
+#ifndef HAS_THREAD_SANITIZER /* libc calls this for a thread that the sanitizer has forgotten. */
 	{ "madvise", replace_madvise, NULL, NULL },
+#endif
 	{ "mmap", replace_mmap, NULL, NULL },
 	{ "mprotect", replace_mprotect, NULL, NULL },
 	{ "mremap", replace_mremap, NULL, NULL },
