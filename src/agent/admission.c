@@ -89,7 +89,8 @@ void admission_inherit(const struct admission *earlier)
 {
 	if (!memcmp(earlier, &state.admission, sizeof(*earlier)))
 		return;
-	if (!lease_take(&earlier->lease))
+	/* A second attachment of our own would look like a process's, and keep us for ever. */
+	if (earlier->lease.cookie != state.admission.lease.cookie && !lease_take(&earlier->lease))
 		state.admission.lease = earlier->lease;
 	if (!earlier->address || geteuid())
 		return;
