@@ -2,6 +2,7 @@
 
 #include "base/memory_tool.h"
 #include "base/pool.h"
+#include "check/rules/buffers.h"
 #include "check/rules/digest.h"
 #include "device/observer.h"
 
@@ -90,8 +91,7 @@ void ownership_send_posted(const struct qp_info *qp)
 	uint32_t index = qp->sq.posted - 1;
 	const struct send_info send = inspect_send(qp, index);
 
-	if (send.flags & IBV_SEND_SIGNALED && send.opcode >= IBV_WR_RDMA_READ &&
-	    send.opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD)
+	if (send.flags & IBV_SEND_SIGNALED && opcode_fetches(send.opcode))
 		take(qp->object, SEND_QUEUE, (struct buffer){ .wr_id = send.wr_id, .index = index },
 		     send.sges, send.sge_count);
 }

@@ -22,11 +22,6 @@ static inline uint32_t engine_max_rd_atomic(const struct engine *engine,
 }
 
 /* `--fault lazy` takes these liberties too, since the specification grants them. */
-static inline bool engine_is_lazy(const struct engine *engine)
-{
-	return engine->session.settings.injection.is_lazy;
-}
-
 static inline enum keeping device_keeping(const struct device *device)
 {
 	return device->is_lazy ? KEEPS_ALWAYS : (enum keeping)device->profile->keeps_completions;
