@@ -16,7 +16,8 @@ if ((EUID == 0)); then
 	as_user=(setpriv --reuid=65534 --regid=65534 --clear-groups)
 fi
 PATH=$(dirname "$VERBENA"):$PATH
-export TIME_LIMIT_S
+# Remote commands are written for bash, and the user nobody has no shell of its own.
+export SHELL=$BASH TIME_LIMIT_S
 "${as_user[@]}" unshare --map-root-user --pid --net --fork --mount-proc true 2>/dev/null ||
 	skip_script "user namespaces are forbidden"
 
