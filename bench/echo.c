@@ -1,9 +1,12 @@
 /*
- * usage: echo verbs|tcp CONNECTIONS
+ * usage: echo verbs|tcp CONNECTIONS|idle
  *
  * A server and a client each wait in epoll for all their connections, as most servers do. Each
  * connection has one small request outstanding, and with verbs a CQ and a channel of its own.
- * Prints the millions of requests a second, and then the context switches for each.
+ * Prints the millions of requests a second, and then how often the server has slept for each.
+ *
+ * With "idle", one connection pauses before each request, so that this finds the server asleep. The
+ * first figure is then the median round trip, in microseconds.
  */
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -17,11 +20,14 @@
 
 #include "../examples/bugs/loopback.h"
 #include "base/clock.h"
+#include "base/median.h"
 #include "base/number.h"
 
 #define MAX_CONNECTIONS 256
 #define MESSAGE_SIZE 64
 #define RUN_NS (500 * NS_PER_MS)
+#define PAUSE_US 500
+#define IDLE_REQUESTS 1000
 
 static struct connection {
 	int socket;
@@ -133,12 +139,32 @@ static uint64_t echo_until(int epoll, uint64_t deadline_ns)
 	return messages;
 }
 
-static long context_switches(int who)
+/* Returns millions of requests a second. */
+static double keep_busy(int epoll, uint64_t count, uint64_t *requests)
 {
-	struct rusage usage;
+	for (uint64_t i = 0; i < count; i++)
+		send_message(&connections[i]);
+	*requests = echo_until(epoll, clock_now_ns() + RUN_NS);
+	return (double)*requests * 1e3 / RUN_NS;
+}
 
-	getrusage(who, &usage);
-	return usage.ru_nvcsw + usage.ru_nivcsw;
+/* Returns the median round trip in microseconds. */
+static double ask_now_and_then(int epoll, uint64_t *requests)
+{
+	uint64_t times_ns[IDLE_REQUESTS];
+	struct epoll_event event;
+
+	for (*requests = 0; *requests < IDLE_REQUESTS; ++*requests) {
+		uint64_t start_ns;
+
+		usleep(PAUSE_US);
+		start_ns = clock_now_ns();
+		send_message(connections);
+		while (epoll_wait(epoll, &event, 1, -1) != 1 || !take_event(connections))
+			;
+		times_ns[*requests] = clock_now_ns() - start_ns;
+	}
+	return (double)median_u64(times_ns, IDLE_REQUESTS) / NS_PER_US;
 }
 
 int main(int argc, char **argv)
@@ -146,12 +172,15 @@ int main(int argc, char **argv)
 	const struct sockaddr_in any_port = { .sin_family = AF_INET,
 					      .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 	int listener = socket(AF_INET, SOCK_STREAM, 0), epoll;
-	uint64_t count, requests;
+	bool is_idle = argc == 3 && !strcmp(argv[2], "idle");
+	uint64_t count = 1, requests;
+	struct rusage usage;
+	double figure;
 	pid_t server;
 
 	if (argc != 3 || (strcmp(argv[1], "verbs") && strcmp(argv[1], "tcp")) ||
-	    !parse_number(argv[2], 1, MAX_CONNECTIONS, &count)) {
-		fprintf(stderr, "usage: echo verbs|tcp CONNECTIONS, from 1 to %d\n",
+	    !(is_idle || parse_number(argv[2], 1, MAX_CONNECTIONS, &count))) {
+		fprintf(stderr, "usage: echo verbs|tcp CONNECTIONS|idle, from 1 to %d\n",
 			MAX_CONNECTIONS);
 		return 2;
 	}
@@ -166,13 +195,9 @@ int main(int argc, char **argv)
 		echo_until(connect_all(listener, (unsigned int)count, true), NEVER);
 	}
 	epoll = connect_all(listener, (unsigned int)count, false);
-	for (uint64_t i = 0; i < count; i++)
-		send_message(&connections[i]);
-	requests = echo_until(epoll, clock_now_ns() + RUN_NS);
+	figure = is_idle ? ask_now_and_then(epoll, &requests) : keep_busy(epoll, count, &requests);
 	kill(server, SIGKILL);
-	waitpid(server, NULL, 0);
-	printf("%.4f %.3f\n", (double)requests * 1e3 / RUN_NS,
-	       (double)(context_switches(RUSAGE_SELF) + context_switches(RUSAGE_CHILDREN)) /
-		       (double)requests);
+	wait4(server, NULL, 0, &usage);
+	printf("%.4f %.3f\n", figure, (double)usage.ru_nvcsw / (double)requests);
 	return 0;
 }

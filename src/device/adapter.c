@@ -24,6 +24,7 @@ static void init(struct engine *engine)
 	lanes_init(engine);
 	numbers_init(&engine->numbers);
 	status_handles_init(&engine->handles);
+	list_init(&engine->wakeup.deferred);
 	list_init(&engine->xrc_qps);
 	list_init(&engine->groups);
 	engine->pds.limit = MAX_PD;
@@ -120,6 +121,7 @@ const struct engine_ops engine_ops = {
 	.show_progress = qp_show_schedule,
 	.take_notices = notices_take,
 	.forget_peers = xrc_take_notice,
+	.signal_deferred = event_queues_signal_deferred,
 	.fail_after_overrun = qps_fail_after_overrun,
 	.assign_lanes = lanes_assign,
 };

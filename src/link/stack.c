@@ -57,6 +57,7 @@ void link_stack_stop(struct link_stack *stack)
 
 void link_stack_disown(struct link_stack *stack)
 {
+	guarded_fd_close(&stack->rings.bell_socket);
 	if (stack->is_captured)
 		recorder_disown();
 	if (stack->udp)

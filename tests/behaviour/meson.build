@@ -18,6 +18,7 @@ behaviour_tests = {
   'model/model': ['clean'],
   'objects/device': ['nobody'],
   'objects/domains': [],
+  'objects/event_loops': [],
   'objects/events': ['loopback'],
   'objects/handles': [],
   'objects/hosts': [],

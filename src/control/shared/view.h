@@ -106,10 +106,12 @@ struct view_qp {
  * which sleeper to wake, in a value that differs for each sleep.
  */
 #define BELL_SILENT 0
+/* An event loop would rather be woken in that sleeper's place: see link/ring/bell_socket.h. */
+#define BELL_PREFERS_SOCKET 2U
 
 static inline uint32_t bell_value(uint32_t generation, enum sleeper sleeper)
 {
-	return generation << 2 | 2 | sleeper;
+	return generation << 3 | 4 | sleeper;
 }
 
 static inline enum sleeper bell_sleeper(uint32_t bell)
@@ -191,6 +193,7 @@ struct process_view {
 	_Atomic uint32_t spoilt_qpn; /* The last QP on which --fault has made a receive fail. */
 
 	_Alignas(CACHE_LINE) _Atomic uint32_t bell;
+	_Atomic uint64_t bell_socket; /* The number in its name, or 0. */
 	/* Those of rail 0, and then more that hold only each further rail's counters. */
 	struct view_lane lanes[MAX_RAILS * MAX_LANES];
 	/* How many proxies of other processes' XRC targets owe a reply. */

@@ -33,10 +33,13 @@ void wakeup_silence_bell(struct engine *engine)
 
 void wakeup_publish_bell(struct engine *engine, enum sleeper sleeper)
 {
+	uint32_t bell = bell_value(++engine->wakeup.bell_generation, sleeper);
+
+	if (sleeper == SLEEPER_THREAD && engine->wakeup.loop_sleeps)
+		bell |= BELL_PREFERS_SOCKET;
 	engine->balance.is_wanted = false;
 	wakeup_set_draining(engine, false);
-	store_if_changed(&engine->session.view->bell,
-			 bell_value(++engine->wakeup.bell_generation, sleeper));
+	store_if_changed(&engine->session.view->bell, bell);
 	/* Pairs with the fence in rings_ring_doorbells(). */
 	atomic_thread_fence(memory_order_seq_cst);
 }
@@ -55,15 +58,17 @@ void wakeup_by(struct engine *engine, uint64_t deadline_ns)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 
-	/* While the thread naps, the program's polls look at the timers. */
-	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_wakes_ns) {
-		wakeup->thread_wakes_ns = deadline_ns;
+	if (deadline_ns >= wakeup->thread_looks_ns)
+		return;
+	wakeup->thread_looks_ns = deadline_ns;
+	/* Until a nap ends, polls that find nothing look at the timers. */
+	if (wakeup->thread_state == THREAD_SLEEPING)
 		wakeup->to_wake |= 1U << SLEEPER_THREAD;
-	}
 }
 
 void wakeup_note_slow_call(struct engine *engine)
 {
 	if (!engine->wakeup.leader && !pthread_equal(pthread_self(), engine->thread))
-		engine->wakeup.polls += POLLS_PER_SLOW_CALL;
+		wakeup_set_polls(&engine->wakeup,
+				 wakeup_polls(&engine->wakeup) + POLLS_PER_SLOW_CALL);
 }

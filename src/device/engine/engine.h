@@ -32,6 +32,8 @@ struct engine_ops {
 	/* These two follow the agent's notices: before peers' rings are looked at, and after. */
 	void (*take_notices)(struct engine *engine);
 	void (*forget_peers)(struct engine *engine);
+	/* Signals the deferred events that have waited since the last call, or all. */
+	void (*signal_deferred)(struct engine *engine, bool all);
 	void (*fail_after_overrun)(struct engine *engine);
 	/* Gives each thread that polls a lane. Returns whether there is more than one. */
 	bool (*assign_lanes)(struct engine *engine);

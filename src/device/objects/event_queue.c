@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "device/engine/engine.h"
@@ -14,6 +15,8 @@
  * no event, a leader leaves them to the background thread.
  */
 #define LEADER_PACKETS 16
+
+_Thread_local struct loop_thread loop_thread __attribute__((tls_model("initial-exec")));
 
 int event_queue_create(struct engine *engine, struct event_queue **created)
 {
@@ -30,6 +33,7 @@ int event_queue_create(struct engine *engine, struct event_queue **created)
 				strerror(-error));
 	}
 	list_init(&queue->sources);
+	list_init(&queue->deferred);
 	engine_hold(engine);
 	*created = queue;
 	return 0;
@@ -47,6 +51,8 @@ void event_queue_destroy(struct event_queue *queue)
 {
 	bool is_locked = !queue->engine->is_inherited && !engine_enter(queue->engine);
 
+	if (is_locked)
+		list_remove(&queue->deferred);
 	guarded_fd_close(&queue->notifier.fd);
 	notifier_close_sender(&queue->notifier);
 	if (is_locked)
@@ -75,30 +81,94 @@ static void signal_descriptor(struct event_queue *queue)
 	wake_followers(queue);
 }
 
+/* Only a thread that naps is sure to come and signal what the event loop does not report. */
+static bool may_defer(const struct event_queue *queue)
+{
+	const struct engine *engine = queue->engine;
+
+	return loop_thread.is_turning && queue->taker == lock_tag() && !queue->followers &&
+	       !queue->notifier.is_signalled && !queue->has_ended && !engine->balance.is_wanted &&
+	       engine->wakeup.loop_naps && engine->wakeup.thread_state == THREAD_NAPPING;
+}
+
+static void signal_or_defer(struct event_queue *queue)
+{
+	if (!may_defer(queue) || !backoff_may_try(&queue->deferrals)) {
+		signal_descriptor(queue);
+	} else if (!list_linked(&queue->deferred)) {
+		list_append(&queue->engine->wakeup.deferred, &queue->deferred);
+		queue->is_overdue = false;
+		loop_thread.has_deferred = true;
+	}
+}
+
+static void signal_late(struct event_queue *queue)
+{
+	if (!queue->notifier.is_signalled) {
+		backoff_note(&queue->deferrals, false);
+		signal_descriptor(queue);
+	}
+}
+
+bool event_queues_report(struct engine *engine, event_reporter *report, void *wait)
+{
+	bool has_signalled = false;
+
+	loop_thread.has_deferred = false;
+	list_for_each_safe(queue, &engine->wakeup.deferred, struct event_queue, deferred) {
+		if (queue->taker != lock_tag())
+			continue;
+		if (report && report(queue->notifier.fd.fd, wait) &&
+		    !queue->notifier.is_signalled) {
+			backoff_note(&queue->deferrals, true);
+			loop_thread.has_deferred = true;
+		} else {
+			list_remove(&queue->deferred);
+			signal_late(queue);
+			has_signalled = true;
+		}
+	}
+	return has_signalled;
+}
+
+/* The queues stay on the list: their loops may have looked at the descriptors a moment ago. */
+void event_queues_signal_deferred(struct engine *engine, bool all)
+{
+	list_for_each(queue, &engine->wakeup.deferred, struct event_queue, deferred) {
+		if (all || queue->is_overdue)
+			signal_late(queue);
+		queue->is_overdue = true;
+	}
+}
+
 /* Makes the descriptor agree with the queue. */
 static void settle_descriptor(struct event_queue *queue)
 {
-	if (list_empty(&queue->sources) && !queue->has_ended)
+	if (list_empty(&queue->sources) && !queue->has_ended) {
+		list_remove(&queue->deferred);
 		notifier_clear(&queue->notifier);
-	else if (!queue->notifier.is_signalled)
-		signal_descriptor(queue);
+	} else if (!queue->notifier.is_signalled) {
+		signal_or_defer(queue);
+	}
 }
 
 void event_raise(struct event_queue *queue, struct event_source *source)
 {
 	struct wakeup *wakeup = &queue->engine->wakeup;
 
-	lock_acquire(&queue->engine->event_lock);
+	if (held_lane)
+		lock_acquire(&queue->engine->event_lock);
 	if (!source->pending++)
 		list_append(&queue->sources, &source->node);
 	/* The leader takes its event without a detour, and settles the descriptor as it goes. */
 	if (wakeup->leader != queue) {
-		signal_descriptor(queue);
+		signal_or_defer(queue);
 		wakeup->has_signalled = true;
 	} else if (wakeup->leader_sleeps) {
 		wakeup->to_wake |= 1U << SLEEPER_CALLER;
 	}
-	lock_release(&queue->engine->event_lock);
+	if (held_lane)
+		lock_release(&queue->engine->event_lock);
 }
 
 void event_withdraw(struct event_queue *queue, struct event_source *source)
@@ -172,11 +242,6 @@ static void clean_up_abandoned(void *argument)
 	engine_lock(waiter->queue->engine);
 	stop_waiting(waiter);
 }
-
-/* glibc's older form of clean-up handler, the only one that longjmp() runs too. */
-void _pthread_cleanup_push(struct _pthread_cleanup_buffer *buffer, void (*routine)(void *),
-			   void *argument);
-void _pthread_cleanup_pop(struct _pthread_cleanup_buffer *buffer, int execute);
 
 /* Sleeps without the lock. As from a read(), a thread may be cancelled or jump out of a handler. */
 static int sleep_cancellably(struct waiter *waiter, _Atomic uint32_t *word, uint32_t seen)
@@ -276,6 +341,10 @@ int event_take(struct event_queue *queue, bool may_lead, struct ibv_async_event 
 	error = engine_enter(engine);
 	if (error)
 		return error;
+	if (may_lead && queue->taker != lock_tag()) {
+		queue->taker = lock_tag();
+		list_remove(&queue->deferred);
+	}
 	if (list_empty(&queue->sources)) {
 		long flags = sys_call(fcntl, queue->notifier.fd.fd, F_GETFL, 0);
 

@@ -2,6 +2,7 @@ device_sources += files(
   'ah.c',
   'context.c',
   'context_fork.c',
+  'event_loop.c',
   'event_queue.c',
   'handles.c',
   'pd.c',

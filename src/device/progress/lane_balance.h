@@ -8,10 +8,16 @@
 
 #include "device/engine/engine.h"
 
-static inline void lane_balance_note_poller(struct lane_balance *balance, uint32_t poller)
+/* A change of poller has the background thread review the lanes when its nap ends. */
+static inline void lane_balance_note_poller(struct engine *engine, uint32_t poller)
 {
-	balance->turns += balance->last_poller != poller;
+	struct lane_balance *balance = &engine->balance;
+
+	if (likely(balance->last_poller == poller))
+		return;
 	balance->last_poller = poller;
+	if (!balance->turns++ && engine->wakeup.thread_state == THREAD_NAPPING)
+		wakeup_by(engine, 0);
 }
 
 /* For the background thread, with the engine's lock, when the program has been polling. */

@@ -1,5 +1,4 @@
 device_sources += files(
-  'event_loop.c',
   'lane_balance.c',
   'pass.c',
   'send_scheduler.c',

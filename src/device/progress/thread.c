@@ -11,15 +11,18 @@
 #include "device/progress/wakeup.h"
 
 #define NAP_NS NS_PER_MS
+#define LONGEST_NAP_NS (8 * NS_PER_MS)
 
 struct start {
 	struct engine *engine;
 	_Atomic uint32_t is_running;
 };
 
+/* An event loop that has turned since the last look, and has not blocked, counts too. */
 static bool program_is_polling(const struct engine *engine)
 {
-	return engine->wakeup.polls >= BUSY_POLLS || engine->balance.is_wanted;
+	return wakeup_polls(&engine->wakeup) >= BUSY_POLLS ||
+	       engine->wakeup.loop_naps == LOOP_NAPS || engine->balance.is_wanted;
 }
 
 /* Or is about to be, and will need a core for that. */
@@ -31,30 +34,48 @@ static bool program_is_looking(const struct engine *engine)
 	       wakeup->thread_must_exit;
 }
 
-/* Taking the lock would hold up every lane, so the nap goes on for as long as all are polled. */
+/* Without the lock. *@seen_polls is the count at the last check. */
+static bool needs_no_look(struct engine *engine, uint64_t now_ns, uint32_t *seen_polls)
+{
+	uint32_t polls = wakeup_polls(&engine->wakeup), earlier = *seen_polls;
+
+	if (engine_is_parallel(engine))
+		return lane_balance_is_attended(engine, now_ns);
+	*seen_polls = polls;
+	return polls >= earlier + BUSY_POLLS && now_ns < engine->wakeup.thread_looks_ns;
+}
+
+/* Taking the lock would hold up the pollers, so the nap goes on for as long as they do. */
 static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 {
 	_Atomic uint32_t *doorbell = &engine->doorbell->rings[SLEEPER_THREAD];
+	uint32_t seen_polls = 0;
 
-	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT && engine_is_parallel(engine)) {
+	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT) {
 		uint64_t now_ns = clock_now_ns();
 
-		if (!lane_balance_is_attended(engine, now_ns))
+		if (!needs_no_look(engine, now_ns, &seen_polls))
 			break;
 		until_ns = now_ns + NAP_NS;
 	}
 }
 
-static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t until_ns)
+static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t now_ns)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 	bool may_nap_on = state == THREAD_NAPPING && !lane_balance_has_vacant_lane(engine);
+	uint64_t until_ns = progress_next_tick_ns(engine);
 
 	if (main_thread_has_left())
-		until_ns = min_u64(until_ns, clock_now_ns() + LAST_THREAD_CHECK_NS);
+		until_ns = min_u64(until_ns, now_ns + LAST_THREAD_CHECK_NS);
+	wakeup->thread_looks_ns = until_ns;
+	if (state == THREAD_NAPPING) {
+		wakeup->thread_looks_ns = min_u64(until_ns, now_ns + LONGEST_NAP_NS);
+		until_ns = now_ns + NAP_NS;
+	}
+	engine_ops.signal_deferred(engine, state != THREAD_NAPPING || engine->balance.is_wanted);
 	wakeup->thread_state = state;
-	wakeup->thread_wakes_ns = until_ns;
-	wakeup->polls = 0;
+	wakeup_set_polls(wakeup, 0);
 	wakeup->loop_naps -= wakeup->loop_naps > 0;
 	engine->lanes[0].link.is_polled = state == THREAD_NAPPING;
 	engine_leave(engine);
@@ -69,7 +90,7 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	engine->lanes[0].link.is_polled = false;
 }
 
-static void take_a_look(struct engine *engine, struct spin_history *spins)
+static void take_a_look(struct engine *engine, struct backoff *spins)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 	bool has_moved;
@@ -80,8 +101,10 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 		wakeup_silence_bell(engine);
 	wakeup->has_signalled = false;
 	has_moved = progress_run(engine);
-	if (has_moved && !program_is_looking(engine))
+	if (has_moved && !program_is_looking(engine)) {
+		engine_ops.signal_deferred(engine, true);
 		wakeup_spin(engine, spins, program_is_looking);
+	}
 	now_ns = clock_now_ns();
 	progress_tick(engine, now_ns);
 	engine->balance.is_wanted =
@@ -94,9 +117,9 @@ static void take_a_look(struct engine *engine, struct spin_history *spins)
 	if (!wakeup->leader && program_is_polling(engine)) {
 		lane_balance_review(engine, now_ns);
 		wakeup_silence_bell(engine);
-		rest(engine, THREAD_NAPPING, rings, now_ns + NAP_NS);
+		rest(engine, THREAD_NAPPING, rings, now_ns);
 	} else if (wakeup->leader || wakeup_set_bell(engine, SLEEPER_THREAD)) {
-		rest(engine, THREAD_SLEEPING, rings, progress_next_tick_ns(engine));
+		rest(engine, THREAD_SLEEPING, rings, now_ns);
 	} else {
 		wakeup_silence_bell(engine);
 		engine_leave(engine);
@@ -108,7 +131,7 @@ static void *run(void *argument)
 {
 	struct start *start = argument;
 	struct engine *engine = start->engine;
-	struct spin_history spins = { 0 };
+	struct backoff spins = { 0 };
 
 	robust_futex_hold(&engine->session.view->life, 0);
 	engine_lock(engine);

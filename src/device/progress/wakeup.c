@@ -7,7 +7,6 @@
 
 #define PASSES_PER_CLOCK 16
 #define POLLS_PER_CLOCK 32
-#define MAX_SPIN_MISSES 7
 
 /* How many fruitless polls, of some 15 ns each, go before a yield. */
 #define USUAL_PATIENCE 1024
@@ -31,7 +30,7 @@ void wakeup_hand_over(struct engine *engine)
 	if (wakeup->loop_naps && wakeup->thread_state == THREAD_NAPPING)
 		return;
 	if (!wakeup->loop_naps)
-		wakeup->polls = 0;
+		wakeup_set_polls(wakeup, 0);
 	if (wakeup->leader || wakeup->thread_state == THREAD_RUNNING)
 		return;
 	/* A pass is bounded, so one that found work may have left some. */
@@ -51,31 +50,13 @@ static void give_way(struct engine *engine)
 	lock_acquire_last(&engine->lock);
 }
 
-bool spin_may_pay(struct spin_history *history)
-{
-	if (!history->skips)
-		return true;
-	history->skips--;
-	return false;
-}
-
-void spin_history_add(struct spin_history *history, bool has_paid)
-{
-	if (has_paid) {
-		history->misses = 0;
-	} else {
-		history->skips = (1U << history->misses) - 1;
-		history->misses += history->misses < MAX_SPIN_MISSES;
-	}
-}
-
-bool wakeup_spin(struct engine *engine, struct spin_history *history,
+bool wakeup_spin(struct engine *engine, struct backoff *history,
 		 bool (*is_done)(const struct engine *engine))
 {
 	uint64_t deadline_ns = NEVER;
 	bool has_moved = false;
 
-	if (!spin_may_pay(history))
+	if (!backoff_may_try(history))
 		return false;
 	for (unsigned int pass = 1; !is_done(engine); pass++) {
 		wakeup_set_draining(engine, true);
@@ -97,7 +78,7 @@ bool wakeup_spin(struct engine *engine, struct spin_history *history,
 			}
 		}
 	}
-	spin_history_add(history, has_moved || is_done(engine));
+	backoff_note(history, has_moved || is_done(engine));
 	return has_moved;
 }
 
@@ -115,18 +96,23 @@ static void count_lane_poll(struct engine *engine, struct lane *lane)
 		progress_tick(engine, clock_now_ns());
 }
 
+static inline void count_poll(struct engine *engine)
+{
+	uint32_t polls = wakeup_polls(&engine->wakeup) + 1;
+
+	wakeup_set_polls(&engine->wakeup, polls);
+	/* Our thread then naps and silences the bell, which spares the next sender a call. */
+	if (unlikely(polls == BUSY_POLLS) && !engine->wakeup.leader)
+		wakeup_request(engine);
+	lane_balance_note_poller(engine, lock_tag());
+}
+
 void wakeup_poll(struct engine *engine)
 {
-	if (unlikely(held_lane)) {
+	if (unlikely(held_lane))
 		count_lane_poll(engine, held_lane);
-	} else {
-		/*
-		 * Our thread then naps and silences the bell, which spares the next sender a call.
-		 */
-		if (unlikely(++engine->wakeup.polls == BUSY_POLLS) && !engine->wakeup.leader)
-			wakeup_request(engine);
-		lane_balance_note_poller(&engine->balance, lock_tag());
-	}
+	else
+		count_poll(engine);
 	if (progress_run(engine))
 		wakeup_poll_succeeded();
 }

@@ -23,10 +23,6 @@ extern _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exe
 /* A few wake-ups' worth. */
 #define SPIN_NS (60 * NS_PER_US)
 
-/* Asked before each spin. */
-bool spin_may_pay(struct spin_history *history);
-void spin_history_add(struct spin_history *history, bool has_paid);
-
 /*
  * Publishes that @sleeper must be woken, and makes the pass that has to follow. Returns false if
  * that found work, in which case there may be more.
@@ -41,9 +37,10 @@ void wakeup_hand_over(struct engine *engine);
 
 /*
  * Makes passes, releasing the lock between them, until @is_done or until nothing has moved for a
- * while. Does nothing if that has not paid lately. Returns whether anything moved.
+ * while. Returns whether anything moved. Spinning pays only on a core of its own. No system call
+ * can say so, but the outcome does, and so this does nothing if it has not paid lately.
  */
-bool wakeup_spin(struct engine *engine, struct spin_history *history,
+bool wakeup_spin(struct engine *engine, struct backoff *history,
 		 bool (*is_done)(const struct engine *engine));
 
 /* Makes a pass for a thread that polls a CQ. */

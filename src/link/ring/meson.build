@@ -1,4 +1,5 @@
 link_sources += files(
+  'bell_socket.c',
   'lane_rings.c',
   'multicast.c',
   'nontemporal.c',

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/shm.h"
 #include "control/client/ring_request.h"
+#include "link/ring/bell_socket.h"
 #include "link/ring/lane_rings.h"
 
 void rings_init(struct rings *rings, struct session *session)
@@ -10,10 +11,12 @@ void rings_init(struct rings *rings, struct session *session)
 	list_init(&rings->all);
 	list_init(&rings->awaiting_agent);
 	rings->lane_count = 1;
+	bell_socket_open(&rings->bell_socket);
 	sides_declare_limit(session->view);
 	for (int lane = 0; lane < MAX_LANES; lane++) {
 		list_init(&rings->lanes[lane].all);
 		list_init(&rings->lanes[lane].unannounced);
+		rings->lanes[lane].bell_socket = &rings->bell_socket;
 	}
 }
 

@@ -80,4 +80,5 @@ void ring_link_destroy(struct rings *rings)
 {
 	list_for_each_safe(pair, &rings->all, struct ring_pair, node)
 		pair_close(rings, pair);
+	guarded_fd_close(&rings->bell_socket);
 }

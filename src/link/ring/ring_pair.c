@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/shm.h"
+#include "link/ring/bell_socket.h"
 
 /* About what a wake-up costs: waiting this long first at most doubles the delay. */
 #define NUDGE_AFTER_NS (20 * NS_PER_US)
@@ -50,10 +51,11 @@ static void ring_bell(struct ring_pair *pair)
 	uint32_t bell = atomic_load_explicit(&pair->view->bell, memory_order_acquire);
 
 	/* Only the peer resets its bell, so a sender that dies here cannot make it miss others. */
-	if (bell != BELL_SILENT && bell != pair->rung_bell) {
-		pair->rung_bell = bell;
+	if (bell == BELL_SILENT || bell == pair->rung_bell)
+		return;
+	pair->rung_bell = bell;
+	if (!(bell & BELL_PREFERS_SOCKET) || !bell_socket_ring(pair->lane->bell_socket, pair->view))
 		doorbell_ring(pair->doorbell, bell_sleeper(bell));
-	}
 }
 
 void rings_ring_doorbells(struct lane_rings *lane)

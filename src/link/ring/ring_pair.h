@@ -34,6 +34,7 @@ static inline bool ends_is_main(struct ends ends)
 struct lane_rings {
 	_Alignas(2 * CACHE_LINE) struct list all;
 	struct list unannounced;
+	const struct guarded_fd *bell_socket;
 	struct list deferred; /* Flows that wait for a pass with all lanes. */
 	unsigned int wide_count;
 	uint8_t scratch[RING_MAX_PAYLOAD]; /* For a packet to a group, an overflow, or nobody. */
@@ -87,6 +88,7 @@ struct ring_pair {
 struct rings {
 	struct link link;
 	struct session *session;
+	struct guarded_fd bell_socket;
 	struct list awaiting_agent; /* Flows to a peer whose rings it has yet to give. */
 	struct list all; /* The main pairs. */
 	uint32_t closings; /* While this count stays the same, pointers to pairs stay valid. */

@@ -2,14 +2,14 @@
 
 #include <errno.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 
 #include "base/log.h"
-#include "base/shm.h"
 #include "check/races/ipc.h"
+#include "preload/libc/epoll.h"
+#include "preload/libc/fd_slots.h"
 #include "preload/libc/libc.h"
 
-/* Linux's usual ceiling on `ulimit -n`. Only the pages in use cost memory. */
+/* Linux's usual ceiling on `ulimit -n`. */
 #define MAX_FDS (1 << 20)
 
 struct slot {
@@ -17,48 +17,44 @@ struct slot {
 	void *_Atomic object;
 };
 
-static struct slot *_Atomic slots;
+static struct fd_slots slots = { .slot_size = sizeof(struct slot), .count = MAX_FDS };
 
-/* Takes no lock: every read() and write() in the process comes here, from signal handlers too. */
+/* Every read() and write() in the process comes here. */
 static const struct descriptor_ops *ops_of(int fd)
 {
-	/* Pairs with the exchange in descriptor_add(). */
-	struct slot *table = atomic_load_explicit(&slots, memory_order_acquire);
+	const struct slot *slot = fd_slots_find(&slots, fd);
 
-	if (likely(!table) || (unsigned int)fd >= MAX_FDS)
-		return NULL;
-	/* Pairs with the last store there. */
-	return atomic_load_explicit(&table[fd].ops, memory_order_acquire);
+	/* Pairs with the last store in descriptor_add(). */
+	return slot ? atomic_load_explicit(&slot->ops, memory_order_acquire) : NULL;
 }
 
 int descriptor_add(int fd, const struct descriptor_ops *ops, void *object)
 {
+	struct slot *slot = fd_slots_obtain(&slots, fd);
+
 	if (fd >= MAX_FDS)
 		return log_fail(-EMFILE, "a device's descriptor must be below %d", MAX_FDS);
-	if (!slots) {
-		struct slot *none = NULL, *table = pages_alloc(MAX_FDS * sizeof(*table));
-
-		if (!table)
-			return -ENOMEM;
-		if (!atomic_compare_exchange_strong(&slots, &none, table))
-			pages_free(table, MAX_FDS * sizeof(*table));
-	}
-	slots[fd].ops = NULL;
-	slots[fd].object = object;
-	slots[fd].ops = ops;
+	if (!slot)
+		return -ENOMEM;
+	slot->ops = NULL;
+	slot->object = object;
+	slot->ops = ops;
 	return 0;
 }
 
 void descriptor_remove(int fd)
 {
-	slots[fd].ops = NULL;
+	struct slot *slot = fd_slots_find(&slots, fd);
+
+	slot->ops = NULL;
 }
 
 void *descriptor_object(int fd, const struct descriptor_ops *ops)
 {
-	void *object = ops_of(fd) == ops ? slots[fd].object : NULL;
+	const struct slot *slot = fd_slots_find(&slots, fd);
+	void *object = slot && slot->ops == ops ? slot->object : NULL;
 
-	return ops_of(fd) == ops ? object : NULL;
+	return object && slot->ops == ops ? object : NULL;
 }
 
 static bool read_ours(int fd, void *buffer, size_t size, long *result)
@@ -118,6 +114,7 @@ HOOK int close(int fd)
 
 	if (unlikely(ops))
 		ops->release(fd);
+	epoll_forget(fd);
 	return real_libc()->close(fd);
 }
 

@@ -41,12 +41,6 @@ WAIT_HOOK(ssize_t, mq_receive, 0, (mqd_t queue, char *buffer, size_t size, unsig
 	  (queue, buffer, size, priority))
 WAIT_HOOK(ssize_t, msgrcv, 0, (int queue, void *buffer, size_t size, long type, int flags),
 	  (queue, buffer, size, type, flags))
-WAIT_HOOK(int, ppoll, 1,
-	  (struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *signals),
-	  (fds, count, timeout, signals))
-WAIT_HOOK(int, select, 1,
-	  (int count, fd_set *in, fd_set *out, fd_set *urgent, struct timeval *timeout),
-	  (count, in, out, urgent, timeout))
 WAIT_HOOK(int, semop, 0, (int set, struct sembuf *operations, size_t count),
 	  (set, operations, count))
 WAIT_HOOK(int, system, 0, (const char *command), (command))

@@ -101,6 +101,9 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(dup2) \
 	X(dup3) \
 	X(eaccess) \
+	X(epoll_create) \
+	X(epoll_create1) \
+	X(epoll_ctl) \
 	X(epoll_pwait) \
 	X(epoll_wait) \
 	X(euidaccess) \
@@ -151,6 +154,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(ppoll) \
 	X(pread) \
 	X(pread64) \
+	X(pselect) \
 	X(read) \
 	X(readdir) \
 	X(readdir64) \

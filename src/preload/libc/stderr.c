@@ -1,9 +1,11 @@
 /* A program that points its stderr elsewhere on purpose wants its findings there too. */
 #include "check/report/delivery.h"
+#include "preload/libc/epoll.h"
 #include "preload/libc/libc.h"
 
 static int duplicated(int fd)
 {
+	epoll_forget(fd);
 	if (fd == STDERR_FILENO)
 		delivery_follow_stderr();
 	return fd;

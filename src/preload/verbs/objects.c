@@ -7,6 +7,7 @@
 #include "device/queues/cq.h"
 #include "device/queues/multicast.h"
 #include "device/queues/srq.h"
+#include "preload/libc/epoll.h"
 #include "preload/libc/mman.h"
 #include "preload/verbs/verbs.h"
 
@@ -81,10 +82,11 @@ VERB struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *contex
 {
 	struct ibv_comp_channel *channel;
 
-	return try_as_errno(ibv_create_comp_channel,
-			    handle_check(context) ?: channel_create(context, &channel)) ?
-		       NULL :
-		       channel;
+	if (try_as_errno(ibv_create_comp_channel,
+			 handle_check(context) ?: channel_create(context, &channel)))
+		return NULL;
+	epoll_add_channel(channel->fd);
+	return channel;
 }
 
 VERB int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)

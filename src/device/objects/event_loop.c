@@ -1,0 +1,160 @@
+#include "device/objects/event_loop.h"
+
+#include "base/cleanup.h"
+#include "device/observer.h"
+#include "device/progress/wakeup.h"
+#include "link/ring/bell_socket.h"
+
+/* A yield that takes longer has given a whole time slice to a thread that computes. */
+#define LONG_YIELD_NS (500 * NS_PER_US)
+
+static _Thread_local struct backoff spins __attribute__((tls_model("initial-exec")));
+
+static struct engine *enter(void)
+{
+	struct engine *engine = thread_has_armed ? engine_try_get() : NULL;
+
+	/* A split engine has pollers, and would have to join up for us. */
+	if (engine && (engine_is_parallel(engine) || engine_enter(engine))) {
+		engine_put(engine);
+		return NULL;
+	}
+	return engine;
+}
+
+static void leave(struct engine *engine)
+{
+	engine_leave(engine);
+	engine_put(engine);
+}
+
+static void start_turning(struct engine *engine)
+{
+	engine->wakeup.loop_naps = LOOP_NAPS;
+	loop_thread.is_turning = true;
+}
+
+bool event_loop_turn(void)
+{
+	struct engine *engine = enter();
+
+	if (!engine)
+		return false;
+	start_turning(engine);
+	wakeup_poll(engine);
+	leave(engine);
+	return true;
+}
+
+/* It yields between passes, since the peer that it waits for may need this very core. */
+static bool spin(struct engine *engine)
+{
+	uint64_t packets = view_counter(engine->session.view, COUNTER_PACKETS_RECEIVED);
+	uint64_t start_ns = clock_now_ns(), spent_ns;
+	bool has_received;
+
+	wakeup_silence_bell(engine);
+	do {
+		wakeup_set_draining(engine, true);
+		engine_leave(engine);
+		sys_call(sched_yield, 0);
+		engine_lock(engine);
+		/* A spin alone is no reason to wake the background thread for its naps. */
+		if (engine->wakeup.thread_state == THREAD_NAPPING)
+			wakeup_poll(engine);
+		else
+			progress_run(engine);
+		has_received =
+			view_counter(engine->session.view, COUNTER_PACKETS_RECEIVED) != packets;
+		spent_ns = clock_now_ns() - start_ns;
+	} while (!has_received && spent_ns < SPIN_NS);
+	wakeup_set_draining(engine, false);
+	wakeup_hand_over(engine);
+	backoff_note(&spins, has_received && spent_ns < LONG_YIELD_NS);
+	return has_received;
+}
+
+bool event_loop_spin(void)
+{
+	struct engine *engine = enter();
+	bool has_received;
+
+	if (!engine)
+		return false;
+	has_received = !engine->wakeup.leader && backoff_may_try(&spins) && spin(engine);
+	leave(engine);
+	return has_received;
+}
+
+static void stop_turning(struct engine *engine)
+{
+	engine->wakeup.loop_naps = 0;
+	loop_thread.is_turning = false;
+	wakeup_hand_over(engine);
+	event_queues_report(engine, NULL, NULL);
+}
+
+/* The bell may still ask for the socket, which nobody watches from now on. */
+static void end_sleep(void *argument)
+{
+	struct engine *engine = argument;
+
+	/* A signal handler may have forked. */
+	if (engine_enter(engine))
+		return;
+	engine->wakeup.loop_sleeps = false;
+	start_turning(engine);
+	wakeup_hand_over(engine);
+	leave(engine);
+}
+
+int event_loop_sleep(poll_function *sleep, struct pollfd *fds, nfds_t count, void *wait)
+{
+	/* The checker reads from a thread's system call what it waits for. */
+	struct engine *engine = observer ? NULL : enter();
+	struct _pthread_cleanup_buffer cleanup;
+	int result;
+
+	if (!engine)
+		return -EBUSY;
+	fds[count] = (struct pollfd){
+		.fd = bell_socket_listen(&engine->links.rings.bell_socket, engine->session.view),
+		.events = POLLIN,
+	};
+	if (fds[count].fd < 0 || engine->wakeup.loop_sleeps || engine->wakeup.leader) {
+		leave(engine);
+		return -EBUSY;
+	}
+	engine->wakeup.loop_sleeps = true;
+	stop_turning(engine);
+	engine_leave(engine);
+
+	_pthread_cleanup_push(&cleanup, end_sleep, engine);
+	result = sleep(fds, count + 1, wait);
+	if (result > 0 && fds[count].revents)
+		bell_socket_drain(&engine->links.rings.bell_socket);
+	_pthread_cleanup_pop(&cleanup, true);
+	return result;
+}
+
+void event_loop_hand_over(void)
+{
+	struct engine *engine = enter();
+
+	if (engine) {
+		stop_turning(engine);
+		leave(engine);
+	}
+}
+
+bool event_loop_report(event_reporter *report, void *wait)
+{
+	struct engine *engine = loop_thread.has_deferred ? enter() : NULL;
+	bool has_signalled;
+
+	if (!engine)
+		return false;
+	has_signalled = event_queues_report(engine, report, wait);
+	leave(engine);
+	return has_signalled;
+}
