@@ -289,7 +289,62 @@ static void the_machines_link_local_addresses_can_be_bound(void **state)
 	skip_if(!count, "no interface has one");
 }
 
+static void an_id_may_be_used_before_its_address_is_taken(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_resolve_addr(id, NULL, ip("127.0.0.1", 7000), 1000), 0);
+	assert_int_equal(
+		rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){ 8 }, 1), 0);
+	expect_cm(id, ADDR_RESOLVED);
+	assert_int_not_equal(port_of(id), 0);
+	assert_int_equal(rdma_resolve_route(id, 1000), 0);
+	expect_cm(id, ROUTE_RESOLVED);
+	end_id(id);
+}
+
+static void resolution_may_be_tried_again_before_its_failure_is_taken(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_resolve_addr(id, NULL, ip("127.9.9.9", 7000), 1000), 0);
+	assert_int_equal(rdma_resolve_addr(id, NULL, ip("127.0.0.1", 7000), 1000), 0);
+	assert_int_equal(expect_cm(id, ADDR_ERROR).event.status, -ETIMEDOUT);
+	expect_cm(id, ADDR_RESOLVED);
+	assert_address(rdma_get_peer_addr(id), "127.0.0.1", 7000);
+	assert_int_equal(rdma_resolve_route(id, 1000), 0);
+	expect_cm(id, ROUTE_RESOLVED);
+	end_id(id);
+}
+
+/* Many more than the agent's queue holds. Every other id goes before its answer has come. */
+static void a_burst_of_resolutions_is_answered_in_order(void **state)
+{
+	static struct rdma_cm_id *ids[2000];
+	static bool is_taken[UINT16_MAX + 1];
+	struct rdma_cm_id *first = new_id(RDMA_PS_TCP);
+
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
+		ids[i] = new_id_on(first->channel, RDMA_PS_TCP);
+		assert_int_equal(rdma_resolve_addr(ids[i], NULL, ip("127.0.0.1", 7000), 1000), 0);
+		if (i % 2)
+			assert_int_equal(rdma_destroy_id(ids[i]), 0);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i += 2) {
+		assert_ptr_equal(expect_cm(first, ADDR_RESOLVED).event.id, ids[i]);
+		assert_false(is_taken[port_of(ids[i])]);
+		is_taken[port_of(ids[i])] = true;
+	}
+	assert_no_event(first);
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i += 2)
+		assert_int_equal(rdma_destroy_id(ids[i]), 0);
+	end_id(first);
+}
+
 static const struct CMUnitTest cases[] = {
+	CASE(an_id_may_be_used_before_its_address_is_taken),
+	CASE(resolution_may_be_tried_again_before_its_failure_is_taken),
+	CASE(a_burst_of_resolutions_is_answered_in_order),
 	CASE(ports_conflict_as_on_linux),
 	CASE(only_an_address_of_the_host_can_be_bound),
 	CASE(an_ipv6_address_is_bound_as_linux_wants_it),

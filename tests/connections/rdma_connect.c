@@ -256,6 +256,23 @@ static void a_server_that_listens_again_is_given_a_moment(void **state)
 	end_id(second);
 }
 
+/* As qperf 0.4.11 does. */
+static void a_server_may_tell_its_port_before_it_listens(void **state)
+{
+	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *client;
+
+	assert_int_equal(rdma_bind_addr(listener, ip("0.0.0.0", 0)), 0);
+	client = dial(ip("127.0.0.1", port_of(listener)));
+	assert_int_equal(expect_cm(client, REJECTED).event.status, REJECT_NO_LISTENER);
+	end_id(client);
+
+	client = dial(ip("127.0.0.1", port_of(listener)));
+	assert_int_equal(rdma_listen(listener, 0), 0);
+	assert_int_equal(rdma_destroy_id(expect_cm(listener, CONNECT_REQUEST).event.id), 0);
+	end_id(client);
+	end_id(listener);
+}
+
 static void the_next_listener_may_be_in_another_port_space(void **state)
 {
 	struct rdma_cm_id *first = listen_at(RDMA_PS_UDP, ip("0.0.0.0", 0), 0);
@@ -481,6 +498,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(a_full_backlog_holds_requests_in_order),
 	CASE(a_listener_that_ends_rejects_what_it_has_not_taken),
 	CASE(a_server_that_listens_again_is_given_a_moment),
+	CASE(a_server_may_tell_its_port_before_it_listens),
 	CASE(the_next_listener_may_be_in_another_port_space),
 	CASE(options_and_parameters_shape_the_qp),
 	CASE(a_datagram_service_is_resolved_or_refused),

@@ -48,6 +48,7 @@ static struct rdma_ucm_event_resp take_event(uint32_t type)
 {
 	struct rdma_ucm_event_resp event;
 
+	assert_true(readable_within(fd, PATIENCE_MS));
 	assert_int_equal(COMMAND(GET_EVENT, rdma_ucm_get_event, sizeof(event), (uintptr_t)&event),
 			 0);
 	assert_int_equal(event.event, type);

@@ -3,30 +3,14 @@
 # shellcheck source=common.sh
 source "$(dirname "$0")/common.sh"
 
-# run_qperf TEST [OPTION...]
-run_qperf() {
+# qperf_test TEST [OPTION...]
+qperf_test() {
 	local port
 
 	port=$(free_port)
-	on_host server qperf --listen_port "$port" &
-	server=$!
-	await listens_or_died "$server" "$port"
-	on_host client qperf --listen_port "$port" --time 1 --verbose_stat --unify_units \
-		"${@:2}" "$server_address" "$1" &
-	wait $!
-}
-
-# qperf_test TEST [OPTION...]
-qperf_test() {
-	local tries=1
-
-	prepare_server_host
-	# With rdma_cm, qperf 0.4.11 tells its port before it listens, and may lose that race.
-	until run_qperf "$@"; do
-		grep -q "Event rejected" client || fail "$(tail -n 40 server client)"
-		((++tries <= 10)) || fail "every connection was rejected"
-	done
-	kill -0 "$server" || fail "the server has ended: $(<server)"
+	serve_tcp "$port" qperf --listen_port "$port"
+	run_client_alone qperf --listen_port "$port" --time 1 --verbose_stat --unify_units \
+		"${@:2}" "$server_address" "$1"
 	cat client
 	matches "$(<client)" "(bw|latency|msg_rate) += +[1-9]"
 	lacks '[Ff]ail|[Mm]ismatch|[Ee]rror\b' server client

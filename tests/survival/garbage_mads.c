@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "base/bytes.h"
-#include "control/protocol/cm.h"
+#include "control/protocol/cm_queue.h"
 #include "control/protocol/umad.h"
 #include "garbage.h"
 #include "wire/cm_ip.h"
@@ -55,10 +55,19 @@ static void open_cm_sockets(struct session *session, int ours[2])
 	close(theirs[1]);
 }
 
+/* Or until the agent has ended the session. */
+static void await_room(int socket, const _Atomic uint64_t *done, uint64_t serial)
+{
+	wait_until(serial - *done < VIEW_COMMANDS / 2 || send(socket, "", 1, MSG_NOSIGNAL) < 0);
+}
+
 void send_cm_commands(struct peer *test, void *bystander)
 {
 	struct session *session = join();
+	const _Atomic uint64_t *done =
+		&session->directory->cm[process_slot(session->self.process)].last_command;
 	int sockets[2] = { -1, -1 };
+	uint64_t serial = 0;
 
 	for (int i = 0; i < CM_COMMANDS; i++) {
 		struct cm_command command = { .key = below(20),
@@ -68,6 +77,7 @@ void send_cm_commands(struct peer *test, void *bystander)
 			close(sockets[0]);
 			close(sockets[1]);
 			open_cm_sockets(session, sockets);
+			serial = *done;
 		}
 		if (command.type > CM_COMMAND_COUNT)
 			command.type = CM_COMMAND_SEND;
@@ -79,8 +89,12 @@ void send_cm_commands(struct peer *test, void *bystander)
 		if (below(4) == 0)
 			command.key += CM_KEY_OF_AGENT;
 		spoil(&command, below(2) ? sizeof(command) : sizeof(command) / 6);
-		/* Towards the end of a session, commands are cut short and so get out of step. */
-		send(sockets[0], &command, sizeof(command) - (i % 1000 > 980), MSG_NOSIGNAL);
+		/* Towards the end of a session it overruns the queue, and gets out of step. */
+		serial += 1 + (i % 1000 > 980 ? below(3) : 0);
+		cm_queue_put(session->view, serial, &command);
+		send(sockets[0], "", 1, MSG_NOSIGNAL);
+		if (i % 1000 < 900)
+			await_room(sockets[0], done, serial);
 		discard_input(sockets[0]);
 		if (i / 1000 % 2)
 			discard_input(sockets[1]);

@@ -1,9 +1,12 @@
 #include "agent/base/loop.h"
 
 #include <limits.h>
+#include <sched.h>
 
 #include "base/clock.h"
 #include "base/sys.h"
+
+#define SPIN_NS (30 * NS_PER_US)
 
 int loop_init(struct loop *loop)
 {
@@ -83,6 +86,27 @@ static int fire_timers(struct loop *loop)
 	return timer ? (int)min_u64((timer->deadline_ns - now_ns) / NS_PER_MS + 1, INT_MAX) : -1;
 }
 
+/*
+ * Requests come in bursts. Waking for each would cost its sender more than the request does, so
+ * this first yields to the senders for a moment.
+ */
+static int wait_for_batch(struct loop *loop, int timeout_ms)
+{
+	if (loop->batch_size > 0 && backoff_may_try(&loop->spins)) {
+		uint64_t deadline_ns = clock_now_ns() + SPIN_NS;
+		int count;
+
+		do {
+			sched_yield();
+			count = epoll_wait(loop->epoll_fd, loop->batch, LOOP_BATCH, 0);
+		} while (!count && clock_now_ns() < deadline_ns);
+		backoff_note(&loop->spins, count > 0);
+		if (count)
+			return count;
+	}
+	return epoll_wait(loop->epoll_fd, loop->batch, LOOP_BATCH, timeout_ms);
+}
+
 void loop_run(struct loop *loop)
 {
 	for (;;) {
@@ -90,7 +114,7 @@ void loop_run(struct loop *loop)
 
 		if (loop->stopped)
 			return;
-		loop->batch_size = epoll_wait(loop->epoll_fd, loop->batch, LOOP_BATCH, timeout_ms);
+		loop->batch_size = wait_for_batch(loop, timeout_ms);
 		for (int i = 0; i < loop->batch_size; i++) {
 			struct watch *watch = loop->batch[i].data.ptr;
 

@@ -3,6 +3,7 @@
 
 #include <sys/epoll.h>
 
+#include "base/backoff.h"
 #include "base/list.h"
 
 #define LOOP_BATCH 64
@@ -24,6 +25,7 @@ struct loop {
 	struct list timers;
 	struct epoll_event batch[LOOP_BATCH];
 	int batch_size;
+	struct backoff spins;
 };
 
 int loop_init(struct loop *loop);

@@ -7,6 +7,8 @@
 /* Four million records: room for every connection that the manager allows, and all else. */
 #define MAX_ROOM (UINT64_C(8) << 30)
 #define FIRST_MAPPED_SIZE SHM_ALIGN(1)
+/* One call brings their pages in for less than half of what faults would cost. */
+#define TOUCHED_RECORDS 64
 
 struct record {
 	uint32_t type;
@@ -104,7 +106,12 @@ static uint32_t take_id(struct records *records)
 		records->first_free = records->table->records[id].next_free;
 		return id;
 	}
-	return map_up_to(records, records->table->used + 1) ? ++records->table->used : 0;
+	id = records->table->used + 1;
+	if (!map_up_to(records, id))
+		return 0;
+	if (id % TOUCHED_RECORDS == 0 && size_with(id + TOUCHED_RECORDS) <= records->mapped_size)
+		pages_touch(&records->table->records[id], TOUCHED_RECORDS * sizeof(struct record));
+	return records->table->used = id;
 }
 
 void record_write(struct records *records, uint32_t *id, enum record_type type, const void *bytes,

@@ -130,6 +130,11 @@ static int do_resolve(struct endpoint *endpoint, const struct cm_command *comman
 	if (!error)
 		error = route_resolve(endpoint, request, reply);
 	endpoint->has_route |= !error;
+	reply->status = error;
+	if (!command->wants_reply)
+		endpoint_post(endpoint, &(struct cm_notice){ .key = command->key,
+							     .input = CM_NOTICE_ADDRESS,
+							     .resolution = *reply });
 	return error;
 }
 
@@ -166,6 +171,10 @@ static int refuse_for_memory(struct cm_session *session, const struct cm_command
 		session_post(session, &(struct cm_notice){ .key = command->key,
 							   .input = CM_TIMED_OUT,
 							   .mad = command->send.mad });
+	if (command->type == CM_COMMAND_RESOLVE && !command->wants_reply)
+		session_post(session, &(struct cm_notice){ .key = command->key,
+							   .input = CM_NOTICE_ADDRESS,
+							   .resolution.status = -ENOMEM });
 	return -ENOMEM;
 }
 
@@ -185,6 +194,8 @@ int endpoint_execute(struct cm_session *session, const struct cm_command *comman
 
 	if (command->type >= CM_COMMAND_COUNT)
 		return -EINVAL;
+	if (command->type == CM_COMMAND_SYNC)
+		return 0;
 	if (endpoint ? endpoint->held != NULL : command->key >= CM_KEY_OF_AGENT)
 		return -ENOENT;
 	if (!endpoint)

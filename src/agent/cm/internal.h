@@ -35,7 +35,7 @@ struct cm_service {
 	struct list unflushed; /* Sessions with new notices. */
 
 	struct hashmap bindings;
-	struct hashmap fail_nth_listeners;
+	struct hashmap listeners_by_service;
 	struct hashmap former_ports;
 	struct list masked_listeners;
 	struct list listeners;
@@ -51,8 +51,8 @@ struct cm_session {
 	struct process *process;
 	struct watch commands; /* Both have no descriptor until a restored session is resumed. */
 	struct watch notices;
-	struct cm_command partial;
-	size_t partial_size;
+	bool may_repeat; /* The last agent may have carried out its next command. */
+	bool is_behind; /* Its last turn has left commands in the queue. */
 	struct fifo outbox;
 	bool awaits_room;
 	struct list unflushed_node;
@@ -216,6 +216,8 @@ int port_bind(struct endpoint *endpoint, const struct cm_bind *request);
 /* A listener shares its port with no endpoint whose address overlaps its own. */
 int port_make_exclusive(struct endpoint *endpoint);
 void port_unbind(struct endpoint *endpoint);
+/* Whether an endpoint is bound to the port of @service_id, and has done nothing else. */
+bool port_may_listen_soon(struct cm_service *service, const struct host *host, uint64_t service_id);
 
 /* group.c */
 

@@ -58,7 +58,7 @@ static struct listener *find_overlap(struct cm_service *service, const struct ho
 {
 	if (mask == UINT64_MAX) {
 		struct listener *exact =
-			hashmap_find(&service->fail_nth_listeners, key_of(host, service_id),
+			hashmap_find(&service->listeners_by_service, key_of(host, service_id),
 				     struct listener, by_service);
 
 		return exact ? exact : find_masked(service, host, service_id);
@@ -128,7 +128,7 @@ int listener_open(struct endpoint *endpoint, const struct cm_listen *request)
 	list_init(&listener->masked_node);
 	list_append(&service->listeners, &listener->node);
 	if (listener->service_mask == UINT64_MAX)
-		hashmap_add(&service->fail_nth_listeners, &listener->by_service,
+		hashmap_add(&service->listeners_by_service, &listener->by_service,
 			    key_of(endpoint_host(endpoint), listener->service_id));
 	else
 		list_append(&service->masked_listeners, &listener->masked_node);
@@ -150,15 +150,17 @@ static void remember_port(struct cm_session *session, uint16_t port)
 }
 
 /*
- * A server that has closed its listener may be about to open another, and may already have told its
- * client so. On a real fabric it wins that race, because resolving a route takes the client longer.
- * The new listener may be in another port space: a connection for control, and then datagrams.
+ * A server that has bound a port, or has closed its listener there, may be about to listen, and may
+ * already have told its client so. On a real fabric it wins that race, because resolving a route
+ * takes the client longer. The next listener may be in another port space: a connection for
+ * control, and then datagrams.
  */
-static bool may_listen_again(struct cm_service *service, const struct host *host,
-			     uint64_t service_id)
+static bool may_listen_soon(struct cm_service *service, const struct host *host,
+			    uint64_t service_id)
 {
 	return service_id <= UINT32_MAX &&
-	       hashmap_first(&service->former_ports, key_of(host, (uint16_t)service_id));
+	       (port_may_listen_soon(service, host, service_id) ||
+		hashmap_first(&service->former_ports, key_of(host, (uint16_t)service_id)));
 }
 
 static void refuse_request(struct endpoint *request)
@@ -177,7 +179,7 @@ void listener_close(struct listener *listener)
 		refuse_request(request);
 	list_for_each_safe(request, &listener->reported, struct endpoint, sibling)
 		refuse_request(request);
-	hashmap_remove(&service->fail_nth_listeners, &listener->by_service);
+	hashmap_remove(&service->listeners_by_service, &listener->by_service);
 	list_remove(&listener->masked_node);
 	list_remove(&listener->node);
 	service->listener_count--;
@@ -220,8 +222,8 @@ static struct listener *find_listener(struct cm_service *service, const struct h
 	enum ibv_qp_type qp_type = request->type == CM_REQ ? cm_req_qp_type(request) : IBV_QPT_UD;
 	struct listener *masked = find_masked(service, host, request->service_id);
 
-	hashmap_for_each(listener, &service->fail_nth_listeners, key_of(host, request->service_id),
-			 struct listener, by_service) {
+	hashmap_for_each(listener, &service->listeners_by_service,
+			 key_of(host, request->service_id), struct listener, by_service) {
 		if ((!listener->qp_type || listener->qp_type == qp_type) &&
 		    takes_address(binding_of(listener), request) && hears(listener, host))
 			return listener;
@@ -235,7 +237,7 @@ static int refusal(struct cm_service *service, const struct host *host,
 {
 	bool is_known = find_overlap(service, host, request->service_id, UINT64_MAX);
 
-	if (!is_known && may_listen_again(service, host, request->service_id) &&
+	if (!is_known && may_listen_soon(service, host, request->service_id) &&
 	    cm_service_postpone(service))
 		return -EAGAIN;
 	if (request->type == CM_SIDR_REQ)

@@ -3,6 +3,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "agent/cm/internal.h"
+#include "wire/cm_ip.h"
 
 /* Where the agent finds a free port: in the second range only while the first is full. */
 static const struct port_range {
@@ -28,12 +29,23 @@ static struct port_range_use *uses_of(const struct endpoint *endpoint, uint16_t 
 static struct hashmap_key key_of(const struct endpoint *endpoint, const struct cm_bind *binding)
 {
 	return (struct hashmap_key){ endpoint_host(endpoint)->index,
-				     (uint64_t)binding->port_space << 16 | binding->port };
+				     cm_ip_service_id(binding->port_space, binding->port) };
 }
 
 static bool is_in_use(const struct endpoint *endpoint, const struct cm_bind *binding)
 {
 	return hashmap_first(&endpoint_service(endpoint)->bindings, key_of(endpoint, binding));
+}
+
+bool port_may_listen_soon(struct cm_service *service, const struct host *host, uint64_t service_id)
+{
+	const struct hashmap_key key = { host->first->index, service_id };
+
+	hashmap_for_each(endpoint, &service->bindings, key, struct endpoint, by_port) {
+		if (!endpoint->has_route && !endpoint->conn)
+			return true;
+	}
+	return false;
 }
 
 /*
@@ -54,6 +66,8 @@ static int choose_port(const struct endpoint *endpoint, struct cm_bind *binding)
 	for (size_t i = 0; i < PORT_RANGES; i++) {
 		struct port_range_use *use = &uses_of(endpoint, binding->port_space)[i];
 
+		if (i == PORT_RANGES - 1 && use->ports_in_use > ranges[i].count / 2)
+			endpoint_service(endpoint)->agent->directory->ports_are_short = true;
 		if (use->ports_in_use == ranges[i].count)
 			continue;
 		do

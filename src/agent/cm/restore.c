@@ -1,8 +1,8 @@
 /*
  * Makes the endpoints again from the last agent's records. Nothing that was under way is lost: the
- * manager repeats each message that awaits an answer, each process repeats the commands that were
- * not carried out, and it is sent its endpoints' last notices again, of which it skips those that
- * it has had.
+ * manager repeats each message that awaits an answer, commands that were not carried out are still
+ * in their queues, and each process is sent its endpoints' last notices again, of which it skips
+ * those that it has had.
  */
 #include <stdlib.h>
 
@@ -48,6 +48,7 @@ static int restore_endpoint(struct cm_service *service, uint32_t id,
 	}
 	if (!process->cm_session && !session_create(service, process))
 		return -ENOMEM;
+	process->cm_session->may_repeat = true;
 	endpoint = endpoint_create(process->cm_session, record->key);
 	if (!endpoint)
 		return -ENOMEM;

@@ -49,6 +49,6 @@ void cm_service_stop(struct agent *agent)
 	fifo_clear(&service->closed_records);
 	hashmap_clear(&service->former_ports);
 	hashmap_clear(&service->bindings);
-	hashmap_clear(&service->fail_nth_listeners);
+	hashmap_clear(&service->listeners_by_service);
 	free(service);
 }

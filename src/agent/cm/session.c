@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 
 #include "agent/cm/internal.h"
+#include "control/protocol/cm_queue.h"
 
+/* Notices go out after each batch. */
 #define BATCH_COMMANDS 64
-/* One turn reads more than a socket holds, so nothing written before it began is left behind. */
-#define BATCHES_PER_TURN 64
 /* A notice with no room ends the session, so a few must fit even when memory has run out. */
 #define RESERVED_NOTICES 8
 
@@ -16,49 +16,39 @@ static void notices_ready(struct watch *watch, uint32_t events)
 	session_flush(container_of(watch, struct cm_session, notices));
 }
 
-static void execute(struct cm_session *session, const struct cm_command *command)
+/* Returns false if there is no command. */
+static bool execute_next(struct cm_session *session)
 {
+	struct directory_cm *progress = session_progress(session);
 	struct cm_reply reply = { 0 };
+	struct cm_command command;
 
-	reply.status = endpoint_execute(session, command, &reply);
+	if (!cm_queue_get(session->process->view, progress->last_command + 1, &command))
+		return false;
+	command.is_repeat |= session->may_repeat;
+	session->may_repeat = false;
+	reply.status = endpoint_execute(session, &command, &reply);
 	cm_service_deliver(session->service);
-	session_progress(session)->last_command = command->serial;
+	progress->last_command++;
 	/* A process has one call out at a time, so there is room unless it misbehaves. */
-	if (command->wants_reply && send(session->commands.fd, &reply, sizeof(reply),
-					 MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof(reply))
+	if (command.wants_reply && send(session->commands.fd, &reply, sizeof(reply),
+					MSG_DONTWAIT | MSG_NOSIGNAL) != sizeof(reply))
 		session_abandon(session);
+	return true;
 }
 
-/* Returns 1 if there may be more to read, 0 if not for now, and -1 at the end. */
-static int read_batch(struct cm_session *session)
+/* Carries out all that was in the queue when it began. Returns whether there may be more. */
+static bool take_turn(struct cm_session *session)
 {
-	struct cm_command batch[BATCH_COMMANDS];
-	size_t size = session->partial_size;
-	ssize_t got;
+	bool goes_on = true;
 
-	memcpy(batch, &session->partial, size);
-	got = recv(session->commands.fd, (char *)batch + size, sizeof(batch) - size, MSG_DONTWAIT);
-	if (got <= 0)
-		return got < 0 && errno == EAGAIN ? 0 : -1;
-	size += (size_t)got;
-	session->service->now_ns = clock_now_ns();
-	for (size_t i = 0; i < size / sizeof(batch[0]); i++)
-		execute(session, &batch[i]);
-	session->partial_size = size % sizeof(batch[0]);
-	memcpy(&session->partial, (char *)batch + size - session->partial_size,
-	       session->partial_size);
-	cm_service_settle(session->service);
-	return size == sizeof(batch);
-}
-
-/* Returns false at the end of the commands. */
-static bool read_commands(struct cm_session *session)
-{
-	int result = 1;
-
-	for (int i = 0; i < BATCHES_PER_TURN && result > 0; i++)
-		result = read_batch(session);
-	return result >= 0;
+	for (int batch = 0; goes_on && batch < VIEW_COMMANDS / BATCH_COMMANDS; batch++) {
+		session->service->now_ns = clock_now_ns();
+		for (int i = 0; goes_on && i < BATCH_COMMANDS; i++)
+			goes_on = execute_next(session);
+		cm_service_settle(session->service);
+	}
+	return goes_on;
 }
 
 static void end_session(struct cm_session *session)
@@ -82,11 +72,23 @@ static void end_session(struct cm_session *session)
 	cm_service_settle(service);
 }
 
+/* The socket is always writable, which brings the loop back to a session that is behind. */
+static int watch_commands(struct cm_session *session, bool is_behind)
+{
+	session->is_behind = is_behind;
+	return loop_watch(&session->service->agent->loop, &session->commands,
+			  is_behind ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
 static void commands_ready(struct watch *watch, uint32_t events)
 {
 	struct cm_session *session = container_of(watch, struct cm_session, commands);
+	char bytes[VIEW_COMMANDS];
+	ssize_t got = recv(session->commands.fd, bytes, sizeof(bytes), MSG_DONTWAIT);
+	bool has_ended = !got || (got < 0 && errno != EAGAIN) || events & EPOLLHUP;
+	bool is_behind = take_turn(session);
 
-	if (!read_commands(session) || events & EPOLLHUP)
+	if (has_ended || (is_behind != session->is_behind && watch_commands(session, is_behind)))
 		end_session(session);
 }
 
@@ -94,7 +96,7 @@ void cm_service_release(struct process *process)
 {
 	if (!process->cm_session)
 		return;
-	read_commands(process->cm_session);
+	take_turn(process->cm_session);
 	end_session(process->cm_session);
 }
 
@@ -132,7 +134,7 @@ static int take_sockets(struct call *call)
 	session->commands.fd = call->request.fds[0];
 	session->notices.fd = call->request.fds[1];
 	call->request.fds[0] = call->request.fds[1] = -1;
-	if (loop_watch(&call->agent->loop, &session->commands, EPOLLIN)) {
+	if (watch_commands(session, true)) {
 		end_session(session);
 		return refuse(call, -ENOMEM, "the agent has run out of memory");
 	}
@@ -148,7 +150,8 @@ int serve_cm(struct call *call)
 	struct directory_cm *progress = &call->agent->directory->cm[process_slot(process->id)];
 
 	cm_service_release(process);
-	progress->last_command = 0;
+	/* Past whatever an earlier session has left in the queue. */
+	progress->last_command += VIEW_COMMANDS;
 	progress->last_key = CM_KEY_OF_AGENT;
 	return take_sockets(call);
 }

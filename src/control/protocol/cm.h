@@ -1,7 +1,8 @@
 /*
  * How a process uses the agent's connection manager. REQUEST_CM gives it two stream sockets. On the
- * first it writes commands, and waits only for those that want a reply. On the second the agent
- * writes notices. Both are about endpoints, which the agent makes when a command first names them.
+ * first it writes a byte when the agent may not know of its commands (see cm_queue.h), and reads
+ * the replies to those that want one. On the second the agent writes notices. Commands and notices
+ * are about endpoints, which the agent makes when a command first names them.
  */
 #pragma once
 
@@ -31,6 +32,7 @@ enum cm_command_type {
 	CM_COMMAND_JOIN,
 	CM_COMMAND_QUERY,
 	CM_COMMAND_MIGRATED, /* Messages now leave from `rail`, for `send.peer`. */
+	CM_COMMAND_SYNC, /* Names no endpoint, and does nothing but reply. */
 	CM_COMMAND_COUNT,
 };
 
@@ -83,7 +85,6 @@ struct cm_join {
 };
 
 struct cm_command {
-	uint64_t serial; /* Counts the commands of one process, from 1. */
 	uint64_t key;
 	uint32_t type;
 	uint8_t has_rail; /* The endpoint is on that port. */
@@ -120,6 +121,8 @@ struct cm_reply {
 #define CM_NOTICE_GROUP (UINT32_MAX - 1)
 /* Likewise: rdma_cm is to raise an event, which changes nothing else. */
 #define CM_NOTICE_EVENT (UINT32_MAX - 2)
+/* Likewise: the reply to a CM_COMMAND_RESOLVE that did not wait for it. */
+#define CM_NOTICE_ADDRESS (UINT32_MAX - 3)
 
 /* As in enum rdma_cm_event_type. */
 enum late_event {
@@ -137,6 +140,7 @@ struct cm_notice {
 	struct cm_address peer;
 	union {
 		struct mad mad;
+		struct cm_reply resolution;
 		struct {
 			int32_t status;
 			struct path_record path;

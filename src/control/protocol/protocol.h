@@ -10,7 +10,7 @@
 #include "control/shared/view.h"
 
 /* Covers the messages and every layout in shared memory. Raise it when any of them changes. */
-#define PROTOCOL_VERSION 4
+#define PROTOCOL_VERSION 5
 
 #define AGENT_SOCKET "agent.sock"
 #define SYSFS_DIRECTORY "hosts"

@@ -177,6 +177,14 @@ struct view_ack {
 	struct in6_addr destination; /* All zeroes for a peer in the fabric. */
 };
 
+#define VIEW_COMMANDS 256
+
+/* A command for the connection manager; see control/protocol/cm_queue.h. */
+struct view_command {
+	_Atomic uint64_t serial;
+	uint64_t body[39];
+};
+
 struct process_view {
 	/*
 	 * A robust futex that holds the background thread's id. The kernel marks it when that
@@ -211,6 +219,7 @@ struct process_view {
 	_Atomic uint8_t pkey_indexes[PROCESS_NUMBERS];
 	struct view_key keys[VIEW_KEYS];
 	struct view_ack last_acks[VIEW_LAST_ACKS]; /* Placed by QP number. */
+	struct view_command commands[VIEW_COMMANDS]; /* Placed by serial. */
 
 	/* The rest stays zero, and so costs nothing, unless the process runs the checker. */
 	_Atomic bool is_checked;

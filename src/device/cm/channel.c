@@ -121,8 +121,10 @@ static void deliver(struct cm_event *event, void *new_owner, struct cm_delivery 
 		.earlier = id->view,
 		.peer = event->notice.peer,
 		.local = event->local,
+		.resolution = event->notice.resolution,
 	};
-	cm_message_decode(&delivery->message, &event->notice.mad);
+	if (input < CM_INPUT_COUNT)
+		cm_message_decode(&delivery->message, &event->notice.mad);
 	cm_event_remove(event);
 	(id->listener ? id->listener : id)->events_reported++;
 	if (id->listener)
@@ -148,10 +150,24 @@ int cm_channel_wait(struct cm_channel *channel)
 	return list_first(&channel->events, struct cm_event, in_channel)->id->listener != NULL;
 }
 
+/* As gettid(), whose answer changes only in a forked child, and so with the client. */
+static pid_t thread_id(const struct cm_client *client)
+{
+	static _Thread_local struct {
+		pid_t process, thread;
+	} known __attribute__((tls_model("initial-exec")));
+
+	if (known.process != client->pid) {
+		known.process = client->pid;
+		known.thread = gettid();
+	}
+	return known.thread;
+}
+
 void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_delivery *delivery)
 {
 	deliver(list_first(&channel->events, struct cm_event, in_channel), new_owner, delivery);
-	channel->taker = gettid();
+	channel->taker = thread_id(channel->client);
 	channel->taken_ns = clock_now_ns();
 	/* A signal wakes one thread. */
 	if (channel->waiters && channel->notifier.is_signalled)

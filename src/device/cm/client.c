@@ -7,11 +7,11 @@
 #include <sys/socket.h>
 
 #include "base/bytes.h"
-#include "base/fifo.h"
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "control/client/session.h"
+#include "control/protocol/cm_queue.h"
 #include "device/engine/engine.h"
 #include "device/progress/progress.h"
 
@@ -22,7 +22,6 @@ struct resumable {
 	struct cm_client client;
 	struct guarded_fd
 		next_notices; /* From a new agent, while the thread reads the old one's. */
-	struct fifo unconfirmed; /* Commands with no reply, until the agent has carried them out. */
 	uint64_t last_command;
 	uint64_t last_notice;
 };
@@ -47,7 +46,7 @@ void cm_unlock(void)
 
 bool cm_client_is_inherited(const struct cm_client *client)
 {
-	return client->pid != getpid();
+	return client->engine->is_inherited;
 }
 
 static void close_sockets(struct cm_client *client)
@@ -133,23 +132,11 @@ static int connect_to_agent(struct cm_client *client, enum request_type type,
 	return error;
 }
 
-static void forget_confirmed_commands(struct cm_client *client)
+static uint64_t commands_done(const struct cm_client *client)
 {
 	const struct session *session = &client->engine->session;
-	uint64_t done = session->directory->cm[process_slot(session->self.process)].last_command;
 
-	while (fifo_size(&resumable(client)->unconfirmed) &&
-	       ((const struct cm_command *)fifo_front(&resumable(client)->unconfirmed))->serial <=
-		       done)
-		fifo_drop(&resumable(client)->unconfirmed, sizeof(struct cm_command));
-}
-
-static bool repeat_commands(struct cm_client *client)
-{
-	forget_confirmed_commands(client);
-	return transfer(guarded_fd_get(&client->commands),
-			(void *)fifo_front(&resumable(client)->unconfirmed),
-			fifo_size(&resumable(client)->unconfirmed), POLLOUT);
+	return session->directory->cm[process_slot(session->self.process)].last_command;
 }
 
 /* The kernel marks an agent as dead before it closes its sockets. */
@@ -164,46 +151,60 @@ static bool agent_has_died(const struct cm_client *client)
 /* For sockets that have failed. Returns false unless the next agent has taken over our ids. */
 static bool resume(struct cm_client *client)
 {
-	while (!client->is_lost && agent_has_died(client)) {
-		guarded_fd_close(&client->commands);
-		guarded_fd_close(&resumable(client)->next_notices);
-		if (connect_to_agent(client, REQUEST_CM_RESUME, &resumable(client)->next_notices))
-			return false;
-		if (repeat_commands(client))
-			return true;
-	}
-	return false;
+	if (client->is_lost || !agent_has_died(client))
+		return false;
+	guarded_fd_close(&client->commands);
+	guarded_fd_close(&resumable(client)->next_notices);
+	return !connect_to_agent(client, REQUEST_CM_RESUME, &resumable(client)->next_notices);
 }
 
+/* Returns false if the agent had to be told, and could not be. */
+static bool post(struct cm_client *client, const struct cm_command *command)
+{
+	uint64_t serial = ++resumable(client)->last_command;
+	char byte = 0;
+
+	cm_queue_put(client->engine->session.view, serial, command);
+	return commands_done(client) != serial - 1 ||
+	       transfer(guarded_fd_get(&client->commands), &byte, 1, POLLOUT);
+}
+
+/* Returns false if there is no agent. A new one looks at the queue by itself. */
 static bool exchange(struct cm_client *client, struct cm_command *command, struct cm_reply *reply)
 {
-	int fd = client->is_lost ? -EBADF : guarded_fd_get(&client->commands);
+	bool is_reached;
 
-	return fd >= 0 && transfer(fd, command, sizeof(*command), POLLOUT) &&
-	       (!reply || transfer(fd, reply, sizeof(*reply), POLLIN));
+	command->wants_reply = reply != NULL;
+	command->is_repeat = false;
+	is_reached = post(client, command);
+	while (!is_reached || (reply && !transfer(guarded_fd_get(&client->commands), reply,
+						  sizeof(*reply), POLLIN))) {
+		bool is_reply_lost =
+			reply && commands_done(client) == resumable(client)->last_command;
+
+		if (!resume(client))
+			return false;
+		command->is_repeat = true;
+		is_reached = !is_reply_lost || post(client, command);
+	}
+	return true;
+}
+
+/* The last place in the queue is for the command that waits until it is empty. */
+static bool make_room(struct cm_client *client)
+{
+	return resumable(client)->last_command - commands_done(client) < VIEW_COMMANDS - 1 ||
+	       exchange(client, &(struct cm_command){ .type = CM_COMMAND_SYNC },
+			&(struct cm_reply){ 0 });
 }
 
 int cm_client_command(struct cm_client *client, struct cm_command *command, struct cm_reply *reply)
 {
-	command->serial = ++resumable(client)->last_command;
-	command->wants_reply = reply != NULL;
-	command->is_repeat = false;
-	while (!exchange(client, command, reply)) {
-		if (!resume(client)) {
-			hang_up(client);
-			return log_fail(-EIO,
-					"the connection manager is out of reach: the fabric's "
-					"agent has gone, or the program has closed our socket");
-		}
-		command->is_repeat = true;
-	}
-	forget_confirmed_commands(client);
-	if (reply)
-		return reply->status;
-	/* Short of memory, only the agent's death at this very moment could lose it. */
-	command->is_repeat = true;
-	fifo_push(&resumable(client)->unconfirmed, command, sizeof(*command));
-	return 0;
+	if (!client->is_lost && make_room(client) && exchange(client, command, reply))
+		return reply ? reply->status : 0;
+	hang_up(client);
+	return log_fail(-EIO, "the connection manager is out of reach: the fabric's "
+			      "agent has gone, or the program has closed our socket");
 }
 
 static void dispatch(struct cm_client *client, const struct cm_notice *notices, size_t count)
@@ -266,7 +267,6 @@ static void free_client(struct cm_client *client)
 {
 	close_sockets(client);
 	hashmap_clear(&client->ids);
-	fifo_clear(&resumable(client)->unconfirmed);
 	if (client->engine)
 		engine_put(client->engine);
 	free(resumable(client));
@@ -294,6 +294,8 @@ static int start_client(struct cm_client **started)
 	error = engine_get(&client->engine);
 	if (!error)
 		error = connect_to_agent(client, REQUEST_CM, &client->notices);
+	if (!error)
+		whole->last_command = commands_done(client);
 	if (!error && guest_thread_create(&client->thread, read_notices, client))
 		error = log_fail(-ENOMEM, "cannot start the thread that reads CM events");
 	if (error)

@@ -17,6 +17,7 @@
 /* Events beyond those of the manager. */
 enum {
 	CM_INPUT_LOCAL = CM_INPUT_COUNT, /* From cm_id_raise(). */
+	CM_INPUT_ADDRESS, /* From cm_id_resolve(). */
 	CM_INPUT_DEVICE_LOST, /* It has had a fatal error, or a listener's agent has gone. */
 };
 
@@ -44,8 +45,10 @@ struct cm_channel {
 	bool is_rdma_cm;
 	uint8_t device; /* Of libibcm's. */
 	uint32_t waiters;
+	uint32_t event_count;
 	pid_t taker; /* The thread that took the last event, until one asks for the next. */
 	uint64_t taken_ns;
+	uint64_t verified_ns; /* When its descriptor was last seen to be open. */
 	struct list events;
 	struct list ids;
 };
@@ -64,6 +67,7 @@ struct cm_id {
 	uint8_t rail;
 	bool is_known; /* To the agent. */
 	bool is_listening;
+	bool awaits_address;
 	bool holds_name; /* A port or a service that another process may be waiting for. */
 	bool is_muted; /* Notices change the view, but make no events. */
 	struct cm_notice *early; /* What came for a muted request before its answer, or NULL. */
@@ -90,6 +94,7 @@ struct cm_delivery {
 	struct cm_address peer; /* Of a request. */
 	struct cm_message message; /* What arrived, or what went unanswered. */
 	struct cm_local_event local;
+	struct cm_reply resolution;
 };
 
 /* client.c */
@@ -139,6 +144,8 @@ void cm_channel_take(struct cm_channel *channel, void *new_owner, struct cm_deli
 bool cm_id_post(struct cm_id *id, const struct cm_notice *notice);
 bool cm_id_raise(struct cm_id *id, struct cm_local_event event);
 
+/* The reply of the id's last CM_INPUT_ADDRESS that has not been taken, or NULL. */
+const struct cm_reply *cm_id_peek_resolution(const struct cm_id *id);
 void cm_id_drop_events(struct cm_id *id);
 /* Takes along its events, and the requests that it has not given out. */
 void cm_id_migrate(struct cm_id *id, struct cm_channel *channel);
@@ -177,6 +184,8 @@ void cm_id_place_address(const struct cm_id *id, const struct in6_addr *local_gi
 			 struct ib_uverbs_ah_attr *ah);
 
 int cm_id_command(struct cm_id *id, struct cm_command *command, struct cm_reply *reply);
+/* Does not wait. The reply comes as an event, with -EIO if the agent has gone. */
+int cm_id_resolve(struct cm_id *id, const struct cm_resolve *request);
 int cm_id_listen(struct cm_id *id, const struct cm_listen *request);
 /* @first, which is NULL except for a REQ or a SIDR_REQ, has the fields beside the MAD. */
 int cm_id_send(struct cm_id *id, const struct cm_message *message, const struct cm_send *first);

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 
+/* With more events waiting, even an edge-triggered program cannot count on a signal for each. */
+#define SIGNALLED_EVENTS 4
+
 static void clear_signal_if_empty(struct cm_channel *channel)
 {
 	if (list_empty(&channel->events))
@@ -11,13 +14,15 @@ static void clear_signal_if_empty(struct cm_channel *channel)
 static struct cm_event *append_event(struct cm_id *id)
 {
 	struct cm_event *event = calloc(1, sizeof(*event));
+	struct cm_channel *channel = id->channel;
 
 	if (!event)
 		return NULL;
 	event->id = id;
 	list_append(&id->events, &event->in_id);
-	list_append(&id->channel->events, &event->in_channel);
-	notifier_signal(&id->channel->notifier);
+	list_append(&channel->events, &event->in_channel);
+	if (++channel->event_count <= SIGNALLED_EVENTS)
+		notifier_signal(&channel->notifier);
 	return event;
 }
 
@@ -48,7 +53,19 @@ void cm_event_remove(struct cm_event *event)
 	list_remove(&event->in_channel);
 	list_remove(&event->in_id);
 	free(event);
+	channel->event_count--;
 	clear_signal_if_empty(channel);
+}
+
+const struct cm_reply *cm_id_peek_resolution(const struct cm_id *id)
+{
+	const struct cm_reply *reply = NULL;
+
+	list_for_each(event, &id->events, struct cm_event, in_id) {
+		if (event->notice.input == CM_INPUT_ADDRESS)
+			reply = &event->notice.resolution;
+	}
+	return reply;
 }
 
 void cm_id_drop_events(struct cm_id *id)
@@ -62,6 +79,8 @@ static void move_id(struct cm_id *id, struct cm_channel *channel)
 	list_for_each(event, &id->events, struct cm_event, in_id) {
 		list_remove(&event->in_channel);
 		list_append(&channel->events, &event->in_channel);
+		id->channel->event_count--;
+		channel->event_count++;
 	}
 	list_remove(&id->node);
 	list_append(&channel->ids, &id->node);

@@ -121,6 +121,15 @@ void cm_id_unmute(struct cm_id *id)
 	id->early = NULL;
 }
 
+/* A new agent may give the reply again. */
+static bool post_resolution(struct cm_id *id, const struct cm_reply *reply)
+{
+	if (id->awaits_address)
+		id->awaits_address = !cm_id_post(
+			id, &(struct cm_notice){ .input = CM_INPUT_ADDRESS, .resolution = *reply });
+	return !id->awaits_address;
+}
+
 static bool dispatch(struct cm_client *client, const struct cm_notice *notice)
 {
 	struct cm_id *id = find_id(client, notice->listener ? notice->listener : notice->key);
@@ -130,6 +139,8 @@ static bool dispatch(struct cm_client *client, const struct cm_notice *notice)
 		return id->is_muted ||
 		       cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
 	}
+	if (id && notice->input == CM_NOTICE_ADDRESS)
+		return post_resolution(id, &notice->resolution);
 	if (id && notice->input == CM_NOTICE_GROUP) {
 		if (!notice->group.status)
 			id->group = notice->group.path;
@@ -161,6 +172,7 @@ static void time_out(struct cm_id *id)
 
 static void orphan(struct cm_id *id)
 {
+	post_resolution(id, &(struct cm_reply){ .status = -EIO });
 	if (id->is_listening)
 		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
 	else if (cm_state_awaits_answer(id->view.state) && list_empty(&id->events))
@@ -177,6 +189,15 @@ static void renew_if_closed(struct cm_id *id)
 	set_key(id, ++id->channel->client->last_key);
 	id->view = (struct cm_view){ 0 };
 	id->is_known = false;
+}
+
+int cm_id_resolve(struct cm_id *id, const struct cm_resolve *request)
+{
+	struct cm_command command = { .type = CM_COMMAND_RESOLVE, .resolve = *request };
+	int error = cm_id_command(id, &command, NULL);
+
+	id->awaits_address = !error;
+	return error;
 }
 
 int cm_id_listen(struct cm_id *id, const struct cm_listen *request)

@@ -156,6 +156,5 @@ void fail_nth_settle_receive(struct qp *qp)
 	if (!strike(TARGET_RECV, false))
 		return;
 	count_failure(qp->engine);
-	qp->engine->session.view->spoilt_qpn = qp->numbered.number;
 	log_fault(RULE_INJECTED, qp->numbered.number, "--fault has made a receive fail");
 }

@@ -151,10 +151,14 @@ static void tick(struct link *link, struct link_lane *lane, uint64_t now_ns)
 
 static bool deliver(struct link_user *user, struct arrival *arrival)
 {
+	const struct injector *injector = injector_of(&wrapper_of_user(user)->link);
 	unsigned int traits = operation_traits[opcode_operation(arrival->packet.opcode)];
 
 	if (traits & IS_SEND && traits & IS_LAST)
 		arrival->error = fail_nth_next_receive();
+	/* The requester may look as soon as it has the NAK, which leaves before the completion. */
+	if (arrival->error)
+		injector->engine->session.view->spoilt_qpn = arrival->packet.dest_qpn;
 	return wrapper_deliver(user, arrival);
 }
 

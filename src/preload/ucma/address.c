@@ -288,24 +288,35 @@ static void aim(struct ucma_id *id, union ucma_address *destination, struct cm_r
 		request->kind = address_is_local(&host) ? CM_TARGET_MACHINE : CM_TARGET_ADDRESS;
 }
 
-static int finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
+int ucma_resolution_status(const struct cm_reply *reply)
+{
+	if (reply->status == -ENETDOWN)
+		return -ENETUNREACH;
+	/* Linux reports an address for which no neighbour answers as a timeout. */
+	return reply->status == -ENETUNREACH || reply->status == -EHOSTUNREACH ? -ETIMEDOUT :
+										 reply->status;
+}
+
+static void explain_resolution(const struct ucma_id *id, int status)
+{
+	if (status == -ENETDOWN)
+		log_reason("rdma_resolve_addr: this host's port is not active");
+	else if (status == -ENETUNREACH)
+		log_reason("rdma_resolve_addr: the way to %s is down; see `verbena fault list`",
+			   text_of(&id->destination).bytes);
+	else if (status == -EHOSTUNREACH)
+		log_reason("rdma_resolve_addr: no host has the address %s; see `verbena status`",
+			   text_of(&id->destination).bytes);
+	else
+		log_reason(
+			"rdma_resolve_addr: the fabric's agent has gone, or is short of memory or ports");
+}
+
+static void take_address(struct ucma_id *id, const struct cm_reply *reply)
 {
 	const struct in6_addr source = ucma_address_host(&id->source);
 	const struct in6_addr peer = ucma_address_host(&id->destination);
 
-	if (reply->status == -ENETDOWN) {
-		log_reason("rdma_resolve_addr: this host's port is not active");
-		return ucma_raise(id, UCMA_ADDR_ERROR, -ENETUNREACH);
-	}
-	/* Linux reports an address for which no neighbour answers as a timeout. */
-	if (reply->status) {
-		log_reason(
-			reply->status == -ENETUNREACH ?
-				"rdma_resolve_addr: the way to %s is down; see `verbena fault list`" :
-				"rdma_resolve_addr: no host has the address %s; see `verbena status`",
-			text_of(&id->destination).bytes);
-		return ucma_raise(id, UCMA_ADDR_ERROR, -ETIMEDOUT);
-	}
 	id->state = UCMA_HAS_ADDRESS;
 	id->has_device = true;
 	cm_id_set_rail(id->core, reply->rail % MAX_RAILS);
@@ -317,14 +328,40 @@ static int finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
 
 		set_host(&id->source, &chosen);
 	}
-	return ucma_raise(id, UCMA_ADDR_RESOLVED, 0);
+}
+
+void ucma_finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
+{
+	const union ucma_address source = id->source;
+
+	id->state = id->binding.family ? UCMA_IDLE : UCMA_BOUND;
+	if (id->binding.family && reply->port)
+		finish_bind(id, &source, &id->binding, reply);
+	if (reply->status)
+		explain_resolution(id, reply->status);
+	else
+		take_address(id, reply);
+}
+
+/* A bind that may fail must do so in the call. Any other goes with the resolution. */
+static int bind_to_resolve(struct ucma_id *id, const union ucma_address *source,
+			   struct cm_bind *bind)
+{
+	const struct directory *directory = id->core->channel->client->engine->session.directory;
+	int error;
+
+	if (ucma_address_port(source) || directory->ports_are_short)
+		return ucma_bind_to(id, source);
+	error = prepare_bind(id, source, bind);
+	if (!error)
+		id->source = *source;
+	return error;
 }
 
 static int resolve(struct ucma_id *id, union ucma_address source, union ucma_address destination)
 {
-	struct cm_command command = { .type = CM_COMMAND_RESOLVE };
+	struct cm_resolve request = { 0 };
 	bool binds = id->state != UCMA_BOUND;
-	struct cm_reply reply;
 	int error;
 
 	if (!ucma_address_size(&destination))
@@ -336,19 +373,18 @@ static int resolve(struct ucma_id *id, union ucma_address source, union ucma_add
 		};
 	if ((binds ? source.family : id->source.family) != destination.family)
 		return log_fail(-EINVAL, "rdma_resolve_addr: the addresses differ in family");
-	error = binds ? prepare_bind(id, &source, &command.resolve.bind) : 0;
+	error = binds ? bind_to_resolve(id, &source, &request.bind) : 0;
 	if (error)
 		return error;
 
-	aim(id, &destination, &command.resolve);
-	error = cm_id_command(id->core, &command, &reply);
-	if (error == -EIO)
-		return error;
-	error = binds ? finish_bind(id, &source, &command.resolve.bind, &reply) : 0;
+	aim(id, &destination, &request);
+	error = cm_id_resolve(id->core, &request);
 	if (error)
 		return error;
+	id->state = UCMA_RESOLVING;
+	id->binding = request.bind;
 	id->destination = destination;
-	return finish_resolve(id, &reply);
+	return 0;
 }
 
 int ucma_resolve_addr(struct ucma_call *call)

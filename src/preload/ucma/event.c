@@ -160,6 +160,17 @@ static void on_local(struct rdma_ucm_event_resp *event, const struct ucma_id *id
 		describe_destination(&event->param.ud, id, &id->core->group, 0xffffff, id->qkey);
 }
 
+static void on_address(struct rdma_ucm_event_resp *event, struct ucma_id *id,
+		       const struct cm_reply *reply)
+{
+	/* The id may have failed before, and be at its next attempt. */
+	if (id->state == UCMA_RESOLVING && !id->core->awaits_address &&
+	    !cm_id_peek_resolution(id->core))
+		ucma_finish_resolve(id, reply);
+	event->event = reply->status ? UCMA_ADDR_ERROR : UCMA_ADDR_RESOLVED;
+	event->status = (uint32_t)ucma_resolution_status(reply);
+}
+
 static void translate(struct rdma_ucm_event_resp *event, struct ucma_id *id,
 		      const struct cm_delivery *delivery)
 {
@@ -193,6 +204,9 @@ static void translate(struct rdma_ucm_event_resp *event, struct ucma_id *id,
 		break;
 	case CM_TIMEWAIT_ENDED:
 		event->event = UCMA_TIMEWAIT_EXIT;
+		break;
+	case CM_INPUT_ADDRESS:
+		on_address(event, id, &delivery->resolution);
 		break;
 	case CM_INPUT_DEVICE_LOST:
 		event->event = UCMA_DEVICE_REMOVAL;

@@ -11,7 +11,8 @@
 #include "preload/ucma/ucma.h"
 
 #define RETURN_NS (20 * NS_PER_MS)
-#define RETURN_NAP_NS (50 * NS_PER_US)
+#define VERIFIED_NS (100 * NS_PER_US)
+#define NAP_NS (50 * NS_PER_US)
 
 static const struct descriptor_ops ops;
 
@@ -20,7 +21,7 @@ static void drop_channel(int fd)
 	struct cm_channel *channel = descriptor_object(fd, &ops);
 
 	/* After vfork(), the table is still the parent's. */
-	if (!channel || cm_client_is_inherited(channel->client))
+	if (!channel || channel->client->pid != getpid())
 		return;
 	descriptor_remove(fd);
 	ucma_close_channel(channel);
@@ -67,27 +68,58 @@ int ucma_open(int flags)
 	return result;
 }
 
-static bool write_command(int fd, const void *buffer, size_t size, long *result)
+/*
+ * Checking the descriptor costs more than most commands do. A write that has the exact form of one,
+ * just after another that was checked, is not meant for some new file of that number.
+ */
+static struct cm_channel *channel_for_command(int fd, const void *buffer, size_t size)
+{
+	struct cm_channel *channel = descriptor_object(fd, &ops);
+	uint64_t now_ns = clock_now_ns();
+
+	if (channel && now_ns < channel->verified_ns + VERIFIED_NS && ucma_is_command(buffer, size))
+		return channel;
+	channel = ucma_channel_of(fd);
+	if (channel)
+		channel->verified_ns = now_ns;
+	return channel;
+}
+
+/* Returns false if @fd is no channel. */
+static bool try_command(int fd, const void *buffer, size_t size, int *error)
 {
 	struct cm_channel *channel;
-	int error = 0;
 
-	OBSERVE(call_enter);
 	cm_lock();
-	channel = ucma_channel_of(fd);
+	channel = channel_for_command(fd, buffer, size);
 	if (!channel)
 		drop_channel(fd);
 	else if (cm_client_is_inherited(channel->client))
-		error = log_refusal(-EACCES, RULE_FORKED_CHILD,
-				    "rdma_cm: a child process cannot use its parent's channel");
+		*error = log_refusal(-EACCES, RULE_FORKED_CHILD,
+				     "rdma_cm: a child process cannot use its parent's channel");
 	else
-		error = ucma_execute(channel, buffer, size);
+		*error = ucma_execute(channel, buffer, size);
 	cm_unlock();
+	return channel;
+}
+
+static bool write_command(int fd, const void *buffer, size_t size, long *result)
+{
+	int error = -EINPROGRESS;
+
+	OBSERVE(call_enter);
+	for (uint64_t naps = 0; error == -EINPROGRESS; naps++) {
+		if (naps)
+			sys_sleep(NAP_NS);
+		if (!try_command(fd, buffer, size, &error))
+			return false;
+		if (error == -EINPROGRESS && naps * NAP_NS > AGENT_PATIENCE_S * NS_PER_S)
+			error = log_fail(-EIO, "rdma_cm: the fabric's agent does not answer");
+	}
 	if (error)
 		OBSERVE(call_return, "rdma_cm", error);
-	if (channel)
-		*result = error ? error : (long)size;
-	return channel;
+	*result = error ? error : (long)size;
+	return true;
 }
 
 /*
@@ -110,7 +142,7 @@ static bool taker_is_returning(int fd)
 static void release(int fd)
 {
 	while (taker_is_returning(fd))
-		sys_sleep(RETURN_NAP_NS);
+		sys_sleep(NAP_NS);
 	cm_lock();
 	drop_channel(fd);
 	cm_unlock();

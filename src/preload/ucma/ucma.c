@@ -144,6 +144,17 @@ static const struct command {
 };
 /* clang-format on */
 
+/* A program need not take the event of a resolution before it goes on. */
+static int catch_up(struct ucma_id *id)
+{
+	const struct cm_reply *reply = cm_id_peek_resolution(id->core);
+
+	if (id->core->awaits_address || !reply)
+		return -EINPROGRESS;
+	ucma_finish_resolve(id, reply);
+	return 0;
+}
+
 static int find_id(struct ucma_call *call, uint32_t code, int offset)
 {
 	uint32_t handle;
@@ -156,7 +167,9 @@ static int find_id(struct ucma_call *call, uint32_t code, int offset)
 	if (call->id->core->is_removed && code != RDMA_USER_CM_CMD_DESTROY_ID)
 		return log_fail(-ENXIO, "rdma_cm: the id has gone with its device");
 	cm_client_refresh(call->channel->client);
-	return 0;
+	return call->id->state == UCMA_RESOLVING && code != RDMA_USER_CM_CMD_DESTROY_ID ?
+		       catch_up(call->id) :
+		       0;
 }
 
 static int find_response(struct ucma_call *call, const struct command *command)
@@ -206,6 +219,17 @@ static enum target target_of(const struct ucma_call *call, uint32_t code)
 	default:
 		return targets[code];
 	}
+}
+
+bool ucma_is_command(const void *buffer, size_t size)
+{
+	struct rdma_ucm_cmd_hdr header;
+
+	if (size < sizeof(header))
+		return false;
+	memcpy(&header, buffer, sizeof(header));
+	return header.cmd < ARRAY_SIZE(commands) && size == sizeof(header) + header.in &&
+	       header.in && header.in == commands[header.cmd].in_size;
 }
 
 int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)

@@ -65,6 +65,7 @@ struct ucma_write_event {
 enum ucma_state {
 	UCMA_IDLE,
 	UCMA_BOUND,
+	UCMA_RESOLVING,
 	UCMA_HAS_ADDRESS,
 	UCMA_HAS_ROUTE,
 	UCMA_CONNECTING, /* And all that follows: the view knows the rest. */
@@ -83,6 +84,7 @@ struct ucma_id {
 	bool has_path;
 	union ucma_address source;
 	union ucma_address destination;
+	struct cm_bind binding; /* What goes with its resolution, unless the family is 0. */
 	struct path_record path; /* Its GIDs are known from address resolution on. */
 	uint32_t qkey;
 	uint32_t psn;
@@ -138,7 +140,9 @@ struct cm_channel *ucma_channel_of(int fd);
 
 /* ucma.c */
 
-/* Carries out one write() to @channel. */
+/* Whether a write() has a known command's header, and just the size that this gives. */
+bool ucma_is_command(const void *buffer, size_t size);
+/* Carries out one write() to @channel. Returns -EINPROGRESS if it has to be tried again soon. */
 int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size);
 void ucma_close_channel(struct cm_channel *channel);
 void ucma_forget_ids(void);
@@ -180,6 +184,10 @@ struct in6_addr ucma_address_host(const union ucma_address *address);
 uint16_t ucma_address_port(const union ucma_address *address);
 union ucma_address ucma_ip_address(int family, const struct in6_addr *host, uint16_t port);
 uint64_t ucma_service_id(const struct ucma_id *id, const union ucma_address *address);
+/* Takes a resolving id to the state that @reply leaves it in. */
+void ucma_finish_resolve(struct ucma_id *id, const struct cm_reply *reply);
+/* That of the event which reports @reply. */
+int ucma_resolution_status(const struct cm_reply *reply);
 int ucma_bind_to(struct ucma_id *id, const union ucma_address *address);
 
 ucma_handler ucma_bind, ucma_bind_ip, ucma_resolve_addr, ucma_resolve_ip, ucma_resolve_route;
