@@ -11,7 +11,7 @@
 #include "preload/ucma/ucma.h"
 
 #define RETURN_NS (20 * NS_PER_MS)
-#define VERIFIED_NS (100 * NS_PER_US)
+#define VERIFIED_NS NS_PER_MS
 #define NAP_NS (50 * NS_PER_US)
 
 static const struct descriptor_ops ops;

@@ -229,12 +229,13 @@ bool ucma_is_command(const void *buffer, size_t size)
 		return false;
 	memcpy(&header, buffer, sizeof(header));
 	return header.cmd < ARRAY_SIZE(commands) && size == sizeof(header) + header.in &&
-	       header.in && header.in == commands[header.cmd].in_size;
+	       commands[header.cmd].handler && header.in >= commands[header.cmd].in_size &&
+	       header.in <= sizeof(((struct ucma_call *)0)->in);
 }
 
 int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 {
-	struct ucma_call call = { .channel = channel };
+	struct ucma_call call;
 	const struct command *command;
 	struct rdma_ucm_cmd_hdr header;
 	int error = 0;
@@ -250,7 +251,8 @@ int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size)
 	if (header.in > size - sizeof(header) || header.in < command->in_size)
 		return log_fail(-EINVAL, "rdma_cm: command %u is cut short", header.cmd);
 
-	memset(&call.in, 0, sizeof(call.in));
+	memset(&call, 0, sizeof(call));
+	call.channel = channel;
 	memcpy(&call.in, (const char *)buffer + sizeof(header),
 	       min_u64(header.in, sizeof(call.in)));
 	call.out_size = header.out;
