@@ -5,17 +5,22 @@
 
 #define MIN_PATIENCE 4U
 #define MAX_PATIENCE 4096U
+/* So many packets since the last direct copy show that the ring has taken a stream over. */
+#define STREAM_PACKETS 64U
 
 /*
  * A stream is better served by the peer's thread, once that is awake and has a core. So after a
- * streak of direct copies, one request takes the ring. If the peer is still not draining after
- * that, the next streak is twice as long.
+ * streak of direct copies, one request takes the ring. If the stream does not follow it
+ * there, the next streak is twice as long.
  */
 static bool streak_may_go_on(struct ring_pair *pair)
 {
 	struct direct_history *history = &pair->direct;
 	uint32_t known_sequence = history->peer_sequence;
 
+	if (pair->out.position - history->position >= STREAM_PACKETS)
+		history->patience = history->streak = 0;
+	history->position = pair->out.position;
 	if (++history->streak <= max_u32(history->patience, MIN_PATIENCE))
 		return true;
 	history->streak = 0;

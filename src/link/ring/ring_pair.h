@@ -15,6 +15,7 @@ struct direct_history {
 	bool forbidden;
 	uint32_t streak; /* Direct copies in a row. */
 	uint32_t patience; /* How long a streak may grow before the peer is woken instead. */
+	uint32_t position; /* Of the ring, at the last direct copy. */
 	uint32_t peer_sequence;
 	uint32_t false_sequence; /* The peer claims that copy, and has been found not to make it. */
 };
