@@ -3,8 +3,8 @@
 #include "device/engine/engine.h"
 
 /*
- * A call that sends by system call takes as long as many polls. If it counted for less, a streaming
- * program would seem idle, and the background thread would fight it for the lock.
+ * A call that sends by system call, or copies much, takes as long as many polls. If it counted for
+ * less, a streaming program would seem idle, and the background thread would fight it for the lock.
  */
 #define POLLS_PER_SLOW_CALL 4
 
@@ -58,17 +58,15 @@ void wakeup_by(struct engine *engine, uint64_t deadline_ns)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 
-	if (deadline_ns >= wakeup->thread_looks_ns)
-		return;
-	wakeup->thread_looks_ns = deadline_ns;
-	/* Until a nap ends, polls that find nothing look at the timers. */
-	if (wakeup->thread_state == THREAD_SLEEPING)
+	/* While the thread naps, the program's polls look at the timers. */
+	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_looks_ns) {
+		wakeup->thread_looks_ns = deadline_ns;
 		wakeup->to_wake |= 1U << SLEEPER_THREAD;
+	}
 }
 
 void wakeup_note_slow_call(struct engine *engine)
 {
-	if (!engine->wakeup.leader && !pthread_equal(pthread_self(), engine->thread))
-		wakeup_set_polls(&engine->wakeup,
-				 wakeup_polls(&engine->wakeup) + POLLS_PER_SLOW_CALL);
+	if (!held_lane && !engine->wakeup.leader && !pthread_equal(pthread_self(), engine->thread))
+		engine->wakeup.polls += POLLS_PER_SLOW_CALL;
 }

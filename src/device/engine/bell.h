@@ -20,7 +20,7 @@ enum thread_state {
 
 struct wakeup {
 	enum thread_state thread_state;
-	_Atomic uint64_t thread_looks_ns;
+	_Atomic uint64_t thread_looks_ns; /* In a nap, 0 asks for a look whatever that costs. */
 	bool thread_must_exit;
 
 	struct event_queue *leader; /* What the leader waits for, or NULL if there is none. */
@@ -28,8 +28,12 @@ struct wakeup {
 	uint64_t leader_quits_at; /* A count of packets received. */
 	struct backoff leader_spins;
 
-	/* Passes made by pollers since the thread last looked, or the engine was handed over. */
-	_Atomic uint32_t polls;
+	/* Passes made by pollers in about the last nap's time, or since the engine was handed over.
+	 */
+	uint32_t polls;
+	uint64_t polls_since_ns;
+	uint32_t polls_at_tick; /* That count, when a poller last ran the timers. */
+	_Atomic bool has_poller_ticked; /* The thread takes this without the lock. */
 	uint32_t loop_naps; /* If not 0, an event loop is turning: see event_loop.h. */
 	bool loop_sleeps; /* One does, and watches the bell's socket. */
 	struct list deferred; /* Event queues whose descriptors have yet to be signalled. */
@@ -38,15 +42,9 @@ struct wakeup {
 	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */
 };
 
-/* The thread reads this count without the lock. */
-static inline uint32_t wakeup_polls(const struct wakeup *wakeup)
+static inline void wakeup_forget_polls(struct wakeup *wakeup)
 {
-	return atomic_load_explicit(&wakeup->polls, memory_order_relaxed);
-}
-
-static inline void wakeup_set_polls(struct wakeup *wakeup, uint32_t polls)
-{
-	atomic_store_explicit(&wakeup->polls, polls, memory_order_relaxed);
+	wakeup->polls = wakeup->polls_at_tick = 0;
 }
 
 /* Publishes that @sleeper must be woken. The caller then looks for work once more. */
@@ -58,8 +56,8 @@ void wakeup_set_draining(struct engine *engine, bool draining);
 /* Makes sure that another pass follows soon, whatever the calling thread does next. */
 void wakeup_request(struct engine *engine);
 
-/* Makes sure that the thread takes a look, and runs the timers, by about @deadline_ns. */
+/* Makes sure that the timers are looked at by about @deadline_ns. */
 void wakeup_by(struct engine *engine, uint64_t deadline_ns);
 
-/* The link has just spent a system call on sending. */
+/* The caller has just spent a system call or a long copy on sending. */
 void wakeup_note_slow_call(struct engine *engine);

@@ -17,7 +17,7 @@ static inline void lane_balance_note_poller(struct engine *engine, uint32_t poll
 		return;
 	balance->last_poller = poller;
 	if (!balance->turns++ && engine->wakeup.thread_state == THREAD_NAPPING)
-		wakeup_by(engine, 0);
+		engine->wakeup.thread_looks_ns = 0;
 }
 
 /* For the background thread, with the engine's lock, when the program has been polling. */

@@ -11,7 +11,7 @@
 #include "device/progress/wakeup.h"
 
 #define NAP_NS NS_PER_MS
-#define LONGEST_NAP_NS (8 * NS_PER_MS)
+#define LONGEST_NAP_NS (16 * NS_PER_MS)
 
 struct start {
 	struct engine *engine;
@@ -21,8 +21,8 @@ struct start {
 /* An event loop that has turned since the last look, and has not blocked, counts too. */
 static bool program_is_polling(const struct engine *engine)
 {
-	return wakeup_polls(&engine->wakeup) >= BUSY_POLLS ||
-	       engine->wakeup.loop_naps == LOOP_NAPS || engine->balance.is_wanted;
+	return engine->wakeup.polls >= BUSY_POLLS || engine->wakeup.loop_naps == LOOP_NAPS ||
+	       engine->balance.is_wanted;
 }
 
 /* Or is about to be, and will need a core for that. */
@@ -34,58 +34,63 @@ static bool program_is_looking(const struct engine *engine)
 	       wakeup->thread_must_exit;
 }
 
-/* Without the lock. *@seen_polls is the count at the last check. */
-static bool needs_no_look(struct engine *engine, uint64_t now_ns, uint32_t *seen_polls)
-{
-	uint32_t polls = wakeup_polls(&engine->wakeup), earlier = *seen_polls;
-
-	if (engine_is_parallel(engine))
-		return lane_balance_is_attended(engine, now_ns);
-	*seen_polls = polls;
-	return polls >= earlier + BUSY_POLLS && now_ns < engine->wakeup.thread_looks_ns;
-}
-
-/* Taking the lock would hold up the pollers, so the nap goes on for as long as they do. */
-static void nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
+/*
+ * Taking the lock would hold up the pollers, so the nap goes on for as long as they do. What they
+ * leave to this thread can wait until the lock happens to be free. Returns true if it has taken
+ * that.
+ */
+static bool nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 {
 	_Atomic uint32_t *doorbell = &engine->doorbell->rings[SLEEPER_THREAD];
-	uint32_t seen_polls = 0;
+	struct wakeup *wakeup = &engine->wakeup;
 
 	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT) {
 		uint64_t now_ns = clock_now_ns();
 
-		if (!needs_no_look(engine, now_ns, &seen_polls))
+		if (engine_is_parallel(engine)) {
+			if (!lane_balance_is_attended(engine, now_ns))
+				break;
+		} else if (!atomic_exchange(&wakeup->has_poller_ticked, false) ||
+			   !wakeup->thread_looks_ns) {
 			break;
+		} else if (now_ns >= wakeup->thread_looks_ns && lock_try(&engine->lock)) {
+			return true;
+		}
 		until_ns = now_ns + NAP_NS;
 	}
+	return false;
 }
 
 static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t now_ns)
 {
 	struct wakeup *wakeup = &engine->wakeup;
 	bool may_nap_on = state == THREAD_NAPPING && !lane_balance_has_vacant_lane(engine);
-	uint64_t until_ns = progress_next_tick_ns(engine);
+	uint64_t until_ns =
+		state == THREAD_NAPPING ? now_ns + NAP_NS : progress_next_tick_ns(engine);
+	bool has_lock = false;
 
 	if (main_thread_has_left())
 		until_ns = min_u64(until_ns, now_ns + LAST_THREAD_CHECK_NS);
-	wakeup->thread_looks_ns = until_ns;
-	if (state == THREAD_NAPPING) {
-		wakeup->thread_looks_ns = min_u64(until_ns, now_ns + LONGEST_NAP_NS);
-		until_ns = now_ns + NAP_NS;
-	}
+	wakeup->thread_looks_ns = state == THREAD_NAPPING ? now_ns + LONGEST_NAP_NS : until_ns;
 	engine_ops.signal_deferred(engine, state != THREAD_NAPPING || engine->balance.is_wanted);
 	wakeup->thread_state = state;
-	wakeup_set_polls(wakeup, 0);
+	/* A thread that packets wake often would never see a count that starts afresh each time. */
+	if (state == THREAD_NAPPING || now_ns >= wakeup->polls_since_ns + NAP_NS) {
+		wakeup_forget_polls(wakeup);
+		wakeup->polls_since_ns = now_ns;
+	}
+	wakeup->has_poller_ticked = false;
 	wakeup->loop_naps -= wakeup->loop_naps > 0;
 	engine->lanes[0].link.is_polled = state == THREAD_NAPPING;
 	engine_leave(engine);
 	if (may_nap_on)
-		nap(engine, rings, until_ns);
+		has_lock = nap(engine, rings, until_ns);
 	else
 		futex_wait(&engine->doorbell->rings[SLEEPER_THREAD], rings, until_ns);
 	if (main_thread_has_left() && state == THREAD_SLEEPING)
 		exit_if_only_guests_remain();
-	engine_lock(engine);
+	if (!has_lock)
+		engine_lock(engine);
 	wakeup->thread_state = THREAD_RUNNING;
 	engine->lanes[0].link.is_polled = false;
 }

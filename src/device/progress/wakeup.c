@@ -30,7 +30,7 @@ void wakeup_hand_over(struct engine *engine)
 	if (wakeup->loop_naps && wakeup->thread_state == THREAD_NAPPING)
 		return;
 	if (!wakeup->loop_naps)
-		wakeup_set_polls(wakeup, 0);
+		wakeup_forget_polls(wakeup);
 	if (wakeup->leader || wakeup->thread_state == THREAD_RUNNING)
 		return;
 	/* A pass is bounded, so one that found work may have left some. */
@@ -98,13 +98,17 @@ static void count_lane_poll(struct engine *engine, struct lane *lane)
 
 static inline void count_poll(struct engine *engine)
 {
-	uint32_t polls = wakeup_polls(&engine->wakeup) + 1;
+	struct wakeup *wakeup = &engine->wakeup;
 
-	wakeup_set_polls(&engine->wakeup, polls);
 	/* Our thread then naps and silences the bell, which spares the next sender a call. */
-	if (unlikely(polls == BUSY_POLLS) && !engine->wakeup.leader)
+	if (unlikely(++wakeup->polls == BUSY_POLLS) && !wakeup->leader)
 		wakeup_request(engine);
 	lane_balance_note_poller(engine, lock_tag());
+	if (unlikely(wakeup_wants_poll(engine))) {
+		wakeup->polls_at_tick = wakeup->polls;
+		atomic_store_explicit(&wakeup->has_poller_ticked, true, memory_order_relaxed);
+		progress_tick(engine, clock_now_ns());
+	}
 }
 
 void wakeup_poll(struct engine *engine)

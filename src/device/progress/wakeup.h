@@ -46,6 +46,12 @@ bool wakeup_spin(struct engine *engine, struct backoff *history,
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
 
+/* Whether slow calls have taken as long as BUSY_POLLS, with no poll among them. */
+static inline bool wakeup_wants_poll(const struct engine *engine)
+{
+	return engine->wakeup.polls - engine->wakeup.polls_at_tick >= BUSY_POLLS;
+}
+
 /* How long this thread has polled in vain. */
 struct poller {
 	unsigned int fruitless;

@@ -6,6 +6,7 @@
 #include "device/memory/mw.h"
 #include "device/objects/ah.h"
 #include "device/objects/profile_limits.h"
+#include "device/progress/wakeup.h"
 #include "device/queues/cq.h"
 #include "device/queues/post.h"
 #include "device/queues/status_export.h"
@@ -233,6 +234,8 @@ void post_ring(struct qp *qp)
 	/* The ring may only look full: slots are taken back in a pass. */
 	if (unlikely(schedule_is_queued(&qp->schedule)))
 		progress_run(qp->engine);
+	else if (unlikely(wakeup_wants_poll(qp->engine)))
+		wakeup_poll(qp->engine);
 }
 
 static int take_data(const struct qp *qp, struct send_wqe *wqe, const struct ibv_send_wr *wr)

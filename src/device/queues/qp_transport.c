@@ -8,6 +8,9 @@
 #include "device/queues/xrc.h"
 #include "link/direct/shortcut.h"
 
+/* It takes as long as a system call that sends. */
+#define LONG_COPY (128U * 1024)
+
 static bool has_overrun(struct ibv_cq *cq)
 {
 	return cq && to_cq(cq)->has_overrun;
@@ -169,7 +172,13 @@ static bool execute_locally(struct transport *transport, struct send_wqe *wqe)
 
 static bool take_shortcut(struct transport *transport, struct send_wqe *wqe)
 {
-	return direct_try(qp_rings(qp_of_transport(transport)), transport->flow, wqe);
+	struct qp *qp = qp_of_transport(transport);
+
+	if (!direct_try(qp_rings(qp), transport->flow, wqe))
+		return false;
+	if (unlikely(wqe->length >= LONG_COPY))
+		wakeup_note_slow_call(qp->engine);
+	return true;
 }
 
 static bool prefers_shortcut(struct transport *transport, const struct send_wqe *wqe)
