@@ -58,7 +58,13 @@ static inline bool link_stack_has_lanes(const struct link_stack *stack)
 	return stack->top == &stack->rings.link && !stack->rings.lacks_sides;
 }
 
-/* As flush() of the top link. Every verb ends with this, and on bare rings there is seldom work. */
+/* Whether flush() surely has nothing to do in the first lane. Every verb ends with this. */
+static inline bool link_stack_is_flushed(const struct link_stack *stack)
+{
+	return stack->top == &stack->rings.link && list_empty(&stack->rings.lanes[0].unannounced);
+}
+
+/* As flush() of the top link. */
 static inline bool link_stack_flush(struct link_stack *stack, struct link_lane *lane)
 {
 	if (unlikely(stack->top != &stack->rings.link))

@@ -56,7 +56,7 @@ __attribute__((flatten)) enum transmit_result transport_transmit(struct transpor
 	wqe->first_psn = requester->next_psn;
 	requester->fresh_psn = requester->next_psn = psn_add(wqe->first_psn, 1);
 	sq->next = sq->started = sq->posted;
-	return TRANSMIT_DONE;
+	return TRANSMIT_SENT;
 }
 
 /* Whether the QP takes packets like this one, as far as their addresses go. */

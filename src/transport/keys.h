@@ -33,7 +33,7 @@ struct memory_key {
 	uint32_t qpn; /* If not 0, the only QP that may use it. */
 	bool valid;
 	bool is_window;
-	enum backing backing; /* Of a region. It changes only while all lanes are held. */
+	enum backing backing : 8; /* Of a region. It changes only while all lanes are held. */
 	uint64_t iova;
 	uint64_t length;
 	uint64_t address; /* Where `iova` was in this process when it was registered. */
@@ -205,7 +205,7 @@ static inline void *sges_usual(const struct key_user *user, const struct ibv_sge
 {
 	const struct memory_key *entry;
 
-	if (unlikely(!length || !range_within(offset, length, 0, sges->length)))
+	if (unlikely(!length || (uint64_t)offset + length > sges->length))
 		return NULL;
 	entry = key_usual(user, sges, access);
 	return likely(entry) ? u64_to_ptr(key_address(entry, sges->addr + offset)) : NULL;

@@ -29,31 +29,16 @@ void recv_queue_init(struct recv_queue *queue, uint32_t depth, uint32_t max_sge,
 	};
 }
 
-int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr)
+int recv_queue_refuse(const struct recv_queue *queue, const struct ibv_recv_wr *wr)
 {
-	struct recv_wqe *wqe = recv_queue_at(queue, queue->posted);
-	uint64_t capacity = 0;
-
-	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
+	if ((uint32_t)wr->num_sge > queue->max_sge)
 		return log_refusal(-EINVAL, RULE_WR_SGE_COUNT,
 				   "a receive has num_sge %d, but its queue was made for %u",
 				   wr->num_sge, queue->max_sge);
-	if (unlikely(queue->posted - queue->freed >= queue->depth))
-		return log_refusal(
-			-ENOMEM, RULE_RQ_FULL,
-			"a receive queue of depth %u is full: %u requests wait for a message, "
-			"and the rest for their completions to be polled",
-			queue->depth, queue->posted - queue->taken);
-	for (int i = 0; i < wr->num_sge; i++) {
-		wqe->sges[i] = wr->sg_list[i];
-		capacity += wqe->sges[i].length;
-	}
-	wqe->wr_id = wr->wr_id;
-	wqe->capacity = (uint32_t)min_u64(capacity, UINT32_MAX);
-	wqe->sge_count = (uint16_t)wr->num_sge;
-	wqe->origin = 0;
-	queue->posted++;
-	return 0;
+	return log_refusal(-ENOMEM, RULE_RQ_FULL,
+			   "a receive queue of depth %u is full: %u requests wait for a message, "
+			   "and the rest for their completions to be polled",
+			   queue->depth, queue->posted - queue->taken);
 }
 
 void recv_queue_move(struct recv_queue *to, const struct recv_queue *from)

@@ -119,8 +119,40 @@ static inline uint32_t send_queue_room(const struct send_queue *queue)
 	return queue->depth - (queue->posted - queue->freed);
 }
 
+/* Copies a list, and returns its length in bytes, up to UINT32_MAX. */
+static inline uint32_t sges_copy(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
+{
+	uint64_t length = 0;
+
+	if (likely(count == 1)) {
+		*to = *from;
+		return from->length;
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		to[i] = from[i];
+		length += from[i].length;
+	}
+	return (uint32_t)min_u64(length, UINT32_MAX);
+}
+
+__attribute__((cold)) int recv_queue_refuse(const struct recv_queue *queue,
+					    const struct ibv_recv_wr *wr);
+
 /* Posts one request, or returns -EINVAL or -ENOMEM. */
-int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr);
+static inline int recv_queue_post(struct recv_queue *queue, const struct ibv_recv_wr *wr)
+{
+	struct recv_wqe *wqe = recv_queue_at(queue, queue->posted);
+	uint32_t count = (uint32_t)wr->num_sge;
+
+	if (unlikely(count > queue->max_sge || queue->posted - queue->freed >= queue->depth))
+		return recv_queue_refuse(queue, wr);
+	queue->posted++;
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = (uint16_t)count;
+	wqe->origin = 0;
+	wqe->capacity = sges_copy(wqe->sges, wr->sg_list, count);
+	return 0;
+}
 
 /* Moves the requests of @from to @to, which is empty, has storage and is deep enough. */
 void recv_queue_move(struct recv_queue *to, const struct recv_queue *from);

@@ -112,14 +112,16 @@ struct responder {
 	uint32_t reply_count;
 	uint32_t due_replies;
 	uint32_t unanswered_replies; /* Due for the first time. */
-	struct reply replies[MAX_RD_ATOMIC];
 
 	/* The receive request in use, copied so that an SRQ's other QPs need not wait for it. */
 	struct recv_queue *source; /* NULL if there is none. */
 	uint64_t wr_id;
 	uint32_t capacity;
 	uint16_t origin;
+
+	/* These come last, so that what each packet needs lies in few cache lines. */
 	struct ibv_sge sges[MAX_SGE];
+	struct reply replies[MAX_RD_ATOMIC];
 };
 
 struct transport {
@@ -147,13 +149,15 @@ struct transport {
 	uint8_t mtu_shift;
 	uint16_t pkey; /* 0 if its entry is not valid. */
 	struct ibv_qp_attr attr; /* Change it with transport_modify(). */
+	struct pacer pacer;
 	struct requester requester;
 	struct responder responder;
-	struct pacer pacer;
 };
 
 enum transmit_result {
 	TRANSMIT_DONE, /* Nothing more can be sent until a request, a packet or a timer comes. */
+	TRANSMIT_SENT, /* Likewise, and all that it has done is to send a request that had no pacer.
+			*/
 	TRANSMIT_MORE, /* The turn is over. */
 	TRANSMIT_BLOCKED, /* The link has no room, and will resume the flow. */
 };
@@ -170,11 +174,10 @@ void transport_query(const struct transport *transport, struct ibv_qp_attr *attr
 /* Moves to the error state and flushes both queues. In that state, flushes what is new. */
 void transport_fail(struct transport *transport);
 
-/* Takes over the request that has been built just beyond the end of the send queue. */
-static inline void transport_post(struct transport *transport)
+/* Takes over @wqe, which has been built just beyond the end of the send queue. */
+static inline void transport_post(struct transport *transport, struct send_wqe *wqe)
 {
-	struct send_wqe *wqe = send_queue_at(&transport->sq, transport->sq.posted++);
-
+	transport->sq.posted++;
 	transport->ops->prepare_request(transport, wqe);
 }
 

@@ -102,16 +102,22 @@ struct view_qp {
 #define QP_HAS_ALTERNATE 0x80
 
 /*
- * How to wake the process: 0 if it will look at its rings soon in any case, or else
- * which sleeper to wake, in a value that differs for each sleep.
+ * How to wake the process. While its bell is set, that says which sleeper to wake, in a value that
+ * differs for each sleep. Otherwise it will look at its rings soon in any case.
  */
 #define BELL_SILENT 0
+/*
+ * It is polling, and will take a last look a nap after it has stopped. A sender that reads this
+ * needs no fence, since its packet is visible long before then.
+ */
+#define BELL_POLLED 1
+#define BELL_IS_SET 4U
 /* An event loop would rather be woken in that sleeper's place: see link/ring/bell_socket.h. */
 #define BELL_PREFERS_SOCKET 2U
 
 static inline uint32_t bell_value(uint32_t generation, enum sleeper sleeper)
 {
-	return generation << 3 | 4 | sleeper;
+	return generation << 3 | BELL_IS_SET | sleeper;
 }
 
 static inline enum sleeper bell_sleeper(uint32_t bell)

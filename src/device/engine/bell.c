@@ -28,7 +28,14 @@ void wakeup_set_draining(struct engine *engine, bool draining)
 
 void wakeup_silence_bell(struct engine *engine)
 {
-	store_if_changed(&engine->session.view->bell, BELL_SILENT);
+	store_if_changed(&engine->session.view->bell,
+			 engine->wakeup.thread_state == THREAD_NAPPING ? BELL_POLLED : BELL_SILENT);
+}
+
+void wakeup_end_nap(struct engine *engine)
+{
+	if (own_bell(engine) == BELL_POLLED)
+		store_if_changed(&engine->session.view->bell, BELL_SILENT);
 }
 
 void wakeup_publish_bell(struct engine *engine, enum sleeper sleeper)
@@ -48,7 +55,7 @@ void wakeup_request(struct engine *engine)
 {
 	uint32_t bell = own_bell(engine);
 
-	if (bell != BELL_SILENT) {
+	if (bell & BELL_IS_SET) {
 		engine->wakeup.to_wake |= 1U << bell_sleeper(bell);
 		wakeup_silence_bell(engine);
 	}

@@ -21,6 +21,7 @@ enum thread_state {
 struct wakeup {
 	enum thread_state thread_state;
 	_Atomic uint64_t thread_looks_ns; /* In a nap, 0 asks for a look whatever that costs. */
+	uint64_t last_look_ns; /* The one that BELL_POLLED has promised. */
 	bool thread_must_exit;
 
 	struct event_queue *leader; /* What the leader waits for, or NULL if there is none. */
@@ -50,6 +51,8 @@ static inline void wakeup_forget_polls(struct wakeup *wakeup)
 /* Publishes that @sleeper must be woken. The caller then looks for work once more. */
 void wakeup_publish_bell(struct engine *engine, enum sleeper sleeper);
 void wakeup_silence_bell(struct engine *engine);
+/* Takes back BELL_POLLED, and leaves any other bell as it is. */
+void wakeup_end_nap(struct engine *engine);
 
 void wakeup_set_draining(struct engine *engine, bool draining);
 

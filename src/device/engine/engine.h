@@ -104,6 +104,7 @@ int engine_call_agent(struct engine *engine, struct message *message, size_t rep
 int engine_refuse_child(void);
 
 int engine_wait_for_lock(struct engine *engine);
+void engine_leave_any(struct engine *engine);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): @lane is a declarator. */
 
@@ -199,7 +200,17 @@ static inline bool engine_try_lane(struct engine *engine, struct lane *_Atomic *
 }
 
 /* Wakes whoever has been given work meanwhile, and releases the engine or the lane. */
-void engine_leave(struct engine *engine);
+static inline void engine_leave(struct engine *engine)
+{
+	const struct link_stack *links = &engine->links;
+
+	if (likely(!held_lane && links->rings.lane_count == 1 && link_stack_is_flushed(links) &&
+		   !progress_has_backlog(&engine->lanes[0].progress) && !engine->wakeup.to_wake &&
+		   !atomic_load_explicit(&engine->has_overrun, memory_order_relaxed)))
+		lock_release_quickly(&engine->lock);
+	else
+		engine_leave_any(engine);
+}
 
 /* If this thread holds only a lane, has it make a pass with the whole engine, and returns true. */
 static inline bool engine_defer(void)

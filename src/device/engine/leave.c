@@ -46,7 +46,7 @@ static void leave_lane(struct engine *engine)
 	}
 }
 
-void engine_leave(struct engine *engine)
+void engine_leave_any(struct engine *engine)
 {
 	if (unlikely(held_lane)) {
 		leave_lane(engine);

@@ -60,18 +60,30 @@ static void watch_pacer(struct schedule *schedule)
 	tick_by(lane_of_schedule(schedule), pacer_watch(schedule->flow.transport, clock_now_ns()));
 }
 
-static inline void take_turn(struct schedule *schedule)
+__attribute__((noinline)) static void end_turn(struct schedule *schedule,
+					       enum transmit_result result)
 {
 	struct transport *transport = schedule->flow.transport;
 
-	if ((unlikely(schedule->needs_all_lanes) && engine_defer()) ||
-	    unlikely(transport_transmit(transport, TURN_BYTES) == TRANSMIT_MORE))
+	if (unlikely(result == TRANSMIT_MORE))
 		make_ready(schedule);
 	if (unlikely(transport->pacer.path))
 		watch_pacer(schedule);
 	if (transport_needs_ticks(transport))
 		give_ticks(schedule);
 	engine_ops.show_progress(schedule);
+}
+
+static inline void take_turn(struct schedule *schedule)
+{
+	enum transmit_result result =
+		unlikely(schedule->needs_all_lanes) && engine_defer() ?
+			TRANSMIT_MORE :
+			transport_transmit(schedule->flow.transport, TURN_BYTES);
+
+	/* A QP that is on that list has its ticks, and keeps them going. */
+	if (unlikely(result != TRANSMIT_SENT || !list_linked(&schedule->timed)))
+		end_turn(schedule, result);
 }
 
 void progress_send(struct schedule *schedule)

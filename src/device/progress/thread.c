@@ -65,15 +65,19 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 {
 	struct wakeup *wakeup = &engine->wakeup;
 	bool may_nap_on = state == THREAD_NAPPING && !lane_balance_has_vacant_lane(engine);
-	uint64_t until_ns =
-		state == THREAD_NAPPING ? now_ns + NAP_NS : progress_next_tick_ns(engine);
+	uint64_t until_ns = now_ns + NAP_NS;
 	bool has_lock = false;
 
+	if (state == THREAD_SLEEPING)
+		until_ns = min_u64(progress_next_tick_ns(engine),
+				   now_ns < wakeup->last_look_ns ? wakeup->last_look_ns : NEVER);
 	if (main_thread_has_left())
 		until_ns = min_u64(until_ns, now_ns + LAST_THREAD_CHECK_NS);
 	wakeup->thread_looks_ns = state == THREAD_NAPPING ? now_ns + LONGEST_NAP_NS : until_ns;
 	engine_ops.signal_deferred(engine, state != THREAD_NAPPING || engine->balance.is_wanted);
 	wakeup->thread_state = state;
+	if (state == THREAD_NAPPING)
+		wakeup_silence_bell(engine);
 	/* A thread that packets wake often would never see a count that starts afresh each time. */
 	if (state == THREAD_NAPPING || now_ns >= wakeup->polls_since_ns + NAP_NS) {
 		wakeup_forget_polls(wakeup);
@@ -92,6 +96,10 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 	if (!has_lock)
 		engine_lock(engine);
 	wakeup->thread_state = THREAD_RUNNING;
+	if (state == THREAD_NAPPING) {
+		wakeup_end_nap(engine);
+		wakeup->last_look_ns = clock_now_ns() + NAP_NS;
+	}
 	engine->lanes[0].link.is_polled = false;
 }
 
@@ -121,7 +129,6 @@ static void take_a_look(struct engine *engine, struct backoff *spins)
 		return;
 	if (!wakeup->leader && program_is_polling(engine)) {
 		lane_balance_review(engine, now_ns);
-		wakeup_silence_bell(engine);
 		rest(engine, THREAD_NAPPING, rings, now_ns);
 	} else if (wakeup->leader || wakeup_set_bell(engine, SLEEPER_THREAD)) {
 		rest(engine, THREAD_SLEEPING, rings, now_ns);

@@ -23,8 +23,8 @@ int wqe_set_binding(const struct qp *qp, struct send_wqe *wqe, struct ibv_mw *mw
 /* These are called with the engine's lock. */
 int post_check_state(const struct qp *qp);
 int post_refuse_full(const struct qp *qp);
-/* Hands over the request that has been built just beyond the end of the send queue. */
-void post_publish(struct qp *qp);
+/* Hands over @wqe, which has been built just beyond the end of the send queue. */
+void post_publish(struct qp *qp, struct send_wqe *wqe);
 /* Sends what has been handed over. */
 void post_ring(struct qp *qp);
 

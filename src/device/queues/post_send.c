@@ -10,6 +10,7 @@
 #include "device/queues/cq.h"
 #include "device/queues/post.h"
 #include "device/queues/status_export.h"
+#include "wire/tally.h"
 
 #define KNOWN_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
@@ -66,16 +67,11 @@ int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge
 		 size_t count)
 {
 	int error = check_sge_count(qp, count);
-	uint64_t length = 0;
 
 	if (error)
 		return error;
-	for (size_t i = 0; i < count; i++) {
-		wqe->sges[i] = sges[i];
-		length += sges[i].length;
-	}
 	wqe->sge_count = (uint8_t)count;
-	wqe->length = (uint32_t)min_u64(length, UINT32_MAX);
+	wqe->length = sges_copy(wqe->sges, sges, (uint32_t)count);
 	return 0;
 }
 
@@ -215,15 +211,14 @@ static inline void check_length(const struct qp *qp, struct send_wqe *wqe)
 	}
 }
 
-void post_publish(struct qp *qp)
+void post_publish(struct qp *qp, struct send_wqe *wqe)
 {
-	struct send_queue *sq = &qp->transport.sq;
-	struct send_wqe *wqe = send_queue_at(sq, sq->posted);
-
-	check_length(qp, wqe);
+	/* No limit is below the smallest MTU, and only what follows a READ has an exact length. */
+	if (wqe->length > SMALLEST_MTU || unlikely(wqe->opcode > IBV_WR_RDMA_READ))
+		check_length(qp, wqe);
 	if (unlikely(qp->has_quirks))
 		limit_check_request(qp, wqe);
-	transport_post(&qp->transport);
+	transport_post(&qp->transport, wqe);
 	OBSERVE(wr_posted, &qp->object, SEND_QUEUE);
 }
 
@@ -284,6 +279,8 @@ static int build(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sen
 	error = wqe_start(qp, wqe, wr->opcode, wr->wr_id, wr->send_flags);
 	if (unlikely(error))
 		return error;
+	if (wr->opcode == IBV_WR_SEND && qp->transport.service == SERVICE_RC)
+		return take_data(qp, wqe, wr);
 	if (wr->opcode == IBV_WR_SEND_WITH_IMM || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		wqe->immediate = be32toh(wr->imm_data);
 	switch (wr->opcode) {
@@ -336,11 +333,12 @@ static inline int post_list(struct qp *qp, struct ibv_send_wr **list, enum ibv_m
 	if (unlikely(transport_state(&qp->transport) < IBV_QPS_RTS) && *list)
 		error = post_early(qp, list);
 	while (*list && !error) {
-		error = send_queue_room(sq) ?
-				build(qp, send_queue_at(sq, sq->posted), *list, window_type) :
-				post_refuse_full(qp);
+		struct send_wqe *wqe = send_queue_at(sq, sq->posted);
+
+		error = likely(send_queue_room(sq)) ? build(qp, wqe, *list, window_type) :
+						      post_refuse_full(qp);
 		if (likely(!error)) {
-			post_publish(qp);
+			post_publish(qp, wqe);
 			*list = (*list)->next;
 		}
 	}

@@ -101,7 +101,7 @@ static int publish(struct qp *qp)
 	error = post_check_state(qp);
 	if (!error) {
 		for (uint32_t i = 0; i < qp->batch.count; i++)
-			post_publish(qp);
+			post_publish(qp, send_queue_at(&qp->transport.sq, qp->transport.sq.posted));
 		post_ring(qp);
 	}
 	engine_leave(qp->engine);

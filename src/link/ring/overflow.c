@@ -47,8 +47,7 @@ void overflow_put(struct ring_pair *pair, const struct packet *packet, const voi
 	atomic_store_explicit(&pair->out.ring->overflow_written, pair->overflow_written,
 			      memory_order_release);
 	atomic_store(&pair->doorbell->has_notice, 1);
-	pair->has_sent = true;
-	pair_note_sent(pair);
+	pair_note_sent(pair, true);
 }
 
 const uint8_t *overflow_take(const struct rings *rings, struct ring_pair *pair, uint64_t end,
@@ -82,5 +81,5 @@ void overflow_release(struct ring_pair *pair, uint64_t start)
 	for (uint64_t grain = start / GRAIN; grain < pair->overflow_taken / GRAIN; grain++)
 		sys_call(madvise, record_at(pair, ring, grain * GRAIN), GRAIN, MADV_REMOVE);
 	atomic_store_explicit(&ring->overflow_taken, pair->overflow_taken, memory_order_release);
-	pair_note_sent(pair);
+	pair_note_sent(pair, false);
 }

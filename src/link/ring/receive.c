@@ -119,7 +119,7 @@ static void drain(struct pass *pass, struct ring_pair *pair)
 
 		user->ops->follow_up(user);
 		ring_release(&pair->in);
-		pair_note_sent(pair);
+		pair_note_sent(pair, false);
 		if (!goes_on)
 			return;
 		rings_announce(pair->lane);

@@ -51,7 +51,7 @@ static void ring_bell(struct ring_pair *pair)
 	uint32_t bell = atomic_load_explicit(&pair->view->bell, memory_order_acquire);
 
 	/* Only the peer resets its bell, so a sender that dies here cannot make it miss others. */
-	if (bell == BELL_SILENT || bell == pair->rung_bell)
+	if (!(bell & BELL_IS_SET) || bell == pair->rung_bell)
 		return;
 	pair->rung_bell = bell;
 	if (!(bell & BELL_PREFERS_SOCKET) || !bell_socket_ring(pair->lane->bell_socket, pair->view))

@@ -165,8 +165,13 @@ static inline bool pair_bypasses_cache(const struct ring_pair *pair, const struc
 }
 
 /* Notes that the peer may need waking: it has new packets, or new room. */
-static inline void pair_note_sent(struct ring_pair *pair)
+static inline void pair_note_sent(struct ring_pair *pair, bool has_packets)
 {
+	/* A bell that was read before the store could be a whole time slice old. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (atomic_load_explicit(&pair->view->bell, memory_order_relaxed) == BELL_POLLED)
+		return;
+	pair->has_sent |= has_packets;
 	if (!list_linked(&pair->announce_node))
 		list_append(&pair->lane->unannounced, &pair->announce_node);
 }
@@ -178,8 +183,7 @@ static inline void pair_commit(struct ring_pair *pair)
 	if (unlikely((pair->out.offset ^ pair->out.reserved_end) >= RING_BYTES))
 		pair_end_lap(pair);
 	ring_commit(&pair->out);
-	pair->has_sent = true;
-	pair_note_sent(pair);
+	pair_note_sent(pair, true);
 }
 
 /* Wakes each peer that has new packets or room and has said that it is asleep. */

@@ -46,7 +46,7 @@ bool wakeup_thread_arm(struct wakeup_thread *thread, bool wants_room)
 	 * A sleeper sets the bell, fences, and comes here. The thread clears `events` and then
 	 * reads the bell. So either it is armed again, or it rings.
 	 */
-	return atomic_load(&thread->session->view->bell) == BELL_SILENT ||
+	return !(atomic_load(&thread->session->view->bell) & BELL_IS_SET) ||
 	       atomic_load(&thread->events) == events || !set_events(thread, EPOLL_CTL_MOD, events);
 }
 
@@ -57,7 +57,7 @@ static void ring(struct wakeup_thread *thread)
 
 	atomic_store(&thread->events, 0);
 	bell = atomic_load(&session->view->bell);
-	if (bell != BELL_SILENT)
+	if (bell & BELL_IS_SET)
 		doorbell_ring(session_doorbell(session, session->self.process), bell_sleeper(bell));
 }
 
