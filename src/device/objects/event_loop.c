@@ -28,19 +28,13 @@ static void leave(struct engine *engine)
 	engine_put(engine);
 }
 
-static void start_turning(struct engine *engine)
-{
-	engine->wakeup.loop_naps = LOOP_NAPS;
-	loop_thread.is_turning = true;
-}
-
 bool event_loop_turn(void)
 {
 	struct engine *engine = enter();
 
 	if (!engine)
 		return false;
-	start_turning(engine);
+	wakeup_set_turning(engine, true);
 	wakeup_poll(engine);
 	leave(engine);
 	return true;
@@ -59,11 +53,7 @@ static bool spin(struct engine *engine)
 		engine_leave(engine);
 		sys_call(sched_yield, 0);
 		engine_lock(engine);
-		/* A spin alone is no reason to wake the background thread for its naps. */
-		if (engine->wakeup.thread_state == THREAD_NAPPING)
-			wakeup_poll(engine);
-		else
-			progress_run(engine);
+		wakeup_spin_once(engine);
 		has_received =
 			view_counter(engine->session.view, COUNTER_PACKETS_RECEIVED) != packets;
 		spent_ns = clock_now_ns() - start_ns;
@@ -88,8 +78,7 @@ bool event_loop_spin(void)
 
 static void stop_turning(struct engine *engine)
 {
-	engine->wakeup.loop_naps = 0;
-	loop_thread.is_turning = false;
+	wakeup_set_turning(engine, false);
 	wakeup_hand_over(engine);
 	event_queues_report(engine, NULL, NULL);
 }
@@ -103,7 +92,7 @@ static void end_sleep(void *argument)
 	if (engine_enter(engine))
 		return;
 	engine->wakeup.loop_sleeps = false;
-	start_turning(engine);
+	wakeup_set_turning(engine, true);
 	wakeup_hand_over(engine);
 	leave(engine);
 }
@@ -149,7 +138,7 @@ void event_loop_hand_over(void)
 
 bool event_loop_report(event_reporter *report, void *wait)
 {
-	struct engine *engine = loop_thread.has_deferred ? enter() : NULL;
+	struct engine *engine = thread_has_deferred ? enter() : NULL;
 	bool has_signalled;
 
 	if (!engine)

@@ -16,7 +16,7 @@
  */
 #define LEADER_PACKETS 16
 
-_Thread_local struct loop_thread loop_thread __attribute__((tls_model("initial-exec")));
+_Thread_local bool thread_has_deferred __attribute__((tls_model("initial-exec")));
 
 int event_queue_create(struct engine *engine, struct event_queue **created)
 {
@@ -86,7 +86,7 @@ static bool may_defer(const struct event_queue *queue)
 {
 	const struct engine *engine = queue->engine;
 
-	return loop_thread.is_turning && queue->taker == lock_tag() && !queue->followers &&
+	return thread_is_turning && queue->taker == lock_tag() && !queue->followers &&
 	       !queue->notifier.is_signalled && !queue->has_ended && !engine->balance.is_wanted &&
 	       engine->wakeup.loop_naps && engine->wakeup.thread_state == THREAD_NAPPING;
 }
@@ -98,7 +98,7 @@ static void signal_or_defer(struct event_queue *queue)
 	} else if (!list_linked(&queue->deferred)) {
 		list_append(&queue->engine->wakeup.deferred, &queue->deferred);
 		queue->is_overdue = false;
-		loop_thread.has_deferred = true;
+		thread_has_deferred = true;
 	}
 }
 
@@ -114,14 +114,14 @@ bool event_queues_report(struct engine *engine, event_reporter *report, void *wa
 {
 	bool has_signalled = false;
 
-	loop_thread.has_deferred = false;
+	thread_has_deferred = false;
 	list_for_each_safe(queue, &engine->wakeup.deferred, struct event_queue, deferred) {
 		if (queue->taker != lock_tag())
 			continue;
 		if (report && report(queue->notifier.fd.fd, wait) &&
 		    !queue->notifier.is_signalled) {
 			backoff_note(&queue->deferrals, true);
-			loop_thread.has_deferred = true;
+			thread_has_deferred = true;
 		} else {
 			list_remove(&queue->deferred);
 			signal_late(queue);
@@ -206,6 +206,8 @@ static bool pop(struct event_queue *queue, struct ibv_async_event *event)
 struct waiter {
 	struct event_queue *queue;
 	bool leads;
+	bool has_slept;
+	bool has_event;
 	int cancel_type;
 };
 
@@ -218,6 +220,8 @@ static void stop_leading(struct waiter *waiter)
 	engine->wakeup.leader = NULL;
 	engine->wakeup.leader_sleeps = false;
 	wakeup_set_draining(engine, false);
+	/* A thread whose events come without a sleep is an event loop, and will soon be back. */
+	wakeup_set_turning(engine, !waiter->has_slept && waiter->has_event);
 	wakeup_hand_over(engine);
 }
 
@@ -297,7 +301,8 @@ static int lead(struct waiter *waiter)
 		lock_acquire_last(&engine->lock);
 		return 0;
 	}
-	wakeup->leader_sleeps = true;
+	wakeup->leader_sleeps = waiter->has_slept = true;
+	wakeup_set_turning(engine, false);
 	error = sleep_cancellably(waiter, rings, seen);
 	wakeup->leader_sleeps = false;
 	return error;
@@ -328,6 +333,7 @@ static int wait_for_event(struct event_queue *queue, bool may_lead, struct ibv_a
 		else
 			error = lead(&waiter);
 	}
+	waiter.has_event = !error;
 	stop_waiting(&waiter);
 	return error;
 }

@@ -42,13 +42,8 @@ struct event_queue {
 	struct backoff deferrals;
 };
 
-/* The calling thread, as an event loop. */
-struct loop_thread {
-	bool is_turning; /* Its last wait has not blocked. */
-	bool has_deferred; /* Perhaps, since event_queues_report(). */
-};
-
-extern _Thread_local struct loop_thread loop_thread __attribute__((tls_model("initial-exec")));
+/* Whether the calling thread may have deferred a signal since event_queues_report(). */
+extern _Thread_local bool thread_has_deferred __attribute__((tls_model("initial-exec")));
 
 /* These two are called without the engine's lock. Threads that are waiting go on waiting. */
 int event_queue_create(struct engine *engine, struct event_queue **queue);

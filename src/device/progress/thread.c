@@ -93,7 +93,9 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 		futex_wait(&engine->doorbell->rings[SLEEPER_THREAD], rings, until_ns);
 	if (main_thread_has_left() && state == THREAD_SLEEPING)
 		exit_if_only_guests_remain();
-	if (!has_lock)
+	if (has_lock)
+		engine_take_lanes(engine);
+	else
 		engine_lock(engine);
 	wakeup->thread_state = THREAD_RUNNING;
 	if (state == THREAD_NAPPING) {
@@ -127,8 +129,9 @@ static void take_a_look(struct engine *engine, struct backoff *spins)
 	rings = doorbell_arm(engine->doorbell, SLEEPER_THREAD);
 	if (wakeup->thread_must_exit || progress_check_notices(engine))
 		return;
-	if (!wakeup->leader && program_is_polling(engine)) {
-		lane_balance_review(engine, now_ns);
+	if (!wakeup->leader_sleeps && program_is_polling(engine)) {
+		if (!wakeup->leader)
+			lane_balance_review(engine, now_ns);
 		rest(engine, THREAD_NAPPING, rings, now_ns);
 	} else if (wakeup->leader || wakeup_set_bell(engine, SLEEPER_THREAD)) {
 		rest(engine, THREAD_SLEEPING, rings, now_ns);

@@ -13,6 +13,7 @@
 #define MAX_PATIENCE 4096
 
 _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
+_Thread_local bool thread_is_turning __attribute__((tls_model("initial-exec")));
 _Thread_local struct poller thread_poller __attribute__((tls_model("initial-exec")));
 
 bool wakeup_set_bell(struct engine *engine, enum sleeper sleeper)
@@ -50,6 +51,29 @@ static void give_way(struct engine *engine)
 	lock_acquire_last(&engine->lock);
 }
 
+static inline void count_poll(struct engine *engine)
+{
+	struct wakeup *wakeup = &engine->wakeup;
+
+	/* Our thread then naps and silences the bell, which spares the next sender a call. */
+	if (unlikely(++wakeup->polls == BUSY_POLLS) && !wakeup->leader)
+		wakeup_request(engine);
+	lane_balance_note_poller(engine, lock_tag());
+	if (unlikely(wakeup_wants_poll(engine))) {
+		wakeup->polls_at_tick = wakeup->polls;
+		atomic_store_explicit(&wakeup->has_poller_ticked, true, memory_order_relaxed);
+		progress_tick(engine, clock_now_ns());
+	}
+}
+
+/* A spin keeps the background thread's nap going, but is no reason to wake it for one. */
+bool wakeup_spin_once(struct engine *engine)
+{
+	if (engine->wakeup.thread_state == THREAD_NAPPING)
+		count_poll(engine);
+	return progress_run(engine);
+}
+
 bool wakeup_spin(struct engine *engine, struct backoff *history,
 		 bool (*is_done)(const struct engine *engine))
 {
@@ -61,7 +85,7 @@ bool wakeup_spin(struct engine *engine, struct backoff *history,
 	for (unsigned int pass = 1; !is_done(engine); pass++) {
 		wakeup_set_draining(engine, true);
 		give_way(engine);
-		if (progress_run(engine)) {
+		if (wakeup_spin_once(engine)) {
 			has_moved = true;
 			deadline_ns = NEVER;
 		}
@@ -94,21 +118,6 @@ static void count_lane_poll(struct engine *engine, struct lane *lane)
 	}
 	if (polls % POLLS_PER_CLOCK == 0)
 		progress_tick(engine, clock_now_ns());
-}
-
-static inline void count_poll(struct engine *engine)
-{
-	struct wakeup *wakeup = &engine->wakeup;
-
-	/* Our thread then naps and silences the bell, which spares the next sender a call. */
-	if (unlikely(++wakeup->polls == BUSY_POLLS) && !wakeup->leader)
-		wakeup_request(engine);
-	lane_balance_note_poller(engine, lock_tag());
-	if (unlikely(wakeup_wants_poll(engine))) {
-		wakeup->polls_at_tick = wakeup->polls;
-		atomic_store_explicit(&wakeup->has_poller_ticked, true, memory_order_relaxed);
-		progress_tick(engine, clock_now_ns());
-	}
 }
 
 void wakeup_poll(struct engine *engine)

@@ -20,6 +20,15 @@
 /* Whether this thread has ever armed a CQ, or waited for its event. */
 extern _Thread_local bool thread_has_armed __attribute__((tls_model("initial-exec")));
 
+/* Whether it runs an event loop, and its last wait has not slept. */
+extern _Thread_local bool thread_is_turning __attribute__((tls_model("initial-exec")));
+
+static inline void wakeup_set_turning(struct engine *engine, bool is_turning)
+{
+	thread_is_turning = is_turning;
+	engine->wakeup.loop_naps = is_turning ? LOOP_NAPS : 0;
+}
+
 /* A few wake-ups' worth. */
 #define SPIN_NS (60 * NS_PER_US)
 
@@ -42,6 +51,9 @@ void wakeup_hand_over(struct engine *engine);
  */
 bool wakeup_spin(struct engine *engine, struct backoff *history,
 		 bool (*is_done)(const struct engine *engine));
+
+/* Makes one pass of a spin. Returns whether anything moved. */
+bool wakeup_spin_once(struct engine *engine);
 
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
