@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, ClassVar, Protocol
 
 VERBENA = Path(os.environ.get("VERBENA", Path(__file__).parent.parent / "build/verbena")).resolve()
 TIME_LIMIT_S = 120
@@ -24,6 +24,7 @@ GB_PER_MIB = 2**20 / 1e9
 LATENCY = "us"
 BANDWIDTH = "GB/s"
 RATE = "M/s"
+SLEEPS = "a request"
 
 
 class Failure(Exception):
@@ -140,10 +141,11 @@ class Perftest:
 
 
 @dataclass(frozen=True)
-class OnSharedMemory:
-    """A perftest program whose ends each have their buffer in a file of /dev/shm."""
+class PerftestVariant:
+    """A perftest program that a subclass starts in its own way."""
 
     test: Perftest
+    note: ClassVar[str]
 
     @property
     def unit(self) -> str:
@@ -151,7 +153,13 @@ class OnSharedMemory:
 
     @property
     def label(self) -> str:
-        return f"{self.test.label}, --mmap"
+        return f"{self.test.label}, {self.note}"
+
+
+class OnSharedMemory(PerftestVariant):
+    """Each end has its buffer in a file of /dev/shm."""
+
+    note = "--mmap"
 
     def take(self) -> float:
         with (tempfile.NamedTemporaryFile(dir="/dev/shm") as first,
@@ -242,20 +250,22 @@ class Threads:
 
 @dataclass(frozen=True)
 class Echo:
-    """echo.c: the requests that a server answers from its event loop."""
+    """echo.c: a server that answers from its event loop. With no connections, it is mostly idle."""
 
     transport: str
-    connections: int
+    connections: int = 0
     unit: str = RATE
 
     @property
     def label(self) -> str:
-        return f"epoll echo, {self.transport}, {self.connections} at once"
+        load = f"{self.connections} at once" if self.connections else "idle"
+        return f"epoll echo, {self.transport}, {load}" + (", sleeps" if self.unit == SLEEPS else "")
 
     def take(self) -> float:
-        command = [str(VERBENA.parent / "bench/echo"), self.transport, str(self.connections)]
+        command = [str(VERBENA.parent / "bench/echo"), self.transport,
+                   str(self.connections or "idle")]
         output = output_of(on_adapter(*command) if self.transport == "verbs" else command)
-        return float(output.split()[0])
+        return float(output.split()[self.unit == SLEEPS])
 
 
 @dataclass(frozen=True)

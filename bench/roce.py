@@ -7,7 +7,8 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from measures import BANDWIDTH, VERBENA, Perftest, adapter, client_output, output_of, verbena
+from measures import (BANDWIDTH, VERBENA, Perftest, PerftestVariant, adapter, client_output,
+                      output_of, verbena)
 
 LOSSY_WRITES = Perftest("ib_write_bw", 1 << 16, BANDWIDTH, ("-n", "2000"))
 
@@ -19,17 +20,8 @@ def on_wire(side: int) -> list[str]:
     return [*verbena("run", f"bench-{address}"), "--roce", str(address), "--"]
 
 
-@dataclass(frozen=True)
-class OverUdp:
-    test: Perftest
-
-    @property
-    def unit(self) -> str:
-        return self.test.unit
-
-    @property
-    def label(self) -> str:
-        return f"{self.test.label}, RoCEv2"
+class OverUdp(PerftestVariant):
+    note = "RoCEv2"
 
     def take(self) -> float:
         command = self.test.command()

@@ -6,8 +6,8 @@ from pathlib import Path
 from allocation import Allocation
 from connections import Cmpost, Cmtime
 from emulated import Emulated
-from measures import (BANDWIDTH, LATENCY, RATE, ColdStart, Copies, Echo, Measure, OnSharedMemory,
-                      Perftest, PingPong, Threads, Ucx)
+from measures import (BANDWIDTH, LATENCY, RATE, SLEEPS, ColdStart, Copies, Echo, Measure,
+                      OnSharedMemory, Perftest, PingPong, Threads, Ucx)
 from middleware import Collective, Valkey
 from roce import Iperf, OverUdp, WithLoss
 from scale import MEMORY, ActiveQps, AllToAll, Destruction, ManyQps
@@ -133,6 +133,8 @@ SLEEPERS_AND_THREADS = [
         PingPong("tcp", "blocking TCP", one_core=True), at_most(2)),
     Row("echo_1", Echo("verbs", 1), Echo("tcp", 1), at_least(1)),
     Row("echo_20", Echo("verbs", 20), Echo("tcp", 20), at_least(1.5)),
+    Row("echo_idle", Echo("verbs", unit=LATENCY), Echo("tcp", unit=LATENCY), at_most(1)),
+    Row("echo_sleeps", Echo("verbs", unit=SLEEPS), Echo("tcp", unit=SLEEPS)),
     Row("threads", Threads(2), Threads(1), at_least(1.5)),
     Row("threads_64", Threads(64), Threads(2), at_least(0.6)),
 ]

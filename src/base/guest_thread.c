@@ -38,14 +38,20 @@ static int create_with_small_stack(pthread_t *thread, void *(*run)(void *), void
 	return error;
 }
 
+void signals_from_outside(sigset_t *set)
+{
+	sigfillset(set);
+	sigdelset(set, SIGSEGV);
+	sigdelset(set, SIGBUS);
+	sigdelset(set, SIGSYS);
+}
+
 int guest_thread_create(pthread_t *thread, void *(*run)(void *), void *argument)
 {
 	sigset_t all, saved;
 	int error;
 
-	sigfillset(&all);
-	sigdelset(&all, SIGSEGV);
-	sigdelset(&all, SIGBUS);
+	signals_from_outside(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	error = create_with_small_stack(thread, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);

@@ -11,3 +11,6 @@
  * see try_copy.h.
  */
 int guest_thread_create(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* All signals but those that our own code may cause, and that kill a thread which blocks them. */
+void signals_from_outside(sigset_t *set);

@@ -13,6 +13,12 @@
 /* In send_wqe.flags, above enum ibv_send_flags. */
 #define WQE_IS_MARKED (1 << 6) /* For the owner's use. */
 
+/* Whether the responder's answer to such a request brings data: a READ, or an atomic. */
+static inline bool opcode_fetches(enum ibv_wr_opcode opcode)
+{
+	return opcode >= IBV_WR_RDMA_READ && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
 struct window_binding {
 	uint32_t rkey; /* The window's index, and its new tag. */
 	uint32_t region;

@@ -156,8 +156,7 @@ struct transport {
 
 enum transmit_result {
 	TRANSMIT_DONE, /* Nothing more can be sent until a request, a packet or a timer comes. */
-	TRANSMIT_SENT, /* Likewise, and all that it has done is to send a request that had no pacer.
-			*/
+	TRANSMIT_SENT, /* Likewise, after one request on the fast path and nothing else. */
 	TRANSMIT_MORE, /* The turn is over. */
 	TRANSMIT_BLOCKED, /* The link has no room, and will resume the flow. */
 };

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include "rdma.h"
 
@@ -215,6 +216,36 @@ static void a_number_that_was_reused_behind_our_back_is_the_programs(void **stat
 	close(ends[1]);
 }
 
+static void so_is_what_looks_like_a_command_there(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	/* The header of RDMA_USER_CM_CMD_LISTEN, and its eight bytes. */
+	uint32_t frame[4] = { 7, 8 }, got[4];
+	int ends[2];
+
+	assert_int_equal(pipe2(ends, O_NONBLOCK), 0);
+	new_id_on(id->channel, RDMA_PS_TCP);
+	assert_int_equal(dup2(ends[1], id->channel->fd), id->channel->fd);
+	assert_int_equal(write(id->channel->fd, frame, sizeof(frame)), sizeof(frame));
+	assert_int_equal(read(ends[0], got, sizeof(got)), sizeof(got));
+	rdma_destroy_event_channel(id->channel);
+	close(ends[0]);
+	close(ends[1]);
+}
+
+static void a_child_that_runs_no_fork_handler_is_refused(void **state)
+{
+	struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+	pid_t child = _Fork();
+	int status;
+
+	if (!child)
+		_exit(rdma_listen(id, 0) ? errno : 0);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, W_EXITCODE(EACCES, 0));
+	end_id(id);
+}
+
 static int count_entries(const char *path)
 {
 	DIR *directory = opendir(path);
@@ -285,6 +316,8 @@ static const struct CMUnitTest cases[] = {
 	CASE(migration_takes_waiting_events_along),
 	CASE(closing_the_descriptor_ends_its_ids),
 	CASE(a_number_that_was_reused_behind_our_back_is_the_programs),
+	CASE(so_is_what_looks_like_a_command_there),
+	CASE(a_child_that_runs_no_fork_handler_is_refused),
 	CASE(connections_cost_no_descriptor_thread_or_mapping),
 };
 

@@ -273,6 +273,29 @@ static void a_server_may_tell_its_port_before_it_listens(void **state)
 	end_id(listener);
 }
 
+static void requests_that_wait_for_a_listener_keep_their_order(void **state)
+{
+	struct rdma_cm_id *listener = new_id(RDMA_PS_TCP), *clients[2];
+	uint16_t port;
+
+	assert_int_equal(rdma_bind_addr(listener, ip("0.0.0.0", 0)), 0);
+	port = port_of(listener);
+	clients[1] = route_to(new_id(RDMA_PS_TCP), ip("127.0.0.1", port));
+	end_id(dial(ip("127.0.0.1", port))); /* That one is withdrawn. */
+	clients[0] = dial(ip("127.0.0.1", port));
+	assert_int_equal(rdma_listen(listener, 0), 0);
+	assert_int_equal(rdma_connect(clients[1], fresh_param()), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(clients); i++) {
+		struct rdma_cm_id *server = expect_cm(listener, CONNECT_REQUEST).event.id;
+
+		assert_int_equal(ntohs(rdma_get_dst_port(server)), port_of(clients[i]));
+		assert_int_equal(rdma_destroy_id(server), 0);
+		end_id(clients[i]);
+	}
+	assert_no_event(listener);
+	end_id(listener);
+}
+
 static void the_next_listener_may_be_in_another_port_space(void **state)
 {
 	struct rdma_cm_id *first = listen_at(RDMA_PS_UDP, ip("0.0.0.0", 0), 0);
@@ -499,6 +522,7 @@ static const struct CMUnitTest cases[] = {
 	CASE(a_listener_that_ends_rejects_what_it_has_not_taken),
 	CASE(a_server_that_listens_again_is_given_a_moment),
 	CASE(a_server_may_tell_its_port_before_it_listens),
+	CASE(requests_that_wait_for_a_listener_keep_their_order),
 	CASE(the_next_listener_may_be_in_another_port_space),
 	CASE(options_and_parameters_shape_the_qp),
 	CASE(a_datagram_service_is_resolved_or_refused),

@@ -69,6 +69,37 @@ static void commands_that_the_agent_never_read_are_carried_out(struct peer *test
 	expect_cm(link.listener, ESTABLISHED);
 }
 
+static void connect_and_close_the_channel(struct peer *test, void *unused)
+{
+	struct rdma_cm_id *client;
+
+	peer_meet(test);
+	open_device();
+	client = dial(ip("127.0.0.1", PORT_NUMBER));
+	confirm(client);
+	peer_meet(test);
+	end_id(client);
+	peer_meet(test);
+	pause();
+}
+
+static void so_are_those_of_a_process_that_has_no_channel_left(struct peer *test, void *unused)
+{
+	struct peer *agent = start_agent(),
+		    *client = peer_start(connect_and_close_the_channel, NULL);
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", PORT_NUMBER), 0),
+			  *server;
+
+	peer_meet(client);
+	server = answer(listener);
+	expect_cm(server, ESTABLISHED);
+	peer_stop(agent);
+	peer_meet(client);
+	peer_meet(client);
+	peer_kill(agent);
+	expect_cm(server, DISCONNECTED);
+}
+
 static void a_full_backlog_is_served(struct peer *test, void *unused)
 {
 	struct peer *agent = start_agent();
@@ -167,6 +198,7 @@ int main(int argc, char **argv)
 		CHILD_CASE(listeners_ports_and_connections_stay),
 		CHILD_CASE(a_death_with_the_agents_is_reported),
 		CHILD_CASE(commands_that_the_agent_never_read_are_carried_out),
+		CHILD_CASE(so_are_those_of_a_process_that_has_no_channel_left),
 		CHILD_CASE(a_full_backlog_is_served),
 		CHILD_CASE(a_group_keeps_its_lid),
 		CASE(no_event_is_lost_or_repeated_wherever_the_kill_falls),

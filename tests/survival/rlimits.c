@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "base/task.h"
 #include "control/protocol/message.h"
 #include "fabric.h"
 
@@ -124,12 +125,20 @@ static void connect_to_first(struct peer *test, void *unused)
 	peer_meet(test);
 }
 
+static bool has_ended(pid_t pid)
+{
+	int state = task_inspect(pid, &(uint64_t){ 0 });
+
+	return state < 0 || state == 'Z';
+}
+
 static void the_limits_of_the_first_program_bind_no_other(void **state)
 {
 	const struct limit *limit = *state;
 	struct rlimit own, agents;
 	struct peer *first, *client;
 	struct endpoint *hub;
+	pid_t successor;
 
 	assert_return_code(getrlimit(limit->resource, &own), errno);
 	if (own.rlim_max <= 2 * limit->value || (limit->resource == RLIMIT_AS && IS_SANITIZED))
@@ -149,6 +158,12 @@ static void the_limits_of_the_first_program_bind_no_other(void **state)
 	client = peer_start(connect_to_first, NULL);
 	peer_join(first);
 	peer_meet(client);
+
+	/* The agent that has taken over leaves when idle, like any other. */
+	successor = current_agent();
+	peer_join(client);
+	close_all_endpoints();
+	wait_until(has_ended(successor));
 }
 
 /* The agent's file then holds one process, and the rest go to further files. */

@@ -131,6 +131,7 @@ static int do_resolve(struct endpoint *endpoint, const struct cm_command *comman
 		error = route_resolve(endpoint, request, reply);
 	endpoint->has_route |= !error;
 	reply->status = error;
+	reply->attempt = request->attempt;
 	if (!command->wants_reply)
 		endpoint_post(endpoint, &(struct cm_notice){ .key = command->key,
 							     .input = CM_NOTICE_ADDRESS,
@@ -172,9 +173,11 @@ static int refuse_for_memory(struct cm_session *session, const struct cm_command
 							   .input = CM_TIMED_OUT,
 							   .mad = command->send.mad });
 	if (command->type == CM_COMMAND_RESOLVE && !command->wants_reply)
-		session_post(session, &(struct cm_notice){ .key = command->key,
-							   .input = CM_NOTICE_ADDRESS,
-							   .resolution.status = -ENOMEM });
+		session_post(
+			session,
+			&(struct cm_notice){ .key = command->key,
+					     .input = CM_NOTICE_ADDRESS,
+					     .resolution = { -ENOMEM, command->resolve.attempt } });
 	return -ENOMEM;
 }
 

@@ -28,6 +28,7 @@ struct cm_service {
 	const struct mad_in_flight *delivering;
 	struct fifo postponed;
 	struct timer redelivery;
+	struct timer leftovers;
 	struct deadlines held_mads; /* By --fault. */
 	uint32_t held_count;
 	uint64_t last_held_ns;
@@ -197,6 +198,8 @@ void cm_service_deliver(struct cm_service *service);
  * long.
  */
 bool cm_service_postpone(struct cm_service *service);
+/* Delivers those now, which may postpone them again. */
+void cm_service_redeliver(struct cm_service *service);
 /* Ends a turn of the loop: delivers, writes notices and sets the timer. */
 void cm_service_settle(struct cm_service *service);
 const struct cm_port *cm_service_port(struct cm_service *service, const struct host *host);
@@ -262,4 +265,6 @@ void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
 /* session.c */
 
 /* With no sockets yet. Returns NULL if memory is short. */
+/* The timer `leftovers`: runs the queues of restored sessions that have not been resumed. */
+void sessions_run_leftovers(struct timer *timer, uint64_t now_ns);
 struct cm_session *session_create(struct cm_service *service, struct process *process);

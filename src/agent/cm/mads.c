@@ -15,7 +15,7 @@
 struct mad_in_flight {
 	uint64_t sent_ns;
 	struct cm_address from;
-	const struct host *to;
+	const struct host *to; /* NULL once it has been withdrawn. */
 	struct mad mad;
 };
 
@@ -98,9 +98,34 @@ const struct cm_port *cm_mads_local_peer(struct cm *cm, const struct cm_conn *co
 	return cm_service_port(service, host);
 }
 
+/* Returns 0 for a MAD of another type. */
+static uint32_t sender_id(const struct mad_in_flight *flight, enum cm_type type)
+{
+	struct cm_message message;
+
+	return cm_message_decode(&message, &flight->mad) && message.type == type ?
+		       message.local_id :
+		       0;
+}
+
+/* A postponed REQ has no connection yet, by which its sender's REJ could find it. */
+static void withdraw_postponed(struct cm_service *service, const struct mad_in_flight *flight)
+{
+	struct mad_in_flight *waiting = (void *)fifo_front(&service->postponed);
+	size_t count = fifo_size(&service->postponed) / sizeof(*waiting);
+	uint32_t id = count ? sender_id(flight, CM_REJ) : 0;
+
+	for (size_t i = 0; id && i < count; i++) {
+		if (IN6_ARE_ADDR_EQUAL(&waiting[i].from.gid, &flight->from.gid) &&
+		    sender_id(&waiting[i], CM_REQ) == id)
+			waiting[i].to = NULL;
+	}
+}
+
 /* The only way into the manager, so that any MAD can be postponed. */
 static void deliver(struct cm_service *service, const struct mad_in_flight *flight)
 {
+	withdraw_postponed(service, flight);
 	service->delivering = flight;
 	cm_receive(&service->cm, cm_service_port(service, flight->to), &flight->from, &flight->mad,
 		   service->now_ns);
@@ -113,7 +138,8 @@ static void deliver_first(struct cm_service *service, struct fifo *fifo)
 
 	memcpy(&flight, fifo_front(fifo), sizeof(flight));
 	fifo_drop(fifo, sizeof(flight));
-	deliver(service, &flight);
+	if (flight.to)
+		deliver(service, &flight);
 }
 
 void cm_service_deliver(struct cm_service *service)
@@ -137,16 +163,22 @@ bool cm_service_postpone(struct cm_service *service)
 	return true;
 }
 
-static void redeliver(struct timer *timer, uint64_t now_ns)
+void cm_service_redeliver(struct cm_service *service)
 {
-	struct cm_service *service = container_of(timer, struct cm_service, redelivery);
 	struct fifo postponed = service->postponed;
 
-	service->now_ns = now_ns;
 	service->postponed = (struct fifo){ 0 };
 	while (fifo_size(&postponed))
 		deliver_first(service, &postponed);
 	fifo_clear(&postponed);
+}
+
+static void redeliver(struct timer *timer, uint64_t now_ns)
+{
+	struct cm_service *service = container_of(timer, struct cm_service, redelivery);
+
+	service->now_ns = now_ns;
+	cm_service_redeliver(service);
 	cm_service_settle(service);
 }
 

@@ -66,6 +66,7 @@ static int choose_port(const struct endpoint *endpoint, struct cm_bind *binding)
 	for (size_t i = 0; i < PORT_RANGES; i++) {
 		struct port_range_use *use = &uses_of(endpoint, binding->port_space)[i];
 
+		/* From here on, processes wait to hear whether they have got one. */
 		if (i == PORT_RANGES - 1 && use->ports_in_use > ranges[i].count / 2)
 			endpoint_service(endpoint)->agent->directory->ports_are_short = true;
 		if (use->ports_in_use == ranges[i].count)

@@ -8,6 +8,9 @@
 
 #include "agent/cm/internal.h"
 
+/* Most processes have resumed by then, and their hosts' UDP ports are open again. */
+#define RESUMPTION_NS (50 * NS_PER_MS)
+
 static int restore_parts(struct endpoint *endpoint, const struct endpoint_record *record)
 {
 	struct cm_service *service = endpoint_service(endpoint);
@@ -108,5 +111,6 @@ int cm_service_restore(struct agent *agent)
 			      sizeof(struct cm_notice), compare_notices);
 	}
 	cm_service_settle(service);
+	timer_start(&agent->loop, &service->leftovers, service->now_ns + RESUMPTION_NS);
 	return 0;
 }

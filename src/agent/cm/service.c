@@ -21,6 +21,7 @@ int cm_service_start(struct agent *agent)
 	service->agent = agent;
 	cm_init(&service->cm, &ops, (uint32_t)agent->instance);
 	timer_init(&service->release, cm_inject_release);
+	timer_init(&service->leftovers, sessions_run_leftovers);
 	list_init(&service->unflushed);
 	list_init(&service->masked_listeners);
 	list_init(&service->listeners);
@@ -43,6 +44,7 @@ void cm_service_stop(struct agent *agent)
 		cm_service_release(process);
 	timer_stop(&service->timer);
 	timer_stop(&service->redelivery);
+	timer_stop(&service->leftovers);
 	cm_destroy(&service->cm);
 	fifo_clear(&service->mads);
 	fifo_clear(&service->postponed);

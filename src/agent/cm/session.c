@@ -25,9 +25,15 @@ static bool execute_next(struct cm_session *session)
 
 	if (!cm_queue_get(session->process->view, progress->last_command + 1, &command))
 		return false;
+	/* Its process is waiting, and so is about to come with new sockets. */
+	if (command.wants_reply && session->commands.fd < 0)
+		return false;
 	command.is_repeat |= session->may_repeat;
 	session->may_repeat = false;
 	reply.status = endpoint_execute(session, &command, &reply);
+	/* The requests that have waited for a listener go before any later one. */
+	if (command.type == CM_COMMAND_LISTEN)
+		cm_service_redeliver(session->service);
 	cm_service_deliver(session->service);
 	progress->last_command++;
 	/* A process has one call out at a time, so there is room unless it misbehaves. */
@@ -98,6 +104,17 @@ void cm_service_release(struct process *process)
 		return;
 	take_turn(process->cm_session);
 	end_session(process->cm_session);
+}
+
+/* A process that has closed its last channel never resumes. */
+void sessions_run_leftovers(struct timer *timer, uint64_t now_ns)
+{
+	struct cm_service *service = container_of(timer, struct cm_service, leftovers);
+
+	list_for_each(process, &service->agent->processes, struct process, node) {
+		if (process->cm_session && process->cm_session->commands.fd < 0)
+			take_turn(process->cm_session);
+	}
 }
 
 struct cm_session *session_create(struct cm_service *service, struct process *process)

@@ -21,7 +21,7 @@
 #define MAX_PAUSES 64
 #define MAX_PAUSE_NS (100 * NS_PER_MS)
 #define WRITER_TURN_NS NS_PER_MS
-#define NAP_NS (100 * NS_PER_US)
+#define RETRY_NS (100 * NS_PER_US)
 /* Looking for shared memory takes at most one part in this many of the time. */
 #define REVIEW_SHARE 32
 
@@ -206,7 +206,7 @@ static void let_writer_go_on(pid_t writer)
 	for (uint64_t time_ns = first_ns;
 	     time_ns && time_ns - first_ns < WRITER_TURN_NS && clock_now_ns() < deadline_ns;
 	     time_ns = time_if_busy(writer))
-		sys_sleep(NAP_NS);
+		sys_sleep(RETRY_NS);
 	errno = saved_errno;
 }
 

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "device/inspect/inspect.h"
+#include "transport/queues.h"
 
 void buffers_send_posted(const struct qp_info *qp);
 void buffers_packet_received(const struct qp_info *qp);
@@ -25,12 +26,6 @@ uint16_t buffers_origin(const struct qp_info *qp, uint32_t index);
 
 /* Says in @report what request @index is, and where it was posted. */
 void buffers_describe(struct report *report, const struct qp_info *qp, uint32_t index);
-
-/* Whether the responder's answer to such a request brings data: a READ, or an atomic. */
-static inline bool opcode_fetches(enum ibv_wr_opcode opcode)
-{
-	return opcode >= IBV_WR_RDMA_READ && opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
-}
 
 static inline bool opcode_writes(enum ibv_wr_opcode opcode)
 {

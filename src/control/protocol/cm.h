@@ -65,6 +65,7 @@ struct cm_resolve {
 	uint32_t kind; /* enum cm_target */
 	uint16_t pkey; /* The partition that it must be in, or 0 for any. */
 	uint64_t service_id; /* What the caller means to reach there, or 0. */
+	uint32_t attempt; /* Comes back in the reply. */
 	struct cm_bind bind; /* Done first, unless its family is 0. */
 };
 
@@ -102,6 +103,7 @@ struct cm_command {
 
 struct cm_reply {
 	int32_t status;
+	uint32_t attempt;
 	uint16_t port; /* After a bind, even if the rest then failed. */
 	uint8_t rail; /* That the path starts from. */
 	struct path_record path; /* To the host. Its P_Key is 0 if none is shared. */

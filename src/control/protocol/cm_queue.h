@@ -17,7 +17,7 @@
 _Static_assert(sizeof(struct cm_command) <= sizeof(((struct view_command *)0)->body),
 	       "a command fits its slot");
 
-/* The command of VIEW_COMMANDS before @serial has been carried out. */
+/* The command of VIEW_COMMANDS before @serial must have been carried out. */
 static inline void cm_queue_put(struct process_view *view, uint64_t serial,
 				const struct cm_command *command)
 {

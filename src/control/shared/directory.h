@@ -157,7 +157,8 @@ struct directory_cm {
 struct directory {
 	struct directory_agent agent;
 	struct directory_host hosts[MAX_HOSTS];
-	_Atomic bool ports_are_short; /* Some port space of rdma_cm has been three quarters full. */
+	_Atomic bool
+		ports_are_short; /* Some host has once been near the end of its rdma_cm ports. */
 	_Atomic uint32_t processes[MAX_PROCESSES]; /* The id in each slot, or 0. */
 	/* How many notices each slot has had. Unlike the flag in its doorbell, no peer can wipe it.
 	 */

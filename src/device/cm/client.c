@@ -4,12 +4,14 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "base/bytes.h"
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/shm.h"
 #include "control/client/session.h"
 #include "control/protocol/cm_queue.h"
 #include "device/engine/engine.h"
@@ -46,7 +48,7 @@ void cm_unlock(void)
 
 bool cm_client_is_inherited(const struct cm_client *client)
 {
-	return client->engine->is_inherited;
+	return !*client->is_ours || client->engine->is_inherited;
 }
 
 static void close_sockets(struct cm_client *client)
@@ -269,7 +271,19 @@ static void free_client(struct cm_client *client)
 	hashmap_clear(&client->ids);
 	if (client->engine)
 		engine_put(client->engine);
+	pages_free(client->is_ours, sizeof(*client->is_ours));
 	free(resumable(client));
+}
+
+/* A child may come here before our handler for fork() has run, or without that. */
+static int mark_as_ours(struct cm_client *client)
+{
+	client->is_ours = pages_alloc(sizeof(*client->is_ours));
+	if (!client->is_ours)
+		return -ENOMEM;
+	sys_call(madvise, client->is_ours, sizeof(*client->is_ours), MADV_WIPEONFORK);
+	*client->is_ours = true;
+	return 0;
 }
 
 static int start_client(struct cm_client **started)
@@ -291,7 +305,7 @@ static int start_client(struct cm_client **started)
 	};
 	client = &whole->client;
 	list_init(&client->channels);
-	error = engine_get(&client->engine);
+	error = mark_as_ours(client) ?: engine_get(&client->engine);
 	if (!error)
 		error = connect_to_agent(client, REQUEST_CM, &client->notices);
 	if (!error)

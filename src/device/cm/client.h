@@ -32,6 +32,7 @@ struct cm_client {
 	pthread_t thread;
 	bool is_lost;
 	pid_t pid;
+	bool *is_ours; /* In a page that any kind of fork() wipes. */
 	uint32_t users;
 	struct list channels;
 	struct hashmap ids;
@@ -48,7 +49,8 @@ struct cm_channel {
 	uint32_t event_count;
 	pid_t taker; /* The thread that took the last event, until one asks for the next. */
 	uint64_t taken_ns;
-	uint64_t verified_ns; /* When its descriptor was last seen to be open. */
+	uint64_t verified_ns; /* These two are for whoever checks that its descriptor is open. */
+	uint32_t verified_changes;
 	struct list events;
 	struct list ids;
 };
@@ -68,6 +70,7 @@ struct cm_id {
 	bool is_known; /* To the agent. */
 	bool is_listening;
 	bool awaits_address;
+	uint32_t resolutions; /* That it has asked for. */
 	bool holds_name; /* A port or a service that another process may be waiting for. */
 	bool is_muted; /* Notices change the view, but make no events. */
 	struct cm_notice *early; /* What came for a muted request before its answer, or NULL. */

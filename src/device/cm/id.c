@@ -124,9 +124,10 @@ void cm_id_unmute(struct cm_id *id)
 /* A new agent may give the reply again. */
 static bool post_resolution(struct cm_id *id, const struct cm_reply *reply)
 {
-	if (id->awaits_address)
-		id->awaits_address = !cm_id_post(
-			id, &(struct cm_notice){ .input = CM_INPUT_ADDRESS, .resolution = *reply });
+	if (!id->awaits_address || reply->attempt != id->resolutions)
+		return true;
+	id->awaits_address = !cm_id_post(
+		id, &(struct cm_notice){ .input = CM_INPUT_ADDRESS, .resolution = *reply });
 	return !id->awaits_address;
 }
 
@@ -172,7 +173,7 @@ static void time_out(struct cm_id *id)
 
 static void orphan(struct cm_id *id)
 {
-	post_resolution(id, &(struct cm_reply){ .status = -EIO });
+	post_resolution(id, &(struct cm_reply){ .status = -EIO, .attempt = id->resolutions });
 	if (id->is_listening)
 		cm_id_post(id, &(struct cm_notice){ .input = CM_INPUT_DEVICE_LOST });
 	else if (cm_state_awaits_answer(id->view.state) && list_empty(&id->events))
@@ -194,8 +195,10 @@ static void renew_if_closed(struct cm_id *id)
 int cm_id_resolve(struct cm_id *id, const struct cm_resolve *request)
 {
 	struct cm_command command = { .type = CM_COMMAND_RESOLVE, .resolve = *request };
-	int error = cm_id_command(id, &command, NULL);
+	int error;
 
+	command.resolve.attempt = ++id->resolutions;
+	error = cm_id_command(id, &command, NULL);
 	id->awaits_address = !error;
 	return error;
 }

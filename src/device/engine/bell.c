@@ -42,7 +42,7 @@ void wakeup_publish_bell(struct engine *engine, enum sleeper sleeper)
 {
 	uint32_t bell = bell_value(++engine->wakeup.bell_generation, sleeper);
 
-	if (sleeper == SLEEPER_THREAD && engine->wakeup.loop_sleeps)
+	if (sleeper == SLEEPER_THREAD && engine->wakeup.loop_sleeper)
 		bell |= BELL_PREFERS_SOCKET;
 	engine->balance.is_wanted = false;
 	wakeup_set_draining(engine, false);
@@ -66,8 +66,8 @@ void wakeup_by(struct engine *engine, uint64_t deadline_ns)
 	struct wakeup *wakeup = &engine->wakeup;
 
 	/* While the thread naps, the program's polls look at the timers. */
-	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_looks_ns) {
-		wakeup->thread_looks_ns = deadline_ns;
+	if (wakeup->thread_state == THREAD_SLEEPING && deadline_ns < wakeup->thread_wakes_ns) {
+		wakeup->thread_wakes_ns = deadline_ns;
 		wakeup->to_wake |= 1U << SLEEPER_THREAD;
 	}
 }

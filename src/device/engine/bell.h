@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/backoff.h"
+#include "base/clock.h"
 #include "base/list.h"
 #include "control/shared/view.h"
 
@@ -13,14 +14,15 @@ struct event_queue;
 
 enum thread_state {
 	THREAD_RUNNING,
-	/* Each of these lasts until its doorbell or `thread_looks_ns`. */
-	THREAD_NAPPING, /* Or until the program stops polling, which the thread checks on often. */
-	THREAD_SLEEPING,
+	THREAD_NAPPING, /* The program polls, and the thread checks on that every NAP_NS. */
+	THREAD_SLEEPING, /* Until its doorbell or `thread_wakes_ns`. */
 };
+
+#define NAP_NS NS_PER_MS
 
 struct wakeup {
 	enum thread_state thread_state;
-	_Atomic uint64_t thread_looks_ns; /* In a nap, 0 asks for a look whatever that costs. */
+	uint64_t thread_wakes_ns;
 	uint64_t last_look_ns; /* The one that BELL_POLLED has promised. */
 	bool thread_must_exit;
 
@@ -29,15 +31,18 @@ struct wakeup {
 	uint64_t leader_quits_at; /* A count of packets received. */
 	struct backoff leader_spins;
 
-	/* Passes made by pollers in about the last nap's time, or since the engine was handed over.
-	 */
+	/* Passes made by pollers lately, and since the engine was handed over. */
 	uint32_t polls;
 	uint64_t polls_since_ns;
 	uint32_t polls_at_tick; /* That count, when a poller last ran the timers. */
-	_Atomic bool has_poller_ticked; /* The thread takes this without the lock. */
+	/* A thread that naps reads these two without the lock. */
+	_Atomic bool has_poller_ticked;
+	_Atomic bool wants_review; /* Of the lanes. */
+
 	uint32_t loop_naps; /* If not 0, an event loop is turning: see event_loop.h. */
-	bool loop_sleeps; /* One does, and watches the bell's socket. */
+	uint32_t loop_sleeper; /* The lock tag of one that watches the bell's socket, or 0. */
 	struct list deferred; /* Event queues whose descriptors have yet to be signalled. */
+	uint64_t deferred_checked_ns;
 	bool has_signalled; /* A descriptor, since the thread last looked. The program will come. */
 	uint32_t bell_generation;
 	unsigned int to_wake; /* A bit for each sleeper that engine_leave() must wake. */

@@ -83,17 +83,27 @@ static void stop_turning(struct engine *engine)
 	event_queues_report(engine, NULL, NULL);
 }
 
-/* The bell may still ask for the socket, which nobody watches from now on. */
+/* The engine may have gone meanwhile, or have split. @argument is the bell's entry of the sleep. */
 static void end_sleep(void *argument)
 {
-	struct engine *engine = argument;
+	struct engine *engine = engine_try_get();
+	const struct pollfd *bell = argument;
 
-	/* A signal handler may have forked. */
-	if (engine_enter(engine))
+	if (!engine)
 		return;
-	engine->wakeup.loop_sleeps = false;
-	wakeup_set_turning(engine, true);
-	wakeup_hand_over(engine);
+	if (engine_enter(engine)) {
+		engine_put(engine);
+		return;
+	}
+	if (engine->wakeup.loop_sleeper == lock_tag()) {
+		engine->wakeup.loop_sleeper = 0;
+		if (bell->revents)
+			bell_socket_drain(&engine->links.rings.bell_socket);
+		wakeup_set_turning(engine, true);
+		progress_run(engine);
+		/* The bell may still ask for the socket, which nobody watches from now on. */
+		wakeup_hand_over(engine);
+	}
 	leave(engine);
 }
 
@@ -110,18 +120,16 @@ int event_loop_sleep(poll_function *sleep, struct pollfd *fds, nfds_t count, voi
 		.fd = bell_socket_listen(&engine->links.rings.bell_socket, engine->session.view),
 		.events = POLLIN,
 	};
-	if (fds[count].fd < 0 || engine->wakeup.loop_sleeps || engine->wakeup.leader) {
+	if (fds[count].fd < 0 || engine->wakeup.loop_sleeper || engine->wakeup.leader) {
 		leave(engine);
 		return -EBUSY;
 	}
-	engine->wakeup.loop_sleeps = true;
+	engine->wakeup.loop_sleeper = lock_tag();
 	stop_turning(engine);
-	engine_leave(engine);
+	leave(engine);
 
-	_pthread_cleanup_push(&cleanup, end_sleep, engine);
+	_pthread_cleanup_push(&cleanup, end_sleep, &fds[count]);
 	result = sleep(fds, count + 1, wait);
-	if (result > 0 && fds[count].revents)
-		bell_socket_drain(&engine->links.rings.bell_socket);
 	_pthread_cleanup_pop(&cleanup, true);
 	return result;
 }

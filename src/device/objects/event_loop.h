@@ -27,7 +27,8 @@ typedef int poll_function(struct pollfd *fds, nfds_t count, void *wait);
 
 /*
  * Has @sleep wait for @fds, and for one more after them that a packet makes readable. Returns what
- * that did, or -EBUSY if it cannot.
+ * that did, or -EBUSY if it cannot. While a signal handler interrupts the sleep, a packet waits
+ * until its sender wakes the background thread.
  */
 int event_loop_sleep(poll_function *sleep, struct pollfd *fds, nfds_t count, void *wait);
 

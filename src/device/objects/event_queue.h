@@ -6,7 +6,7 @@
  * Signalling a descriptor and clearing it cost more than all the rest of a message. So when the
  * thread that takes a channel's events raises one in its own event loop, the signal is deferred,
  * and its next wait reports the event instead: see event_loop.h. Whoever looks in another way sees
- * the event some milliseconds late, as if its interrupt had been.
+ * the event about two naps late, as if its interrupt had been.
  */
 #pragma once
 
@@ -59,7 +59,7 @@ void event_raise(struct event_queue *queue, struct event_source *source);
 void event_withdraw(struct event_queue *queue, struct event_source *source);
 /* From now on, a wait for an event that is not there fails with -EIO. */
 void event_queue_end(struct event_queue *queue);
-/* Offers this thread's deferred events to @report, and signals the rest. True if there were any. */
+/* Offers this thread's deferred events to @report, and returns true if it signalled any instead. */
 bool event_queues_report(struct engine *engine, event_reporter *report, void *wait);
 void event_queues_signal_deferred(struct engine *engine, bool all);
 

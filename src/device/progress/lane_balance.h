@@ -16,8 +16,8 @@ static inline void lane_balance_note_poller(struct engine *engine, uint32_t poll
 	if (likely(balance->last_poller == poller))
 		return;
 	balance->last_poller = poller;
-	if (!balance->turns++ && engine->wakeup.thread_state == THREAD_NAPPING)
-		engine->wakeup.thread_looks_ns = 0;
+	if (!balance->turns++)
+		engine->wakeup.wants_review = true;
 }
 
 /* For the background thread, with the engine's lock, when the program has been polling. */

@@ -10,8 +10,8 @@
 #include "device/progress/thread_exit.h"
 #include "device/progress/wakeup.h"
 
-#define NAP_NS NS_PER_MS
-#define LONGEST_NAP_NS (16 * NS_PER_MS)
+/* A nap may end after this time if the lock is free, and ends after twice that in any case. */
+#define LONG_NAP_NS (16 * NS_PER_MS)
 
 struct start {
 	struct engine *engine;
@@ -35,14 +35,14 @@ static bool program_is_looking(const struct engine *engine)
 }
 
 /*
- * Taking the lock would hold up the pollers, so the nap goes on for as long as they do. What they
- * leave to this thread can wait until the lock happens to be free. Returns true if it has taken
- * that.
+ * Taking the lock would hold up the pollers, so the nap goes on for as long as they do this
+ * thread's work. Returns true if it has taken the lock.
  */
 static bool nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 {
 	_Atomic uint32_t *doorbell = &engine->doorbell->rings[SLEEPER_THREAD];
 	struct wakeup *wakeup = &engine->wakeup;
+	uint64_t long_ns = until_ns + LONG_NAP_NS;
 
 	while (futex_wait(doorbell, rings, until_ns) == -ETIMEDOUT) {
 		uint64_t now_ns = clock_now_ns();
@@ -51,9 +51,9 @@ static bool nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 			if (!lane_balance_is_attended(engine, now_ns))
 				break;
 		} else if (!atomic_exchange(&wakeup->has_poller_ticked, false) ||
-			   !wakeup->thread_looks_ns) {
+			   wakeup->wants_review || now_ns >= long_ns + LONG_NAP_NS) {
 			break;
-		} else if (now_ns >= wakeup->thread_looks_ns && lock_try(&engine->lock)) {
+		} else if (now_ns >= long_ns && lock_try(&engine->lock)) {
 			return true;
 		}
 		until_ns = now_ns + NAP_NS;
@@ -64,7 +64,8 @@ static bool nap(struct engine *engine, uint32_t rings, uint64_t until_ns)
 static void rest(struct engine *engine, enum thread_state state, uint32_t rings, uint64_t now_ns)
 {
 	struct wakeup *wakeup = &engine->wakeup;
-	bool may_nap_on = state == THREAD_NAPPING && !lane_balance_has_vacant_lane(engine);
+	bool may_nap_on = state == THREAD_NAPPING &&
+			  !(engine->balance.is_wanted && lane_balance_has_vacant_lane(engine));
 	uint64_t until_ns = now_ns + NAP_NS;
 	bool has_lock = false;
 
@@ -73,7 +74,8 @@ static void rest(struct engine *engine, enum thread_state state, uint32_t rings,
 				   now_ns < wakeup->last_look_ns ? wakeup->last_look_ns : NEVER);
 	if (main_thread_has_left())
 		until_ns = min_u64(until_ns, now_ns + LAST_THREAD_CHECK_NS);
-	wakeup->thread_looks_ns = state == THREAD_NAPPING ? now_ns + LONGEST_NAP_NS : until_ns;
+	wakeup->thread_wakes_ns = until_ns;
+	wakeup->wants_review = false;
 	engine_ops.signal_deferred(engine, state != THREAD_NAPPING || engine->balance.is_wanted);
 	wakeup->thread_state = state;
 	if (state == THREAD_NAPPING)

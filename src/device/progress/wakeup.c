@@ -51,19 +51,29 @@ static void give_way(struct engine *engine)
 	lock_acquire_last(&engine->lock);
 }
 
-static inline void count_poll(struct engine *engine)
+/* Does what the background thread would, so that its nap can go on. */
+__attribute__((noinline)) static void tick_as_poller(struct engine *engine)
 {
 	struct wakeup *wakeup = &engine->wakeup;
+	uint64_t now_ns = clock_now_ns();
 
+	wakeup->polls_at_tick = wakeup->polls;
+	atomic_store_explicit(&wakeup->has_poller_ticked, true, memory_order_relaxed);
+	progress_tick(engine, now_ns);
+	if (now_ns >= wakeup->deferred_checked_ns + NAP_NS) {
+		wakeup->deferred_checked_ns = now_ns;
+		engine_ops.signal_deferred(engine, false);
+	}
+}
+
+static inline void count_poll(struct engine *engine)
+{
 	/* Our thread then naps and silences the bell, which spares the next sender a call. */
-	if (unlikely(++wakeup->polls == BUSY_POLLS) && !wakeup->leader)
+	if (unlikely(++engine->wakeup.polls == BUSY_POLLS) && !engine->wakeup.leader)
 		wakeup_request(engine);
 	lane_balance_note_poller(engine, lock_tag());
-	if (unlikely(wakeup_wants_poll(engine))) {
-		wakeup->polls_at_tick = wakeup->polls;
-		atomic_store_explicit(&wakeup->has_poller_ticked, true, memory_order_relaxed);
-		progress_tick(engine, clock_now_ns());
-	}
+	if (unlikely(wakeup_tick_is_due(engine)))
+		tick_as_poller(engine);
 }
 
 /* A spin keeps the background thread's nap going, but is no reason to wake it for one. */

@@ -2,7 +2,7 @@
  * Who is looking at the rings. Whoever is awake makes progress: a thread that polls a CQ, a thread
  * that waits for a completion event (the leader), or else the background thread. The bell in the
  * process's view tells senders which of them to wake, if any. All of this is under the engine's
- * lock. While the engine is split, the bell is silent and the thread naps, so lanes change nothing.
+ * lock. While the engine is split, the thread naps and the bell says so, so lanes change nothing.
  */
 #pragma once
 
@@ -58,8 +58,8 @@ bool wakeup_spin_once(struct engine *engine);
 /* Makes a pass for a thread that polls a CQ. */
 void wakeup_poll(struct engine *engine);
 
-/* Whether slow calls have taken as long as BUSY_POLLS, with no poll among them. */
-static inline bool wakeup_wants_poll(const struct engine *engine)
+/* Polls see to this themselves. After slow calls, whoever finds it true makes a poll. */
+static inline bool wakeup_tick_is_due(const struct engine *engine)
 {
 	return engine->wakeup.polls - engine->wakeup.polls_at_tick >= BUSY_POLLS;
 }

@@ -75,16 +75,11 @@ int wqe_set_sges(const struct qp *qp, struct send_wqe *wqe, const struct ibv_sge
 	return 0;
 }
 
-static bool brings_data_back(const struct send_wqe *wqe)
-{
-	return wqe->opcode >= IBV_WR_RDMA_READ && wqe->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
-}
-
 int wqe_append_inline(const struct qp *qp, struct send_wqe *wqe, const void *data, size_t length)
 {
 	uint32_t limit = wqe->opcode == IBV_WR_ATOMIC_WRITE ? ATOMIC_SIZE : qp->cap.max_inline_data;
 
-	if (unlikely(brings_data_back(wqe)))
+	if (unlikely(opcode_fetches(wqe->opcode)))
 		return log_refusal(-EINVAL, RULE_WR_INLINE,
 				   "qp 0x%x: a READ or an atomic cannot be inline",
 				   qp->numbered.number);
@@ -229,7 +224,7 @@ void post_ring(struct qp *qp)
 	/* The ring may only look full: slots are taken back in a pass. */
 	if (unlikely(schedule_is_queued(&qp->schedule)))
 		progress_run(qp->engine);
-	else if (unlikely(wakeup_wants_poll(qp->engine)))
+	else if (unlikely(wakeup_tick_is_due(qp->engine)))
 		wakeup_poll(qp->engine);
 }
 

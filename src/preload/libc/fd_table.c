@@ -18,6 +18,7 @@ struct slot {
 };
 
 static struct fd_slots slots = { .slot_size = sizeof(struct slot), .count = MAX_FDS };
+static _Atomic uint32_t changes;
 
 /* Every read() and write() in the process comes here. */
 static const struct descriptor_ops *ops_of(int fd)
@@ -55,6 +56,16 @@ void *descriptor_object(int fd, const struct descriptor_ops *ops)
 	void *object = slot && slot->ops == ops ? slot->object : NULL;
 
 	return object && slot->ops == ops ? object : NULL;
+}
+
+void descriptors_note_change(void)
+{
+	changes++;
+}
+
+uint32_t descriptors_changes(void)
+{
+	return changes;
 }
 
 static bool read_ours(int fd, void *buffer, size_t size, long *result)
@@ -116,6 +127,20 @@ HOOK int close(int fd)
 		ops->release(fd);
 	epoll_forget(fd);
 	return real_libc()->close(fd);
+}
+
+HOOK int close_range(unsigned int first, unsigned int last, int flags)
+{
+	int result = real_libc()->close_range(first, last, flags);
+
+	descriptors_note_change();
+	return result;
+}
+
+HOOK void closefrom(int first)
+{
+	real_libc()->closefrom(first);
+	descriptors_note_change();
 }
 
 /* librdmacm insists on a character device. */

@@ -19,6 +19,13 @@ struct descriptor_ops {
 	void (*release)(int fd);
 };
 
+/*
+ * The program has closed or replaced descriptors through libc, though not by close(). The count of
+ * those calls is for a device that does not check at every use.
+ */
+void descriptors_note_change(void);
+uint32_t descriptors_changes(void);
+
 /* Each kind of device makes these calls under a lock of its own. */
 
 /* Replaces what @fd stood for, which the caller has released if that was of its kind. */

@@ -44,6 +44,8 @@ int __open64_2(const char *path, int flags);
 int __openat_2(int directory, const char *path, int flags);
 int __openat64_2(int directory, const char *path, int flags);
 int __poll_chk(struct pollfd *fds, nfds_t count, int timeout_ms, size_t room);
+int __ppoll_chk(struct pollfd *fds, nfds_t count, const struct timespec *timeout,
+		const sigset_t *signals, size_t room);
 ssize_t __read_chk(int fd, void *buffer, size_t size, size_t room);
 ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room);
 ssize_t __readlinkat_chk(int directory, const char *path, char *target, size_t size, size_t room);
@@ -78,6 +80,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(__openat64_2) \
 	X(__openat_2) \
 	X(__poll_chk) \
+	X(__ppoll_chk) \
 	X(__read_chk) \
 	X(__readlink_chk) \
 	X(__readlinkat_chk) \
@@ -95,7 +98,9 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(chdir) \
 	X(chmod) \
 	X(close) \
+	X(close_range) \
 	X(closedir) \
+	X(closefrom) \
 	X(dlopen) \
 	X(dlvsym) \
 	X(dup2) \
@@ -105,6 +110,7 @@ int __fxstatat64(int version, int directory, const char *path, struct stat64 *st
 	X(epoll_create1) \
 	X(epoll_ctl) \
 	X(epoll_pwait) \
+	X(epoll_pwait2) \
 	X(epoll_wait) \
 	X(euidaccess) \
 	X(eventfd_read) \

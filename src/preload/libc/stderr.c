@@ -1,10 +1,12 @@
 /* A program that points its stderr elsewhere on purpose wants its findings there too. */
 #include "check/report/delivery.h"
 #include "preload/libc/epoll.h"
+#include "preload/libc/fd_table.h"
 #include "preload/libc/libc.h"
 
 static int duplicated(int fd)
 {
+	descriptors_note_change();
 	epoll_forget(fd);
 	if (fd == STDERR_FILENO)
 		delivery_follow_stderr();

@@ -1,11 +1,13 @@
 /* The calls in which an event loop waits: see device/objects/event_loop.h. */
 #include "base/clock.h"
+#include "base/guest_thread.h"
 #include "check/races/ipc.h"
 #include "device/objects/event_loop.h"
 #include "preload/libc/epoll.h"
 #include "preload/libc/libc.h"
+#include "preload/libc/loader.h"
 
-/* Packets that bring no event must not keep a wait busy, where no signal interrupts it. */
+/* After this many packets that bring no event, the background thread takes over. */
 #define MAX_SPINS 3
 #define MAX_SLEEPS 3
 
@@ -14,7 +16,8 @@
 
 /* A call of poll() or epoll_wait(). */
 struct wait {
-	int (*call)(const struct wait *wait, int timeout_ms);
+	/* The plain call if @signals is NULL, or else the one that takes a mask. */
+	int (*call)(const struct wait *wait, int timeout_ms, const sigset_t *signals);
 	event_reporter *report;
 	int ready;
 	int kernel_ready; /* The part of that which the call itself has found. */
@@ -25,15 +28,26 @@ struct wait {
 
 	struct epoll_event *events;
 	int room;
-	const sigset_t *signals;
+	const sigset_t *signals; /* The mask to wait with, or NULL for the thread's own. */
 };
 
-/* Returns whether the wait is over. What is signalled now may show through a nested epoll. */
-static bool look(struct wait *wait)
+/* Another library, such as librspreload, serves a call but not its twin that takes a mask. */
+static bool twins_differ;
+
+__attribute__((constructor)) static void compare_twins(void)
 {
-	wait->ready = wait->kernel_ready = wait->call(wait, 0);
+	const struct libc *next = real_libc();
+
+	twins_differ = object_at((void *)next->poll) != object_at((void *)next->ppoll) ||
+		       object_at((void *)next->epoll_wait) != object_at((void *)next->epoll_pwait);
+}
+
+/* Returns whether the wait is over. What is signalled now may show through a nested epoll. */
+static bool look(struct wait *wait, const sigset_t *signals)
+{
+	wait->ready = wait->kernel_ready = wait->call(wait, 0, signals);
 	if (wait->ready >= 0 && event_loop_report(wait->report, wait) && !wait->ready)
-		wait->ready = wait->call(wait, 0);
+		wait->ready = wait->call(wait, 0, signals);
 	return wait->ready;
 }
 
@@ -69,13 +83,13 @@ static int milliseconds_until(uint64_t deadline_ns)
 	return (int)((max_u64(deadline_ns, now_ns) - now_ns + NS_PER_MS - 1) / NS_PER_MS);
 }
 
-/* For a wait that has looked in vain. */
+/* For a wait that has looked in vain. Signals are blocked, but for its sleeps. */
 static int block(struct wait *wait)
 {
 	int saved_errno = errno;
 
 	for (int spins = 0; spins < MAX_SPINS && event_loop_spin(); spins++) {
-		if (look(wait))
+		if (look(wait, NULL))
 			return wait->ready;
 	}
 	for (int sleeps = 0; sleeps < MAX_SLEEPS; sleeps++) {
@@ -86,27 +100,49 @@ static int block(struct wait *wait)
 			return (int)libc_result(result);
 		if (result < 0)
 			break;
-		if (look(wait) || !result)
+		if (look(wait, NULL) || !result)
 			return wait->ready;
 	}
 	event_loop_hand_over();
-	return wait->call(wait, milliseconds_until(wait->deadline_ns));
+	return wait->call(wait, milliseconds_until(wait->deadline_ns), wait->signals);
+}
+
+/* A handler that ran between two of our calls would not end the wait, and might jump out of us. */
+static int block_with_signals_held(struct wait *wait, int timeout_ms)
+{
+	sigset_t held, own;
+	int result;
+
+	signals_from_outside(&held);
+	pthread_sigmask(SIG_BLOCK, &held, &own);
+	wait->signals = wait->signals ?: &own;
+	wait->deadline_ns = timeout_ms < 0 ? NEVER : clock_now_ns() + timeout_ms * NS_PER_MS;
+	result = block(wait);
+	pthread_sigmask(SIG_SETMASK, &own, NULL);
+	return result;
 }
 
 /* Looks with no timeout first, so that only a wait which would block gives up the engine. */
 static int run(struct wait *wait, int timeout_ms)
 {
 	if (!event_loop_turn())
-		return wait->call(wait, timeout_ms);
-	if (look(wait) || !timeout_ms)
+		return wait->call(wait, timeout_ms, wait->signals);
+	if (look(wait, wait->signals) || !timeout_ms)
 		return wait->ready;
-	wait->deadline_ns = timeout_ms < 0 ? NEVER : clock_now_ns() + timeout_ms * NS_PER_MS;
-	return block(wait);
+	if (!twins_differ)
+		return block_with_signals_held(wait, timeout_ms);
+	event_loop_hand_over();
+	return wait->call(wait, timeout_ms, wait->signals);
 }
 
-static int call_poll(const struct wait *wait, int timeout_ms)
+static int call_poll(const struct wait *wait, int timeout_ms, const sigset_t *signals)
 {
-	return real_libc()->poll(wait->fds, wait->fd_count, timeout_ms);
+	const struct timespec timeout = timespec_from_ns(timeout_ms * NS_PER_MS);
+
+	if (!signals)
+		return real_libc()->poll(wait->fds, wait->fd_count, timeout_ms);
+	return real_libc()->ppoll(wait->fds, wait->fd_count, timeout_ms < 0 ? NULL : &timeout,
+				  signals);
 }
 
 static bool report_to_poll(int fd, void *argument)
@@ -140,15 +176,12 @@ HOOK int __poll_chk(struct pollfd *fds, nfds_t count, int timeout_ms, size_t roo
 	return poll(fds, count, timeout_ms);
 }
 
-static int call_epoll_wait(const struct wait *wait, int timeout_ms)
+static int call_epoll(const struct wait *wait, int timeout_ms, const sigset_t *signals)
 {
-	return real_libc()->epoll_wait(wait->fds->fd, wait->events, wait->room, timeout_ms);
-}
-
-static int call_epoll_pwait(const struct wait *wait, int timeout_ms)
-{
+	if (!signals)
+		return real_libc()->epoll_wait(wait->fds->fd, wait->events, wait->room, timeout_ms);
 	return real_libc()->epoll_pwait(wait->fds->fd, wait->events, wait->room, timeout_ms,
-					wait->signals);
+					signals);
 }
 
 static bool report_to_epoll(int fd, void *argument)
@@ -166,17 +199,17 @@ static bool report_to_epoll(int fd, void *argument)
 	return true;
 }
 
-static int run_epoll(int (*call)(const struct wait *wait, int timeout_ms), int epoll,
-		     struct epoll_event *events, int room, int timeout_ms, const sigset_t *signals)
+HOOK int epoll_pwait(int epoll, struct epoll_event *events, int count, int timeout_ms,
+		     const sigset_t *signals)
 {
 	struct pollfd itself = { .fd = epoll, .events = POLLIN };
 	struct wait wait = {
-		.call = call,
+		.call = call_epoll,
 		.report = report_to_epoll,
 		.fds = &itself,
 		.fd_count = 1,
 		.events = events,
-		.room = room,
+		.room = count,
 		.signals = signals,
 	};
 
@@ -185,13 +218,7 @@ static int run_epoll(int (*call)(const struct wait *wait, int timeout_ms), int e
 
 HOOK int epoll_wait(int epoll, struct epoll_event *events, int count, int timeout_ms)
 {
-	return run_epoll(call_epoll_wait, epoll, events, count, timeout_ms, NULL);
-}
-
-HOOK int epoll_pwait(int epoll, struct epoll_event *events, int count, int timeout_ms,
-		     const sigset_t *signals)
-{
-	return run_epoll(call_epoll_pwait, epoll, events, count, timeout_ms, signals);
+	return epoll_pwait(epoll, events, count, timeout_ms, NULL);
 }
 
 /* The other waits run no event loop, and leave all reporting to the kernel. */
@@ -213,4 +240,12 @@ PLAIN_WAIT_HOOK(pselect,
 	(int count, fd_set *in, fd_set *out, fd_set *urgent, const struct timespec *timeout,
 	 const sigset_t *signals),
 	(count, in, out, urgent, timeout, signals))
+PLAIN_WAIT_HOOK(epoll_pwait2,
+	(int epoll, struct epoll_event *events, int count, const struct timespec *timeout,
+	 const sigset_t *signals),
+	(epoll, events, count, timeout, signals))
+PLAIN_WAIT_HOOK(__ppoll_chk,
+	(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *signals,
+	 size_t room),
+	(fds, count, timeout, signals, room))
 /* clang-format on */

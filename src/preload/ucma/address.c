@@ -334,9 +334,11 @@ void ucma_finish_resolve(struct ucma_id *id, const struct cm_reply *reply)
 {
 	const union ucma_address source = id->source;
 
-	id->state = id->binding.family ? UCMA_IDLE : UCMA_BOUND;
-	if (id->binding.family && reply->port)
-		finish_bind(id, &source, &id->binding, reply);
+	/* The reply has the error of a bind that has failed. */
+	if (!id->binding.family)
+		id->state = UCMA_BOUND;
+	else if (!reply->port || finish_bind(id, &source, &id->binding, reply))
+		id->state = UCMA_IDLE;
 	if (reply->status)
 		explain_resolution(id, reply->status);
 	else

@@ -12,7 +12,7 @@
 
 #define RETURN_NS (20 * NS_PER_MS)
 #define VERIFIED_NS NS_PER_MS
-#define NAP_NS (50 * NS_PER_US)
+#define RETRY_NS (50 * NS_PER_US)
 
 static const struct descriptor_ops ops;
 
@@ -69,19 +69,24 @@ int ucma_open(int flags)
 }
 
 /*
- * Checking the descriptor costs more than most commands do. A write that has the exact form of one,
- * just after another that was checked, is not meant for some new file of that number.
+ * Checking the descriptor costs more than most commands do. It is spared one that has a command's
+ * exact form, just after a check, unless libc has closed something since.
  */
 static struct cm_channel *channel_for_command(int fd, const void *buffer, size_t size)
 {
 	struct cm_channel *channel = descriptor_object(fd, &ops);
+	uint32_t changes = descriptors_changes();
 	uint64_t now_ns = clock_now_ns();
 
-	if (channel && now_ns < channel->verified_ns + VERIFIED_NS && ucma_is_command(buffer, size))
+	if (channel && now_ns < channel->verified_ns + VERIFIED_NS &&
+	    channel->verified_changes == changes && !cm_client_is_inherited(channel->client) &&
+	    ucma_is_command(buffer, size))
 		return channel;
 	channel = ucma_channel_of(fd);
-	if (channel)
+	if (channel) {
 		channel->verified_ns = now_ns;
+		channel->verified_changes = changes;
+	}
 	return channel;
 }
 
@@ -105,17 +110,20 @@ static bool try_command(int fd, const void *buffer, size_t size, int *error)
 
 static bool write_command(int fd, const void *buffer, size_t size, long *result)
 {
-	int error = -EINPROGRESS;
+	uint64_t deadline_ns = NEVER;
+	int error;
 
 	OBSERVE(call_enter);
-	for (uint64_t naps = 0; error == -EINPROGRESS; naps++) {
-		if (naps)
-			sys_sleep(NAP_NS);
+	for (;;) {
 		if (!try_command(fd, buffer, size, &error))
 			return false;
-		if (error == -EINPROGRESS && naps * NAP_NS > AGENT_PATIENCE_S * NS_PER_S)
-			error = log_fail(-EIO, "rdma_cm: the fabric's agent does not answer");
+		if (likely(error != UCMA_NOT_YET) || clock_now_ns() >= deadline_ns)
+			break;
+		deadline_ns = min_u64(deadline_ns, clock_now_ns() + AGENT_PATIENCE_S * NS_PER_S);
+		sys_sleep(RETRY_NS);
 	}
+	if (error == UCMA_NOT_YET)
+		error = log_fail(-EIO, "rdma_cm: the fabric's agent does not answer");
 	if (error)
 		OBSERVE(call_return, "rdma_cm", error);
 	*result = error ? error : (long)size;
@@ -142,7 +150,7 @@ static bool taker_is_returning(int fd)
 static void release(int fd)
 {
 	while (taker_is_returning(fd))
-		sys_sleep(NAP_NS);
+		sys_sleep(RETRY_NS);
 	cm_lock();
 	drop_channel(fd);
 	cm_unlock();

@@ -150,7 +150,7 @@ static int catch_up(struct ucma_id *id)
 	const struct cm_reply *reply = cm_id_peek_resolution(id->core);
 
 	if (id->core->awaits_address || !reply)
-		return -EINPROGRESS;
+		return UCMA_NOT_YET;
 	ucma_finish_resolve(id, reply);
 	return 0;
 }

@@ -142,7 +142,8 @@ struct cm_channel *ucma_channel_of(int fd);
 
 /* Whether a write() has a known command's header, and just the size that this gives. */
 bool ucma_is_command(const void *buffer, size_t size);
-/* Carries out one write() to @channel. Returns -EINPROGRESS if it has to be tried again soon. */
+/* Carries out one write() to @channel, or asks to be called again soon. */
+#define UCMA_NOT_YET 1
 int ucma_execute(struct cm_channel *channel, const void *buffer, size_t size);
 void ucma_close_channel(struct cm_channel *channel);
 void ucma_forget_ids(void);

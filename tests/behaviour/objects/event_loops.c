@@ -280,12 +280,12 @@ static void *run_loop(void *argument)
 
 	loop->id = gettid();
 	for (;;) {
-		post_recv(a, .length = KIB);
 		arm_cq(a->recv_cq, false);
 		if (poll(&(struct pollfd){ a->channel->fd, POLLIN, 0 }, 1, -1) < 0)
 			return errno == EINTR ? loop : NULL;
 		take_cq_event(a->channel);
 		expect_recv(a, 0, IBV_WC_SUCCESS);
+		post_recv(a, .length = KIB);
 		loop->messages++;
 	}
 }
@@ -321,6 +321,7 @@ static void start_loop(struct loop *loop)
 	skip_under_loss(UNRELIABLE);
 	skip_under_check("the checker has threads wait in the call that they made");
 	*loop = (struct loop){ .a = open_pair(.type = IBV_QPT_UD, .channel = true) };
+	post_recv(loop->a, .length = KIB);
 	loop->thread = thread_start(run_loop, loop);
 	await_sleep(loop);
 }
@@ -386,6 +387,28 @@ static void packet_arrives_after_the_loop_is_cancelled(void **state)
 	assert_true(kernel_finds_readable(loop.a->channel->fd, PATIENCE_MS));
 }
 
+static void *wait_for_nothing(void *argument)
+{
+	struct loop *loop = argument;
+
+	arm_cq(loop->a->recv_cq, false);
+	loop->id = gettid();
+	poll(NULL, 0, -1);
+	return NULL;
+}
+
+static void sleeping_loop_does_not_keep_the_device_open(void **state)
+{
+	struct loop loop = { .a = open_local(.channel = true) };
+
+	skip_under_check("the checker has a thread of its own");
+	loop.thread = thread_start(wait_for_nothing, &loop);
+	await_sleep(&loop);
+	close_all_endpoints();
+	wait_until(!sleeps_of_library_threads(&loop));
+	cancel_loop(&loop);
+}
+
 static void close_unconnected_datagram_sockets(struct endpoint *e, void *closed)
 {
 	for (int fd = 0; fd < FD_SETSIZE; fd++) {
@@ -418,15 +441,45 @@ static void do_nothing(int number)
 {
 }
 
+struct interruption {
+	pid_t thread;
+	uint64_t delay_us;
+};
+
+static void send_and_signal(struct endpoint *e, void *argument)
+{
+	const struct interruption *interruption = argument;
+	uint64_t until_ns;
+
+	post_send(e, IBV_WR_SEND);
+	until_ns = clock_now_ns() + interruption->delay_us * NS_PER_US;
+	while (clock_now_ns() < until_ns)
+		;
+	assert_return_code(tgkill(getppid(), interruption->thread, SIGUSR1), errno);
+	expect_send(e, 0, IBV_WC_SUCCESS);
+}
+
+/* A packet for another QP wakes the loop first, and brings it no event. */
 static void signal_interrupts_the_loop(void **state)
 {
 	struct sigaction action = { .sa_handler = do_nothing, .sa_flags = SA_RESTART }, before;
 	struct loop loop;
+	struct endpoint *stray;
 
 	start_loop(&loop);
+	stray = open_local(.type = IBV_QPT_UD);
+	connect_pair(stray, open_sibling(loop.a->other));
 	sigaction(SIGUSR1, &action, &before);
-	pthread_kill(loop.thread, SIGUSR1);
-	assert_ptr_equal(thread_join(loop.thread), &loop);
+	for (uint64_t delay_us = 0; delay_us < 100; delay_us += 4) {
+		struct interruption interruption = { loop.id, delay_us };
+
+		run_in(stray->other, send_and_signal, &interruption, sizeof(interruption));
+		assert_ptr_equal(thread_join(loop.thread), &loop);
+		loop.id = 0;
+		loop.thread = thread_start(run_loop, &loop);
+		await_sleep(&loop);
+	}
+	cancel_loop(&loop);
 	sigaction(SIGUSR1, &before, NULL);
 }
 
@@ -465,6 +518,7 @@ int main(int argc, char **argv)
 		CASE(epoll_with_room_for_one_starves_nobody),
 		CASE(packet_wakes_only_the_loop),
 		CASE(packet_arrives_after_the_loop_is_cancelled),
+		CASE(sleeping_loop_does_not_keep_the_device_open),
 		CASE(sender_without_its_socket_wakes_the_loop),
 		CASE(signal_interrupts_the_loop),
 		CASE(timeout_holds_under_packets_that_bring_no_event),
