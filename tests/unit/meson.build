@@ -6,6 +6,7 @@ transport_sim = declare_dependency(sources: 'transport/transport_sim.c')
 # Each entry is a cmocka program, LAYER/NAME.c, and the layers that it links.
 unit_tests = {
   'base/deadlines': [base],
+  'base/guest_thread': [base],
   'base/hashmap': [base],
   'base/idtable': [base],
   'base/interval_tree': [base],

@@ -173,11 +173,12 @@ static int refuse_for_memory(struct cm_session *session, const struct cm_command
 							   .input = CM_TIMED_OUT,
 							   .mad = command->send.mad });
 	if (command->type == CM_COMMAND_RESOLVE && !command->wants_reply)
-		session_post(
-			session,
-			&(struct cm_notice){ .key = command->key,
-					     .input = CM_NOTICE_ADDRESS,
-					     .resolution = { -ENOMEM, command->resolve.attempt } });
+		session_post(session,
+			     &(struct cm_notice){
+				     .key = command->key,
+				     .input = CM_NOTICE_ADDRESS,
+				     .resolution = { .status = -ENOMEM,
+						     .attempt = command->resolve.attempt } });
 	return -ENOMEM;
 }
 

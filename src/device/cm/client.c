@@ -11,6 +11,7 @@
 #include "base/guest_thread.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/memory_tool.h"
 #include "base/shm.h"
 #include "control/client/session.h"
 #include "control/protocol/cm_queue.h"
@@ -29,6 +30,7 @@ struct resumable {
 };
 
 static struct lock lock;
+static bool is_locked_for_fork;
 static struct cm_client *current;
 
 static struct resumable *resumable(struct cm_client *client)
@@ -58,10 +60,29 @@ static void close_sockets(struct cm_client *client)
 	guarded_fd_close(&resumable(client)->next_notices);
 }
 
+/* Our thread allocates under the lock, and gcc 12's sanitizer lets a child inherit its heap locked.
+ */
+static void lock_for_fork(void)
+{
+	if (memory_tool_is_present() && !lock_is_mine(&lock)) {
+		cm_lock();
+		is_locked_for_fork = true;
+	}
+}
+
+static void unlock_in_parent(void)
+{
+	if (lock_is_mine(&lock) && is_locked_for_fork) {
+		is_locked_for_fork = false;
+		cm_unlock();
+	}
+}
+
 /* The agent must see the end of the commands when the parent dies, whatever the child does. */
 static void forget_in_child(void)
 {
 	lock = (struct lock){ 0 };
+	is_locked_for_fork = false;
 	if (current)
 		close_sockets(current);
 	current = NULL;
@@ -294,7 +315,7 @@ static int start_client(struct cm_client **started)
 	int error;
 
 	if (!watches_forks)
-		watches_forks = !pthread_atfork(NULL, NULL, forget_in_child);
+		watches_forks = !pthread_atfork(lock_for_fork, unlock_in_parent, forget_in_child);
 	if (!whole || !watches_forks) {
 		free(whole);
 		return -ENOMEM;
