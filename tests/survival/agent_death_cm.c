@@ -36,15 +36,23 @@ static void connect_and_wait(struct peer *test, void *unused)
 	pause();
 }
 
-static void a_death_with_the_agents_is_reported(struct peer *test, void *unused)
+/* Listens, lets @client dial, and returns this end of their connection. */
+static struct rdma_cm_id *serve_one(struct peer *client)
 {
-	struct peer *agent = start_agent(), *client = peer_start(connect_and_wait, NULL);
-	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", PORT_NUMBER), 0),
-			  *server;
+	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", PORT_NUMBER), 0);
+	struct rdma_cm_id *server;
 
 	peer_meet(client);
 	server = answer(listener);
 	expect_cm(server, ESTABLISHED);
+	return server;
+}
+
+static void a_death_with_the_agents_is_reported(struct peer *test, void *unused)
+{
+	struct peer *agent = start_agent(), *client = peer_start(connect_and_wait, NULL);
+	struct rdma_cm_id *server = serve_one(client);
+
 	peer_meet(client);
 	peer_stop(agent);
 	peer_kill(client);
@@ -87,12 +95,8 @@ static void so_are_those_of_a_process_that_has_no_channel_left(struct peer *test
 {
 	struct peer *agent = start_agent(),
 		    *client = peer_start(connect_and_close_the_channel, NULL);
-	struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, ip("0.0.0.0", PORT_NUMBER), 0),
-			  *server;
+	struct rdma_cm_id *server = serve_one(client);
 
-	peer_meet(client);
-	server = answer(listener);
-	expect_cm(server, ESTABLISHED);
 	peer_stop(agent);
 	peer_meet(client);
 	peer_meet(client);

@@ -264,7 +264,7 @@ void endpoint_report(struct cm *cm, struct cm_conn *conn, unsigned int input,
 
 /* session.c */
 
-/* With no sockets yet. Returns NULL if memory is short. */
 /* The timer `leftovers`: runs the queues of restored sessions that have not been resumed. */
 void sessions_run_leftovers(struct timer *timer, uint64_t now_ns);
+/* With no sockets yet. Returns NULL if memory is short. */
 struct cm_session *session_create(struct cm_service *service, struct process *process);

@@ -121,7 +121,6 @@ static struct xrc_handle *find_handle(struct xrc_memory *memory, uint32_t proces
 	return end;
 }
 
-/* Numbers go round, so that one whose QP has gone stays unused for as long as can be. */
 static uint16_t resets_of(const struct xrc_target *target)
 {
 	const struct xrc_phase phase = atomic_load(&target->phase);
@@ -129,6 +128,7 @@ static uint16_t resets_of(const struct xrc_target *target)
 	return phase.resets;
 }
 
+/* Numbers go round, so that one whose QP has gone stays unused for as long as can be. */
 static int add_target(struct xrc_memory *memory, const struct process *process,
 		      const struct xrc_request *request)
 {

@@ -51,11 +51,17 @@ static bool look(struct wait *wait, const sigset_t *signals)
 	return wait->ready;
 }
 
+static uint64_t ns_until(uint64_t deadline_ns)
+{
+	uint64_t now_ns = clock_now_ns();
+
+	return max_u64(deadline_ns, now_ns) - now_ns;
+}
+
 static int sleep_in_ppoll(struct pollfd *fds, nfds_t count, void *argument)
 {
 	const struct wait *wait = argument;
-	uint64_t now_ns = clock_now_ns();
-	const struct timespec left = timespec_from_ns(max_u64(wait->deadline_ns, now_ns) - now_ns);
+	const struct timespec left = timespec_from_ns(ns_until(wait->deadline_ns));
 	int result = real_libc()->ppoll(fds, count, wait->deadline_ns == NEVER ? NULL : &left,
 					wait->signals);
 
@@ -76,11 +82,9 @@ static int sleep_with_bell(struct wait *wait)
 
 static int milliseconds_until(uint64_t deadline_ns)
 {
-	uint64_t now_ns = clock_now_ns();
-
 	if (deadline_ns == NEVER)
 		return -1;
-	return (int)((max_u64(deadline_ns, now_ns) - now_ns + NS_PER_MS - 1) / NS_PER_MS);
+	return (int)((ns_until(deadline_ns) + NS_PER_MS - 1) / NS_PER_MS);
 }
 
 /* For a wait that has looked in vain. Signals are blocked, but for its sleeps. */

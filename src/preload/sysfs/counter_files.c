@@ -70,13 +70,13 @@ static bool identify(int fd, const char *mark, const char *suffix, struct counte
 	return false;
 }
 
-/* Each call connects anew, so that threads and forked children share nothing. */
 /* The program's thread may have too little stack for these. */
 struct inquiry {
 	struct settings settings;
 	struct message message;
 };
 
+/* Each call connects anew, so that threads and forked children share nothing. */
 static int ask_agent(struct inquiry *inquiry, uint32_t rail, struct port_counters *counters)
 {
 	struct message *message = &inquiry->message;
