@@ -88,7 +88,7 @@ run_tests_counts_cases() {
 		sh = find_program('sh')
 		foreach name, script : {
 		  'good': 'echo 1..3; echo ok 1; echo ok 2; echo "ok 3 # SKIP"',
-		  'bad': 'echo 1..2; echo ok 1; echo not ok 2',
+		  'bad': 'echo 1..2; echo ok 1; echo not ok 2; echo "# why"',
 		  'crash': 'echo 1..1; echo ok 1; exit 3',
 		  'short': 'echo 1..2; echo ok 1',
 		}
@@ -101,6 +101,8 @@ run_tests_counts_cases() {
 	equals "${out##*$'\n'}" "3 passed, 0 failed, 1 skipped"
 	expect 1 "$top/scripts/run-tests" build
 	equals "${out##*$'\n'}" "6 passed, 3 failed, 1 skipped"
+	equals "$(tail -n 4 .out | grep -c '^FAILED: ')" 3
+	contains "$out" "FAILED: bad: not ok 2 # why"
 	expect 1 "$top/scripts/run-tests" build --suite none
 	equals "${out##*$'\n'}" "0 passed, 1 failed"
 }
@@ -113,14 +115,14 @@ ci_ends_with() {
 	cat >Makefile <<-'END'
 		test: ; @scripts/test-all build
 		everything: ; @mkdir build; test $@ != $(FAILING)
-		%: ; @echo log of $@; test $@ != $(FAILING)
+		%: ; @test $@ != $(FAILING) || { echo FAILED: a case; echo log of $@; false; }
 	END
 	printf '#!/bin/sh\ntest $FAILING != lint\n' >scripts/lint
 	printf '#!/bin/sh\n[ $FAILING = tests ] || echo 5 passed, 0 failed, 2 skipped\n' >scripts/run-tests
 	chmod +x scripts/*
 	FAILING=$3 expect "$1" env -u MAKEFLAGS -u MAKELEVEL .ci/run
 	equals "${out##*$'\n'}$err" "$2"
-	[[ $3 != fuzz ]] || contains "$out" "log of fuzz"
+	[[ $3 != fuzz ]] || matches "$out" $'log of fuzz.*\nfuzz.log:FAILED: a case\n8 passed'
 }
 
 bench_runs_the_rows_that_are_named() {
