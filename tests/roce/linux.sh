@@ -48,7 +48,8 @@ TIME_LIMIT_S=400 await has_booted
 on() {
 	exec >"$2" 2>&1
 	if [[ $1 == linux ]]; then
-		in_linux "${@:3}"
+		# shellcheck disable=SC2086 # The options are split into words.
+		in_linux "${@:3}" ${linux_options-}
 	else
 		exec timeout "$TIME_LIMIT_S" "${unprivileged[@]}" "$VERBENA" run --fabric wire \
 			--roce "${address_of[verbena]}" -- "${@:3}"
@@ -121,8 +122,10 @@ runs_pingpong() {
 	[[ $(cat client server) != *invalid* ]] || fail "the data is wrong"
 }
 
+# Soft-RoCE can lose its place in a long message after an ACK timeout (docs/roce.md), so on a busy
+# machine it must have none: 22 stands for 17 seconds.
 runs_perftest() {
-	meet_by_tcp "$@" -x 1 -F -n 20
+	linux_options='-u 22' meet_by_tcp "$@" -x 1 -F -n 20
 	matches "$(<client)" $'\n +[0-9]+ +20 '
 }
 
