@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "check/races/ipc.h"
+#include "check/report/delivery.h"
 #include "preload/libc/epoll.h"
 #include "preload/libc/fd_slots.h"
 #include "preload/libc/libc.h"
@@ -56,11 +57,6 @@ void *descriptor_object(int fd, const struct descriptor_ops *ops)
 	void *object = slot && slot->ops == ops ? slot->object : NULL;
 
 	return object && slot->ops == ops ? object : NULL;
-}
-
-void descriptors_note_change(void)
-{
-	changes++;
 }
 
 uint32_t descriptors_changes(void)
@@ -133,14 +129,33 @@ HOOK int close_range(unsigned int first, unsigned int last, int flags)
 {
 	int result = real_libc()->close_range(first, last, flags);
 
-	descriptors_note_change();
+	changes++;
 	return result;
 }
 
 HOOK void closefrom(int first)
 {
 	real_libc()->closefrom(first);
-	descriptors_note_change();
+	changes++;
+}
+
+static int duplicated(int fd)
+{
+	changes++;
+	epoll_forget(fd);
+	if (fd == STDERR_FILENO)
+		delivery_follow_stderr();
+	return fd;
+}
+
+HOOK int dup2(int from, int to)
+{
+	return duplicated(real_libc()->dup2(from, to));
+}
+
+HOOK int dup3(int from, int to, int flags)
+{
+	return duplicated(real_libc()->dup3(from, to, flags));
 }
 
 /* librdmacm insists on a character device. */

@@ -20,10 +20,9 @@ struct descriptor_ops {
 };
 
 /*
- * The program has closed or replaced descriptors through libc, though not by close(). The count of
- * those calls is for a device that does not check at every use.
+ * How often the program has closed or replaced descriptors through libc, other than by close(). It
+ * is for a device that does not check at every use.
  */
-void descriptors_note_change(void);
 uint32_t descriptors_changes(void);
 
 /* Each kind of device makes these calls under a lock of its own. */
