@@ -202,6 +202,7 @@ struct process_view {
 	uint64_t key_secret; /* As in its struct key_table. */
 	_Atomic uint32_t rail_set; /* The ports that it has. */
 	bool lacks_address_space; /* For side links; see link/ring/lane_rings.h. */
+	_Atomic uint32_t datagram_moves; /* Rises before and after a UD QP changes its lane. */
 	uint64_t capture_id; /* Of the file that gets the packets that it sends, or 0. */
 	struct packet_faults faults; /* For the MADs that the agent sends in its name. */
 	_Atomic uint32_t spoilt_qpn; /* The last QP on which --fault has made a receive fail. */

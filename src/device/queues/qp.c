@@ -65,10 +65,17 @@ int qp_connect(struct qp *qp, const struct ibv_qp_attr *attr)
 
 void qp_move(struct qp *qp, struct lane *lane)
 {
-	_Atomic uint8_t *shown = &qp->engine->session.view->qp_lanes[qp->numbered.index];
+	struct process_view *view = qp->engine->session.view;
+	_Atomic uint8_t *shown = &view->qp_lanes[qp->numbered.index];
+	bool is_datagram_move = qp->transport.service == SERVICE_UD && *shown != lane->link.index;
 
 	qp->lane = lane;
-	atomic_store_explicit(shown, lane->link.index, memory_order_relaxed);
+	if (is_datagram_move)
+		view->datagram_moves++;
+	/* Pairs with the fence in keep_datagram_order(). */
+	atomic_store_explicit(shown, lane->link.index, memory_order_release);
+	if (is_datagram_move)
+		view->datagram_moves++;
 	schedule_move(&qp->schedule, lane);
 }
 

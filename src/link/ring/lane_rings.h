@@ -7,7 +7,7 @@
 
 #include "link/ring/ring_pair.h"
 
-/* A packet that says where its QP sent the one before, which must be taken first. */
+/* A packet that points to an earlier one in another ring, which must be taken first. */
 #define OPCODE_RING_SWITCH 0xfe
 
 /* The pair that goes @ends to the peer of @main_pair, or NULL if it is not open. */

@@ -72,6 +72,7 @@ struct ring_pair {
 
 	struct list waiting; /* Flows that wait for room, in order. */
 	bool wants_room;
+	uint32_t datagram_moves; /* Of both processes, when it last waited for their other pairs. */
 
 	uint32_t stuck_position; /* What the peer had consumed when it was last seen to move. */
 	uint64_t stuck_since_ns;

@@ -5,13 +5,47 @@
 /* How many turns one pass gives, which bounds the time for which it holds the lane. */
 #define PASS_TURNS 64
 
-/* When either end of a connection has changed its lane, the packets must still arrive in order. */
-static bool keep_order(struct flow *flow, struct ring_pair *pair, const struct packet *packet)
+/*
+ * A UD QP does not remember where its last packet to each destination went. So once a UD QP of
+ * either process has changed its lane, a pair's next datagram waits for all that the others hold.
+ */
+static bool keep_datagram_order(struct rings *rings, struct flow *flow, struct ring_pair *pair)
+{
+	uint32_t moves;
+
+	if (likely(!pair->main->sides))
+		return true;
+	/* The destination's lane has been read, and the count must be at least as new. */
+	atomic_thread_fence(memory_order_acquire);
+	moves = pair->view->datagram_moves + rings->session->view->datagram_moves;
+	if (likely(moves == pair->datagram_moves))
+		return true;
+	if (lane_defer(flow->lane)) {
+		rings_defer(rings, flow);
+		return false;
+	}
+	for_each_pair(other, pair->main) {
+		struct place last;
+
+		pair_note_place(other, &last);
+		if (other != pair && !side_point_back(pair, &last, false))
+			return false;
+	}
+	/* In the middle of a move, a later datagram can still take the old way. */
+	if (moves % 2 == 0)
+		pair->datagram_moves = moves;
+	return true;
+}
+
+/* When a sender or its receiver has changed its lane, the packets must still arrive in order. */
+static bool keep_order(struct rings *rings, struct flow *flow, struct ring_pair *pair,
+		       const struct packet *packet)
 {
 	struct place *last = &flow->ring.packet;
 
-	if (likely(ends_index(last->ends) == ends_index(pair->ends)) || last->peer != pair->peer ||
-	    flow->transport->service == SERVICE_UD)
+	if (flow->transport->service == SERVICE_UD)
+		return keep_datagram_order(rings, flow, pair);
+	if (likely(ends_index(last->ends) == ends_index(pair->ends)) || last->peer != pair->peer)
 		return true;
 	return side_point_back(pair, last, packet_is_ack(packet));
 }
@@ -53,7 +87,7 @@ enum room pair_find_room(struct rings *rings, struct ring_pair *pair, struct flo
 	bool is_reliable = transport_is_reliable(flow->transport);
 
 	if ((is_reliable || likely(!pair_is_overflowing(pair))) &&
-	    may_pass(flow, pair, &out->packet) && keep_order(flow, pair, &out->packet) &&
+	    may_pass(flow, pair, &out->packet) && keep_order(rings, flow, pair, &out->packet) &&
 	    take_room(pair, flow, out))
 		return ROOM_FOUND;
 	if (!is_reliable) {

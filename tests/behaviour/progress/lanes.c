@@ -55,9 +55,11 @@ static size_t mapped_from_fabric(void)
 	return bytes;
 }
 
-static size_t length_of(uint32_t number)
+static size_t length_of(const struct endpoint *e, uint32_t number)
 {
-	return number % 64 ? 8 + number % 100 : SLOT;
+	size_t longest = e->config.type == IBV_QPT_UD ? KIB : SLOT;
+
+	return number % 64 ? 8 + number % 100 : longest;
 }
 
 static void post_slot(struct endpoint *e, uint64_t slot)
@@ -67,19 +69,21 @@ static void post_slot(struct endpoint *e, uint64_t slot)
 
 static void take_completion(struct stream *stream, const struct ibv_wc *wc)
 {
+	size_t header = payload_offset(stream->e);
+
 	assert_int_equal(wc->status, IBV_WC_SUCCESS);
 	if (wc->opcode != IBV_WC_RECV) {
 		assert_int_equal(wc->wr_id, stream->completed++);
 		return;
 	}
 	assert_int_equal(wc->imm_data, stream->received);
-	assert_int_equal(wc->byte_len, length_of(stream->received));
-	assert_pattern(stream->e->buf + (WINDOW + wc->wr_id) * SLOT, wc->byte_len,
+	assert_int_equal(wc->byte_len, header + length_of(stream->e, stream->received));
+	assert_pattern(stream->e->buf + (WINDOW + wc->wr_id) * SLOT + header, wc->byte_len - header,
 		       stream->received++);
 	post_slot(stream->e, wc->wr_id);
 }
 
-/* Neither end gets more than a window ahead of the other, so UC has no reason to drop. */
+/* Neither end gets more than a window ahead of the other, so nothing has a reason to drop. */
 static void step(struct stream *stream, uint32_t goal)
 {
 	struct endpoint *e = stream->e;
@@ -91,12 +95,12 @@ static void step(struct stream *stream, uint32_t goal)
 		size_t offset = number % WINDOW * SLOT;
 
 		/* Every lane reads the keys, so this takes the whole adapter for a moment. */
-		if (number % 512 == 0)
+		if (number % 512 == 0 && e->config.type != IBV_QPT_UD)
 			assert_int_equal(
 				ibv_bind_mw(e->qp, stream->window, &(struct ibv_mw_bind){ 0 }), 0);
-		pattern_fill(e->buf + offset, length_of(number), number);
+		pattern_fill(e->buf + offset, length_of(e, number), number);
 		post_send(e, IBV_WR_SEND_WITH_IMM, .id = number, .imm = number, .offset = offset,
-			  .length = length_of(number));
+			  .length = length_of(e, number));
 	}
 	while (ibv_poll_cq(e->send_cq, 1, &wc) || ibv_poll_cq(e->recv_cq, 1, &wc))
 		take_completion(stream, &wc);
@@ -217,6 +221,72 @@ static void peer_with_little_address_space_gets_everything(void **state)
 	run_two_crews(run_cramped_crew, *state);
 }
 
+#define DATAGRAMS 16
+#define TURN_NS (20 * NS_PER_MS)
+
+/* Two threads, each busy with a connection of its own, take turns with one further QP. */
+struct relay {
+	struct endpoint *own[2], *shared;
+	atomic_uint next_runner, sent;
+};
+
+static void *run_relay(void *argument)
+{
+	struct relay *relay = argument;
+	unsigned int runner = relay->next_runner++;
+	struct ibv_wc wc;
+
+	for (unsigned int turn; (turn = relay->sent) < DATAGRAMS;) {
+		uint64_t until_ns = clock_now_ns() + TURN_NS;
+		bool has_turn = turn % 2 == runner;
+
+		while (has_turn ? clock_now_ns() < until_ns : relay->sent == turn) {
+			complete_send(relay->own[runner], IBV_WR_RDMA_WRITE, .length = 8);
+			if (has_turn)
+				assert_int_equal(ibv_poll_cq(relay->shared->send_cq, 1, &wc), 0);
+		}
+		if (has_turn) {
+			complete_send(relay->shared, IBV_WR_SEND_WITH_IMM, .imm = turn);
+			relay->sent++;
+		}
+	}
+	return NULL;
+}
+
+/* Returns true if they have gone by more than one ring. */
+static bool relay_datagrams(void)
+{
+	struct relay relay = { 0 };
+	struct endpoint *receiver;
+	size_t with_one_lane;
+	pthread_t thread;
+	bool has_changed_rings;
+
+	for (size_t i = 0; i < ARRAY_SIZE(relay.own); i++)
+		relay.own[i] = connect_pair(open_local(), open_local());
+	relay.shared = warm_up(open_pair(.type = IBV_QPT_UD, .recv_depth = DATAGRAMS));
+	receiver = relay.shared->other;
+	for (int i = 0; i < DATAGRAMS; i++)
+		post_recv(receiver, .length = KIB);
+	with_one_lane = mapped_from_fabric();
+	peer_stop(receiver->peer);
+	thread = thread_start(run_relay, &relay);
+	run_relay(&relay);
+	thread_join(thread);
+	has_changed_rings = mapped_from_fabric() > with_one_lane;
+	peer_continue(receiver->peer);
+	for (int i = 0; i < DATAGRAMS; i++)
+		assert_int_equal(expect_recv(receiver, 0, IBV_WC_SUCCESS).imm_data, i);
+	close_all_endpoints();
+	return has_changed_rings;
+}
+
+static void datagrams_keep_their_order_as_their_qp_changes_threads(void **state)
+{
+	skip_if(!has_lanes(), "threads take turns over UDP, under --check and under --fault");
+	wait_until(relay_datagrams());
+}
+
 #define PROOF_WRITES 1000
 #define TRAP_NS (200 * NS_PER_MS)
 
@@ -301,8 +371,9 @@ static void windows_and_xrc_leave_other_threads_parallel(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest cases[] = {
-		CASE_ON_RC_UC(order_survives_threads_trading_connections),
+		CASE_ON_RC_UC_UD(order_survives_threads_trading_connections),
 		CASE_ON(peer_with_little_address_space_gets_everything, RC),
+		CASE(datagrams_keep_their_order_as_their_qp_changes_threads),
 		CASE(thread_stuck_in_a_verb_holds_up_no_other),
 		CASE(windows_and_xrc_leave_other_threads_parallel),
 	};
