@@ -1,18 +1,24 @@
 #include "scenario.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <jansson.h>
-#include <sys/stat.h>
+#include <sys/file.h>
 
 #define HANG_MS 1400
 
+/* Without the writers' lock, this could be in the middle of a line that spans two pages. */
 static off_t report_size(void)
 {
 	const char *path = getenv("VERBENA_REPORT");
-	struct stat status = { 0 };
+	int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	off_t size;
 
-	assert_true(path && !stat(path, &status));
-	return status.st_size;
+	assert_return_code(fd, errno);
+	assert_return_code(flock(fd, LOCK_SH), errno);
+	size = lseek(fd, 0, SEEK_END);
+	close(fd);
+	return size;
 }
 
 static off_t start;
@@ -31,14 +37,16 @@ static json_t *play(const struct scenario *scenario, bool wrong)
 	json_t *findings = json_array();
 	char *line = NULL;
 	FILE *file;
+	off_t end;
 
 	start = report_size();
 	scenario->play(wrong);
 	close_all_endpoints();
+	end = report_size();
 	file = fopen(getenv("VERBENA_REPORT"), "re");
 	assert_non_null(file);
 	assert_int_equal(fseeko(file, start, SEEK_SET), 0);
-	for (size_t size = 0; getline(&line, &size, file) > 0;)
+	for (size_t size = 0; ftello(file) < end && getline(&line, &size, file) > 0;)
 		assert_int_equal(json_array_append_new(findings, json_loads(line, 0, NULL)), 0);
 	free(line);
 	fclose(file);
